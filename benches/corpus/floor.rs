@@ -1,0 +1,71 @@
+//! The least work that each job needs: libzstd alone, on memory that is already there.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer};
+
+use crate::measure::{best_of, files, seconds};
+
+/// The seconds that one core needs to expand bundles as far as their last kept entry, and to compress what is kept.
+pub fn expand_and_compress(tree: &Path, arch: Option<&str>) -> f64 {
+    let mut compressor = zstd::bulk::Compressor::new(3).unwrap();
+    let (mut expanded, mut frame, mut total) = (Vec::new(), vec![1; 64 << 20], 0.0);
+    for data in files(tree).iter().map(|path| fs::read(path).unwrap()) {
+        let bundles = kpack::internals::parts::bundles(&data, arch).unwrap();
+        let largest = bundles.iter().filter_map(|work| Some(work.stream.as_ref()?.1)).max();
+        expanded.resize(largest.unwrap_or(0), 1);
+        total += best_of(|| {
+            seconds(|| {
+                for work in &bundles {
+                    let wanted = work.objects.iter().map(|range| range.end).max();
+                    if let Some(((stream, size), wanted)) = work.stream.clone().zip(wanted) {
+                        expand(&data[stream], &mut expanded[..size], wanted);
+                    }
+                    let source = if work.stream.is_some() { &expanded } else { &data };
+                    for range in &work.objects {
+                        compressor.compress_to_buffer(&source[range.clone()], &mut frame[..]).unwrap();
+                    }
+                }
+            })
+        });
+    }
+    total
+}
+
+fn expand(stream: &[u8], output: &mut [u8], wanted: usize) {
+    let mut context = DCtx::create();
+    context.set_parameter(DParameter::StableOutBuffer(true)).unwrap();
+    let mut output = OutBuffer::around(output);
+    for step in stream.chunks(1024) {
+        if output.pos() < wanted {
+            context.decompress_stream(&mut output, &mut InBuffer::around(step)).unwrap();
+        }
+    }
+}
+
+/// The zstd frames of an archive.
+pub fn frames(archive: &[u8]) -> Vec<&[u8]> {
+    let number = |bytes: &[u8]| u32::from_le_bytes(bytes[..4].try_into().unwrap()) as usize;
+    let mut rest = &archive[68..];
+    let next = |_| {
+        let frame;
+        (frame, rest) = rest[4..].split_at(number(rest));
+        frame
+    };
+    (0..number(&archive[64..])).map(next).collect()
+}
+
+/// The seconds that `jobs` threads need to decode every frame.
+pub fn decode(archives: &[PathBuf], jobs: usize) -> f64 {
+    let archives: Vec<_> = archives.iter().map(|path| fs::read(path).unwrap()).collect();
+    let frames: Vec<_> = archives.iter().flat_map(|archive| frames(archive)).collect();
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).build().unwrap();
+    let states: Vec<_> = (0..jobs).map(|_| std::sync::Mutex::new((DCtx::create(), vec![1; 64 << 20]))).collect();
+    let decode = |frame: &&[u8]| {
+        let (context, buffer) = &mut *states[rayon::current_thread_index().unwrap()].lock().unwrap();
+        context.decompress(&mut buffer[..], frame).unwrap();
+    };
+    best_of(|| seconds(|| pool.install(|| frames.par_iter().with_max_len(1).for_each(decode))))
+}

@@ -1,0 +1,114 @@
+//! Measures `kpack` on real libraries, beside the floor and other tools. `docs/performance.md` has the method.
+
+mod floor;
+mod library;
+mod measure;
+mod pipeline;
+mod scale;
+mod trees;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use measure::{Cost, RUNS, command, files, size, words};
+
+const KPACK: &str = env!("CARGO_BIN_EXE_kpack");
+const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+const JOBS: usize = 2;
+
+/// Each with the one GPU that it is cut down to.
+type Members = &'static [(&'static str, &'static str)];
+const ROCSPARSE: (&str, &str) = ("rocsparse", "gfx1030");
+const CUPY: (&str, &str) = ("cupy", "gfx1100");
+const JAX: (&str, &str) = ("jax", "gfx1100");
+const ROCM: Members = &[CUPY, ("ggml", "gfx1100"), ROCSPARSE, JAX];
+
+struct Member {
+    name: &'static str,
+    arch: &'static str,
+    tree: PathBuf,
+    /// The time of `cp -a`.
+    copy: f64,
+    work: PathBuf,
+}
+
+impl Member {
+    /// `line` is a command with its flags. One that writes puts its result at `self.output()`.
+    fn kpack(&self, line: &str, input: &Path) -> Cost {
+        let mut words = words![KPACK];
+        words.extend(line.split_whitespace().map(Into::into).chain([input.into()]));
+        words.extend((!line.contains(" -j")).then(|| format!("-j{JOBS}").into()));
+        if !["inspect", "verify"].iter().any(|job| line.starts_with(job)) {
+            words.extend(words!["-o", self.output()]);
+        }
+        command(RUNS, &self.output(), &words)
+    }
+
+    fn output(&self) -> PathBuf {
+        self.work.join("output")
+    }
+
+    fn packed(&self, input: &Path) -> PathBuf {
+        let packed = self.work.join("packed");
+        command(1, &packed, &words![KPACK, "pack", input, "-o", packed]);
+        packed
+    }
+
+    /// For packing into `self.output()`.
+    fn floor(&self, arch: Option<&str>) -> f64 {
+        let write = self.copy * size(&files(&self.output())) / size(&files(&self.tree));
+        (floor::expand_and_compress(&self.tree, arch) + write) / JOBS as f64
+    }
+}
+
+/// Its name, its members, its columns, and what prints a member's rows.
+type Table = (&'static str, Members, &'static str, fn(&Member));
+
+const TABLES: &[Table] = &[
+    ("sizes", &[ROCSPARSE], "Command | Size | Time | Peak RSS", trees::sizes),
+    ("pack", ROCM, "Targets | kpack | Floor | Ratio | Peak RSS", trees::pack),
+    ("jobs", &[ROCSPARSE, JAX], "Jobs | Time | Against one", trees::jobs),
+    ("levels", &[CUPY, ROCSPARSE], "Level | Archive | Time | Archive without debug information | Time", trees::levels),
+    ("inspect", ROCM, "kpack | `cp -a` | Ratio", trees::inspect),
+    ("slim", ROCM, "Target | kpack | `cp -a` | Ratio | Peak RSS | Size", trees::slim),
+    ("verify", ROCM, "kpack | Decoding alone | Ratio | Peak RSS", trees::verify),
+    ("unpack", ROCM, "kpack | Decoding and writing | Ratio | Peak RSS", trees::unpack),
+    ("scale", &[ROCSPARSE], "Command | A tenth | All | Ratio | Peak RSS", scale::rows),
+    ("cuda", &[("bitsandbytes", "sm_90")], "`inspect` | `cuobjdump -lelf` | `slim` | `cp -a` | Size", trees::cuda),
+    (
+        "split",
+        ROCM,
+        "Targets | kpack | Against the floor | Peak RSS | AMD's tool | Its RSS | Our archives against its",
+        pipeline::split,
+    ),
+    (
+        "split-wheel",
+        &[CUPY],
+        "kpack | Peak RSS | AMD's tool | Times faster | Our host wheel against its",
+        pipeline::split_wheel,
+    ),
+    ("install", ROCM, "kpack | `tar -xf` and `sync` | Ratio | Peak RSS", pipeline::install),
+    (
+        "library",
+        &[ROCSPARSE],
+        "Library | First small entry | Resident | All entries | Against zstd alone | Two threads against one",
+        library::row,
+    ),
+];
+
+fn main() {
+    let corpus = env::var_os("KPACK_CORPUS").expect("KPACK_CORPUS names the corpus; benches/run.sh sets it");
+    let (corpus, words) = (PathBuf::from(corpus), Vec::from_iter(env::args().skip(1)));
+    let is_named = |name: &str| words.iter().any(|word| word == name);
+    let all_tables = !TABLES.iter().any(|table| is_named(table.0));
+    let all_members = !TABLES.iter().flat_map(|table| table.1).any(|member| is_named(member.0));
+    for (job, members, columns, row) in TABLES.iter().filter(|table| all_tables || is_named(table.0)) {
+        println!("\n{job}\n\n| Input | {columns} |\n|{}", "---|".repeat(columns.matches('|').count() + 2));
+        for &(name, arch) in members.iter().filter(|member| all_members || is_named(member.0)) {
+            let (tree, work) = (corpus.join(name), tempfile::tempdir_in(&corpus).unwrap());
+            let copy = work.path().join("output");
+            let copy = command(RUNS + 1, &copy, &words!["cp", "-a", tree, copy]).seconds;
+            row(&Member { name, arch, tree, copy, work: work.path().to_owned() });
+        }
+    }
+}

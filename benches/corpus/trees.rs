@@ -1,0 +1,92 @@
+//! The commands for one tree.
+
+use std::{env, fs, thread};
+
+use crate::measure::{Cost, RUNS, archives, command, files, size, words};
+use crate::{JOBS, Member, floor, pipeline};
+
+/// `benches/chart.py` draws these rows.
+pub fn sizes(member @ Member { name, arch, tree, .. }: &Member) {
+    let row = |command: &str, Cost { seconds, peak_mib }| {
+        let megabytes = size(&files(&member.output())) / 1e6;
+        println!("| {name} for {arch} | {command} | {megabytes:.1} MB | {seconds:.2} s | {peak_mib:.0} MiB |");
+    };
+    row("`cp -a`", command(RUNS, &member.output(), &words!["cp", "-a", tree, member.output()]));
+    for line in ["slim", "slim --strip-device-debug", "pack", "pack --strip-device-debug"] {
+        row(&format!("`kpack {line}`"), member.kpack(&format!("{line} --arch {arch}"), tree));
+    }
+    pipeline::peer_split(member, Some(arch)).into_iter().for_each(|cost| row("AMD's `split_artifacts`", cost));
+}
+
+pub fn pack(member: &Member) {
+    for arch in [None, Some(member.arch)] {
+        let line = arch.map_or("pack".to_owned(), |arch| format!("pack --arch {arch}"));
+        let (Cost { seconds, peak_mib }, floor) = (member.kpack(&line, &member.tree), member.floor(arch));
+        let (name, arch, ratio) = (member.name, arch.unwrap_or("all"), seconds / floor);
+        println!("| {name} | {arch} | {seconds:.3} s | {floor:.3} s | {ratio:.2} | {peak_mib:.0} MiB |");
+    }
+}
+
+pub fn jobs(member: &Member) {
+    let (mut one, most) = (None, thread::available_parallelism().unwrap().get());
+    for jobs in (0..).map(|power| 1 << power).take_while(|jobs| *jobs <= most) {
+        let seconds = member.kpack(&format!("pack -j{jobs}"), &member.tree).seconds;
+        println!("| {} | {jobs} | {seconds:.2} s | {:.2} |", member.name, *one.get_or_insert(seconds) / seconds);
+    }
+}
+
+pub fn levels(member @ Member { name, arch, tree, .. }: &Member) {
+    for level in [1, 3, 9, 15, 19] {
+        let [whole, stripped] = ["", "--strip-device-debug"].map(|flag| {
+            let seconds = member.kpack(&format!("pack --arch {arch} --level {level} {flag}"), tree).seconds;
+            format!("{:.2} MB | {seconds:.2} s", size(&archives(&member.output())) / 1e6)
+        });
+        println!("| {name} for {arch} | {level} | {whole} | {stripped} |");
+    }
+}
+
+pub fn inspect(member @ Member { name, tree, copy, .. }: &Member) {
+    let seconds = member.kpack("inspect", tree).seconds;
+    println!("| {name} | {seconds:.3} s | {copy:.3} s | {:.2} |", seconds / copy);
+}
+
+pub fn slim(member @ Member { name, arch, tree, copy, .. }: &Member) {
+    let Cost { seconds, peak_mib } = member.kpack(&format!("slim --arch {arch}"), tree);
+    let ([before, after], ratio) = ([tree, &member.output()].map(|tree| size(&files(tree)) / 1e6), seconds / copy);
+    println!(
+        "| {name} | {arch} | {seconds:.2} s | {copy:.2} s | {ratio:.2} | {peak_mib:.0} MiB | {before:.0} to {after:.0} MB |"
+    );
+}
+
+fn from_archives(member: &Member, job: &str, write: f64) {
+    let packed = member.packed(&member.tree);
+    let Cost { seconds, peak_mib } = member.kpack(job, &packed);
+    let floor = floor::decode(&archives(&packed), JOBS) + write / JOBS as f64;
+    println!("| {} | {seconds:.3} s | {floor:.3} s | {:.2} | {peak_mib:.0} MiB |", member.name, seconds / floor);
+}
+
+pub fn verify(member: &Member) {
+    from_archives(member, "verify", 0.0);
+}
+
+pub fn unpack(member: &Member) {
+    from_archives(member, "unpack", member.copy);
+}
+
+/// On one library, which is what `cuobjdump` takes, and on the whole package.
+pub fn cuda(member: &Member) {
+    let (alone, file) = (member.work.join("alone"), "libbitsandbytes_cuda128.so");
+    fs::create_dir(&alone).unwrap();
+    fs::copy(member.tree.join(member.name).join(file), alone.join(file)).unwrap();
+    let time = |words: Vec<_>| format!("{:.1} ms", command(RUNS, &member.output(), &words).seconds * 1e3);
+    for (name, tree) in [(file, &alone), (member.name, &member.tree)] {
+        let theirs = env::var("KPACK_CUDA").ok().filter(|_| name == file);
+        let theirs = theirs
+            .map_or("not run".to_owned(), |root| time(words![root + "/bin/cuobjdump", "-lelf", alone.join(file)]));
+        let copy = time(words!["cp", "-a", tree, member.output()]);
+        let lines = ["inspect".to_owned(), format!("slim --arch {}", member.arch)];
+        let [inspect, slim] = lines.map(|line| member.kpack(&line, tree).seconds * 1e3);
+        let [before, after] = [tree, &member.output()].map(|tree| size(&files(tree)) / 1e6);
+        println!("| {name} | {inspect:.1} ms | {theirs} | {slim:.1} ms | {copy} | {before:.1} to {after:.1} MB |");
+    }
+}

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Fetches the corpus if need be, and runs the benchmark on it: run.sh [TABLE or MEMBER...]. See docs/performance.md.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export KPACK_CORPUS=${KPACK_CORPUS:-$PWD/target/corpus}
+benches/fetch-corpus.sh "$KPACK_CORPUS" cupy ggml rocsparse jax bitsandbytes
+cargo bench --features internals --bench corpus -- "$@"

@@ -1,0 +1,121 @@
+//! `kpack compat`: AMD's `kpack_tool` and `bulk_unbundle`, with their file names and their output.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::flags::Shared;
+use super::status::Status;
+use super::text::Page;
+use crate::error::{InFile, Result, ensure, error};
+use crate::files::{Output, Tree};
+use crate::inspect;
+use crate::loader::ArchiveFile;
+use crate::marker;
+use crate::target::list;
+use crate::workers::Workers;
+
+#[derive(clap::Subcommand)]
+pub enum Tool {
+    /// Look into one archive
+    #[command(subcommand, name = "kpack_tool")]
+    Archive(ArchiveTool),
+    /// Write the entries of fat binaries and bundles as files named by their IDs
+    #[command(name = "bulk_unbundle")]
+    Unbundle {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// For a single file [default: beside each, with the extension .unbundled]
+        #[arg(short, long)]
+        output_dir: Option<PathBuf>,
+        /// Only this processor's code
+        #[arg(long)]
+        gfx_arch: Option<String>,
+        /// Not used
+        #[arg(long)]
+        clang_offload_bundler: Option<PathBuf>,
+    },
+}
+
+#[derive(clap::Subcommand)]
+pub enum ArchiveTool {
+    /// List its entries
+    List {
+        file: PathBuf,
+        /// Only their number and size
+        #[arg(short, long)]
+        summary: bool,
+    },
+    /// Write one entry
+    Extract {
+        file: PathBuf,
+        key: String,
+        arch: String,
+        #[arg(short, long)]
+        output: PathBuf,
+    },
+}
+
+pub fn run(tool: Tool, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let (workers, mut page) = (Workers::new(shared.jobs(), status)?, Page::new());
+    status.catch_signals()?;
+    match tool {
+        Tool::Archive(ArchiveTool::List { file, summary }) => {
+            list_entries(&ArchiveFile::open(&file)?, summary, &mut page)?
+        }
+        Tool::Archive(ArchiveTool::Extract { file, key, arch, output }) => {
+            let code = fetch(&ArchiveFile::open(&file)?, key.trim_start_matches("./"), &arch).in_file(&file)?;
+            write_file(&file, &output, &code, &workers)?;
+            page.line(format_args!("Extracted {} bytes to {}", code.len(), output.display()))?;
+        }
+        Tool::Unbundle { files, output_dir, gfx_arch, .. } => {
+            if output_dir.is_some() && files.len() > 1 {
+                return Err(error!(InvalidArgument, "--output-dir takes exactly one file").into());
+            }
+            for file in files {
+                let directory = output_dir.clone().unwrap_or_else(|| file.with_extension("unbundled"));
+                let names = inspect::unbundle(&file, &directory, gfx_arch.as_deref(), &workers)?;
+                page.line(format_args!("Unbundled {}: {}", directory.display(), list(names)))?;
+            }
+        }
+    }
+    page.finish()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list_entries(archive: &ArchiveFile, summary: bool, page: &mut Page) -> std::io::Result<()> {
+    let entries: Vec<_> = archive.entries().iter().filter(|entry| entry.alias_of.is_none()).collect();
+    page.line(format_args!("Kpack: {}", archive.path.file_name().unwrap_or_default().display()))?;
+    page.line(format_args!("  Group:       {}", archive.group))?;
+    page.line(format_args!("  Arch family: {}", archive.family))?;
+    page.line(format_args!("  Binaries:    {}", entries.chunk_by(|a, b| a.key == b.key).count()))?;
+    page.line("")?;
+    if summary {
+        page.line(format_args!("Total kernels: {}", entries.len()))?;
+        return page.line(format_args!(
+            "Total size:    {} bytes",
+            entries.iter().fold(0, |sum, entry| entry.size.unwrap_or(0).saturating_add(sum))
+        ));
+    }
+    let kib = |size: Option<u64>| format!("{:.1} KiB", size.unwrap_or(0) as f64 / 1024.0);
+    page.table("llr", entries.iter().map(|entry| vec![entry.key.to_string(), entry.arch.clone(), kib(entry.size)]))
+}
+
+fn fetch(archive: &ArchiveFile, key: &str, arch: &str) -> Result<Vec<u8>> {
+    let entries = Some(archive.entries_of(key))
+        .filter(|entries| !entries.is_empty())
+        .unwrap_or_else(|| archive.entries_of(&marker::key(key, 0)));
+    let keys: BTreeSet<_> = archive.entries().iter().map(|entry| &entry.key).collect();
+    ensure!(!entries.is_empty(), NoMatch, "no key '{key}'; it has {}", list(keys.iter().take(10)));
+    let missing =
+        || error!(NoMatch, "{key} has no code for {arch}, only for {}", list(entries.iter().map(|entry| &entry.arch)));
+    archive.fetch(entries.iter().find(|entry| entry.arch == arch).ok_or_else(missing)?)
+}
+
+fn write_file(input: &Path, path: &Path, code: &[u8], workers: &Workers<'_>) -> Result<()> {
+    ensure!(!path.is_dir(), Refused, "{} is a directory", path.display());
+    let tree = Tree::read(input)?;
+    let output = Output::file(&tree, path, true, false)?;
+    output.write(path, code)?;
+    output.publish(workers)
+}

@@ -1,0 +1,58 @@
+//! `kpack extract`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::flags::{Arch, Shared};
+use super::status::Status;
+use super::text::{self, Page, count, size};
+use crate::inspect::{ExtractOptions, extract};
+use crate::workers::Workers;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A fat or packed binary, a bundle, a code object, an archive or a tree
+    path: PathBuf,
+    /// A new or empty directory for the files
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    #[command(flatten)]
+    arch: Arch,
+    /// Only one wrapper's code: lib/libx.so#2. Without a number, #0 is meant
+    #[arg(long, value_name = "K")]
+    key: Option<String>,
+    /// Replace DIR if it exists
+    #[arg(long)]
+    force: bool,
+    /// List the files, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let Arguments { path, output, arch, key, force, dry_run } = arguments;
+    let options = ExtractOptions { output, selection: arch.selection()?, key, force, dry_run };
+    status.catch_signals()?;
+    let (files, warnings) = extract(&path, &options, &Workers::new(shared.jobs(), status)?)?;
+    status.clear();
+    warnings.iter().for_each(text::warning);
+    if shared.json {
+        text::json(
+            &serde_json::json!({ "output": options.output.to_string_lossy(), "dry_run": dry_run, "files": files }),
+        )?;
+    } else if !shared.quiet {
+        let mut page = Page::new();
+        let verb = if dry_run { "Would write" } else { "Wrote" };
+        let total = size(files.iter().map(|file| file.size).sum());
+        page.line(format_args!(
+            "{verb} {} ({total}) to {}",
+            count(files.len(), "code object"),
+            options.output.display()
+        ))?;
+        if shared.verbose || dry_run || files.len() <= 10 {
+            page.table("lr", files.iter().map(|file| vec![file.path.clone(), size(file.size)]))?;
+        }
+        page.finish()?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,138 @@
+//! Flags that several commands share, turned into checked values.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use crate::archive::Compression;
+use crate::error::Result;
+use crate::files::Destination;
+use crate::job::Options;
+use crate::target::Selection;
+
+#[derive(Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct Shared {
+    /// Number of worker threads [default: one for each processor]
+    #[arg(short, long, value_name = "N", global = true, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
+    /// Print the result as one JSON object
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Print no progress and no summary; warnings and errors remain
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// List every file
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+impl Shared {
+    pub fn jobs(&self) -> usize {
+        self.jobs.map_or(0, usize::from)
+    }
+}
+
+#[derive(Args)]
+pub struct Arch {
+    /// Only what these GPUs can load: targets (gfx1100, gfx90a:xnack-, sm_86), families (gfx110X-all) or native. Repeat
+    /// it, or separate names with commas
+    #[arg(long, value_name = "GPU")]
+    arch: Vec<String>,
+}
+
+impl Arch {
+    pub fn selection(&self) -> Result<Selection> {
+        if self.arch.is_empty() { Ok(Selection::default()) } else { Selection::parse(&self.arch.join(",")) }
+    }
+
+    /// For commands that know only AMD's GPUs. A machine may have NVIDIA's too, so `native` gets no warning.
+    pub fn amd(&self) -> Result<Selection> {
+        let (named, is_native) = (self.selection()?, self.arch.join(",").to_ascii_lowercase().contains("native"));
+        let amd = named.amd()?;
+        for gpu in named.gpus_of(true).filter(|_| !is_native) {
+            super::text::warning(format_args!("{gpu} is ignored; only `kpack slim` drops CUDA code"));
+        }
+        Ok(amd)
+    }
+}
+
+/// Where a changed tree goes, and how carefully.
+#[derive(Args)]
+pub struct Writing {
+    /// A new or empty directory for the result [default: beside the input]
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// Change the input itself
+    #[arg(long, conflicts_with = "output")]
+    in_place: bool,
+    /// Replace OUT if it exists; with --in-place, go on even if a binary is left with no device code
+    #[arg(long)]
+    force: bool,
+    /// Fail on a binary that cannot be rewritten safely, instead of copying it unchanged
+    #[arg(long)]
+    strict: bool,
+    /// Work out and report the result, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Writing {
+    pub fn options(self, arch: &Arch, shared: &Shared) -> Result<Options> {
+        let Self { output, in_place, force, strict, dry_run } = self;
+        let destination = if in_place { Some(Destination::InPlace) } else { output.map(Destination::New) };
+        Ok(Options {
+            destination,
+            selection: arch.selection()?,
+            jobs: shared.jobs(),
+            force,
+            strict,
+            dry_run,
+            ..Options::default()
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Compressing {
+    /// How archives store code objects
+    #[arg(long, value_enum, default_value = "zstd", ignore_case = true)]
+    compression: Scheme,
+    #[command(flatten)]
+    level: Level,
+}
+
+#[derive(Args)]
+pub struct Stripping {
+    /// Remove debug information from AMD device code, which `strip` never reaches. `unpack` cannot bring it back
+    #[arg(long)]
+    pub strip_device_debug: bool,
+}
+
+#[derive(Args)]
+pub struct Level {
+    /// zstd level, 1 to 22
+    #[arg(long, alias = "compression-level", value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(i32).range(1..=22))]
+    level: i32,
+}
+
+impl Level {
+    pub fn zstd(&self) -> Compression {
+        Compression::Zstd(self.level)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Scheme {
+    None,
+    Zstd,
+}
+
+impl Compressing {
+    pub fn compression(&self) -> Compression {
+        match self.compression {
+            Scheme::None => Compression::None,
+            Scheme::Zstd => self.level.zstd(),
+        }
+    }
+}

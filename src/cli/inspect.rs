@@ -1,0 +1,247 @@
+//! `kpack inspect`
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::flags::{Arch, Shared};
+use super::status::Status;
+use super::text::{self, Page, count, percent, size};
+use crate::inspect::{DebugSearch, FileKind, FileReport, MarkerReport, Report, Request, Totals};
+use crate::target::{Selection, list};
+use crate::workers::Workers;
+use crate::{files, wheel};
+
+/// Rows beyond these are folded into one, unless `-v` is given, so that the answer fits a screen.
+const MOST_TARGETS: usize = 12;
+const MOST_FILES: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Fat or packed binaries, bundles, code objects, archives, wheels or trees
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    arch: Arch,
+    /// List each kernel with its registers and memory
+    #[arg(long)]
+    kernels: bool,
+    /// Look for debug information in compressed bundles and archives too, which means expanding them
+    #[arg(long)]
+    device_debug: bool,
+}
+
+pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let (selection, workers) = (arguments.arch.selection()?, Workers::new(shared.jobs(), status)?);
+    status.catch_signals()?;
+    let debug = if arguments.device_debug { DebugSearch::All } else { DebugSearch::Plain };
+    let request = Request { selection: selection.clone(), kernels: arguments.kernels, debug };
+    let mut report = Report::default();
+    let all_wheels =
+        |path: &PathBuf| wheel::wheels_in(path).filter(|wheels| files::children(path).is_ok_and(|all| all == *wheels));
+    for path in &Vec::from_iter(arguments.paths.iter().flat_map(|path| all_wheels(path).unwrap_or(vec![path.clone()])))
+    {
+        if let Err(error) = wheel::inspect_any(&mut report, path, &request, &workers) {
+            report.errors.push(error);
+        }
+    }
+    status.clear();
+    status.end_if_signalled();
+    let has_database = report.totals.databases.keys().any(|owner| crate::database::is_needed(owner, &selection));
+    let is_empty = !has_database && report.files.iter().all(|file| file.code_objects.is_empty());
+    if !selection.is_everything() && is_empty && report.errors.is_empty() {
+        return Err(selection.no_match(&report.totals.present()).in_file(&arguments.paths[0]).into());
+    }
+    if shared.json {
+        text::json(&report)?;
+    } else if !report.files.is_empty() || report.errors.is_empty() {
+        let mut page = Page::new();
+        print(&mut page, &report, &arguments.paths, &request, shared.verbose)?;
+        report.files.iter().try_for_each(|file| print_kernels(&mut page, file))?;
+        page.finish()?;
+    }
+    for file in &report.files {
+        file.note.iter().for_each(|note| text::warning(format_args!("{}: cannot be rewritten: {note}", file.path)));
+    }
+    let mut seen = BTreeSet::new();
+    report.errors.iter().filter(|error| seen.insert(error.to_string())).for_each(text::error);
+    Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(kind: FileKind) -> &'static str {
+    match kind {
+        FileKind::Fat => "fat binary",
+        FileKind::Packed => "packed binary",
+        FileKind::Bundle => "offload bundle",
+        FileKind::CodeObject => "code object",
+        FileKind::Archive => "archive",
+        FileKind::Host => "host-only binary",
+    }
+}
+
+fn print(page: &mut Page, report: &Report, paths: &[PathBuf], request: &Request, verbose: bool) -> io::Result<()> {
+    let (totals, selection) = (&report.totals, &request.selection);
+    let single = report.files.first().filter(|file| totals.files == 1 && file.path == file.input);
+    let mut kinds = BTreeMap::<_, u64>::new();
+    report.files.iter().for_each(|file| *kinds.entry(describe(file.kind)).or_default() += 1);
+    let what = match single {
+        Some(file) => describe(file.kind).to_owned(),
+        None if kinds.is_empty() => count(totals.files, "file"),
+        None => format!("{} ({})", count(totals.files, "file"), list(kinds.iter().map(|(kind, n)| count(*n, kind)))),
+    };
+    let name = if let [path] = paths { path.display().to_string() } else { count(paths.len(), "input") };
+    let installed = if paths.iter().any(|path| wheel::is_wheel(path)) { " once installed" } else { "" };
+    page.line(format_args!("{name}: {what}, {}{installed}", size(totals.size)))?;
+    page.line("")?;
+    print_shares(page, totals, selection, verbose)?;
+
+    if single.is_none() {
+        print_largest(page, &report.files, verbose)?;
+    }
+    for file in report.files.iter().filter(|file| file.path == file.input || verbose) {
+        file.marker.iter().try_for_each(|marker| print_marker(page, file, marker))?;
+    }
+    let stranded = report
+        .files
+        .iter()
+        .filter(|file| file.marker.as_ref().is_some_and(|marker| marker.archives.is_empty()))
+        .count();
+    if single.is_none() && stranded > 0 {
+        page.line("")?;
+        page.line(format_args!(
+            "No archive is present for {}; -v shows where they look.",
+            count(stranded, "packed binary")
+        ))?;
+    }
+    print_saving(page, totals, request)
+}
+
+fn print_shares(page: &mut Page, totals: &Totals, selection: &Selection, verbose: bool) -> io::Result<()> {
+    let mut targets: Vec<_> =
+        totals.targets.iter().filter(|(_, total)| total.stored > 0 || total.code_objects > 0).collect();
+    targets.sort_by_key(|(_, total)| (!total.selected, Reverse(total.stored)));
+    let folded =
+        targets.split_off(if verbose || targets.len() <= MOST_TARGETS + 1 { targets.len() } else { MOST_TARGETS });
+    let objects = |number: u64, stored: u64, expanded: u64| match expanded > stored {
+        true => format!("{}, {} uncompressed", count(number, "object"), size(expanded)),
+        false => count(number, "object"),
+    };
+    let mut rows = vec![
+        ("host code".to_owned(), totals.host, String::new()),
+        ("other files".to_owned(), totals.other_files, String::new()),
+    ];
+    rows.push(("padding, indexes".to_owned(), totals.framing, String::new()));
+    let owners = count(totals.databases.len(), "target");
+    rows.push(("kernel databases".to_owned(), totals.databases.values().sum(), format!("for {owners}")));
+    rows.retain(|(_, bytes, _)| *bytes > 0);
+    rows.extend(targets.iter().map(|(arch, total)| {
+        let mark = if total.selected && !selection.is_everything() { " *" } else { "" };
+        (format!("{arch}{mark}"), total.stored, objects(total.code_objects, total.stored, total.size))
+    }));
+    rows.sort_by_key(|(_, bytes, _)| Reverse(*bytes));
+    if !folded.is_empty() {
+        let sum = |field: fn(&crate::inspect::TargetTotal) -> u64| folded.iter().map(|(_, total)| field(total)).sum();
+        let stored = sum(|total| total.stored);
+        let detail = objects(sum(|total| total.code_objects), stored, sum(|total| total.size));
+        rows.push((format!("{} more targets", folded.len()), stored, detail));
+    }
+    let rows = rows.into_iter().map(|(label, bytes, detail)| {
+        vec![label, size(bytes), percent(bytes, totals.size), bar(bytes, totals.size), detail]
+    });
+    page.table("lrrll", rows.chain([vec!["total".to_owned(), size(totals.size), percent(totals.size, totals.size)]]))
+}
+
+fn bar(part: u64, whole: u64) -> String {
+    const WIDTH: f64 = 24.0;
+    let eighths = (part as f64 / whole.max(1) as f64 * WIDTH * 8.0).ceil() as usize;
+    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}
+
+fn print_largest(page: &mut Page, files: &[FileReport], verbose: bool) -> io::Result<()> {
+    let mut files: Vec<_> = files.iter().filter(|file| file.kind != FileKind::Host || verbose).collect();
+    if files.is_empty() {
+        return Ok(());
+    }
+    files.sort_by_key(|file| Reverse(file.size));
+    let folded = files.split_off(if verbose { files.len() } else { files.len().min(MOST_FILES) });
+    page.line("")?;
+    page.line(if verbose { "Files" } else { "Largest files with device code" })?;
+    let row = |bytes, device, name| {
+        vec![size(bytes), if device > 0 { format!("{} device", percent(device, bytes)) } else { String::new() }, name]
+    };
+    let rest = (!folded.is_empty()).then(|| {
+        row(
+            folded.iter().map(|f| f.size).sum(),
+            folded.iter().map(|f| f.device_size).sum(),
+            format!("{} more", folded.len()),
+        )
+    });
+    let name = |file: &FileReport| {
+        if file.kind == FileKind::Packed { format!("{} (packed)", file.path) } else { file.path.clone() }
+    };
+    page.table("rrl", files.iter().map(|file| row(file.size, file.device_size, name(file))).chain(rest))
+}
+
+fn print_marker(page: &mut Page, file: &FileReport, marker: &MarkerReport) -> io::Result<()> {
+    page.line("")?;
+    page.line(format_args!("Marker of {}", file.path))?;
+    let mut rows =
+        vec![vec!["key".to_owned(), format!("{} ({})", marker.kernel_name, count(marker.wrappers, "wrapper"))]];
+    rows.extend(marker.search_paths.iter().map(|path| vec!["looks in".to_owned(), path.clone()]));
+    rows.extend(marker.archives.iter().map(|path| vec!["present".to_owned(), path.clone()]));
+    if marker.archives.is_empty() {
+        rows.push(vec!["present".to_owned(), "none: was the hidden .kpack directory copied too?".to_owned()]);
+    }
+    let mut targets = BTreeMap::<_, (u64, u64)>::new();
+    for object in &file.code_objects {
+        let (number, bytes) = targets.entry(&object.arch).or_default();
+        (*number, *bytes) = (*number + 1, *bytes + object.size);
+    }
+    let code = |(arch, (number, bytes))| format!("{arch}: {}, {} uncompressed", count(number, "object"), size(bytes));
+    rows.extend(targets.into_iter().map(|target| vec!["code".to_owned(), code(target)]));
+    page.table("ll", rows)
+}
+
+fn print_saving(page: &mut Page, totals: &Totals, request: &Request) -> io::Result<()> {
+    let selection = &request.selection;
+    let share = |bytes| format!("{} ({})", size(bytes), percent(bytes, totals.size));
+    let mut lines = Vec::from_iter(totals.saving_for_one_gpu().map(|(least, most)| {
+        if !selection.is_everything() {
+            let saving = share(totals.unused_by(selection));
+            format!("Keeping only what {} can load (*) would save {saving}.", list(selection.gpus()))
+        } else if share(least) == share(most) {
+            format!("Keeping one GPU would save {}.", share(most))
+        } else {
+            format!("Keeping one GPU would save {} to {}; name yours with --arch.", share(least), share(most))
+        }
+    }));
+    if totals.device_debug > 0 {
+        let (bytes, whose) = (size(totals.device_debug), if selection.is_everything() { "the device" } else { "that" });
+        lines.push(format!("--strip-device-debug would take {bytes} (uncompressed) from {whose} code."));
+    }
+    if totals.unsearched_code_objects > 0 {
+        lines.push("--device-debug looks for debug information in the compressed code.".to_owned());
+    } else if totals.device_debug == 0 && request.debug == DebugSearch::All {
+        lines.push("The selected AMD code has no debug information.".to_owned());
+    }
+    if !lines.is_empty() {
+        page.line("")?;
+    }
+    lines.into_iter().try_for_each(|line| page.line(line))
+}
+
+fn print_kernels(page: &mut Page, file: &FileReport) -> io::Result<()> {
+    for object in &file.code_objects {
+        let Some(kernels) = object.kernels.as_ref().filter(|kernels| !kernels.is_empty()) else { continue };
+        let key = object.key.clone().unwrap_or_else(|| crate::marker::key(&file.path, object.index));
+        page.line("")?;
+        page.line(format_args!("{key} for {}: {}", object.arch, count(kernels.len(), "kernel")))?;
+        page.line("  VGPR  AGPR  SGPR     LDS  scratch  name")?;
+        for k in kernels {
+            page.line(format_args!("{:6}{:6}{:6}{:8}{:9}  {}", k.vgprs, k.agprs, k.sgprs, k.lds, k.scratch, k.name))?;
+        }
+    }
+    Ok(())
+}

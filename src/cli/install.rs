@@ -1,0 +1,137 @@
+//! `kpack install` and `uninstall`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::flags::{Arch, Shared};
+use super::status::Status;
+use super::text::{self, Page, count, size};
+use crate::install::{self, Options, Outcome, Receipt, Repair};
+use crate::target::{Selection, list};
+use crate::workers::Workers;
+
+#[derive(clap::Args)]
+pub struct Install {
+    /// Artifacts, tarballs, directories of those, trees, or URLs of tarballs or repositories
+    #[arg(value_name = "SOURCE", required_unless_present_any = ["list", "repair"], conflicts_with_all = ["list", "repair"])]
+    sources: Vec<String>,
+    /// Where to install. The GPUs are this machine's, unless --arch names others
+    #[arg(long, value_name = "DIR")]
+    prefix: PathBuf,
+    #[command(flatten)]
+    arch: Arch,
+    /// Accept a download that has no checksum
+    #[arg(long)]
+    allow_unchecked: bool,
+    /// Replace files that kpack did not put there, and let the later of two sources win
+    #[arg(long)]
+    force: bool,
+    /// List the choice and its sizes, but fetch and change nothing
+    #[arg(long, conflicts_with = "repair")]
+    dry_run: bool,
+    /// Show what is installed
+    #[arg(long)]
+    list: bool,
+    /// Try again to restore an unusable prefix; with --force, accept it as it is
+    #[arg(long)]
+    repair: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Uninstall {
+    /// Artifacts or components, as `install --list` shows them [default: all]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Where they were installed. With --arch, only those GPUs' share goes
+    #[arg(long, value_name = "DIR")]
+    prefix: PathBuf,
+    #[command(flatten)]
+    arch: Arch,
+    /// Report what would go, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let Install { sources, prefix, arch, allow_unchecked, force, dry_run, repair, .. } = arguments;
+    if sources.is_empty() {
+        let repair = if !repair {
+            Repair::No
+        } else if force {
+            Repair::AcceptAsItIs
+        } else {
+            Repair::RestoreAgain
+        };
+        let mut outcome = Outcome::default();
+        let (_, receipt) = install::open(&prefix, repair, &mut outcome)?;
+        outcome.warnings.iter().for_each(text::warning);
+        return Ok(print_receipt(&receipt, shared).map(|()| ExitCode::SUCCESS)?);
+    }
+    let selection = Some(arch.amd()?)
+        .filter(|named| !named.is_everything())
+        .map_or_else(|| Selection::parse("native"), Ok)?
+        .amd()?;
+    let options = Options { prefix, selection, allows_unchecked: allow_unchecked, force, dry_run };
+    status.catch_signals()?;
+    report(&install::install(&sources, &options, &Workers::new(shared.jobs(), status)?)?, &options, shared, status)
+}
+
+pub fn uninstall(arguments: Uninstall, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let Uninstall { names, prefix, arch, dry_run } = arguments;
+    let options = Options { prefix, selection: arch.selection()?, allows_unchecked: false, force: false, dry_run };
+    status.catch_signals()?;
+    report(&install::uninstall(&names, &options, &Workers::new(shared.jobs(), status)?)?, &options, shared, status)
+}
+
+fn report(outcome: &Outcome, options: &Options, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    status.clear();
+    outcome.warnings.iter().for_each(text::warning);
+    outcome.kept.iter().for_each(|path| text::warning(format_args!("{path}: kept, because you added or changed it")));
+    if shared.json {
+        text::json(outcome)?;
+    } else if !shared.quiet {
+        let mut page = Page::new();
+        page.table(
+            "llr",
+            outcome
+                .parts
+                .iter()
+                .map(|part| vec![part.action.to_owned(), part.name.clone(), part.size.map(size).unwrap_or_default()]),
+        )?;
+        if !outcome.skipped.is_empty() {
+            page.line(format_args!("Skipped {} for other GPUs", count(outcome.skipped.len(), "artifact")))?;
+        }
+        let prefix = options.prefix.display();
+        page.line(match (options.dry_run, outcome.written, outcome.removed) {
+            (true, ..) => format!("Dry run: {prefix} is unchanged"),
+            (_, 0, 0) => format!("Nothing to do in {prefix}"),
+            (_, written, removed) => format!("Wrote {} and removed {removed} in {prefix}", count(written, "file")),
+        })?;
+        page.finish()?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_receipt(receipt: &Receipt, shared: &Shared) -> std::io::Result<()> {
+    let parts = || {
+        receipt
+            .parts
+            .iter()
+            .map(|(name, part)| (name, part, part.files.values().map(|state| state.size()).sum::<u64>()))
+    };
+    if shared.json {
+        let parts = parts().map(|(name, part, size)| json!({"name": name, "component": part.component, "gpus": part.gpus, "size": size, "source": part.source}));
+        return text::json(&json!({ "parts": Vec::from_iter(parts) }));
+    }
+    let mut page = Page::new();
+    if receipt.parts.is_empty() {
+        page.line("Nothing is installed")?;
+    }
+    page.table(
+        "lrll",
+        parts().map(|(name, part, bytes)| vec![name.clone(), size(bytes), list(&part.gpus), part.source.clone()]),
+    )?;
+    page.finish()
+}

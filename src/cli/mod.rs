@@ -1,0 +1,117 @@
+//! The command line. Only this layer prints, parses flags and chooses exit codes.
+
+mod build;
+mod compat;
+mod detect;
+mod extract;
+mod flags;
+mod inspect;
+mod install;
+mod job;
+mod manual;
+mod pipeline;
+mod smoke;
+mod status;
+mod text;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::ErrorKind;
+use status::Status;
+
+/// Surgery on GPU binaries: keep only the device code that you need
+#[derive(Parser)]
+#[command(name = "kpack", version, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    shared: flags::Shared,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Move device code out of a tree's binaries into .kpack/ archives
+    Pack(job::Pack),
+    /// Drop other GPUs' code, and leave ordinary fat binaries that any HIP or CUDA runtime loads
+    Slim(job::Slim),
+    /// Turn a packed tree back into fat binaries
+    Unpack(job::Unpack),
+    /// Show what device code is in a binary, bundle, archive, wheel or tree, and what it costs
+    Inspect(inspect::Arguments),
+    /// Write code objects as files, from fat or packed input
+    Extract(extract::Arguments),
+    /// Prove without a GPU that every binary will find its code, or name what is missing
+    Verify(verify::Arguments),
+    /// List the GPUs of this machine
+    Detect,
+    /// Split a build artifact into a generic artifact and one for each GPU
+    Split(pipeline::split::Arguments),
+    /// Regroup the split artifacts of several build shards into packages
+    Recombine(pipeline::recombine::Arguments),
+    /// Split a Python wheel into a host wheel and one for each GPU
+    SplitWheel(pipeline::split_wheel::Arguments),
+    /// Install host code and only this machine's device code, as one transaction
+    Install(install::Install),
+    /// Remove what was installed
+    Uninstall(install::Uninstall),
+    /// Build a project from source for given GPUs, then pack or install it
+    Build(Box<build::Arguments>),
+    /// Run matrix products through a BLAS library before and after surgery, and compare
+    Smoke(smoke::Arguments),
+    #[command(hide = true, name = crate::smoke::SIDE_COMMAND)]
+    SmokeSide(smoke::Side),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write man pages into a directory
+    Man { directory: std::path::PathBuf },
+    /// AMD's small tools, for the rocm_kpack Python package
+    #[command(hide = true, subcommand)]
+    Compat(compat::Tool),
+}
+
+/// Runs the command of this process's arguments.
+pub fn main() -> ExitCode {
+    let Arguments { command, shared } = Arguments::parse();
+    crate::files::os::allow_many_open_files();
+    let status = Status::new(&shared);
+    let outcome = match command {
+        Command::Pack(arguments) => job::pack(arguments, &shared, &status),
+        Command::Slim(arguments) => job::slim(arguments, &shared, &status),
+        Command::Unpack(arguments) => job::unpack(arguments, &shared, &status),
+        Command::Split(arguments) => pipeline::split::run(arguments, &shared, &status),
+        Command::Recombine(arguments) => pipeline::recombine::run(arguments, &shared, &status),
+        Command::SplitWheel(arguments) => pipeline::split_wheel::run(arguments, &shared, &status),
+        Command::Install(arguments) => install::install(arguments, &shared, &status),
+        Command::Uninstall(arguments) => install::uninstall(arguments, &shared, &status),
+        Command::Build(arguments) => build::run(*arguments, &shared, &status),
+        Command::Smoke(arguments) => smoke::run(arguments, &shared, &status),
+        Command::SmokeSide(arguments) => smoke::run_side(arguments),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { directory } => manual::man(&directory),
+        Command::Compat(tool) => compat::run(tool, &shared, &status),
+        Command::Detect => detect::run(&shared),
+        Command::Inspect(arguments) => inspect::run(arguments, &shared, &status),
+        Command::Verify(arguments) => verify::run(arguments, &shared, &status),
+        Command::Extract(arguments) => extract::run(arguments, &shared, &status),
+    };
+    status.clear();
+    status.end_if_signalled();
+    outcome.unwrap_or_else(|failure| match failure.downcast::<crate::Error>() {
+        Ok(error) => {
+            text::error(&error);
+            ExitCode::from(if error.kind() == ErrorKind::InvalidArgument { 2 } else { 1 })
+        }
+        // Whoever closed the pipe has what they wanted.
+        Err(failure) if failure.downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(failure) => {
+            text::error(&crate::error::error!(Io, "cannot write the result: {failure:#}"));
+            ExitCode::FAILURE
+        }
+    })
+}

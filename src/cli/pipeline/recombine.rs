@@ -1,0 +1,79 @@
+//! `kpack recombine`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::Archiving;
+use crate::artifact::{self, Config, RecombineOptions, Recombined};
+use crate::cli::flags::Shared;
+use crate::cli::status::Status;
+use crate::cli::text::{self, Page, count, size};
+use crate::error::error;
+use crate::target::list;
+use crate::workers::Workers;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Holds one directory of split artifacts for each shard
+    #[arg(long, value_name = "DIR")]
+    input_shards_dir: PathBuf,
+    /// JSON that names the primary shard and the groups
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Where the artifacts go
+    #[arg(long, short, value_name = "DIR")]
+    output_dir: PathBuf,
+    /// Only this one: blas_lib
+    #[arg(long, value_name = "NAME")]
+    component: Option<String>,
+    /// Replace generic artifacts that the output already has
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    archiving: Archiving,
+    /// Work out and report the result, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let Arguments { input_shards_dir, config, output_dir, component, force, archiving, dry_run } = arguments;
+    let (config, options) =
+        (Config::read(&config)?, RecombineOptions { output: output_dir, component, force, dry_run });
+    status.catch_signals()?;
+    let workers = Workers::new(shared.jobs(), status)?;
+    let result = artifact::recombine(&input_shards_dir, &config, &options, &workers)?;
+    archiving.publish(
+        &options.output,
+        result.artifacts.iter().map(|a| (a.name.clone(), a.architectures.clone())).collect(),
+        &workers,
+    )?;
+    status.clear();
+    result.warnings.iter().for_each(text::warning);
+    result.failures.iter().for_each(|failure| text::error(&error!(Refused, "{failure}")));
+    let printed = if shared.json { text::json(&result) } else { print_recombined(&result, &options, shared) };
+    Ok(if result.failures.is_empty() { printed.map(|()| ExitCode::SUCCESS)? } else { ExitCode::FAILURE })
+}
+
+fn print_recombined(result: &Recombined, options: &RecombineOptions, shared: &Shared) -> std::io::Result<()> {
+    if shared.quiet {
+        return Ok(());
+    }
+    let (mut page, verb) = (Page::new(), if options.dry_run { "Would write" } else { "Wrote" });
+    page.line(format_args!(
+        "{verb} {} to {}; {} failed",
+        count(result.artifacts.len(), "artifact"),
+        options.output.display(),
+        result.failures.len()
+    ))?;
+    let rows = result.artifacts.iter().map(|a| {
+        vec![a.name.clone(), size(a.size), count(a.files.len(), "file"), format!("from {}", list(&a.sources))]
+    });
+    page.table("lrrl", rows)?;
+    for artifact in result.artifacts.iter().filter(|_| shared.verbose) {
+        artifact.files.iter().try_for_each(|file| page.line(format_args!("{}/{file}", artifact.name)))?;
+    }
+    page.finish()
+}

@@ -1,0 +1,79 @@
+//! `kpack split-wheel`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, ValueEnum};
+
+use super::{SPLIT, Splitting};
+use crate::cli::flags::Shared;
+use crate::cli::job::report;
+use crate::cli::status::Status;
+use crate::error::error;
+use crate::target::{Selection, list};
+use crate::workers::Workers;
+use crate::{database, wheel};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A .whl file, or an unpacked wheel
+    #[arg(long, value_name = "PATH")]
+    input: PathBuf,
+    /// Starts the names of the device packages: amd-torch-device
+    #[arg(long, value_name = "D")]
+    device_package_prefix: String,
+    /// The directory of the wheel that is scanned, and that gets .kpack/
+    #[arg(long, value_name = "R")]
+    overlay_root: String,
+    /// More requirements for device wheels; @GFXARCH@ stands for the target
+    #[arg(long, value_name = "REQ", num_args = 0..)]
+    device_requires_dist: Vec<String>,
+    /// A preset for --databases: rocblas hipblaslt hipsparselt aotriton miopen
+    #[arg(long, value_parser = ["torch-fat"])]
+    wheel_type: Option<String>,
+    /// Kernel databases to move into their GPUs' wheels. This replaces the preset, also when it is empty
+    #[arg(long, value_name = "H", num_args = 0..)]
+    databases: Option<Vec<String>>,
+    /// Whether the results are zipped
+    #[arg(long, value_enum, default_value = "wheel")]
+    output_format: Format,
+    /// Also write the host wheel as a variant wheel (PEP 817)
+    #[arg(long)]
+    generate_variant_wheel: bool,
+    /// Ends the variant wheel's name
+    #[arg(long, value_name = "L", default_value = "variant")]
+    variant_label: String,
+    #[command(flatten)]
+    splitting: Splitting,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Wheel,
+    Directory,
+}
+
+pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let preset =
+        arguments.wheel_type.iter().flat_map(|_| ["rocblas", "hipblaslt", "hipsparselt", "aotriton", "miopen"]);
+    let handlers = arguments.databases.unwrap_or_else(|| preset.map(str::to_owned).collect());
+    if let Some(unknown) = handlers.iter().find(|name| !database::handlers().any(|known| known == *name)) {
+        return Err(error!(NoMatch, "no database handler '{unknown}'")
+            .with_hint(format!("there are {}", list(database::handlers())))
+            .into());
+    }
+    let options = wheel::SplitOptions {
+        job: arguments.splitting.job(Selection::default()),
+        output: arguments.splitting.output_dir,
+        package_prefix: arguments.device_package_prefix,
+        overlay_root: arguments.overlay_root,
+        requirements: arguments.device_requires_dist,
+        handlers,
+        as_directories: arguments.output_format == Format::Directory,
+        variant_label: arguments.generate_variant_wheel.then_some(arguments.variant_label),
+        scratch: arguments.splitting.tmp_dir,
+        old_loaders: arguments.splitting.old_loaders,
+    };
+    status.catch_signals()?;
+    report(&wheel::split(&arguments.input, &options, &Workers::new(shared.jobs(), status)?)?, SPLIT, shared, status)
+}

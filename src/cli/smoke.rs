@@ -1,0 +1,112 @@
+//! `kpack smoke`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::flags::Shared;
+use super::status::Status;
+use super::text::{self, Page, count};
+use crate::smoke::{self, Mode, Options, Report, Verdict, vendor};
+
+const MODE_VARIABLE: &str = "KPACK_GEMM_MODE";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A tree that has rocBLAS, hipBLAS or cuBLAS, or that library itself. Its code is run
+    path: PathBuf,
+    /// The same after surgery, which must give the same bits
+    changed: Option<PathBuf>,
+    /// The library to load [default: the first of these that is there]
+    #[arg(long, value_name = "L", value_parser = vendor::VENDORS.each_ref().map(|vendor| vendor.name), ignore_case = true)]
+    library: Option<String>,
+    /// deterministic, fast or pedantic. Repeat it, or separate modes with commas [default: KPACK_GEMM_MODE, else all]
+    #[arg(long, value_name = "M")]
+    mode: Vec<String>,
+    /// Seconds after which a side counts as hung
+    #[arg(long, value_name = "S", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+}
+
+#[derive(clap::Args)]
+pub struct Side {
+    vendor: String,
+    library: PathBuf,
+    record: PathBuf,
+    modes: Vec<String>,
+}
+
+fn modes(lists: &[String]) -> crate::Result<Vec<Mode>> {
+    let mut modes = Vec::new();
+    for mode in lists.iter().flat_map(|list| list.split(',')).map(Mode::parse) {
+        modes.extend(Some(mode?).filter(|mode| !modes.contains(mode)));
+    }
+    Ok(modes)
+}
+
+pub fn run_side(Side { vendor, library, record, modes: names }: Side) -> anyhow::Result<ExitCode> {
+    smoke::side::run(&library, vendor::named(&vendor)?, &modes(&names)?, &record)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let modes = match std::env::var_os(MODE_VARIABLE).filter(|value| arguments.mode.is_empty() && !value.is_empty()) {
+        Some(value) => modes(&[value.to_string_lossy().into_owned()]).map_err(|error| error.within(MODE_VARIABLE)),
+        None => modes(&arguments.mode),
+    }?;
+    let vendor = arguments.library.as_deref().map(vendor::named).transpose()?;
+    let options = Options { vendor, modes, patience: Duration::from_secs(arguments.timeout.into()) };
+    status.catch_signals()?;
+    let report =
+        smoke::smoke(&Vec::from_iter([arguments.path].into_iter().chain(arguments.changed)), &options, status)?;
+    let printed = if shared.json { text::json(&report) } else { print(&report, shared) };
+    Ok(if report.verdict == Verdict::Passed { printed.map(|()| ExitCode::SUCCESS)? } else { ExitCode::FAILURE })
+}
+
+fn print(report: &Report, shared: &Shared) -> std::io::Result<()> {
+    let mut page = Page::new();
+    if !shared.quiet {
+        print_details(&mut page, report, shared.verbose)?;
+        report.notes.iter().try_for_each(|note| page.line(format_args!("note: {note}")))?;
+    }
+    report.faults.iter().try_for_each(|fault| page.line(format_args!("fault: {fault}")))?;
+    report.not_run.iter().try_for_each(|why| page.line(format_args!("not run: {why}")))?;
+    match report.verdict {
+        _ if shared.quiet => {}
+        Verdict::Passed => page.line("PASSED")?,
+        Verdict::Failed => page.line(format_args!("FAILED: {}", count(report.faults.len(), "fault")))?,
+        Verdict::NotRun => page.line("NOT RUN")?,
+    }
+    page.finish()
+}
+
+fn print_details(page: &mut Page, report: &Report, verbose: bool) -> std::io::Result<()> {
+    for side in &report.sides {
+        let device = side.record.device.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+        page.line(format_args!("{}: {}{device}", side.input, report.library))?;
+        let matters = |file: &Path| verbose || file.starts_with(&side.root) || smoke::companion(file).is_some();
+        let mapped = side.record.mapped.iter().filter(|file| matters(file.as_ref())).map(|file| ("mapped", file));
+        let has_failed = side.accident.is_some() || side.record.failure.is_some();
+        let printed = side.printed.iter().filter(|_| verbose || has_failed).map(|line| ("printed", line));
+        page.table("ll", mapped.chain(printed).map(|(label, text)| vec![label.to_owned(), text.clone()]))?;
+    }
+    report.environment.iter().try_for_each(|(name, value)| page.line(format_args!("With {name}={value}")))?;
+    if report.results.is_empty() {
+        return Ok(());
+    }
+    let compares = report.sides.len() > 1;
+    let rows = report.results.iter().map(|result| {
+        let error = match result.error {
+            Some(0.0) => "0".to_owned(),
+            Some(error) => format!("{error:.1e}"),
+            None => "not finite".to_owned(),
+        };
+        let bits = result.same_bits.map_or("not compared", |is_same| if is_same { "same" } else { "DIFFERENT" });
+        let bound = if result.within_bound { "within" } else { "BEYOND" };
+        [result.mode.to_string(), result.case.clone(), error, bound.to_owned(), bits.to_owned()]
+    });
+    let rows = [["mode", "case", "error", "bound", "bits"].map(str::to_owned)].into_iter().chain(rows);
+    page.line("")?;
+    page.table("llrll", rows.map(|row| row[..4 + usize::from(compares)].to_vec()))?;
+    page.line("")
+}

@@ -1,0 +1,95 @@
+//! `kpack verify`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::flags::{Arch, Shared};
+use super::status::Status;
+use super::text::{self, Page, count};
+use crate::error::error;
+use crate::target::list;
+use crate::verify::{Report, Severity, verify};
+use crate::workers::Workers;
+use crate::{artifact, install, wheel};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A tree, a binary, an archive, a directory of artifacts, or wheels that are installed together
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Take each subdirectory for an artifact, even if none has a manifest
+    #[arg(long)]
+    artifacts: bool,
+    #[command(flatten)]
+    arch: Arch,
+}
+
+pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let (selection, workers) = (arguments.arch.selection()?, Workers::new(shared.jobs(), status)?);
+    status.catch_signals()?;
+    let report = match &arguments.paths[..] {
+        [path] if arguments.artifacts || artifact::holds_artifacts(path) => {
+            artifact::verify(path, &selection, &workers)
+        }
+        [path] if !wheel::is_wheel(path) => match wheel::wheels_in(path) {
+            Some(wheels) => wheel::verify(&wheels, &selection, &workers),
+            None => {
+                verify(path, &selection, &workers).and_then(|report| install::check_receipt(path, report, &workers))
+            }
+        },
+        paths => match paths.iter().find(|path| path.exists() && !wheel::is_wheel(path)) {
+            Some(path) => {
+                Err(error!(InvalidArgument, "not a wheel; only wheels can be verified together").in_file(path))
+            }
+            None => wheel::verify(paths, &selection, &workers),
+        },
+    }?;
+    status.clear();
+    status.end_if_signalled();
+    let printed = if shared.json { text::json(&report) } else { print(&report, shared.quiet) };
+    // A closed pipe must not turn a fault into success.
+    if !report.ok {
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(printed.map(|()| ExitCode::SUCCESS)?)
+}
+
+fn print(report: &Report, quiet: bool) -> std::io::Result<()> {
+    let mut page = Page::new();
+    for finding in report.findings.iter().filter(|finding| !quiet || finding.severity != Severity::Note) {
+        let label = match finding.severity {
+            Severity::Fault => "fault",
+            Severity::Warning => "warning",
+            Severity::Note => "note",
+        };
+        page.line(format_args!("{label}: {}: {}", finding.path, finding.message))?;
+        finding.tried.iter().try_for_each(|path| page.line(format_args!("  tried: {path}")))?;
+        finding.hint.iter().try_for_each(|hint| page.line(format_args!("  hint: {hint}")))?;
+    }
+    if !quiet {
+        let of = |severity| report.findings.iter().filter(|finding| finding.severity == severity).count();
+        let parts = [
+            (report.packed_binaries, "packed binary"),
+            (report.fat_binaries, "fat binary"),
+            (report.wrappers, "wrapper"),
+            (report.bundles, "GPU code file"),
+            (report.archives, "archive"),
+            (report.code_objects, "archived code object"),
+        ];
+        let checked =
+            list(parts.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun)));
+        if !checked.is_empty() {
+            page.line(format_args!("Checked {checked}"))?;
+        }
+        if !report.gpus.is_empty() {
+            page.line(format_args!("GPUs: {}", list(&report.gpus)))?;
+        }
+        page.line(match (of(Severity::Fault), of(Severity::Warning)) {
+            (0, 0) if checked.is_empty() => "OK: there is no device code to check".to_owned(),
+            (0, 0) => "OK".to_owned(),
+            (0, warnings) => format!("OK, with {}", count(warnings, "warning")),
+            (faults, _) => format!("FAILED: {}", count(faults, "fault")),
+        })?;
+    }
+    page.finish()
+}

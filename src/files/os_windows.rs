@@ -1,0 +1,79 @@
+//! What files need from Windows. `os_unix.rs` has the same functions, and says what they are for.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::ops::Range;
+use std::os::windows::fs::{FileTypeExt, OpenOptionsExt, symlink_dir, symlink_file};
+use std::path::Path;
+
+pub fn imitate(file: &File, old: &Metadata) -> io::Result<()> {
+    file.set_modified(old.modified()?)?;
+    file.set_permissions(old.permissions())
+}
+
+pub fn linked_identity(_metadata: &Metadata) -> Option<(u64, u64)> {
+    None
+}
+
+pub fn mode(_metadata: &Metadata) -> u32 {
+    0o644
+}
+
+pub fn set_mode(_file: &File, _mode: u32) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn imitate_directory(path: &Path, old: &Metadata) -> io::Result<()> {
+    const FILE_WRITE_ATTRIBUTES: u32 = 0x100;
+    const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
+    let directory =
+        File::options().access_mode(FILE_WRITE_ATTRIBUTES).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?;
+    directory.set_modified(old.modified()?)
+}
+
+pub fn copy_attributes(_from: &File, _to: &File) {}
+
+pub fn copy_symlink(from: &Path, to: &Path, old: &Metadata) -> io::Result<()> {
+    let target = fs::read_link(from)?;
+    if old.file_type().is_symlink_dir() { symlink_dir(target, to) } else { symlink_file(target, to) }
+}
+
+pub fn next_data(_file: &File, range: Range<u64>) -> Range<u64> {
+    range
+}
+
+pub fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    let mut done = 0;
+    while done < bytes.len() {
+        let count = std::os::windows::fs::FileExt::seek_write(file, &bytes[done..], offset + done as u64)?;
+        done += Some(count).filter(|&count| count > 0).ok_or(io::ErrorKind::WriteZero)?;
+    }
+    Ok(())
+}
+
+/// NTFS journals renames, and a directory cannot be flushed.
+pub fn sync_directory(_path: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn sync_tree(path: &Path) -> io::Result<()> {
+    let files = walkdir::WalkDir::new(path).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    files.filter_map(|entry| File::options().write(true).open(entry.path()).ok()).try_for_each(|file| file.sync_all())
+}
+
+pub fn symlink(target: &Path, path: &Path) -> io::Result<()> {
+    symlink_file(target, path)
+}
+
+/// A directory cannot be locked.
+pub fn lock_directory(_path: &Path, _waits: bool) -> io::Result<Option<File>> {
+    Ok(None)
+}
+
+pub fn is_mount_point(directory: &Path) -> bool {
+    directory.parent().is_none()
+}
+
+pub fn allow_removal(_directory: &Path) {}
+
+pub fn allow_many_open_files() {}

@@ -1,0 +1,388 @@
+//! What must hold for any input. Each function is a fuzz target, and panics if its property fails.
+
+use goblin::container::{Container, Ctx, Endian};
+use goblin::elf::{Elf, ProgramHeader, SectionHeader, program_header, section_header as sh};
+
+use super::parts;
+use crate::archive::Reader;
+use crate::bundle::{self, code_object};
+use crate::content::{Content, Fat};
+use crate::host::{Device, Edit, Image};
+use crate::marker::{Marker, WrapperRecord};
+use crate::plan::Piece;
+use crate::restore::Step;
+use crate::slim::installed;
+use crate::target::detect;
+use crate::target::{Selection, Target};
+use crate::{artifact, bytes, database, files, loader, restore, verify, wheel};
+
+/// Larger outputs are legal, and would only slow the search down.
+const WORTH_DECODING: u64 = 16 << 20;
+
+/// Whatever an archive gives, an archive that we write gives back.
+pub fn archive(data: &[u8]) {
+    let Ok(reader) = Reader::open(data) else { return };
+    let small =
+        reader.entries().iter().take(8).filter(|entry| reader.size_of(entry).is_ok_and(|size| size < WORTH_DECODING));
+    let objects: Vec<_> = small.filter_map(|entry| Some((entry, reader.fetch(entry).ok()?))).collect();
+    let ours = parts::archive(&Vec::from_iter(objects.iter().map(|(_, code)| &code[..])), data.len().is_multiple_of(2))
+        .unwrap();
+    for (number, (entry, code)) in objects.iter().enumerate() {
+        assert_eq!(entry.size, Some(code.len() as u64));
+        assert!(reader.find(&entry.key, &entry.arch).is_some());
+        assert_eq!(&parts::fetch(&ours, number).unwrap(), code);
+    }
+}
+
+/// Bundles lie apart and inside the input, their entries inside them, and a partial expansion agrees with a whole one.
+pub fn bundle(data: &[u8]) {
+    let _ = (code_object::target(data), code_object::kernels(data), code_object::kernel_names(data));
+    let stripped = bundle::debug::without(data);
+    assert!(stripped.len() <= data.len() && code_object::target(&stripped) == code_object::target(data));
+    let Ok(bundles) = bundle::read_all(data, 0..data.len() as u64, &|_| {}) else { return };
+    if bundle::starts_bundle(data) {
+        assert_slims(data, &Content::Bundles(bundles.clone()));
+    }
+    assert!(bundles.windows(2).all(|pair| pair[0].range.end <= pair[1].range.start));
+    for bundle in bundles.iter().take(8) {
+        let expand = |wanted: u64| {
+            let compressed =
+                bundle.compressed.as_ref().filter(|compressed| compressed.expanded_size < WORTH_DECODING)?;
+            let mut memory = files::scratch(compressed.expanded_size).unwrap();
+            compressed.expand(data, &mut memory, wanted.min(compressed.expanded_size)).ok().map(|()| memory)
+        };
+        let whole = expand(u64::MAX);
+        let plain = match (&bundle.compressed, &whole) {
+            (None, _) => &data[bundle.range.start as usize..bundle.range.end as usize],
+            (_, Some(whole)) => &whole[..],
+            _ => continue,
+        };
+        for entry in bundle.entries.iter().take(4) {
+            let range = entry.range.start as usize..entry.range.end as usize;
+            let _ = (code_object::kernels(&plain[range.clone()]), code_object::kernel_names(&plain[range.clone()]));
+            if whole.is_some() {
+                assert_eq!(expand(entry.range.end).unwrap()[range.clone()], plain[range]);
+            }
+        }
+    }
+}
+
+/// CUDA code, bare or in a binary, decodes to its stated size; slimmed, each unit has just its kept entries.
+pub fn cuda(data: &[u8]) {
+    let selection = Selection::parse("sm_86").unwrap();
+    let read = |data: &[u8]| {
+        let bare = bundle::read_all(data, 0..data.len() as u64, &|_| {}).unwrap_or_default();
+        (crate::content::cuda_sections(data, &|_| {}).unwrap_or_default(), bare)
+    };
+    let kept = |data: &[u8], selection: &Selection| {
+        let (sections, bare) = read(data);
+        let units = sections.iter().flat_map(|fat| fat.units.iter().map(|&unit| &fat.bundles[unit])).chain(&bare);
+        let entries = |unit: &bundle::Bundle| {
+            let keeps = unit.keeper(selection);
+            let stored = |entry: &bundle::Entry| {
+                &data[(unit.range.start + entry.range.start) as usize..][..entry.size() as usize]
+            };
+            for (entry, coding) in unit.entries.iter().filter_map(|entry| Some((entry, entry.coding.as_ref()?))) {
+                assert!(
+                    coding.size > WORTH_DECODING
+                        || coding.decode(stored(entry)).map_or(0, |code| code.len() as u64) <= coding.size
+                );
+            }
+            Vec::from_iter(unit.entries.iter().filter(|entry| keeps(entry)).map(|entry| stored(entry).to_vec()))
+        };
+        Vec::from_iter(units.take(16).map(entries))
+    };
+    let (_, (sections, bare)) = (verify::structure(data), read(data));
+    if bare.iter().all(|bundle| bundle.is_cuda) {
+        let expected = kept(data, &selection);
+        let Some(output) = slimmed(data, &Vec::from_iter(&sections), &bare, &selection) else {
+            return;
+        };
+        assert!(kept(&output, &Selection::default()) == expected);
+    }
+}
+
+/// Markers and targets read back as they are written.
+pub fn marker(data: &[u8]) {
+    if let Ok(marker) = Marker::read(data) {
+        assert_eq!(Marker::read(&marker.to_bytes()[..]).unwrap(), marker);
+        assert_eq!(crate::marker::split_key(&marker.key(7)), (&*marker.kernel_name, Some(7)));
+    }
+    if let Ok(records) = WrapperRecord::read_all(data, data.len().is_multiple_of(2)) {
+        assert!(records.windows(2).all(|pair| pair[0].0 + 24 <= pair[1].0));
+    }
+    let text = String::from_utf8_lossy(data);
+    let _ = Selection::parse(&text.to_ascii_lowercase().replace("native", ""));
+    let order = loader::search_order(&[&text]);
+    if let Some(target) = Target::parse(&text) {
+        assert_eq!(Target::parse(&target.to_string()).as_ref(), Some(&target));
+        assert_eq!(Target::parse(&target.file_name()).as_ref(), Some(&target));
+        assert!(!order.is_empty());
+    }
+}
+
+/// The packed form of a binary that `pack` would accept.
+pub(crate) fn packed(data: &[u8]) -> Option<Vec<u8>> {
+    let _ = verify::structure(data);
+    let Ok(Content::Fat(fat)) = Content::read(data, &|_| {}) else { return None };
+    let plan = parts::plan(data).ok().filter(|_| fat.obstacle.is_none())?;
+    let output = plan.run(data);
+    assert_eq!(output.len() as u64, plan.size());
+    let Ok(Content::Packed(packed)) = Content::read(&output, &|_| {}) else {
+        panic!("the output is not a packed binary")
+    };
+    assert_eq!(packed.marker, parts::sample_marker());
+    assert_eq!(packed.indices, Vec::from_iter(0..fat.units.len() as u32));
+    let _ = verify::structure(&output);
+    assert_slims(data, &Content::Fat(fat));
+    assert_takes_code_back(&output, packed.indices.len());
+    Some(output)
+}
+
+fn slimmed(data: &[u8], sections: &[&Fat], bare: &[bundle::Bundle], selection: &Selection) -> Option<Vec<u8>> {
+    let options = crate::Options { selection: selection.clone(), ..Default::default() };
+    Some(crate::slim::plan_file((data, &|_| {}), sections, bare, &options, Vec::new()).ok()??.plan.run(data))
+}
+
+/// Slimmed, each wrapper has just the kept entries of its old bundle.
+fn assert_slims(data: &[u8], content: &Content) {
+    let selection = Selection::parse("gfx1100").unwrap();
+    if content.bundles().iter().any(|bundle| bundle.compressed.is_some()) {
+        return;
+    }
+    let sections = Vec::from_iter(if let Content::Fat(fat) = content { Some(&**fat) } else { None });
+    let Some(output) = slimmed(data, &sections, content.bundles(), &selection) else { return };
+    let entries = |content: &Content, data: &[u8], selection: &Selection| -> Vec<Vec<(Target, Vec<u8>)>> {
+        let units =
+            if let Content::Fat(fat) = content { fat.units.clone() } else { (0..content.bundles().len()).collect() };
+        let unit = |bundle: &bundle::Bundle| {
+            let kept = bundle.device_entries().filter(|(target, _)| !selection.drops(target));
+            kept.map(|(target, entry)| {
+                (
+                    target.clone(),
+                    data[(bundle.range.start + entry.range.start) as usize..][..entry.size() as usize].to_vec(),
+                )
+            })
+            .collect()
+        };
+        units.into_iter().take(16).map(|index| unit(&content.bundles()[index])).collect()
+    };
+    let slimmed = Content::read(&output, &|_| {}).unwrap();
+    assert!(entries(&slimmed, &output, &Selection::default()) == entries(content, data, &selection));
+}
+
+/// A packed binary that is given a bundle is a fat one, with every wrapper on that bundle.
+fn assert_takes_code_back(packed: &[u8], wrappers: usize) {
+    let payload = bundle::write::aligned(vec![("hip-a-b-c--gfx90a", Piece::Bytes(vec![7; 100]))], 8).unwrap();
+    let edit = Edit { targets: vec![0..payload.size(); wrappers], payload, is_marker: false };
+    let image = Image::parse_again(packed, Device::Hip).unwrap();
+    let Ok(plan) = image.rewrite(&image.links().unwrap(), &edit) else { return };
+    let output = plan.run(packed);
+    let Ok(Content::Fat(fat)) = Content::read(&output, &|_| {}) else { panic!("the output is not a fat binary") };
+    assert_eq!((fat.bundles.len(), fat.units), (1, vec![0; wrappers]));
+    if output.starts_with(b"\x7fELF") {
+        assert_addresses_kept(packed, &output);
+    }
+}
+
+/// A restore record that is accepted names only bytes that it has. The input is the record's expanded content.
+pub fn restore(data: &[u8]) {
+    let _ = restore::Record::read(data);
+    let Ok(record) =
+        restore::Record::read(&[&b"KPRS\x01\0\0\0"[..], &zstd::bulk::compress(data, -5).unwrap()].concat())
+    else {
+        return;
+    };
+    let own =
+        record.steps.iter().map(|step| if let Step::Changed(_, size) | Step::Literal(size) = step { *size } else { 0 });
+    assert_eq!(own.sum::<u64>(), record.bytes.len() as u64);
+    for step in &record.steps {
+        if let Step::Bundle(framing) = step
+            && let Ok(plan) = bundle::write::placed(
+                framing.entries.iter().map(|(id, at, size)| (&**id, *at, Piece::Later(*size))).collect(),
+            )
+        {
+            assert!(framing.entries.iter().all(|(_, at, size)| at + size <= plan.size()));
+        }
+    }
+}
+
+/// The text formats: a `RECORD` keeps the rows that do not change, detected GPUs have valid names, and a
+/// manifest names nothing outside its artifact.
+pub fn text(data: &[u8]) {
+    let text = String::from_utf8_lossy(data);
+    for target in detect::parse_clinfo(&text).into_iter().chain(detect::parse_node(&text, 1).map(|gpu| gpu.target)) {
+        assert_eq!(Target::parse(&target.to_string()), Some(target));
+    }
+    text.lines().filter_map(database::owner).for_each(|owner| assert!(owner.starts_with("gfx")));
+    let _ = crate::recipe::parse(&text);
+    let _ = (artifact::Config::parse(&text), wheel::Identity::parse(&text, &text));
+    for prefix in artifact::parse_manifest(&text).unwrap_or_default() {
+        assert!(prefix.path.components().all(|part| matches!(part, std::path::Component::Normal(_))));
+    }
+    let Ok(rows) = installed::rows(data, "site") else { return };
+    let Some(last) = rows.last() else { return };
+    let changed = installed::updated(
+        data,
+        &rows,
+        &[(last.name.clone(), installed::Change::Rewritten { size: 1, digest: None })].into(),
+    );
+    let names = |rows: &[installed::Row]| Vec::from_iter(rows.iter().map(|row| row.name.clone()));
+    assert_eq!(names(&installed::rows(&changed, "site").unwrap()), names(&rows));
+}
+
+/// A tarball is unpacked or refused, and writes only below its directory either way.
+pub fn tarball(data: &[u8]) {
+    let directory = tempfile::tempdir().unwrap();
+    let _ = files::tarball::unpack(data, "a.tar", &directory.path().join("a/b"));
+    assert!(["", "a"].iter().all(|part| std::fs::read_dir(directory.path().join(part)).unwrap().count() == 1));
+}
+
+/// A wheel is laid out, or refused, and leaves nothing behind either way.
+pub fn wheel(data: &[u8]) {
+    let directory = tempfile::tempdir().unwrap();
+    let (input, output) = (directory.path().join("in.whl"), directory.path().join("out.whl"));
+    std::fs::write(&input, data).unwrap();
+    let (selection, destination) =
+        (Selection::parse("gfx1100").unwrap(), Some(files::Destination::New(output.clone())));
+    let slimmed = crate::slim(&input, &crate::Options { selection, destination, jobs: 1, ..Default::default() }, &());
+    assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 1 + usize::from(slimmed.is_ok()));
+}
+
+/// A packed ELF file has every byte of code and data at its old address, as goblin reads it.
+pub fn elf(data: &[u8]) {
+    if let Some(output) = Some(data).filter(|data| data.starts_with(b"\x7fELF")).and_then(packed) {
+        assert_addresses_kept(data, &output);
+    }
+}
+
+pub(crate) fn assert_addresses_kept(input: &[u8], output: &[u8]) {
+    let context = Ctx::new(Container::Big, Endian::Little);
+    let segments = |data| {
+        let header = Elf::parse_header(data).unwrap();
+        ProgramHeader::parse(data, header.e_phoff as usize, header.e_phnum.into(), context).unwrap()
+    };
+    let (header, before, after) = (Elf::parse_header(input).unwrap(), segments(input), segments(output));
+    let sections = SectionHeader::parse(input, header.e_shoff as usize, header.e_shnum.into(), context).unwrap();
+    let names = &input[sections[usize::from(header.e_shstrndx)].sh_offset as usize..];
+    let holder = |segments: &[ProgramHeader], section: &SectionHeader| {
+        let holds = |s: &&ProgramHeader| {
+            s.p_vaddr <= section.sh_addr && section.sh_addr + section.sh_size <= s.p_vaddr + s.p_filesz
+        };
+        let load = segments.iter().filter(|s| s.p_type == program_header::PT_LOAD).find(holds)?;
+        Some((load.p_offset + (section.sh_addr - load.p_vaddr), load.p_flags, load.p_align))
+    };
+    let dynamic = before
+        .iter()
+        .find(|segment| segment.p_type == program_header::PT_DYNAMIC)
+        .map_or(0..0, ProgramHeader::file_range);
+    for section in sections
+        .iter()
+        .filter(|s| s.is_alloc() && s.sh_size > 0 && [sh::SHT_PROGBITS, sh::SHT_INIT_ARRAY].contains(&s.sh_type))
+    {
+        let name = names.get(section.sh_name..).unwrap_or_default();
+        let may_change =
+            [&b".hip_fatbin\0"[..], b".hipFatBinSegment\0", b".interp\0"].iter().any(|known| name.starts_with(known))
+                || section.file_range().is_some_and(|range| range.start < dynamic.end && dynamic.start < range.end);
+        let Some((old, flags, align)) =
+            holder(&before, section).filter(|(old, ..)| *old == section.sh_offset && !may_change)
+        else {
+            continue;
+        };
+        let (new, new_flags, new_align) = holder(&after, section).expect("a section is no longer mapped");
+        assert_eq!((flags, align), (new_flags, new_align));
+        assert!(
+            bytes::slice(input, old, section.sh_size, "").unwrap()
+                == bytes::slice(output, new, section.sh_size, "").unwrap()
+        );
+    }
+}
+
+/// A packed PE file has every section at its old address, and changes only in wrappers and debug records.
+pub fn pe(data: &[u8]) {
+    let Some(output) = Some(data).filter(|data| data.starts_with(b"MZ")).and_then(packed) else { return };
+    let read = |data| {
+        let header = goblin::pe::header::Header::parse(data).ok()?;
+        let mut table =
+            header.dos_header.pe_pointer as usize + 24 + usize::from(header.coff_header.size_of_optional_header);
+        let debug = header
+            .optional_header?
+            .data_directories
+            .get_debug_table()
+            .map_or(0..0, |d| u64::from(d.virtual_address)..u64::from(d.virtual_address) + u64::from(d.size));
+        Some((header.coff_header.sections(data, &mut table).ok()?, debug))
+    };
+    // goblin is stricter about the DOS stub and the section names than a loader is.
+    let (Some((before, debug)), Some((after, _))) = (read(data), read(&output)) else { return };
+    assert_eq!(after.len(), before.len() + 1);
+    for (old, new) in before.iter().zip(&after) {
+        assert_eq!(
+            (old.virtual_address, old.virtual_size, old.characteristics),
+            (new.virtual_address, new.virtual_size, new.characteristics)
+        );
+        if old.size_of_raw_data > 0 && old.name().is_ok_and(|name| !name.starts_with(".hip")) {
+            let raw = |data, s: &goblin::pe::section_table::SectionTable| {
+                bytes::slice(data, s.pointer_to_raw_data.into(), s.size_of_raw_data.into(), "").unwrap()
+            };
+            let (old_bytes, new_bytes) = (raw(data, old), raw(&output, new));
+            assert_eq!(old_bytes.len(), new_bytes.len());
+            let mut pairs = (u64::from(old.virtual_address)..).zip(old_bytes.iter().zip(new_bytes));
+            assert!(pairs.all(|(rva, (old, new))| old == new || debug.contains(&rva)));
+        }
+    }
+}
+
+/// Each property, under the name of its fuzz target and of its directory in `testdata/fuzz`.
+pub const ALL: &[(&str, Property)] = &[
+    ("archive", archive),
+    ("bundle", bundle),
+    ("cuda", cuda),
+    ("marker", marker),
+    ("elf", elf),
+    ("pe", pe),
+    ("restore", restore),
+    ("text", text),
+    ("wheel", wheel),
+    ("tarball", tarball),
+    ("capi", super::c_calls::capi),
+];
+
+/// Panics if it does not hold for these bytes.
+pub type Property = fn(&[u8]);
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn corpus() -> Vec<(Property, Vec<u8>)> {
+        let mut corpus = Vec::new();
+        for (name, property) in ALL {
+            let directory = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/fuzz").join(name);
+            let mut paths: Vec<_> = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
+            assert!(!paths.is_empty(), "{name} has no saved inputs");
+            paths.sort();
+            corpus.extend(paths.into_iter().map(|path| (*property, std::fs::read(path).unwrap())));
+        }
+        corpus
+    }
+
+    #[test]
+    fn the_saved_corpus_holds() {
+        corpus().iter().for_each(|(property, input)| property(input));
+    }
+
+    #[test]
+    fn the_saved_corpus_holds_with_bytes_changed() {
+        let corpus = corpus();
+        let change = (any::<prop::sample::Index>(), any::<u8>());
+        proptest!(crate::seeded(3000), |(pick: prop::sample::Index, changes in prop::collection::vec(change, 1..6))| {
+            let (property, mut input) = pick.get(&corpus).clone();
+            for (at, byte) in changes {
+                *at.get_mut(&mut input) = byte;
+            }
+            property(&input);
+        });
+    }
+}

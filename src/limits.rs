@@ -1,0 +1,51 @@
+//! How large an input may be. `docs/limits.md` sets these beside what real files bring.
+
+const MIB: u64 = 1 << 20;
+
+/// One code object, decoded. AMD's loader takes no more.
+pub const CODE_OBJECT_BYTES: u64 = u32::MAX as u64;
+/// The records of one compressed archive together. AMD's loader takes no more.
+pub const ARCHIVE_BLOB_BYTES: u64 = 1 << 32;
+/// Records in one archive. AMD's loader takes no more.
+pub const ARCHIVE_RECORDS: u64 = 1 << 20;
+/// An archive's index.
+pub const INDEX_BYTES: u64 = 128 * MIB;
+/// A marker. AMD's loader reads no further.
+pub const MARKER_BYTES: u64 = 65_536;
+/// Search paths in one marker.
+pub const SEARCH_PATHS: usize = 256;
+/// Levels of MessagePack containers.
+pub const NESTING: usize = 32;
+/// One compressed bundle, expanded.
+pub const EXPANDED_BUNDLE_BYTES: u64 = 8192 * MIB;
+/// Entries in one bundle.
+pub const BUNDLE_ENTRIES: u64 = 1024;
+/// One entry ID.
+pub const ENTRY_ID_BYTES: u64 = 256;
+/// Bundles in one file, and wrappers in one binary.
+pub const UNITS: usize = 1 << 17;
+/// A restore record, expanded.
+pub const RESTORE_RECORD_BYTES: u64 = 1024 * MIB;
+/// The `RECORD` of a Python package.
+pub const RECORD_BYTES: u64 = 256 * MIB;
+/// A manifest, a configuration, or the metadata of a wheel.
+pub const TEXT_BYTES: u64 = 16 * MIB;
+/// Prefixes of an artifact.
+pub const PREFIXES: usize = 10_000;
+/// Members of a tarball.
+pub const TAR_MEMBERS: usize = 2_000_000;
+/// A tarball, expanded.
+pub const TAR_BYTES: u64 = 256 << 30;
+/// The window that a tarball may ask its decoder for.
+pub const TAR_WINDOW_BYTES: u64 = 128 * MIB;
+/// Members of a wheel.
+pub const WHEEL_MEMBERS: usize = 1_000_000;
+/// Program headers in one ELF file.
+pub const SEGMENTS: usize = 1024;
+/// The most bytes that one byte of zstd data can stand for: a 4-byte block may repeat a byte 128 Ki times. zlib
+/// reaches 1,032. A larger claim is false, and is refused before anything is allocated for it.
+pub const EXPANSION: u64 = 32_768;
+/// A recipe, and one of its values with the variables filled in.
+pub const RECIPE_BYTES: usize = 256 << 10;
+/// A recipe's variables, targets, platforms and variants, each.
+pub const RECIPE_NAMES: usize = 128;

@@ -1,0 +1,5 @@
+//! The `kpack` executable.
+
+fn main() -> std::process::ExitCode {
+    kpack::cli::main()
+}

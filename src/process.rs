@@ -1,0 +1,60 @@
+//! Other programs: waiting for one in a way that can be called off, and stopping it with all that it has started.
+
+use std::io;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::mpsc;
+use std::time::Duration;
+
+/// How often `goes_on` is asked.
+const TICK: Duration = Duration::from_millis(50);
+/// How long `make` and its kin get to remove half-written files.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// Gives the program a process group, so that its children can be stopped too. It then cannot read the terminal.
+pub fn detach(command: &mut Command) -> &mut Command {
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(command, 0);
+    command
+}
+
+/// `None` if the program was stopped because `goes_on` said no.
+pub fn wait(mut child: Child, mut goes_on: impl FnMut() -> bool) -> io::Result<Option<ExitStatus>> {
+    let (id, (sender, ended)) = (child.id(), mpsc::channel());
+    std::thread::spawn(move || sender.send(child.wait()));
+    loop {
+        match ended.recv_timeout(TICK) {
+            Ok(status) => return status.map(Some),
+            Err(_) if goes_on() => {}
+            Err(_) => break,
+        }
+    }
+    stop(id, false);
+    let _ = ended.recv_timeout(GRACE);
+    stop(id, true);
+    Ok(None)
+}
+
+#[cfg(unix)]
+fn stop(id: u32, by_force: bool) {
+    use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+    let Some(id) = Pid::from_raw(id as i32) else { return };
+    if kill_process_group(id, if by_force { Signal::KILL } else { Signal::TERM }).is_err() && !by_force {
+        let _ = kill_process(id, Signal::TERM);
+    }
+}
+
+#[cfg(windows)]
+fn stop(id: u32, by_force: bool) {
+    if !by_force {
+        let _ = Command::new("taskkill").args(["/T", "/F", "/PID", &id.to_string()]).output();
+    }
+}
+
+/// "exit code 2", or "signal 11".
+pub fn ending(status: ExitStatus) -> String {
+    #[cfg(unix)]
+    if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
+        return format!("signal {signal}");
+    }
+    format!("exit code {}", status.code().unwrap_or(-1))
+}

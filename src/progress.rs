@@ -1,0 +1,18 @@
+//! How long work tells its caller where it is, and learns that it should stop.
+
+/// Receives news from all worker threads. `()` ignores it.
+pub trait Progress: Sync {
+    /// The work ahead is this many bytes.
+    fn start(&self, _total: u64) {}
+
+    /// This many more bytes are done.
+    fn advance(&self, _bytes: u64) {}
+
+    /// Whether to stop. The work then removes its temporary files and fails with
+    /// [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
+    fn cancelled(&self) -> bool {
+        false
+    }
+}
+
+impl Progress for () {}

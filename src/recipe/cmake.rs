@@ -1,0 +1,137 @@
+//! One target: its commands, worked out before any of them runs, and the running of them.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::Build;
+use super::directory::{Stamped, identity};
+use super::format::{Kind, Table};
+use super::shell::{Step, text};
+use super::toolchain::Tools;
+use super::units::Unit;
+use super::variables::Scope;
+use crate::error::{ErrorKind, Result, error};
+
+/// What CMake reads from the environment when it first configures a directory, and never again.
+const CACHED_VARIABLES: [&str; 9] =
+    ["CC", "CXX", "HIPCXX", "CFLAGS", "CXXFLAGS", "HIPFLAGS", "LDFLAGS", "CMAKE_GENERATOR", "CMAKE_TOOLCHAIN_FILE"];
+
+pub struct Job<'a> {
+    pub unit: &'a Unit,
+    pub scope: Scope<'a>,
+    pub tools: Tools,
+    pub directory: Stamped,
+    pub output: PathBuf,
+    configure: Step,
+    compile: Step,
+}
+
+impl<'a> Build<'a> {
+    fn toolchain_of(&self, unit: &Unit) -> super::format::Toolchain {
+        unit.target.toolchain.as_ref().map(|name| self.recipe.toolchains[name].clone()).unwrap_or_default()
+    }
+
+    fn own_scope(&self, unit: &Unit) -> Scope<'a> {
+        let sanitizers = if self.toolchain_of(unit).kind == Kind::Device { "" } else { &self.sanitizers };
+        let scope = self.platforms[&unit.platform].scope.clone().with("target", &unit.name);
+        scope.with("variant", unit.variant.as_deref().unwrap_or_default()).with("sanitizers", sanitizers)
+    }
+
+    fn output_of(&self, unit: &Unit) -> Result<PathBuf> {
+        Ok(unit.directory(&self.root).join(self.own_scope(unit).optional(&unit.target.output)?.unwrap_or_default()))
+    }
+
+    fn scope_of(&self, unit: &Unit) -> Result<Scope<'a>> {
+        self.units.iter().filter(|other| unit.follows(other)).try_fold(self.own_scope(unit), |scope, other| {
+            Ok(scope.with(&format!("outputs.{}", other.name), text(self.output_of(other)?)))
+        })
+    }
+
+    pub fn tools_of(&self, unit: &Unit) -> Result<Tools> {
+        Tools::of(&self.toolchain_of(unit), &self.sanitizers, &self.scope_of(unit)?, self.shell, &self.here)
+    }
+
+    /// A directory of the source. One that is still to be cloned cannot be checked.
+    pub fn in_source(&self, path: &str, user: &str) -> Result<PathBuf> {
+        let path: PathBuf = self.source.join(path).components().collect();
+        if path.is_dir() || (self.shell.dry_run && (self.is_fetched(&path) || text(&path).contains('<'))) {
+            return Ok(path);
+        }
+        Err(error!(NotFound, "{user} needs this directory, which does not exist").in_file(&path))
+    }
+
+    pub fn job(&self, unit: &'a Unit, commits: &Table<String>) -> Result<Job<'a>> {
+        let (label, scope, tools) = (unit.label(), self.scope_of(unit)?, self.tools_of(unit)?);
+        let source = self.in_source(&scope.optional(&unit.target.source)?.unwrap_or_default(), &label)?;
+        let lists = unit.variant.as_ref().and_then(|variant| self.recipe.variants[variant].get(&unit.name));
+        let mut others = Vec::new();
+        for (define, directories) in lists.into_iter().flatten() {
+            let absolute = directories.iter().map(|path| self.in_source(&scope.text(path)?, &label).map(text));
+            others.push((define.clone(), absolute.collect::<Result<Vec<_>>>()?.join(";")));
+        }
+        let config = scope.optional(&self.recipe.config)?.unwrap_or("Release".to_owned());
+        let mut extra = Table::from(
+            [("CMAKE_BUILD_TYPE", &*config), ("CMAKE_EXPORT_COMPILE_COMMANDS", "ON")]
+                .map(|(a, b)| (a.into(), b.into())),
+        );
+        extra.extend(scope.table(&unit.target.defines)?);
+        let config = extra["CMAKE_BUILD_TYPE"].clone();
+        let defines = tools.arrange(others.into_iter().chain(extra)).into_iter();
+        let defines: Vec<_> = defines.map(|(define, value)| format!("-D{define}={value}")).collect();
+
+        let (path, platform) = (unit.directory(&self.root), &self.platforms[&unit.platform]);
+        let env = scope.table(&platform.settings.env)?;
+        let step =
+            |name, words: &[&str]| Step::new(&label, name, &self.here, ["cmake"].iter().chain(words)).with_env(&env);
+        let mut configure = step("configure", &["-S", &text(&source), "-B", &text(&path)]);
+        let mut compile =
+            step("build", &["--build", &text(&path), "--config", &config, "--parallel", &self.jobs.to_string()]);
+        configure.command.extend_from_slice(&defines);
+        if self.shell.verbose {
+            configure.command.push("--log-level=VERBOSE".to_owned());
+            compile.command.push("--verbose".to_owned());
+        }
+        // When its compiler changes, CMake forgets the other defines and still exits 0. So we must start afresh.
+        let inputs = json!({
+            "source": text(source),
+            "commits": self.commits_for(&unit.platform, commits),
+            "defines": defines,
+            "tools": Vec::from_iter(tools.compilers.iter().chain(&tools.paths).map(|program| identity(program))),
+            "env": self.lasting_env(&scope, &platform.settings.env)?,
+            "inherited": CACHED_VARIABLES.map(|name| self.shell.variable(name)),
+        });
+        Ok(Job {
+            unit,
+            output: self.output_of(unit)?,
+            directory: Stamped::new(path, inputs),
+            scope,
+            tools,
+            configure,
+            compile,
+        })
+    }
+
+    pub fn compile(&self, job: &Job<'_>) -> Result<()> {
+        let is_used = !self.shell.dry_run && job.directory.enter(self.options.force)?;
+        match self.shell.run(job.configure.clone()) {
+            Err(first) if is_used && first.kind() == ErrorKind::Io => {
+                job.directory.enter(true)?;
+                let again = self.shell.run(Step { step: "configure afresh", ..job.configure.clone() });
+                again.map_err(|second| if second.kind() == ErrorKind::Interrupted { second } else { first })?;
+            }
+            outcome => outcome?,
+        }
+        self.shell.run(job.compile.clone())?;
+        if self.shell.dry_run { Ok(()) } else { check_built(&job.unit.label(), &job.output) }
+    }
+}
+
+fn check_built(label: &str, output: &Path) -> Result<()> {
+    let missing = || error!(NotFound, "{label}: the build succeeded, but did not make {}", output.display());
+    if output.is_file() {
+        Ok(())
+    } else {
+        Err(missing().with_hint("`output` is a path from the target's build directory"))
+    }
+}

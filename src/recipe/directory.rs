@@ -1,0 +1,86 @@
+//! Build directories. Each has a stamp of all that went into it, and only one with a stamp is ever emptied.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::shell::Shell;
+use crate::error::{InFile, Result, ensure, error};
+use crate::files;
+
+const STAMP: &str = "kpack-stamp.json";
+
+/// Held for a whole build, since targets share the checkouts and the staged tree.
+pub fn lock(root: &Path, shell: &Shell<'_>) -> Result<File> {
+    if !root.exists() {
+        fs::create_dir_all(root).and_then(|()| fs::write(root.join(".gitignore"), "*\n")).in_file(root)?;
+    }
+    let path = root.join("kpack.lock");
+    let file = File::options().create(true).append(true).open(&path).in_file(&path)?;
+    for attempt in 0u64.. {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if attempt == 0 => {
+                shell.warn(format_args!("waiting for another build in {}", root.display()))
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
+            // Some network file systems have no locks.
+            _ => break,
+        }
+        ensure!(!shell.progress.cancelled(), Interrupted, "interrupted");
+    }
+    Ok(file)
+}
+
+pub struct Stamped {
+    pub path: PathBuf,
+    pub stamp: String,
+}
+
+impl Stamped {
+    pub fn new(path: PathBuf, inputs: serde_json::Value) -> Self {
+        Self { path, stamp: format!("{:#}\n", serde_json::json!({ "version": 1, "inputs": inputs })) }
+    }
+
+    pub fn has_stamp(&self) -> bool {
+        self.path.join(STAMP).symlink_metadata().is_ok()
+    }
+
+    pub fn is_current(&self) -> bool {
+        files::read_text(&self.path.join(STAMP)).is_ok_and(|stamp| stamp == self.stamp)
+    }
+
+    fn content(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        entries.filter(|entry| entry.file_name() != STAMP).map(|entry| entry.path()).collect()
+    }
+
+    pub fn check_is_ours(&self) -> Result<()> {
+        if self.has_stamp() || self.content().is_empty() {
+            return Ok(());
+        }
+        let error = error!(Refused, "it holds files but no {STAMP}, so it is not kpack's to empty");
+        Err(error.with_hint("move it away, or name another --build-dir").in_file(&self.path))
+    }
+
+    /// Makes it ready, and says whether an earlier build's files are still in it.
+    pub fn enter(&self, afresh: bool) -> Result<bool> {
+        self.check_is_ours()?;
+        if self.is_current() && !afresh {
+            return Ok(!self.content().is_empty());
+        }
+        // The old stamp goes last, so that a directory that is half emptied is still known for ours.
+        let stamp = self.path.join(STAMP);
+        for path in self.content().iter().chain(Some(&stamp).filter(|_| self.has_stamp())) {
+            fs::remove_file(path).or_else(|_| files::remove_tree(path)).in_file(path)?;
+        }
+        fs::create_dir_all(&self.path).and_then(|()| fs::write(&stamp, &self.stamp)).in_file(&stamp)?;
+        Ok(false)
+    }
+}
+
+/// A program that is upgraded keeps its path.
+pub fn identity(program: &str) -> serde_json::Value {
+    let real = fs::canonicalize(program).ok();
+    let file = real.as_ref().and_then(|path| path.metadata().ok()).filter(|metadata| metadata.is_file());
+    serde_json::json!([program, real.map(super::shell::text), file.map(|file| (file.len(), file.modified().ok()))])
+}

@@ -1,0 +1,123 @@
+//! The last step: pack, slim or split what was staged, verify it, and only then let it replace an earlier result.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Build;
+use super::format::{Finish, Wheel};
+use super::shell::text;
+use crate::error::{InFile, Result, ensure, error};
+use crate::files::{Destination, Kind, Output, Tree};
+use crate::marker::ARCHIVE_DIRECTORY;
+use crate::target::{Target, list};
+use crate::verify::{self, Severity};
+use crate::workers::Workers;
+use crate::{install, job, wheel};
+
+impl Build<'_> {
+    fn in_place(&self) -> job::Options {
+        job::Options {
+            destination: Some(Destination::InPlace),
+            jobs: self.jobs,
+            may_be_plain: true,
+            ..Default::default()
+        }
+    }
+
+    fn pass_on(&self, summary: &job::Summary) {
+        let remarks = summary.left_alone().chain(summary.warnings());
+        remarks.for_each(|(path, remark)| self.shell.warn(format_args!("{path}: {remark}")));
+    }
+
+    /// Returns the group, if it packs.
+    pub fn finish_tree(&self, tree: &Path, workers: &Workers<'_>) -> Result<Option<String>> {
+        let summary = match self.recipe.finish {
+            Finish::Pack => crate::pack::pack(tree, &self.in_place(), self.shell.progress)?,
+            Finish::Slim => {
+                crate::slim::slim(tree, &job::Options { selection: self.gpus.clone(), ..self.in_place() }, workers)?
+            }
+            _ => job::Summary::default(),
+        };
+        self.pass_on(&summary);
+        self.judge(verify::verify(tree, &Default::default(), workers)?).map(|()| summary.group)
+    }
+
+    /// Returns the directory of the finished wheels.
+    pub fn finish_wheel(&self, built: &Path, settings: &Wheel, workers: &Workers<'_>) -> Result<PathBuf> {
+        let mut directory = built.parent().unwrap_or(built).to_owned();
+        if self.recipe.finish == Finish::Slim {
+            self.pass_on(&wheel::slim(
+                built,
+                &job::Options { selection: self.gpus.clone(), ..self.in_place() },
+                workers,
+            )?);
+        } else if self.recipe.finish == Finish::SplitWheel {
+            directory.push("split");
+            let package = settings.module.split('.').next().unwrap_or_default();
+            let options = wheel::SplitOptions {
+                output: directory.clone(),
+                package_prefix: settings
+                    .device_package_prefix
+                    .clone()
+                    .unwrap_or(format!("{}-device", self.recipe.name)),
+                overlay_root: settings.overlay_root.clone().unwrap_or(package.to_owned()),
+                ..Default::default()
+            };
+            self.pass_on(&wheel::split(built, &options, workers)?);
+        }
+        let wheels = wheel::wheels_in(&directory).unwrap_or_default();
+        self.judge(wheel::verify(&wheels, &Default::default(), workers)?).map(|()| directory)
+    }
+
+    fn judge(&self, report: verify::Report) -> Result<()> {
+        let faults = report.findings.iter().filter(|finding| finding.severity == Severity::Fault);
+        let faults: Vec<_> = faults.map(|fault| format!("{}: {}", fault.path, fault.message)).collect();
+        if !faults.is_empty() {
+            return Err(error!(Damaged, "what was built fails verification").with_details(faults));
+        }
+        let built: Vec<_> = report.gpus.iter().filter_map(|name| Target::parse(name)).collect();
+        let lacking = list(self.gpus.gpus().iter().filter(|gpu| !built.iter().any(|code| code.serves(gpu))));
+        if !lacking.is_empty() && built.is_empty() {
+            self.shell.warn(format_args!("what was built holds no device code, for {lacking} or any other GPU"));
+        } else if !lacking.is_empty() {
+            return Err(error!(NoMatch, "what was built has code for {}, but none for {lacking}", list(built))
+                .with_hint("does the project read the define or variable that gets ${gpus}?"));
+        }
+        Ok(())
+    }
+
+    /// Each file enters by a rename, so a program that has the old one mapped runs on. Returns their paths.
+    pub fn publish(&self, directory: &Path, group: Option<String>, workers: &Workers<'_>) -> Result<Vec<String>> {
+        let tree = Tree::read(directory)?;
+        let files = || tree.entries.iter().filter(|entry| entry.kind != Kind::Directory);
+        if let Some(prefix) = &self.prefix {
+            let options =
+                install::Options { prefix: prefix.clone(), selection: self.gpus.clone(), ..Default::default() };
+            let outcome = install::install(&[text(directory)], &options, workers)?;
+            outcome.warnings.iter().for_each(|warning| self.shell.warn(warning));
+        } else if self.options.is_piped() {
+            let count = files().filter(|entry| entry.kind == Kind::File).count();
+            ensure!(count == 1, InvalidArgument, "-o - takes one file, and this build makes {count}");
+            for entry in files().filter(|entry| entry.kind == Kind::File) {
+                (self.shell.tell)(super::News::Bytes(&tree.map(entry)?));
+            }
+        } else {
+            let output = Output::empty(&tree, &Destination::Merge(self.output.clone()), false, false)?;
+            files().try_for_each(|entry| output.copy_to(entry, &entry.path, workers))?;
+            output.publish(workers)?;
+            group.map_or(Ok(()), |group| remove_stale_archives(&self.output, &tree, &group))?;
+        }
+        Ok(files().map(|entry| entry.name()).collect())
+    }
+}
+
+/// The archive of a GPU that is no longer built for would give the new binaries old code.
+fn remove_stale_archives(output: &Path, fresh: &Tree, group: &str) -> Result<()> {
+    for entry in fs::read_dir(output.join(ARCHIVE_DIRECTORY)).into_iter().flatten().flatten() {
+        let path = Path::new(ARCHIVE_DIRECTORY).join(entry.file_name());
+        if text(entry.file_name()).starts_with(&format!("{group}_")) && fresh.entry(&path).is_none() {
+            fs::remove_file(entry.path()).in_file(entry.path())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Gathers what was built into one tree. Only copies are stripped, and nothing is published from here.
+
+use std::fs::{self, File};
+use std::path::{Component, Path, PathBuf};
+
+use super::Build;
+use super::cmake::Job;
+use super::format::Table;
+use super::shell::{Step, text};
+use super::toolchain::Tools;
+use crate::error::{InFile, Result, ensure};
+use crate::files::{os, slashed};
+
+/// A file of a build directory, and its place in the tree.
+pub struct Product<'a> {
+    job: &'a Job<'a>,
+    from: PathBuf,
+    pub to: PathBuf,
+    is_optional: bool,
+}
+
+pub fn products<'a>(jobs: &'a [Job<'a>]) -> Result<Vec<Product<'a>>> {
+    let (mut products, mut makers) = (Vec::new(), Table::new());
+    for job in jobs {
+        let usual = || ["lib"].into_iter().chain(job.unit.layout()).collect::<Vec<_>>().join("/");
+        let mut files =
+            vec![(job.output.clone(), job.scope.optional(&job.unit.target.into)?.unwrap_or_else(usual), false)];
+        for (file, into) in &job.unit.target.side_products {
+            files.push((job.directory.path.join(file), job.scope.text(into)?, true));
+        }
+        for (from, into, is_optional) in files {
+            let to = Path::new(&into).join(from.file_name().unwrap_or_default());
+            let to: PathBuf = to.components().filter(|part| *part != Component::CurDir).collect();
+            let is_inside = to.components().all(|part| matches!(part, Component::Normal(_)));
+            ensure!(is_inside, Malformed, "{}: '{into}' is absolute, or leaves the output", job.unit.label());
+            if let Some((other, was_optional)) = makers.insert(slashed(&to), (job.unit.label(), is_optional)) {
+                ensure!(
+                    is_optional && was_optional,
+                    Malformed,
+                    "{other} and {} both go to {}",
+                    job.unit.label(),
+                    to.display()
+                );
+            }
+            products.push(Product { job, from, to, is_optional });
+        }
+    }
+    Ok(products)
+}
+
+impl Build<'_> {
+    /// GNU strip knows only its own processor.
+    pub fn stripper(&self, tools: &Tools) -> Option<PathBuf> {
+        let candidates = [Some("llvm-strip"), tools.strip.as_deref(), Some("strip")];
+        candidates.into_iter().flatten().find_map(|name| self.shell.find(name, &self.here))
+    }
+
+    pub fn stage(&self, product: &Product<'_>, tree: &Path) -> Result<()> {
+        let (mut from, mut to) = (product.from.clone(), tree.join(&product.to));
+        if !self.shell.dry_run {
+            if product.is_optional && (!from.is_file() || to.exists()) {
+                return Ok(());
+            }
+            fs::create_dir_all(to.parent().unwrap_or(tree)).in_file(&to)?;
+            // A versioned library is a chain of links, and programs ask for the one in the middle.
+            while let Some(next) = fs::read_link(&from).ok().filter(|next| next.iter().count() == 1) {
+                os::symlink(&next, &to).in_file(&to)?;
+                (from, to) = (from.with_file_name(&next), to.with_file_name(&next));
+            }
+            std::io::copy(&mut File::open(&from).in_file(&from)?, &mut File::create_new(&to).in_file(&to)?)
+                .in_file(&to)?;
+        }
+        if product.job.unit.target.strip == Some(true) {
+            let stripper = self.stripper(&product.job.tools).map_or("strip".to_owned(), text);
+            self.shell.run(Step::new(
+                &product.job.unit.label(),
+                "strip",
+                &self.here,
+                [&*stripper, "-s", &text(&to)],
+            ))?;
+        }
+        if self.shell.dry_run {
+            return Ok(());
+        }
+        File::options().write(true).open(&to).and_then(|file| os::imitate(&file, &from.metadata()?)).in_file(&to)
+    }
+}

@@ -1,0 +1,122 @@
+//! `${name}` in a recipe's strings. That is all the language there is.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+
+use super::format::{Table, Value, Variable};
+use super::shell::{Shell, Step};
+use crate::error::{Result, ensure, error};
+use crate::limits;
+
+pub enum Part<'a> {
+    Text(&'a str),
+    Variable(&'a str),
+}
+
+/// `$${` stands for `${`. Any other `$` is itself, as in `$ORIGIN`.
+pub fn parts(mut text: &str) -> Result<Vec<Part<'_>>> {
+    let mut parts = Vec::new();
+    while let Some((before, rest)) = text.split_once("${") {
+        if before.ends_with('$') {
+            parts.extend([Part::Text(before), Part::Text("{")]);
+            text = rest;
+        } else {
+            let (name, after) = rest.split_once('}').ok_or_else(|| error!(Malformed, "a ${{ is not closed"))?;
+            parts.extend([Part::Text(before), Part::Variable(name)]);
+            text = after;
+        }
+    }
+    parts.push(Part::Text(text));
+    Ok(parts)
+}
+
+/// The recipe's own variables. Each is worked out when it is first used, and once.
+pub struct Declared<'a> {
+    pub variables: &'a Table<Variable>,
+    pub known: RefCell<Table<String>>,
+    /// A virtual environment's interpreter that does not exist yet, and the one that answers for it.
+    pub deputy: RefCell<Option<(String, String)>>,
+    pub directory: PathBuf,
+    pub shell: &'a Shell<'a>,
+}
+
+#[derive(Clone)]
+pub struct Scope<'a> {
+    declared: &'a Declared<'a>,
+    built_in: Table<String>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(declared: &'a Declared<'a>) -> Self {
+        Self { declared, built_in: Table::new() }
+    }
+
+    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
+        self.built_in.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn text(&self, text: &str) -> Result<String> {
+        let mut expanded = String::new();
+        for part in parts(text)? {
+            match part {
+                Part::Text(text) => expanded += text,
+                Part::Variable(name) => expanded += &self.variable(name)?,
+            }
+            ensure!(expanded.len() <= limits::RECIPE_BYTES, Malformed, "a value passes {} bytes", limits::RECIPE_BYTES);
+        }
+        Ok(expanded)
+    }
+
+    pub fn optional(&self, text: &Option<String>) -> Result<Option<String>> {
+        text.as_deref().map(|text| self.text(text)).transpose()
+    }
+
+    /// A list is joined as CMake wants it, without empty or repeated items.
+    pub fn value(&self, value: &Value) -> Result<String> {
+        Ok(match value {
+            Value::Text(text) => self.text(text)?,
+            Value::Integer(number) => number.to_string(),
+            Value::Switch(on) => if *on { "TRUE" } else { "FALSE" }.to_owned(),
+            Value::List(items) => {
+                let (joined, mut seen) = (self.text(&items.join(";"))?, std::collections::HashSet::new());
+                joined.split(';').filter(|item| !item.is_empty() && seen.insert(*item)).collect::<Vec<_>>().join(";")
+            }
+        })
+    }
+
+    pub fn table(&self, table: &Table<Value>) -> Result<Table<String>> {
+        table.iter().map(|(key, value)| Ok((key.clone(), self.value(value)?))).collect()
+    }
+
+    fn variable(&self, name: &str) -> Result<String> {
+        let Declared { variables, known, shell, .. } = self.declared;
+        if let Some(value) = self.built_in.get(name).or(known.borrow().get(name)) {
+            return Ok(value.clone());
+        }
+        if let Some(name) = name.strip_prefix("env.") {
+            let missing = || error!(NotFound, "the environment variable {name} is not set");
+            return shell.or_placeholder(shell.variable(name).ok_or_else(missing), name);
+        }
+        let value = match variables.get(name) {
+            Some(Variable::Value(value)) => self.value(value)?,
+            Some(Variable::Output { command }) => shell.or_placeholder(self.output(name, command), name)?,
+            None => {
+                let error = error!(Malformed, "${{{name}}} has no value where it is used");
+                return Err(
+                    error.with_hint("an output needs its target in `after`, and a pin must be on this platform")
+                );
+            }
+        };
+        known.borrow_mut().insert(name.to_owned(), value.clone());
+        Ok(value)
+    }
+
+    fn output(&self, name: &str, command: &[String]) -> Result<String> {
+        let mut words = command.iter().map(|word| self.text(word)).collect::<Result<Vec<_>>>()?;
+        if let Some((_, deputy)) = self.declared.deputy.borrow().as_ref().filter(|(absent, _)| *absent == words[0]) {
+            words[0].clone_from(deputy);
+        }
+        self.declared.shell.ask(&Step::new(&format!("${{{name}}}"), "its command", &self.declared.directory, words))
+    }
+}

@@ -1,0 +1,86 @@
+//! Where a tree keeps its BLAS library, and what that loads.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::vendor::{COMPANIONS, VENDORS, Vendor};
+use crate::error::{InFile, Result, error};
+use crate::files::{self, Kind, Tree};
+use crate::target::list;
+
+pub struct Install {
+    /// With no symlink in it.
+    pub root: PathBuf,
+    pub vendor: &'static Vendor,
+    pub library: PathBuf,
+    is_tree: bool,
+    /// Each [companion](COMPANIONS) that it has.
+    companions: Vec<PathBuf>,
+}
+
+/// `rocblas` for `librocblas.so.5.1`, and for the `librocblas-1a2b3c4d.so.5` of a wheel.
+pub fn companion(path: &Path) -> Option<&'static str> {
+    let (stem, version) = path.file_name()?.to_str()?.strip_prefix("lib")?.split_once(".so")?;
+    let stem = stem.rsplit_once('-').filter(|(_, tag)| tag.len() == 8).map_or(stem, |(stem, _)| stem);
+    COMPANIONS.into_iter().find(|name| *name == stem && version.bytes().all(|c| c == b'.' || c.is_ascii_digit()))
+}
+
+impl Install {
+    /// `input` is a tree or a library. Without a `vendor`, the first that is there counts.
+    pub fn find(input: &Path, vendor: Option<&'static Vendor>) -> Result<Self> {
+        let real = input.canonicalize().in_file(input)?;
+        let (root, mut companions) = if real.is_dir() {
+            let entries = Tree::read(&real)?.entries.into_iter().filter(|entry| entry.kind != Kind::Directory);
+            // CUDA's toolkit has libraries there that only serve the linker.
+            let entries = entries.filter(|entry| !entry.path.iter().any(|part| part == "stubs"));
+            (real.clone(), Vec::from_iter(entries.map(|entry| real.join(entry.path))))
+        } else {
+            let root = real.parent().unwrap_or(&real).to_owned();
+            let neighbours = files::children(&root)?;
+            (root, neighbours)
+        };
+        companions.retain(|path| companion(path).is_some() && path.is_file());
+        let candidates = |vendor: &Vendor| -> BTreeSet<_> {
+            let named = companions.iter().filter(|path| companion(path) == Some(vendor.name));
+            named.filter_map(|path| path.canonicalize().ok()).filter(|path| real.is_dir() || *path == real).collect()
+        };
+        let found = vendor.or_else(|| VENDORS.iter().find(|vendor| !candidates(vendor).is_empty()));
+        match found.map(|vendor| (vendor, Vec::from_iter(candidates(vendor)))) {
+            Some((vendor, mut libraries)) if libraries.len() == 1 => {
+                Ok(Self { root, vendor, library: libraries.remove(0), is_tree: real.is_dir(), companions })
+            }
+            Some((vendor, libraries)) if !libraries.is_empty() => {
+                Err(error!(NoMatch, "it has more than one lib{}.so", vendor.name)
+                    .with_hint(format!("name one of {}", list(libraries.iter().map(|path| path.display())))))
+            }
+            _ => {
+                let wanted = vendor.map_or("librocblas.so, libhipblas.so or libcublas.so".to_owned(), |vendor| {
+                    format!("lib{}.so", vendor.name)
+                });
+                Err(error!(NoMatch, "no {wanted} is there"))
+            }
+        }
+        .in_file(input)
+    }
+
+    /// Where the dynamic loader should look first.
+    pub fn directories(&self) -> Vec<&Path> {
+        let others: BTreeSet<_> = self.companions.iter().filter_map(|path| path.parent()).collect();
+        self.library.parent().into_iter().chain(others).collect()
+    }
+
+    /// Whether a mapped file came from `other`, or stood in for a library that one of the two has. Then the run says
+    /// nothing about this tree.
+    pub fn is_stray(&self, file: &Path, other: Option<&Self>) -> bool {
+        let depth = |install: &Self| file.starts_with(&install.root).then(|| install.root.iter().count());
+        // A library that was named on its own may lie among the system's, and leaves its companions to the system.
+        let other = other.filter(|other| self.is_tree && other.is_tree);
+        let is_expected = [self].into_iter().chain(other).any(|install| install.namesakes(file).next().is_some());
+        other.is_some_and(|other| depth(other) > depth(self))
+            || (is_expected && !self.namesakes(file).any(|path| path.canonicalize().is_ok_and(|real| real == file)))
+    }
+
+    fn namesakes(&self, file: &Path) -> impl Iterator<Item = &PathBuf> {
+        self.companions.iter().filter(move |path| companion(path) == companion(file))
+    }
+}

@@ -1,0 +1,1 @@
+int simulated_cores(void) { return 4; }

@@ -1,0 +1,1 @@
+int dispatch(int (*task)(void)) { return task(); }

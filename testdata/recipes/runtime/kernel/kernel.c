@@ -1,0 +1,3 @@
+#include "variant.h"
+
+const char *kernel_variant(void) { return VARIANT; }

@@ -1,0 +1,3 @@
+#define VARIANT "graph"
+
+int next_task(int task);

@@ -1,0 +1,3 @@
+#include "variant.h"
+
+int next_task(int task) { return 2 * task + 1; }

@@ -1,0 +1,3 @@
+#define VARIANT "ring"
+
+int next_task(int task);

@@ -1,0 +1,3 @@
+#include "variant.h"
+
+int next_task(int task) { return (task + 1) % 4; }

@@ -1,0 +1,7 @@
+__attribute__((weak)) void launch_multi(void);
+
+int main(void) {
+  if (launch_multi)
+    launch_multi();
+  return 0;
+}

@@ -1,0 +1,59 @@
+//! The manual's sample output is what the commands print, and its links lead somewhere.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::support::*;
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let docs = fs::read_dir(Path::new(PROJECT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let paths =
+        docs.filter(|path| path.extension() == Some("md".as_ref())).chain([Path::new(PROJECT).join("README.md")]);
+    paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+/// Each page's `console` blocks run in one directory, with `testdata/tree` as `tree`. `KPACK_UPDATE_DOCS=1` saves
+/// what they print.
+#[test]
+fn sample_output_is_true() {
+    let mut commands = 0;
+    for (path, old) in pages() {
+        let (s, mut new, mut is_sample) = (Sandbox::with_tree(), String::new(), false);
+        for line in old.split_inclusive('\n') {
+            if line.starts_with("```") || !is_sample {
+                new += line;
+                is_sample = line.starts_with("```console");
+            } else if let Some(command) = line.strip_prefix("$ ") {
+                new = new + line + &s.run(&format!("exec 2>&1; {command}")).out;
+                commands += 1;
+            }
+        }
+        if std::env::var_os("KPACK_UPDATE_DOCS").is_some() {
+            fs::write(path, new).unwrap();
+        } else {
+            assert!(new == old, "{} should be:\n{new}", path.display());
+        }
+    }
+    assert!(commands > 5);
+}
+
+#[test]
+fn links_lead_somewhere() {
+    let anchor = |heading: &str| {
+        heading.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    for (path, text) in pages() {
+        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let target = fs::read_to_string(target).unwrap_or_else(|_| panic!("{}: {link}", path.display()));
+            let mut headings =
+                target.lines().filter(|line| line.starts_with('#')).map(|line| line.trim_start_matches(['#', ' ']));
+            assert!(
+                section.is_empty() || headings.any(|heading| anchor(heading) == section),
+                "{}: {link}",
+                path.display()
+            );
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! The commands, run as a user runs them. Rewritten binaries are proven by loading them.
+
+#![cfg(target_os = "linux")]
+
+mod artifacts;
+mod bad_input;
+mod build;
+mod c_library;
+mod cuda;
+mod detect;
+mod device_debug;
+mod docs;
+mod elf;
+mod extract;
+mod in_place;
+mod inspect;
+mod install;
+mod nvidia;
+mod outputs;
+mod pack;
+mod pe;
+mod peer;
+mod python;
+mod shim;
+mod slim;
+mod smoke;
+mod split_wheel;
+mod stored;
+mod support;
+mod targets;
+mod tools;
+mod unpack;
+mod verify;
+mod windows_host;

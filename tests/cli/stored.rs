@@ -1,0 +1,33 @@
+//! What releases have written stays readable. `testdata/formats` is never regenerated.
+
+use crate::support::*;
+
+#[test]
+fn packed_trees_of_format_1() {
+    for form in ["v1-zstd", "v1-none"] {
+        let s = Sandbox::new();
+        s.sh(&format!(
+            "cp -r \"$PROJECT/testdata/formats/{form}\" tree; kpack verify tree; kpack extract tree -o code"
+        ))
+        .prints("Wrote 3");
+        s.sh("kpack unpack tree").prints("2 binaries identical to the original");
+        s.sh("cd code; sha256sum --quiet -c \"$PROJECT/testdata/formats/code.sha256\"");
+    }
+}
+
+#[test]
+fn repositories_and_receipts_of_format_1() {
+    let s = Sandbox::new();
+    s.sh("formats=$PROJECT/testdata/formats; kpack install $formats/v1-repository --arch gfx1100 --prefix p; kpack verify p
+          cp $formats/v1-receipt.json p/.kpack-install/receipt.json; kpack verify p; kpack uninstall --prefix p");
+    assert!(s.list("p").is_empty());
+}
+
+#[test]
+fn recipes_of_format_1() {
+    for name in ["extension", "hip-library", "runtime"] {
+        let s = Sandbox::new();
+        s.sh(&format!("cp -r \"$PROJECT/testdata/recipes/{name}\" x; cp \"$PROJECT/testdata/formats/v1-recipes/{name}.toml\" x/kpack.toml"));
+        s.sh("kpack build x --dry-run --arch gfx1100").prints("# kpack would");
+    }
+}

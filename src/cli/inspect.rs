@@ -130,7 +130,7 @@ fn print_shares(page: &mut Page, totals: &Totals, selection: &Selection, verbose
     };
     let mut rows = vec![
         ("host code".to_owned(), totals.host, String::new()),
-        ("other files".to_owned(), totals.other_files, String::new()),
+        ("other files".to_owned(), totals.other, String::new()),
     ];
     rows.push(("padding, indexes".to_owned(), totals.framing, String::new()));
     let owners = count(totals.databases.len(), "target");

@@ -17,7 +17,8 @@ pub struct Totals {
     pub host: u64,
     /// Padding between code objects, and the headers and indexes of bundles and archives.
     pub framing: u64,
-    pub other_files: u64,
+    /// Files of no other row, in bytes like the rest.
+    pub other: u64,
     /// Kernel databases, by the target or family that they are for.
     pub databases: BTreeMap<String, u64>,
     pub targets: BTreeMap<String, TargetTotal>,
@@ -45,7 +46,7 @@ impl Totals {
     pub(super) fn add_other(&mut self, size: u64) {
         self.files += 1;
         self.size += size;
-        self.other_files += size;
+        self.other += size;
     }
 
     pub(super) fn add_database(&mut self, owner: String, size: u64) {

@@ -147,7 +147,7 @@ fn a_batch_goes_on_after_a_failure() {
     s.run("kpack split --artifact-dir in/plain -o out --artifact-prefix x --split-databases nope").exits(2);
 }
 
-const RECOMBINE: &str = "--input-shards-dir shards --config config.json --output-dir out";
+pub const RECOMBINE: &str = "--input-shards-dir shards --config config.json --output-dir out";
 
 fn config(s: &Sandbox, validation: Value) {
     let groups = json!({"gfx110X": {"architectures": ["gfx1100", "gfx1101"]}, "mi": {"architectures": ["gfx942", "gfx90a"]}, "gfx120X": {"architectures": ["gfx1200"]}});

@@ -42,7 +42,7 @@ fn totals_add_up_to_the_size_on_disk() {
     let totals = &s.sh("kpack inspect tree --json").json()["totals"];
     let targets = totals["targets"].as_object().unwrap().values().map(|target| &target["stored"]);
     let sum: u64 =
-        targets.chain(["host", "framing", "other_files"].map(|key| &totals[key])).map(|v| v.as_u64().unwrap()).sum();
+        targets.chain(["host", "framing", "other"].map(|key| &totals[key])).map(|v| v.as_u64().unwrap()).sum();
     assert_eq!(sum, s.snapshot("tree").values().map(|(.., content)| content.len() as u64).sum::<u64>());
     assert_eq!(totals["size"], sum);
 }

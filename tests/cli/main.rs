@@ -15,6 +15,7 @@ mod extract;
 mod in_place;
 mod inspect;
 mod install;
+mod json;
 mod nvidia;
 mod outputs;
 mod pack;

@@ -60,6 +60,7 @@ pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
 }
 
 /// Drops other GPUs' code from a tree, a wheel, a binary or a bundle, and leaves ordinary fat binaries.
+/// The options must choose GPUs, or strip device debug information, or both.
 ///
 /// ```
 /// let mut options = kpack::Options::default();

@@ -44,7 +44,7 @@ pub struct Pack {
 }
 
 #[derive(clap::Args)]
-#[command(mut_arg("arch", |arch| arch.required(true)))]
+#[command(mut_arg("arch", |arch| arch.required_unless_present("strip_device_debug")))]
 #[command(mut_arg("output", |output| output.help("A new or empty directory for a tree, or a name for a file [default: beside the input]")))]
 pub struct Slim {
     /// A tree, a virtual environment, a wheel, a binary or a bundle

@@ -48,6 +48,13 @@ impl Databases {
         Self(claims)
     }
 
+    /// For a job that names no GPU, and yet would change the bundles in a database.
+    pub fn all_kept(tree: &Tree) -> Self {
+        let files = tree.entries.iter().filter(|entry| entry.kind == Kind::File);
+        let owned = files.filter(|entry| database::owner(&entry.name()).is_some());
+        Self(owned.map(|entry| (entry.path.clone(), Claim::Keep)).collect())
+    }
+
     pub fn claim(&self, entry: &Entry) -> Option<Claim> {
         self.0.get(&entry.path).copied()
     }

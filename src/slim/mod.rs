@@ -58,10 +58,11 @@ impl<'a> File<'a> {
         if let Content::Fat(fat) = &self.content { Some(&**fat) } else { None }.into_iter().chain(&self.cuda).collect()
     }
 
-    /// Those of a vendor that is named.
+    /// Those of a vendor that is named. With no GPU named, the job is only to strip AMD's.
     fn bundles(&self, selection: &Selection) -> Vec<&Bundle> {
         let all = self.content.bundles().iter().chain(self.cuda.iter().flat_map(|fat| &fat.bundles));
-        all.filter(|bundle| selection.names_vendor(bundle.is_cuda)).collect()
+        all.filter(|bundle| selection.names_vendor(bundle.is_cuda) || (selection.is_everything() && !bundle.is_cuda))
+            .collect()
     }
 }
 
@@ -86,10 +87,13 @@ pub fn start<'a>(tree: &'a Tree, options: &Options) -> Result<(Output<'a>, Summa
 }
 
 pub fn slim(input: &Path, options: &Options, workers: &Workers<'_>) -> Result<Summary> {
-    ensure!(!options.selection.is_everything(), InvalidArgument, "slim needs the GPUs to keep: name them with --arch");
+    let has_work = !options.selection.is_everything() || options.strip_device_debug;
+    ensure!(has_work, InvalidArgument, "slim needs the GPUs to keep: name them with --arch");
     let tree = Tree::read_for(input, options.destination.as_ref())?;
     let (output, mut summary) = start(&tree, options)?;
-    let (databases, installed) = (Databases::of(&tree, options), Installed::read(&tree)?);
+    let databases =
+        if options.selection.is_everything() { Databases::all_kept(&tree) } else { Databases::of(&tree, options) };
+    let installed = Installed::read(&tree)?;
     let wanted = |entry: &Entry, start: &[u8]| content::may_be_known(start) && databases.claim(entry).is_none();
     let scanned = scan::scan(&tree, &wanted, workers)?;
     let loader = Loader::default();

@@ -95,7 +95,8 @@ impl Selection {
             true => "no device code was found in it; name a wheel itself, or the root of an install with its .kpack directory".to_owned(),
             false => format!("it has code for {}", super::list(present)),
         };
-        error!(NoMatch, "no code for {}", super::list(&self.gpus)).with_hint(hint)
+        let gpus = if self.is_everything() { "any GPU".to_owned() } else { super::list(&self.gpus) };
+        error!(NoMatch, "no code for {gpus}").with_hint(hint)
     }
 }
 

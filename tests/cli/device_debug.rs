@@ -57,6 +57,28 @@ fn pack_and_slim_remove_what_inspect_says_and_nothing_else() {
 }
 
 #[test]
+fn slim_without_arch_keeps_every_gpu_and_only_strips() {
+    let Some(s) = with_debug_information() else { return };
+    s.sh("kpack pack tree -o packed");
+    for input in ["tree", "packed"] {
+        s.sh(&format!("kpack slim {input} --arch gfx906,gfx1030 {STRIP} -o named --force"));
+        let summary = s.sh(&format!("kpack slim {input} {STRIP} -o out --force --json")).json();
+        assert_eq!(summary["device_debug_removed"], assert_stripped(&s, "out"));
+        assert_eq!((s.list("after"), s.contents("out")), (s.list("before"), s.contents("named")));
+    }
+
+    let database = "lib/rocblas/library/Kernels_gfx906.co";
+    s.sh(&format!(
+        "mkdir -p tree/lib/rocblas/library empty
+         objcopy -O binary -j .hip_fatbin tree/no-offload-compress.so tree/bare.co; cp tree/bare.co tree/{database}
+         kpack slim tree {STRIP} -o out --force; cmp tree/{database} out/{database}"
+    ));
+    assert!(s.size("out/bare.co") < s.size("tree/bare.co"));
+    s.fails(&format!("kpack slim empty {STRIP}")).says("no code for any GPU");
+    s.fails(&format!("kpack slim packed/offload-compress.so {STRIP}")).says("slim the whole tree");
+}
+
+#[test]
 fn a_second_run_changes_nothing_and_unpack_does_not_claim_the_original() {
     let Some(s) = with_debug_information() else { return };
     s.sh(&format!("kpack pack tree {STRIP} -o packed; kpack slim tree --arch gfx906,gfx1030 {STRIP} -o slim"));

@@ -54,7 +54,7 @@ impl Options {
 
     /// The code of a vendor that is not named is left alone.
     pub(crate) fn strips_debug(&self) -> bool {
-        self.strip_device_debug && (self.selection.is_everything() || self.selection.names_vendor(false))
+        self.strip_device_debug && self.selection.covers_amd()
     }
 
     pub(crate) fn is_in_place(&self) -> bool {

@@ -61,7 +61,7 @@ impl<'a> File<'a> {
     /// Those of a vendor that is named. With no GPU named, the job is only to strip AMD's.
     fn bundles(&self, selection: &Selection) -> Vec<&Bundle> {
         let all = self.content.bundles().iter().chain(self.cuda.iter().flat_map(|fat| &fat.bundles));
-        all.filter(|bundle| selection.names_vendor(bundle.is_cuda) || (selection.is_everything() && !bundle.is_cuda))
+        all.filter(|bundle| if bundle.is_cuda { selection.names_vendor(true) } else { selection.covers_amd() })
             .collect()
     }
 }

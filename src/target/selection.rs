@@ -70,6 +70,11 @@ impl Selection {
         self.gpus.iter().any(|gpu| gpu.is_nvidia() == is_nvidia)
     }
 
+    /// Whether a job concerns AMD's code, as it does when no GPU is named.
+    pub(crate) fn covers_amd(&self) -> bool {
+        self.is_everything() || self.names_vendor(false)
+    }
+
     pub(crate) fn drops(&self, code: &Target) -> bool {
         self.names_vendor(code.is_nvidia()) && !self.keeps(code)
     }
@@ -81,7 +86,7 @@ impl Selection {
 
     /// For work that only HIP code allows. A machine may have GPUs of both vendors.
     pub(crate) fn amd(&self) -> Result<Self> {
-        if self.is_everything() || self.names_vendor(false) {
+        if self.covers_amd() {
             return Ok(Self { gpus: self.gpus_of(false).cloned().collect(), also: self.also.clone() });
         }
         Err(error!(NoMatch, "this command is for AMD GPUs, and {} is NVIDIA's", super::list(&self.gpus))

@@ -25,81 +25,34 @@
 // The loader alone uses only part of the lower layers.
 #![cfg_attr(not(feature = "tools"), allow(dead_code, unused_imports))]
 
+// A module that loading code does not need says so at its own top, with `#![cfg(feature = "tools")]`.
 mod api;
-mod archive;
-mod bytes;
-#[cfg(any(feature = "capi", test))]
-mod capi;
-mod error;
-mod limits;
-mod loader;
-mod marker;
-mod message_pack;
-mod target;
-
-#[cfg(feature = "tools")]
-mod artifact;
-#[cfg(feature = "tools")]
-mod bundle;
-#[cfg(feature = "tools")]
-mod content;
-#[cfg(feature = "tools")]
-mod database;
-#[cfg(feature = "tools")]
-mod files;
-#[cfg(feature = "tools")]
-mod host;
-#[cfg(feature = "tools")]
-mod inspect;
-#[cfg(feature = "tools")]
-mod install;
-#[cfg(feature = "tools")]
-mod job;
-#[cfg(feature = "tools")]
-mod pack;
-#[cfg(feature = "tools")]
-mod plan;
-#[cfg(feature = "tools")]
-mod process;
-#[cfg(feature = "tools")]
-mod progress;
-#[cfg(feature = "tools")]
-mod recipe;
-#[cfg(feature = "tools")]
-mod restore;
-#[cfg(feature = "tools")]
-mod scan;
-#[cfg(feature = "tools")]
-mod slim;
-#[cfg(feature = "tools")]
-mod smoke;
-#[cfg(feature = "tools")]
-mod unpack;
-#[cfg(feature = "tools")]
-mod verify;
-#[cfg(feature = "tools")]
-mod wheel;
-#[cfg(feature = "tools")]
-mod workers;
-
-#[cfg(feature = "tools")]
+mod base;
 #[doc(hidden)]
 pub mod cli;
-#[cfg(any(feature = "internals", all(test, feature = "tools")))]
+mod containers;
+mod formats;
+mod gpu;
 #[doc(hidden)]
 pub mod internals;
+mod ops;
+mod packaging;
+mod recipe;
+mod runtime;
+mod smoke;
+mod system;
 
 pub use api::{Archive, ArchiveEntry, ArchiveWriter, Resolver};
-pub use archive::Compression;
-pub use error::{Error, ErrorKind, Result};
+pub use base::error::{Error, ErrorKind, Result};
+pub use formats::kpack::archive::Compression;
 #[cfg(feature = "tools")]
 pub use {
     api::tools::{CodeObject, FileKind, InspectedFile, inspect, slim},
-    files::Destination,
-    job::{Options, Summary},
-    pack::pack,
-    progress::Progress,
-    target::Selection,
+    base::progress::Progress,
+    gpu::Selection,
+    ops::job::{Options, Summary},
+    ops::pack::pack,
+    system::files::Destination,
 };
 
 /// Property tests run the same cases every time.

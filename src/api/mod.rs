@@ -6,10 +6,11 @@ pub mod tools;
 use std::io::{Seek, Write};
 use std::path::Path;
 
-use crate::archive::{self, Compression, Frame, Writer};
-use crate::error::{ErrorKind, InFile, Result, error};
-use crate::loader::{ArchiveFile, Loader};
-use crate::marker::{self, Marker};
+use crate::base::error::{ErrorKind, InFile, Result, error};
+use crate::formats::kpack::archive::{Compression, Frame, Writer};
+use crate::formats::kpack::marker::Marker;
+use crate::formats::kpack::{archive, marker};
+use crate::runtime::loader::{ArchiveFile, Loader};
 
 /// An open `.kpack` archive. Only its index is in memory, and threads may fetch from it side by side.
 pub struct Archive(ArchiveFile);

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use crate::error::Result;
-pub use crate::inspect::FileKind;
-use crate::inspect::{Report, Request};
-use crate::job::{Options, Summary};
-use crate::progress::Progress;
-use crate::wheel;
-use crate::workers::Workers;
+use crate::base::error::Result;
+use crate::base::progress::Progress;
+pub use crate::ops::inspect::FileKind;
+use crate::ops::inspect::{Report, Request};
+use crate::ops::job::{Options, Summary};
+use crate::packaging::wheel;
+use crate::system::workers::Workers;
 
 /// A binary, a bundle, a code object or an archive.
 #[derive(Clone, Debug)]
@@ -75,6 +75,6 @@ pub fn slim(input: &Path, options: &Options, progress: &dyn Progress) -> Result<
     if wheel::is_wheel(input) {
         wheel::slim(input, options, &workers)
     } else {
-        crate::slim::slim(input, options, &workers)
+        crate::ops::slim::slim(input, options, &workers)
     }
 }

@@ -8,8 +8,9 @@ use std::process::ExitCode;
 use super::flags::{Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count};
-use crate::recipe::{self, Finish, Method, News, Options, Outcome};
-use crate::target::list;
+use crate::gpu::list;
+use crate::recipe;
+use crate::recipe::{Finish, Method, News, Options, Outcome};
 
 /// More files than this are counted, unless `-v` is given.
 const MOST_FILES: usize = 20;

@@ -7,13 +7,13 @@ use std::process::ExitCode;
 use super::flags::Shared;
 use super::status::Status;
 use super::text::Page;
-use crate::error::{InFile, Result, ensure, error};
-use crate::files::{Output, Tree};
-use crate::inspect;
-use crate::loader::ArchiveFile;
-use crate::marker;
-use crate::target::list;
-use crate::workers::Workers;
+use crate::base::error::{InFile, Result, ensure, error};
+use crate::formats::kpack::marker;
+use crate::gpu::list;
+use crate::ops::inspect;
+use crate::runtime::loader::ArchiveFile;
+use crate::system::files::{Output, Tree};
+use crate::system::workers::Workers;
 
 #[derive(clap::Subcommand)]
 pub enum Tool {

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::flags::Shared;
 use super::text::{self, Page};
-use crate::target::detect::{self, Gpu};
-use crate::target::{Target, generic_of};
+use crate::gpu::detect::Gpu;
+use crate::gpu::{Target, detect, generic_of};
 
 pub fn run(shared: &Shared) -> anyhow::Result<ExitCode> {
     let machine = detect::detect()?;
@@ -65,7 +65,5 @@ fn in_words(gpu: &Gpu) -> String {
         gpu.poses_as.as_ref().map(|posed| format!("poses as {posed} through HSA_OVERRIDE_GFX_VERSION")),
         (!gpu.is_known()).then(|| "unknown to this kpack".to_owned()),
     ];
-    format!("{}: {}", gpu.target, crate::target::list(facts.into_iter().flatten()))
-        .trim_end_matches([':', ' '])
-        .to_owned()
+    format!("{}: {}", gpu.target, crate::gpu::list(facts.into_iter().flatten())).trim_end_matches([':', ' ']).to_owned()
 }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use super::flags::{Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, size};
-use crate::inspect::{ExtractOptions, extract};
-use crate::workers::Workers;
+use crate::ops::inspect::{ExtractOptions, extract};
+use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
 pub struct Arguments {

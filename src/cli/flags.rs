@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
-use crate::archive::Compression;
-use crate::error::Result;
-use crate::files::Destination;
-use crate::job::Options;
-use crate::target::Selection;
+use crate::base::error::Result;
+use crate::formats::kpack::archive::Compression;
+use crate::gpu::Selection;
+use crate::ops::job::Options;
+use crate::system::files::Destination;
 
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]

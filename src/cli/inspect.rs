@@ -9,10 +9,11 @@ use std::process::ExitCode;
 use super::flags::{Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, percent, size};
-use crate::inspect::{DebugSearch, FileKind, FileReport, MarkerReport, Report, Request, Totals};
-use crate::target::{Selection, list};
-use crate::workers::Workers;
-use crate::{files, wheel};
+use crate::gpu::{Selection, list};
+use crate::ops::inspect::{DebugSearch, FileKind, FileReport, MarkerReport, Report, Request, Totals};
+use crate::packaging::wheel;
+use crate::system::files;
+use crate::system::workers::Workers;
 
 /// Rows beyond these are folded into one, unless `-v` is given, so that the answer fits a screen.
 const MOST_TARGETS: usize = 12;
@@ -49,7 +50,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     }
     status.clear();
     status.end_if_signalled();
-    let has_database = report.totals.databases.keys().any(|owner| crate::database::is_needed(owner, &selection));
+    let has_database = report.totals.databases.keys().any(|owner| crate::gpu::database::is_needed(owner, &selection));
     let is_empty = !has_database && report.files.iter().all(|file| file.code_objects.is_empty());
     if !selection.is_everything() && is_empty && report.errors.is_empty() {
         return Err(selection.no_match(&report.totals.present()).in_file(&arguments.paths[0]).into());
@@ -142,7 +143,8 @@ fn print_shares(page: &mut Page, totals: &Totals, selection: &Selection, verbose
     }));
     rows.sort_by_key(|(_, bytes, _)| Reverse(*bytes));
     if !folded.is_empty() {
-        let sum = |field: fn(&crate::inspect::TargetTotal) -> u64| folded.iter().map(|(_, total)| field(total)).sum();
+        let sum =
+            |field: fn(&crate::ops::inspect::TargetTotal) -> u64| folded.iter().map(|(_, total)| field(total)).sum();
         let stored = sum(|total| total.stored);
         let detail = objects(sum(|total| total.code_objects), stored, sum(|total| total.size));
         rows.push((format!("{} more targets", folded.len()), stored, detail));
@@ -235,7 +237,7 @@ fn print_saving(page: &mut Page, totals: &Totals, request: &Request) -> io::Resu
 fn print_kernels(page: &mut Page, file: &FileReport) -> io::Result<()> {
     for object in &file.code_objects {
         let Some(kernels) = object.kernels.as_ref().filter(|kernels| !kernels.is_empty()) else { continue };
-        let key = object.key.clone().unwrap_or_else(|| crate::marker::key(&file.path, object.index));
+        let key = object.key.clone().unwrap_or_else(|| crate::formats::kpack::marker::key(&file.path, object.index));
         page.line("")?;
         page.line(format_args!("{key} for {}: {}", object.arch, count(kernels.len(), "kernel")))?;
         page.line("  VGPR  AGPR  SGPR     LDS  scratch  name")?;

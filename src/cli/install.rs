@@ -8,9 +8,10 @@ use serde_json::json;
 use super::flags::{Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, size};
-use crate::install::{self, Options, Outcome, Receipt, Repair};
-use crate::target::{Selection, list};
-use crate::workers::Workers;
+use crate::gpu::{Selection, list};
+use crate::packaging::install;
+use crate::packaging::install::{Options, Outcome, Receipt, Repair};
+use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
 pub struct Install {

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use super::flags::{Arch, Compressing, Level, Shared, Stripping, Writing};
 use super::status::Status;
 use super::text::{self, Page, count, size};
-use crate::files::Destination;
-use crate::job::{Options, Summary};
-use crate::target::list;
+use crate::gpu::list;
+use crate::ops::job::{Options, Summary};
+use crate::system::files::Destination;
 
 /// More warnings than this are counted, unless `-v` is given.
 const MOST_WARNINGS: usize = 20;
@@ -106,7 +106,7 @@ pub fn unpack(arguments: Unpack, shared: &Shared, status: &Status) -> anyhow::Re
     let Unpack { path, arch, writing, level } = arguments;
     let options = Options { compression: level.zstd(), ..writing.options(&arch, shared)? };
     status.catch_signals()?;
-    report(&crate::unpack::unpack(&path, &options, status)?, ["Unpacked", "Would unpack"], shared, status)
+    report(&crate::ops::unpack::unpack(&path, &options, status)?, ["Unpacked", "Would unpack"], shared, status)
 }
 
 pub fn report(summary: &Summary, verbs: [&str; 2], shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
@@ -142,7 +142,7 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
     // A dry run is there to show what would go.
     let lists = |length: usize| verbose || (summary.dry_run && length <= 40);
     if lists(summary.binaries.len()) {
-        let change = |b: &crate::job::BinarySummary| text::change(b.bytes_before, b.bytes_after);
+        let change = |b: &crate::ops::job::BinarySummary| text::change(b.bytes_before, b.bytes_after);
         page.table(
             "lll",
             summary.binaries.iter().map(|b| vec![b.path.clone(), change(b), b.fidelity.unwrap_or_default().to_owned()]),

@@ -1,5 +1,7 @@
 //! The command line. Only this layer prints, parses flags and chooses exit codes.
 
+#![cfg(feature = "tools")]
+
 mod build;
 mod compat;
 mod detect;
@@ -18,9 +20,9 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use status::Status;
 
 use crate::ErrorKind;
-use status::Status;
 
 /// Surgery on GPU binaries: keep only the device code that you need
 #[derive(Parser)]
@@ -76,7 +78,7 @@ enum Command {
 /// Runs the command of this process's arguments.
 pub fn main() -> ExitCode {
     let Arguments { command, shared } = Arguments::parse();
-    crate::files::os::allow_many_open_files();
+    crate::system::files::os::allow_many_open_files();
     let status = Status::new(&shared);
     let outcome = match command {
         Command::Pack(arguments) => job::pack(arguments, &shared, &status),
@@ -110,7 +112,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(failure) => {
-            text::error(&crate::error::error!(Io, "cannot write the result: {failure:#}"));
+            text::error(&crate::base::error::error!(Io, "cannot write the result: {failure:#}"));
             ExitCode::FAILURE
         }
     })

@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::flags::Shared;
 use super::status::Status;
 use super::text::{self, Page, count};
-use crate::smoke::{self, Mode, Options, Report, Verdict, vendor};
+use crate::smoke;
+use crate::smoke::{Mode, Options, Report, Verdict, vendor};
 
 const MODE_VARIABLE: &str = "KPACK_GEMM_MODE";
 

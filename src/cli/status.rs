@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use signal_hook::{consts, flag};
 
 use super::flags::Shared;
-use crate::progress::Progress;
+use crate::base::progress::Progress;
 
 pub struct Status {
     bar: ProgressBar,

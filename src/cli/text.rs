@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use clap::builder::styling::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
 
-use crate::error::printable;
+use crate::base::error::printable;
 
 fn labelled(label: &str, colour: AnsiColor, text: impl Display) {
     let style = Style::new().bold().fg_color(Some(colour.into()));

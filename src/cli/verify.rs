@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use super::flags::{Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count};
-use crate::error::error;
-use crate::target::list;
-use crate::verify::{Report, Severity, verify};
-use crate::workers::Workers;
-use crate::{artifact, install, wheel};
+use crate::base::error::error;
+use crate::gpu::list;
+use crate::ops::verify::{Report, Severity, verify};
+use crate::packaging::{artifact, install, wheel};
+use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,10 +5,10 @@
 use std::ffi::CString;
 use std::ptr;
 
-use crate::capi::archive::*;
-use crate::capi::cache::*;
-use crate::capi::{Code, kpack_free_code_object, kpack_free_kernel};
-use crate::marker::Marker;
+use crate::formats::kpack::marker::Marker;
+use crate::runtime::capi::archive::*;
+use crate::runtime::capi::cache::*;
+use crate::runtime::capi::{Code, kpack_free_code_object, kpack_free_kernel};
 
 /// The input serves as an archive and as a marker. Sizes agree with contents, and nothing loads from nowhere.
 ///
@@ -57,7 +57,7 @@ pub fn capi(data: &[u8]) {
                     kpack_free_kernel(code);
                 }
                 let name = std::ffi::CStr::from_ptr(key).to_string_lossy();
-                let (name, index) = crate::marker::split_key(&name);
+                let (name, index) = crate::formats::kpack::marker::split_key(&name);
                 let marker =
                     Marker { search_paths: vec!["a.kpack".to_owned()], kernel_name: name.to_owned() }.to_bytes();
                 let loaded = kpack_load_code_object(

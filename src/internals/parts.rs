@@ -3,13 +3,13 @@
 use std::io::Cursor;
 use std::ops::Range;
 
-use crate::archive::{Compression, Frame, Reader, Writer};
-use crate::content::Content;
-use crate::error::{Result, error};
-use crate::host::{Device, Edit, Image};
-use crate::marker::Marker;
-use crate::plan::Plan;
-use crate::target::Selection;
+use crate::base::error::{Result, error};
+use crate::base::plan::Plan;
+use crate::formats::content::Content;
+use crate::formats::host::{Device, Edit, Image};
+use crate::formats::kpack::archive::{Compression, Frame, Reader, Writer};
+use crate::formats::kpack::marker::Marker;
+use crate::gpu::Selection;
 
 /// One bundle, as `pack` would read it.
 pub struct Work {
@@ -23,7 +23,7 @@ pub struct Work {
 pub fn bundles(data: &[u8], arch: Option<&str>) -> Result<Vec<Work>> {
     let selection = arch.map_or_else(|| Ok(Selection::default()), Selection::parse)?;
     let Content::Fat(fat) = Content::read(data, &|_| {})? else { return Ok(Vec::new()) };
-    let work = |bundle: &crate::bundle::Bundle| {
+    let work = |bundle: &crate::formats::bundle::Bundle| {
         let base = if bundle.compressed.is_some() { 0 } else { bundle.range.start as usize };
         let kept = bundle.device_entries().filter(|(target, _)| selection.keeps(target));
         Work {

@@ -4,17 +4,22 @@ use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::{Elf, ProgramHeader, SectionHeader, program_header, section_header as sh};
 
 use super::parts;
-use crate::archive::Reader;
-use crate::bundle::{self, code_object};
-use crate::content::{Content, Fat};
-use crate::host::{Device, Edit, Image};
-use crate::marker::{Marker, WrapperRecord};
-use crate::plan::Piece;
-use crate::restore::Step;
-use crate::slim::installed;
-use crate::target::detect;
-use crate::target::{Selection, Target};
-use crate::{artifact, bytes, database, files, loader, restore, verify, wheel};
+use crate::base::bytes;
+use crate::base::plan::Piece;
+use crate::containers::record;
+use crate::formats::amdgpu::code_object;
+use crate::formats::bundle;
+use crate::formats::content::{Content, Fat};
+use crate::formats::host::{Device, Edit, Image};
+use crate::formats::kpack::archive::Reader;
+use crate::formats::kpack::marker::{Marker, WrapperRecord};
+use crate::formats::kpack::restore;
+use crate::formats::kpack::restore::Step;
+use crate::gpu::{Selection, Target, database, detect};
+use crate::ops::verify;
+use crate::packaging::{artifact, wheel};
+use crate::runtime::loader;
+use crate::system::files;
 
 /// Larger outputs are legal, and would only slow the search down.
 const WORTH_DECODING: u64 = 16 << 20;
@@ -37,7 +42,7 @@ pub fn archive(data: &[u8]) {
 /// Bundles lie apart and inside the input, their entries inside them, and a partial expansion agrees with a whole one.
 pub fn bundle(data: &[u8]) {
     let _ = (code_object::target(data), code_object::kernels(data), code_object::kernel_names(data));
-    let stripped = bundle::debug::without(data);
+    let stripped = crate::formats::amdgpu::debug::without(data);
     assert!(stripped.len() <= data.len() && code_object::target(&stripped) == code_object::target(data));
     let Ok(bundles) = bundle::read_all(data, 0..data.len() as u64, &|_| {}) else { return };
     if bundle::starts_bundle(data) {
@@ -72,7 +77,7 @@ pub fn cuda(data: &[u8]) {
     let selection = Selection::parse("sm_86").unwrap();
     let read = |data: &[u8]| {
         let bare = bundle::read_all(data, 0..data.len() as u64, &|_| {}).unwrap_or_default();
-        (crate::content::cuda_sections(data, &|_| {}).unwrap_or_default(), bare)
+        (crate::formats::content::cuda_sections(data, &|_| {}).unwrap_or_default(), bare)
     };
     let kept = |data: &[u8], selection: &Selection| {
         let (sections, bare) = read(data);
@@ -106,7 +111,7 @@ pub fn cuda(data: &[u8]) {
 pub fn marker(data: &[u8]) {
     if let Ok(marker) = Marker::read(data) {
         assert_eq!(Marker::read(&marker.to_bytes()[..]).unwrap(), marker);
-        assert_eq!(crate::marker::split_key(&marker.key(7)), (&*marker.kernel_name, Some(7)));
+        assert_eq!(crate::formats::kpack::marker::split_key(&marker.key(7)), (&*marker.kernel_name, Some(7)));
     }
     if let Ok(records) = WrapperRecord::read_all(data, data.len().is_multiple_of(2)) {
         assert!(records.windows(2).all(|pair| pair[0].0 + 24 <= pair[1].0));
@@ -141,7 +146,7 @@ pub(crate) fn packed(data: &[u8]) -> Option<Vec<u8>> {
 
 fn slimmed(data: &[u8], sections: &[&Fat], bare: &[bundle::Bundle], selection: &Selection) -> Option<Vec<u8>> {
     let options = crate::Options { selection: selection.clone(), ..Default::default() };
-    Some(crate::slim::plan_file((data, &|_| {}), sections, bare, &options, Vec::new()).ok()??.plan.run(data))
+    Some(crate::ops::slim::plan_file((data, &|_| {}), sections, bare, &options, Vec::new()).ok()??.plan.run(data))
 }
 
 /// Slimmed, each wrapper has just the kept entries of its old bundle.
@@ -173,7 +178,8 @@ fn assert_slims(data: &[u8], content: &Content) {
 
 /// A packed binary that is given a bundle is a fat one, with every wrapper on that bundle.
 fn assert_takes_code_back(packed: &[u8], wrappers: usize) {
-    let payload = bundle::write::aligned(vec![("hip-a-b-c--gfx90a", Piece::Bytes(vec![7; 100]))], 8).unwrap();
+    let payload =
+        crate::formats::clang::write::aligned(vec![("hip-a-b-c--gfx90a", Piece::Bytes(vec![7; 100]))], 8).unwrap();
     let edit = Edit { targets: vec![0..payload.size(); wrappers], payload, is_marker: false };
     let image = Image::parse_again(packed, Device::Hip).unwrap();
     let Ok(plan) = image.rewrite(&image.links().unwrap(), &edit) else { return };
@@ -198,7 +204,7 @@ pub fn restore(data: &[u8]) {
     assert_eq!(own.sum::<u64>(), record.bytes.len() as u64);
     for step in &record.steps {
         if let Step::Bundle(framing) = step
-            && let Ok(plan) = bundle::write::placed(
+            && let Ok(plan) = crate::formats::clang::write::placed(
                 framing.entries.iter().map(|(id, at, size)| (&**id, *at, Piece::Later(*size))).collect(),
             )
         {
@@ -220,21 +226,21 @@ pub fn text(data: &[u8]) {
     for prefix in artifact::parse_manifest(&text).unwrap_or_default() {
         assert!(prefix.path.components().all(|part| matches!(part, std::path::Component::Normal(_))));
     }
-    let Ok(rows) = installed::rows(data, "site") else { return };
+    let Ok(rows) = record::rows(data, "site") else { return };
     let Some(last) = rows.last() else { return };
-    let changed = installed::updated(
+    let changed = record::updated(
         data,
         &rows,
-        &[(last.name.clone(), installed::Change::Rewritten { size: 1, digest: None })].into(),
+        &[(last.name.clone(), record::Change::Rewritten { size: 1, digest: None })].into(),
     );
-    let names = |rows: &[installed::Row]| Vec::from_iter(rows.iter().map(|row| row.name.clone()));
-    assert_eq!(names(&installed::rows(&changed, "site").unwrap()), names(&rows));
+    let names = |rows: &[record::Row]| Vec::from_iter(rows.iter().map(|row| row.name.clone()));
+    assert_eq!(names(&record::rows(&changed, "site").unwrap()), names(&rows));
 }
 
 /// A tarball is unpacked or refused, and writes only below its directory either way.
 pub fn tarball(data: &[u8]) {
     let directory = tempfile::tempdir().unwrap();
-    let _ = files::tarball::unpack(data, "a.tar", &directory.path().join("a/b"));
+    let _ = crate::containers::tarball::unpack(data, "a.tar", &directory.path().join("a/b"));
     assert!(["", "a"].iter().all(|part| std::fs::read_dir(directory.path().join(part)).unwrap().count() == 1));
 }
 

@@ -11,7 +11,7 @@ use super::shell::{Step, text};
 use super::toolchain::Tools;
 use super::units::Unit;
 use super::variables::Scope;
-use crate::error::{ErrorKind, Result, error};
+use crate::base::error::{ErrorKind, Result, error};
 
 /// What CMake reads from the environment when it first configures a directory, and never again.
 const CACHED_VARIABLES: [&str; 9] =

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::shell::Shell;
-use crate::error::{InFile, Result, ensure, error};
-use crate::files;
+use crate::base::error::{InFile, Result, ensure, error};
+use crate::system::files;
 
 const STAMP: &str = "kpack-stamp.json";
 

@@ -11,8 +11,8 @@ use super::directory::Stamped;
 use super::format::{Method, Table, Wheel};
 use super::python::{Python, probe};
 use super::shell::{Step, text};
-use crate::error::{InFile, Result, error};
-use crate::files;
+use crate::base::error::{InFile, Result, error};
+use crate::system::files;
 
 /// In the build directory, once the wheel of its stamp has been installed and imported.
 const INSTALLED: &str = "installed";
@@ -95,7 +95,7 @@ impl<'a> Extension<'a> {
         if shell.dry_run {
             return Ok(wheels.join("<wheel>"));
         }
-        let made = crate::wheel::wheels_in(&wheels).and_then(|mut wheels| wheels.pop());
+        let made = crate::packaging::wheel::wheels_in(&wheels).and_then(|mut wheels| wheels.pop());
         made.ok_or_else(|| error!(NotFound, "pip succeeded, but left no wheel in {}", wheels.display()))
     }
 

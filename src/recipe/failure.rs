@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader, Read};
 use std::process::ExitStatus;
 
 use super::shell::Step;
-use crate::error::{Error, error};
-use crate::process;
-use crate::target::list;
+use crate::base::error::{Error, error};
+use crate::gpu::list;
+use crate::system::process;
 
 /// Each sign with its rank. Without a GPU, `hipcc` prints a traceback with the last ones and carries on.
 const SIGNS: [(&str, u8); 8] = [

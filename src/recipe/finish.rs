@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use super::Build;
 use super::format::{Finish, Wheel};
 use super::shell::text;
-use crate::error::{InFile, Result, ensure, error};
-use crate::files::{Destination, Kind, Output, Tree};
-use crate::marker::ARCHIVE_DIRECTORY;
-use crate::target::{Target, list};
-use crate::verify::{self, Severity};
-use crate::workers::Workers;
-use crate::{install, job, wheel};
+use crate::base::error::{InFile, Result, ensure, error};
+use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
+use crate::gpu::{Target, list};
+use crate::ops::verify::Severity;
+use crate::ops::{job, verify};
+use crate::packaging::{install, wheel};
+use crate::system::files::{Destination, Kind, Output, Tree};
+use crate::system::workers::Workers;
 
 impl Build<'_> {
     fn in_place(&self) -> job::Options {
@@ -32,10 +33,12 @@ impl Build<'_> {
     /// Returns the group, if it packs.
     pub fn finish_tree(&self, tree: &Path, workers: &Workers<'_>) -> Result<Option<String>> {
         let summary = match self.recipe.finish {
-            Finish::Pack => crate::pack::pack(tree, &self.in_place(), self.shell.progress)?,
-            Finish::Slim => {
-                crate::slim::slim(tree, &job::Options { selection: self.gpus.clone(), ..self.in_place() }, workers)?
-            }
+            Finish::Pack => crate::ops::pack::pack(tree, &self.in_place(), self.shell.progress)?,
+            Finish::Slim => crate::ops::slim::slim(
+                tree,
+                &job::Options { selection: self.gpus.clone(), ..self.in_place() },
+                workers,
+            )?,
             _ => job::Summary::default(),
         };
         self.pass_on(&summary);

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::shell::{Shell, Step, text};
-use crate::error::{InFile, Result, ensure, error};
-use crate::files;
+use crate::base::error::{InFile, Result, ensure, error};
+use crate::system::files;
 
 pub struct Checkout<'a> {
     pub name: &'a str,
@@ -49,7 +49,7 @@ impl Checkout<'_> {
     }
 
     fn clone_from(&self, url: &str) -> Result<()> {
-        let is_free = crate::files::is_free(&self.directory);
+        let is_free = crate::system::files::is_free(&self.directory);
         ensure!(is_free, Refused, "{} holds files, and is not a git checkout", self.directory.display());
         let parent = self.directory.parent().unwrap_or(&self.directory);
         let clone = |into: &Path| {

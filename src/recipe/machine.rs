@@ -5,8 +5,8 @@ use std::{env, fs};
 
 use super::format::{Recipe, Table};
 use super::shell::text;
-use crate::error::{Result, error};
-use crate::target::{Selection, list};
+use crate::base::error::{Result, error};
+use crate::gpu::{Selection, list};
 
 pub fn rocm_root(given: Option<&Path>) -> Result<PathBuf> {
     let named = || env::var_os("ROCM_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);

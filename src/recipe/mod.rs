@@ -1,5 +1,7 @@
 //! `build`: from a recipe to a verified tree or an installed wheel, through git, CMake and pip.
 
+#![cfg(feature = "tools")]
+
 mod cmake;
 mod directory;
 mod extension;
@@ -20,22 +22,22 @@ mod variables;
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-
-use crate::error::{InFile, Result, ensure};
-use crate::files;
-use crate::progress::Progress;
-use crate::target::Selection;
-use crate::workers::Workers;
 use directory::Stamped;
 use extension::Extension;
 pub use format::{Finish, Method};
 use format::{Table, Value, Variable};
 pub use parse::parse;
+use serde::Serialize;
 use setup::Build;
 pub use shell::Step;
 use shell::{Shell, text};
 use variables::Declared;
+
+use crate::base::error::{InFile, Result, ensure};
+use crate::base::progress::Progress;
+use crate::gpu::Selection;
+use crate::system::files;
+use crate::system::workers::Workers;
 
 const FILE_NAME: &str = "kpack.toml";
 

@@ -8,9 +8,9 @@ use toml::de::{DeTable, DeValue};
 use super::format::{Finish, Recipe, Variable};
 use super::units::{self, DEFAULT};
 use super::variables::{Part, parts};
-use crate::error::{Error, Result, ensure, error};
-use crate::limits;
-use crate::target::{Selection, list};
+use crate::base::error::{Error, Result, ensure, error};
+use crate::base::limits;
+use crate::gpu::{Selection, list};
 
 pub struct Parsed {
     pub recipe: Recipe,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Build;
-use crate::error::{ErrorKind, Result, error};
+use crate::base::error::{ErrorKind, Result, error};
 
 impl Build<'_> {
     pub fn check_prerequisites(&self) -> Result<()> {

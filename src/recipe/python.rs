@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Options;
 use super::format::{Method, Table};
 use super::shell::{Shell, Step, text};
-use crate::error::{ErrorKind, InFile, Result, ensure, error};
+use crate::base::error::{ErrorKind, InFile, Result, ensure, error};
 
 #[derive(Deserialize)]
 pub struct Probe {
@@ -89,7 +89,7 @@ impl Python {
     /// Makes the virtual environment if need be, with a view of its maker's packages.
     pub fn create(&self, shell: &Shell<'_>, here: &Path) -> Result<()> {
         let Some((venv, base)) = &self.absent else { return Ok(()) };
-        let is_free = crate::files::is_free(venv);
+        let is_free = crate::system::files::is_free(venv);
         ensure!(is_free, Refused, "{} holds files, and is not a virtual environment", venv.display());
         let create = || {
             shell.run(Step::new(
@@ -115,6 +115,6 @@ impl Python {
             );
             Ok(())
         };
-        create().inspect_err(|_| _ = crate::files::remove_tree(venv))
+        create().inspect_err(|_| _ = crate::system::files::remove_tree(venv))
     }
 }

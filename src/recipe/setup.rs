@@ -10,8 +10,8 @@ use super::shell::{Shell, text};
 use super::units::Unit;
 use super::variables::{Declared, Scope};
 use super::{Options, machine, toolchain};
-use crate::error::{Result, ensure};
-use crate::target::Selection;
+use crate::base::error::{Result, ensure};
+use crate::gpu::Selection;
 
 pub struct Platform<'a> {
     pub settings: format::Platform,

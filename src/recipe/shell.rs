@@ -12,9 +12,10 @@ use serde::Serialize;
 
 use super::format::Table;
 use super::{News, failure};
-use crate::error::{ErrorKind, InFile, Result, error};
-use crate::progress::Progress;
-use crate::{limits, process};
+use crate::base::error::{ErrorKind, InFile, Result, error};
+use crate::base::limits;
+use crate::base::progress::Progress;
+use crate::system::process;
 
 /// These would turn git, ours and a project's, to another repository. Hooks run with them.
 const MISLEADING: [&str; 3] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"];

@@ -8,8 +8,8 @@ use super::cmake::Job;
 use super::format::Table;
 use super::shell::{Step, text};
 use super::toolchain::Tools;
-use crate::error::{InFile, Result, ensure};
-use crate::files::{os, slashed};
+use crate::base::error::{InFile, Result, ensure};
+use crate::system::files::{os, slashed};
 
 /// A file of a build directory, and its place in the tree.
 pub struct Product<'a> {

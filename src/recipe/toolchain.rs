@@ -5,7 +5,7 @@ use std::path::Path;
 use super::format::{Kind, Table, Toolchain};
 use super::shell::{Shell, quoted, text};
 use super::variables::Scope;
-use crate::error::{Result, ensure, error};
+use crate::base::error::{Result, ensure, error};
 
 /// A preset or a list, as `-fsanitize=` takes it. Empty for none.
 pub fn sanitizers(choice: &str) -> Result<String> {

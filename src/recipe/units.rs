@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use super::Options;
 use super::format::{Recipe, Table, Target};
 use super::parse::unknown;
-use crate::error::{Result, ensure, error};
-use crate::target::list;
+use crate::base::error::{Result, ensure, error};
+use crate::gpu::list;
 
 /// The platform, or the variant, of a recipe that names none.
 pub const DEFAULT: &str = "default";

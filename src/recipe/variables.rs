@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use super::format::{Table, Value, Variable};
 use super::shell::{Shell, Step};
-use crate::error::{Result, ensure, error};
-use crate::limits;
+use crate::base::error::{Result, ensure, error};
+use crate::base::limits;
 
 pub enum Part<'a> {
     Text(&'a str),

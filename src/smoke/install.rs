@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::vendor::{COMPANIONS, VENDORS, Vendor};
-use crate::error::{InFile, Result, error};
-use crate::files::{self, Kind, Tree};
-use crate::target::list;
+use crate::base::error::{InFile, Result, error};
+use crate::gpu::list;
+use crate::system::files;
+use crate::system::files::{Kind, Tree};
 
 pub struct Install {
     /// With no symlink in it.

@@ -1,5 +1,7 @@
 //! `smoke`: runs matrix products through a BLAS library, before and after surgery, and compares the bits.
 
+#![cfg(feature = "tools")]
+
 mod blas;
 mod cases;
 mod install;
@@ -15,18 +17,18 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-
-use crate::error::{InFile, Result, ensure, error};
-use crate::files::Mapped;
-use crate::process;
-use crate::progress::Progress;
 use install::Install;
 pub use install::companion;
 pub use judge::{Comparison, Verdict};
 pub use mode::Mode;
+use serde::Serialize;
 use side::Record;
 use vendor::Vendor;
+
+use crate::base::error::{InFile, Result, ensure, error};
+use crate::base::progress::Progress;
+use crate::system::files::Mapped;
+use crate::system::process;
 
 /// The hidden command that runs [`side::run`].
 pub const SIDE_COMMAND: &str = "smoke-side";
@@ -105,7 +107,7 @@ fn run_side(
     patience: Duration,
     progress: &dyn Progress,
 ) -> Result<Side> {
-    let scratch = crate::files::scratch_in(&env::temp_dir())?;
+    let scratch = crate::system::files::scratch_in(&env::temp_dir())?;
     let (record, log) = (scratch.path().join("record"), scratch.path().join("log"));
     let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let inherited = env::split_paths(&inherited).filter(|path| *path != *"");

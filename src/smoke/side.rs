@@ -11,7 +11,7 @@ use super::blas::{Blas, Session};
 use super::cases::{self, Measured};
 use super::mode::{Context, Failure, Mode, Refusal};
 use super::vendor::Vendor;
-use crate::error::{InFile, Result};
+use crate::base::error::{InFile, Result};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {

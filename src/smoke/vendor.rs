@@ -1,6 +1,6 @@
 //! What the three BLAS libraries call things. Tests check each name and number against the vendors' headers.
 
-use crate::error::{Result, error};
+use crate::base::error::{Result, error};
 
 pub struct Vendor {
     /// Its file is `lib<name>.so`.

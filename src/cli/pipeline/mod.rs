@@ -10,11 +10,11 @@ use clap::Args;
 
 use super::flags::{Compressing, Stripping};
 use super::text;
-use crate::artifact::repository;
-use crate::error::Result;
-use crate::job::Options;
-use crate::target::Selection;
-use crate::workers::Workers;
+use crate::base::error::Result;
+use crate::gpu::Selection;
+use crate::ops::job::Options;
+use crate::packaging::artifact::repository;
+use crate::system::workers::Workers;
 
 const SPLIT: [&str; 2] = ["Split", "Would split"];
 

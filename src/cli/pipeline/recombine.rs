@@ -6,13 +6,15 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::Archiving;
-use crate::artifact::{self, Config, RecombineOptions, Recombined};
+use crate::base::error::error;
 use crate::cli::flags::Shared;
 use crate::cli::status::Status;
-use crate::cli::text::{self, Page, count, size};
-use crate::error::error;
-use crate::target::list;
-use crate::workers::Workers;
+use crate::cli::text;
+use crate::cli::text::{Page, count, size};
+use crate::gpu::list;
+use crate::packaging::artifact;
+use crate::packaging::artifact::{Config, RecombineOptions, Recombined};
+use crate::system::workers::Workers;
 
 #[derive(Args)]
 pub struct Arguments {

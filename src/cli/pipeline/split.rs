@@ -7,16 +7,18 @@ use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
 
 use super::{Archiving, SPLIT, Splitting};
-use crate::artifact::{self, GENERIC, MANIFEST};
+use crate::base::error::{ErrorKind, Result, error};
 use crate::cli::flags::Shared;
 use crate::cli::job::report;
 use crate::cli::status::Status;
-use crate::cli::text::{self, Page};
-use crate::error::{ErrorKind, Result, error};
-use crate::job::Summary;
-use crate::target::{Selection, list};
-use crate::workers::Workers;
-use crate::{database, files};
+use crate::cli::text;
+use crate::cli::text::Page;
+use crate::gpu::{Selection, database, list};
+use crate::ops::job::Summary;
+use crate::packaging::artifact;
+use crate::packaging::artifact::{GENERIC, MANIFEST};
+use crate::system::files;
+use crate::system::workers::Workers;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("input").required(true))]

@@ -6,13 +6,13 @@ use std::process::ExitCode;
 use clap::{Args, ValueEnum};
 
 use super::{SPLIT, Splitting};
+use crate::base::error::error;
 use crate::cli::flags::Shared;
 use crate::cli::job::report;
 use crate::cli::status::Status;
-use crate::error::error;
-use crate::target::{Selection, list};
-use crate::workers::Workers;
-use crate::{database, wheel};
+use crate::gpu::{Selection, database, list};
+use crate::packaging::wheel;
+use crate::system::workers::Workers;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -1,6 +1,6 @@
 //! A directory to work in, and the programs that tests run there.
 
-#[path = "../../../src/bundle/samples.rs"]
+#[path = "../../../src/formats/clang/samples.rs"]
 pub mod bundles;
 pub mod cuda;
 mod library;

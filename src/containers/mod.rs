@@ -1,0 +1,7 @@
+//! What holds files: wheels and tarballs, and the ledgers that list their files.
+
+#![cfg(feature = "tools")]
+
+pub mod record;
+pub mod tarball;
+pub mod wheel;

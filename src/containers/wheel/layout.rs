@@ -1,0 +1,162 @@
+//! Lays a wheel out as a tree. Only members that may hold device code, and metadata, are expanded; the others are
+//! files of the right size with nothing in them.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use sha2::{Digest, Sha256};
+use zip::ZipArchive;
+
+use crate::base::error::{Error, InFile, Result, ensure, error};
+use crate::base::limits;
+use crate::containers::record;
+use crate::formats::content;
+use crate::system::files;
+use crate::system::workers::Workers;
+
+pub type Zip = ZipArchive<BufReader<File>>;
+
+pub struct Wheel {
+    pub path: PathBuf,
+    pub members: Vec<Member>,
+    /// Readers that no thread is using.
+    idle: Mutex<Vec<Zip>>,
+}
+
+#[derive(Clone)]
+pub struct Member {
+    pub index: usize,
+    pub name: String,
+    pub size: u64,
+}
+
+/// A temporary directory, by a path with no symlink in it.
+pub struct Scratch {
+    pub root: PathBuf,
+    _directory: tempfile::TempDir,
+}
+
+impl Scratch {
+    pub fn new(within: Option<&Path>) -> Result<Self> {
+        let directory = files::scratch_in(&within.map_or_else(std::env::temp_dir, Path::to_owned))?;
+        Ok(Self { root: directory.path().canonicalize()?, _directory: directory })
+    }
+}
+
+pub fn unreadable(cause: impl std::fmt::Display) -> Error {
+    error!(Malformed, "the wheel is truncated or damaged: {cause}")
+}
+
+fn open_zip(path: &Path) -> Result<Zip> {
+    ZipArchive::new(BufReader::with_capacity(64 << 10, File::open(path)?)).map_err(unreadable)
+}
+
+impl Wheel {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut zip = open_zip(path).in_file(path)?;
+        Ok(Self { path: path.to_owned(), members: list(&mut zip).in_file(path)?, idle: Mutex::new(vec![zip]) })
+    }
+
+    /// Lends a reader to this thread.
+    pub fn with_zip<T>(&self, read: impl FnOnce(&mut Zip) -> Result<T>) -> Result<T> {
+        let idle = || self.idle.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let spare = idle().pop();
+        let mut zip = spare.map_or_else(|| open_zip(&self.path).in_file(&self.path), Ok)?;
+        read(&mut zip).inspect(|_| idle().push(zip))
+    }
+
+    /// With `digests`, every member is read to its end, and its digest is returned in the order of `members`.
+    pub fn lay_out(&self, root: &Path, digests: bool, workers: &Workers<'_>) -> Result<Vec<Option<String>>> {
+        workers.expect(self.members.iter().map(|member| member.size).sum());
+        workers.map_largest_first(
+            &self.members,
+            |member| member.size,
+            |member| {
+                let expanded = self.with_zip(|zip| {
+                    expand(zip.by_index(member.index).map_err(unreadable)?, member, root, digests, workers)
+                });
+                expanded.in_file(self.path.join(&member.name))
+            },
+        )
+    }
+}
+
+fn list(zip: &mut Zip) -> Result<Vec<Member>> {
+    /// Deflate expands no further.
+    const EXPANSION: u64 = 1040;
+    ensure!(zip.len() <= limits::WHEEL_MEMBERS, Malformed, "it has more than {} members", limits::WHEEL_MEMBERS);
+    ensure!(!zip.has_overlapping_files().map_err(unreadable)?, Malformed, "its members overlap");
+    let mut members = Vec::new();
+    for index in 0..zip.len() {
+        let member = zip.by_index_raw(index).map_err(unreadable)?;
+        let (name, size) = (member.name().map_err(unreadable)?.into_owned(), member.size());
+        let forbidden: &[char] = if cfg!(windows) { &['\\', '\0', ':'] } else { &['\\', '\0'] };
+        let is_plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(forbidden);
+        ensure!(
+            name.strip_suffix('/').unwrap_or(&name).split('/').all(is_plain),
+            Malformed,
+            "the member '{name}' would land outside the wheel"
+        );
+        ensure!(
+            size / EXPANSION <= member.compressed_size() && size < 1 << 40,
+            Malformed,
+            "the member '{name}' has a false size"
+        );
+        members.push(Member { index, name, size });
+    }
+    let is_wheel = members.iter().any(|member| member.name.ends_with(".dist-info/WHEEL"));
+    ensure!(is_wheel, Malformed, "a zip file, but not a wheel: it has no .dist-info/WHEEL");
+    Ok(members)
+}
+
+fn expand(
+    contents: impl Read,
+    member: &Member,
+    root: &Path,
+    digests: bool,
+    workers: &Workers<'_>,
+) -> Result<Option<String>> {
+    let path = root.join(&member.name);
+    if member.name.ends_with('/') {
+        return Ok(fs::create_dir_all(path).map(|()| None)?);
+    }
+    fs::create_dir_all(path.parent().unwrap_or(root))?;
+    let mut file = File::create_new(&path).map_err(|cause| match cause.kind() {
+        io::ErrorKind::AlreadyExists => error!(Malformed, "another member, or another wheel, has this path too"),
+        _ => cause.into(),
+    })?;
+    // One byte more than it claims, so that the reader reaches the end and checks the CRC.
+    let (mut contents, mut start) = (contents.take(member.size + 1), Vec::new());
+    contents.by_ref().take(32).read_to_end(&mut start).map_err(unreadable)?;
+    let is_wanted = content::may_be_known(&start) || member.name.contains(".dist-info/");
+    if !is_wanted {
+        file.set_len(member.size)?;
+        if !digests {
+            return workers.step(member.size).map(|()| None);
+        }
+    }
+    let output: &mut dyn Write = if is_wanted { &mut file } else { &mut io::sink() };
+    let (size, digest) = copy(&mut start.chain(contents), output, digests, workers)?;
+    ensure!(size == member.size, Malformed, "it does not have the size that the wheel gives");
+    Ok(digest)
+}
+
+/// Returns the size, and if asked the digest for a `RECORD`.
+pub fn copy(
+    from: &mut dyn Read,
+    to: &mut dyn Write,
+    digests: bool,
+    workers: &Workers<'_>,
+) -> Result<(u64, Option<String>)> {
+    let (mut buffer, mut total, mut hasher) = (Vec::new(), 0, digests.then(Sha256::new));
+    while from.take(256 << 10).read_to_end(&mut buffer)? > 0 {
+        hasher.iter_mut().for_each(|hasher| hasher.update(&buffer));
+        to.write_all(&buffer)?;
+        total += buffer.len() as u64;
+        workers.step(buffer.len() as u64)?;
+        buffer.clear();
+    }
+    Ok((total, hasher.map(record::spell)))
+}

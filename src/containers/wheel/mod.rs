@@ -1,0 +1,4 @@
+//! Python wheels.
+
+pub mod layout;
+pub mod write;

@@ -1,0 +1,198 @@
+//! Writes a wheel, or its unpacked form, with a new `RECORD`.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use zip::write::SimpleFileOptions;
+use zip::{DateTime, ZipArchive, ZipWriter};
+
+use super::layout::{Member, Wheel, copy, unreadable};
+use crate::base::error::{Error, InFile, Result};
+use crate::system::files;
+use crate::system::files::{NewFile, Output, Turn};
+use crate::system::workers::Workers;
+
+#[derive(Clone)]
+pub enum Source<'a> {
+    /// With its digest. It is copied still compressed.
+    Member(&'a Wheel, &'a Member, &'a str),
+    File(PathBuf),
+    /// A symlink of a directory input. A wheel gets the file that it leads to.
+    Link(&'a files::Entry, PathBuf),
+    Text(String),
+}
+
+#[derive(Clone)]
+pub struct Item<'a> {
+    pub name: String,
+    pub source: Source<'a>,
+    pub mode: u32,
+    pub time: DateTime,
+}
+
+pub struct Draft<'a> {
+    /// Without `.whl`.
+    pub name: String,
+    pub items: Vec<Item<'a>>,
+    /// Its source does not matter.
+    pub record: Item<'a>,
+}
+
+/// A name, a digest and a size.
+type Row = (String, String, u64);
+
+/// Zip has local times from 1980; this gives UTC.
+pub fn zip_time(time: SystemTime) -> DateTime {
+    let seconds = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().min(1 << 32);
+    let (mut days, mut year, mut month) = (seconds / 86_400, 1970, 0);
+    loop {
+        let february = 28 + u64::from(year % 4 == 0 && year != 2100);
+        let length = [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month];
+        if days < length {
+            break;
+        }
+        (days, year, month) = (days - length, year + u16::from(month == 11), (month + 1) % 12);
+    }
+    let [hour, minute, second] = [seconds / 3600 % 24, seconds / 60 % 60, seconds % 60].map(|part| part as u8);
+    DateTime::from_date_and_time(year, month as u8 + 1, days as u8 + 1, hour, minute, second).unwrap_or_default()
+}
+
+type NewZip = ZipWriter<BufWriter<NewFile>>;
+
+/// With its name, for messages.
+pub fn start_zip(file: NewFile) -> (NewZip, PathBuf) {
+    let shown = file.path().to_owned();
+    (ZipWriter::new(BufWriter::with_capacity(256 << 10, file)), shown)
+}
+
+pub fn end_zip(zip: NewZip) -> Result<NewFile> {
+    NewFile::unbuffered(zip.finish().map_err(zip_failed)?)
+}
+
+pub fn zip_failed(cause: zip::result::ZipError) -> Error {
+    Error::from(std::io::Error::from(cause)).within("cannot write")
+}
+
+impl Item<'_> {
+    fn size(&self) -> u64 {
+        match &self.source {
+            Source::Member(_, member, _) => member.size,
+            Source::File(path) | Source::Link(_, path) => fs::metadata(path).map_or(0, |metadata| metadata.len()),
+            Source::Text(text) => text.len() as u64,
+        }
+    }
+
+    fn copy_to(&self, output: &mut dyn Write, workers: &Workers<'_>) -> Result<Row> {
+        let mut pass = |input: &mut dyn Read| copy(input, output, true, workers);
+        let (size, digest) = match &self.source {
+            Source::Member(wheel, member, _) => {
+                wheel.with_zip(|zip| pass(&mut zip.by_index(member.index).map_err(unreadable)?))
+            }
+            Source::File(path) | Source::Link(_, path) => pass(&mut File::open(path).in_file(path)?),
+            Source::Text(text) => pass(&mut text.as_bytes()),
+        }?;
+        Ok((self.name.clone(), digest.unwrap_or_default(), size))
+    }
+
+    fn deflate_into<W: Write + Seek>(&self, zip: &mut ZipWriter<W>, workers: &Workers<'_>) -> Result<Row> {
+        // Deflate may make a member a little larger, and cannot shrink an archive that is compressed already.
+        let level = if self.name.ends_with(crate::formats::kpack::archive::EXTENSION) { Some(2) } else { None };
+        let options =
+            SimpleFileOptions::default().compression_method(zip::CompressionMethod::Deflated).compression_level(level);
+        let options = options.system(zip::System::Unix).unix_permissions(self.mode).last_modified_time(self.time);
+        zip.start_file(&self.name, options.large_file(self.size() > 0xf000_0000)).map_err(zip_failed)?;
+        self.copy_to(zip, workers)
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub fn size(&self) -> u64 {
+        self.items.iter().map(Item::size).sum()
+    }
+
+    pub fn sort(&mut self) {
+        self.items.sort_by(|a, b| a.name.split('/').cmp(b.name.split('/')));
+    }
+
+    fn record_with(&self, mut rows: Vec<Row>) -> Item<'a> {
+        rows.push((self.record.name.clone(), String::new(), 0));
+        rows.sort_by(|a, b| a.0.split('/').cmp(b.0.split('/')));
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        for (name, digest, size) in rows {
+            let size = if digest.is_empty() { String::new() } else { size.to_string() };
+            writer.write_record([name, digest, size]).expect("memory takes any row");
+        }
+        let text = String::from_utf8(writer.into_inner().expect("memory takes any row")).expect("rows are text");
+        Item { source: Source::Text(text), ..self.record.clone() }
+    }
+
+    /// Members are compressed on all workers, each into a zip file of its own under `scratch`, and copied from there.
+    /// Returns the size of the wheel.
+    pub fn write_wheel(&self, output: &Output<'_>, scratch: &Path, workers: &Workers<'_>) -> Result<u64> {
+        const IN_MEMORY: usize = 1 << 20;
+        let (mut zip, shown) = start_zip(output.create(Path::new(&format!("{}.whl", self.name)), Turn::First)?);
+        let mut rows = Vec::new();
+        let prepare = |item: &Item<'_>| -> Result<_> {
+            match item.source {
+                Source::Member(_, member, digest) => Ok((None, (item.name.clone(), digest.to_owned(), member.size))),
+                _ => {
+                    let mut part = ZipWriter::new(tempfile::spooled_tempfile_in(IN_MEMORY, scratch));
+                    let row = item.deflate_into(&mut part, workers)?;
+                    Ok((Some(part.finish().map_err(zip_failed)?), row))
+                }
+            }
+        };
+        let tasks = self.items.iter().map(|item| {
+            Ok((if let Source::Member(..) = item.source { 0 } else { item.size().min(IN_MEMORY as u64) }, item))
+        });
+        let consume = |(item, (part, row)): (&Item<'_>, (Option<tempfile::SpooledTempFile>, Row))| {
+            rows.push(row);
+            match (&item.source, part) {
+                (_, Some(part)) => ZipArchive::new(part)
+                    .and_then(|mut part| zip.raw_copy_file(part.by_index_raw(0)?))
+                    .map_err(zip_failed),
+                (Source::Member(wheel, member, _), None) => {
+                    wheel.with_zip(|input| {
+                        zip.raw_copy_file(input.by_index_raw(member.index).map_err(unreadable)?).map_err(zip_failed)
+                    })?;
+                    workers.step(member.size)
+                }
+                _ => unreachable!("all else was compressed"),
+            }
+        };
+        workers.in_order(tasks, |item| Ok((item, prepare(item).in_file(scratch)?)), consume).in_file(&shown)?;
+        self.record_with(rows).deflate_into(&mut zip, workers).in_file(&shown)?;
+        let file = end_zip(zip).in_file(&shown)?;
+        let size = file.size();
+        file.finish().map(|()| size)
+    }
+
+    pub fn write_directory(&self, output: &Output<'_>, workers: &Workers<'_>) -> Result<u64> {
+        let write = |item: &Item<'_>| {
+            let path = Path::new(&self.name).join(&item.name);
+            if let Source::Link(entry, _) = item.source {
+                output.copy_to(entry, &path, workers)?;
+                return item.copy_to(&mut std::io::sink(), workers);
+            }
+            let mut file = output.create(&path, Turn::First)?;
+            let row = item.copy_to(&mut file, workers).in_file(file.path())?;
+            file.finish_with_mode(item.mode).map(|()| row)
+        };
+        write(&self.record_with(workers.map(&self.items, write)?))?;
+        Ok(self.size())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_follow_the_calendar() {
+        let time = |seconds| zip_time(UNIX_EPOCH + std::time::Duration::from_secs(seconds));
+        assert_eq!(time(1_709_210_096), DateTime::from_date_and_time(2024, 2, 29, 12, 34, 56).unwrap());
+        assert_eq!(time(0), DateTime::default());
+    }
+}

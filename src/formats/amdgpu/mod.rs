@@ -1,0 +1,6 @@
+//! AMD GPU code objects.
+
+#![cfg(feature = "tools")]
+
+pub mod code_object;
+pub mod debug;

@@ -1,0 +1,10 @@
+//! Clang's offload bundles, plain and compressed.
+
+#![cfg(feature = "tools")]
+
+pub mod compressed;
+#[cfg(test)]
+pub mod samples;
+pub mod write;
+
+pub use compressed::{Compressed, Form};

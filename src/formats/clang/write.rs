@@ -1,0 +1,55 @@
+//! Plans plain bundles. The entries' bytes are pieces, so they may come from a file, from memory or from an archive.
+
+use crate::base::error::{Result, ensure};
+use crate::base::plan::{Piece, Plan};
+use crate::formats::bundle::{Descriptor, Header, MAGIC};
+use crate::gpu::Target;
+
+/// How clang aligns entries, and linkers bundles.
+pub const USUAL_ALIGNMENT: u64 = 4096;
+pub const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
+
+/// The ID that today's clang gives code for this target.
+pub fn entry_id(target: &Target) -> String {
+    format!("{}-amd-amdhsa--{target}", if target.is_spirv() { "hip-spirv64" } else { "hipv4-amdgcn" })
+}
+
+/// The alignment that something at each of these offsets is known to have.
+pub fn alignment_of(offsets: impl IntoIterator<Item = u64>) -> u64 {
+    1 << offsets.into_iter().fold(USUAL_ALIGNMENT, |bits, offset| bits | offset).trailing_zeros()
+}
+
+fn table_size<'a>(ids: impl Iterator<Item = &'a str>) -> u64 {
+    ids.map(|id| size_of::<Descriptor>() + id.len()).sum::<usize>() as u64 + size_of::<Header>() as u64
+}
+
+/// A bundle with these entries, one after the other.
+pub fn aligned(entries: Vec<(&str, impl Into<Plan>)>, alignment: u64) -> Result<Plan> {
+    let mut end = table_size(entries.iter().map(|(id, _)| *id));
+    let place = |(id, content): (_, Plan)| {
+        let offset = end.next_multiple_of(alignment);
+        end = offset + content.size();
+        (id, offset, content)
+    };
+    placed(entries.into_iter().map(|(id, content)| (id, content.into())).map(place).collect())
+}
+
+/// A bundle with each entry at its given offset.
+pub fn placed(entries: Vec<(&str, u64, impl Into<Plan>)>) -> Result<Plan> {
+    let mut entries: Vec<(_, _, Plan)> =
+        entries.into_iter().map(|(id, at, content)| (id, at, content.into())).collect();
+    let mut table = bytemuck::bytes_of(&Header { magic: *MAGIC, count: (entries.len() as u64).into() }).to_vec();
+    for (id, offset, content) in &entries {
+        let descriptor =
+            Descriptor { offset: (*offset).into(), size: content.size().into(), id_size: (id.len() as u64).into() };
+        table.extend([bytemuck::bytes_of(&descriptor), id.as_bytes()].concat());
+    }
+    let mut plan = Plan::from(Piece::Bytes(table));
+    entries.sort_by_key(|(_, offset, content)| (*offset, content.size()));
+    for (_, offset, content) in entries {
+        ensure!(offset >= plan.size() || content.size() == 0, Malformed, "a bundle's entries overlap");
+        plan.pad_to(offset.max(plan.size()));
+        plan.append(&content);
+    }
+    Ok(plan)
+}

@@ -1,0 +1,125 @@
+//! What must hold of a file before we edit it, and of a plan before anyone writes it.
+
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64};
+
+use super::layout::Layout;
+use super::read::{Elf, FILE_HEADER_SIZE, Section, Segment};
+use super::{covers, overlap};
+use crate::base::error::{Result, ensure, error};
+use crate::base::plan::{Piece, Plan};
+
+/// Checks that the file's tables are sound enough to be written anew.
+pub fn input(elf: &Elf<'_>) -> Result<()> {
+    check_loads(&elf.segments).map_err(|fault| error!(Refused, "{fault}"))?;
+    if let Some(section) = elf.sections.iter().find(|s| [elf::SHT_GROUP, elf::SHT_SYMTAB_SHNDX].contains(&s.sh_type)) {
+        return Err(error!(Refused, "section {} cannot be renumbered", elf.label(section)));
+    }
+    let tables = [0..FILE_HEADER_SIZE, elf.segment_table(), elf.section_table()];
+    let mut ranges: Vec<_> = elf.sections.iter().map(Section::range).chain(tables).filter(|r| !r.is_empty()).collect();
+    ranges.sort_by_key(|range| range.start);
+    if let Some(pair) = ranges.windows(2).find(|pair| overlap(&pair[0], &pair[1])) {
+        return Err(error!(Refused, "its headers and sections overlap at offset {:#x}", pair[1].start));
+    }
+    // A name that we append must not become part of another.
+    let is_named = |section: &Section| (section.sh_name as usize) < elf.names.len();
+    let names_end = elf.names.ends_with(b"\0") && elf.names.len() < 1 << 31 && elf.sections.iter().all(is_named);
+    let is_usual = elf.sections[0].sh_type == elf::SHT_NULL && !elf.sections[elf.names_index()].is_allocated();
+    ensure!(names_end && is_usual, Refused, "its section table is not a linker's");
+    Ok(())
+}
+
+/// Checks that the device section shares its bytes with nothing, and returns the segment that maps it.
+pub fn device(elf: &Elf<'_>, index: usize) -> Result<usize> {
+    let (section, range) = (&elf.sections[index], elf.sections[index].range());
+    let maps = |s: &Segment| s.is_load() && covers(&s.range(), &range) && s.address_of(range.start) == section.sh_addr;
+    let load = elf.segments.iter().position(maps).filter(|_| section.is_allocated());
+    let load = load.ok_or_else(|| error!(Refused, "no segment maps its device section"))?;
+    let is_device = |other: &&Section| other.file_size() > 0 && elf.name(other) == elf.device_name;
+    ensure!(elf.sections.iter().filter(is_device).count() == 1, Refused, "it has two device sections");
+    for (index, other) in elf.segments.iter().enumerate().filter(|(i, s)| *i != load && s.p_type != elf::PT_NULL) {
+        ensure!(!overlap(&other.range(), &range), Refused, "segment {index} overlaps its device section");
+    }
+    elf.check_exports(section.span())?;
+    Ok(load)
+}
+
+/// The rules that every loader has for segments.
+fn check_loads(segments: &[Segment]) -> Result<(), String> {
+    let mut end = 0;
+    for (index, load) in segments.iter().enumerate().filter(|(_, segment)| segment.is_load()) {
+        let align = load.p_align.max(1);
+        if !align.is_power_of_two() || load.p_offset % align != load.p_vaddr % align {
+            return Err(format!("segment {index} is misaligned"));
+        }
+        if load.p_vaddr < end || load.p_memsz < load.p_filesz {
+            return Err(format!("segment {index} overlaps another, or is out of order"));
+        }
+        end = load.p_vaddr + load.p_memsz;
+    }
+    Ok(())
+}
+
+/// Checks the result against the input, not against the steps that made it.
+pub fn plan(
+    elf: &Elf<'_>,
+    layout: &Layout,
+    header: &FileHeader64<LE>,
+    segments: &[Segment],
+    plan: &Plan,
+) -> Result<()> {
+    let unsound = |fault: String| error!(Refused, "its layout is one that we cannot edit: afterwards {fault}");
+    check_loads(segments).map_err(unsound)?;
+    if let Some(index) = segments.iter().position(|s| s.p_filesz > 0 && s.range().end > plan.size()) {
+        return Err(unsound(format!("segment {index} would pass the end of the file")));
+    }
+    if follows_old_kernel_rule(&elf.segments, elf.segment_table().start)
+        && elf.is_program()
+        && !follows_old_kernel_rule(segments, header.e_phoff.get(LE))
+    {
+        return Err(unsound("old kernels would not find its program headers".to_owned()));
+    }
+
+    // Each piece's place in the output, and its place in the input unless it is new.
+    let mut starts = Vec::with_capacity(plan.pieces().len());
+    plan.pieces().iter().fold(0, |start, piece| {
+        starts.push(start);
+        start + piece.size()
+    });
+    let kept = |s: &&Section| s.is_allocated() && s.file_size() > 0 && layout.moved(&s.range()).is_none();
+    for section in elf.sections.iter().filter(kept).filter(|section| section.sh_offset != layout.device.offset) {
+        let offset_in = |segments: &[Segment]| {
+            let maps = |s: &&Segment| {
+                covers(&(s.p_vaddr..s.p_vaddr + s.p_filesz), &(section.sh_addr..section.sh_addr + section.sh_size))
+            };
+            segments
+                .iter()
+                .filter(|s| s.is_load())
+                .find(maps)
+                .map(|s| (s.p_offset + (section.sh_addr - s.p_vaddr), s.p_flags))
+        };
+        let Some((old, flags)) = offset_in(&elf.segments) else { continue };
+        let intact = offset_in(segments).is_some_and(|(new, new_flags)| {
+            let first = starts.partition_point(|&start| start <= new) - 1;
+            let mut pieces =
+                plan.pieces().iter().zip(&starts).skip(first).take_while(|(_, start)| **start < new + section.sh_size);
+            new_flags == flags
+                && pieces.all(|(piece, start)| match piece {
+                    Piece::Copy(from) => from.start + new == old + start,
+                    Piece::Patch(from, _) => from + new == old + start,
+                    _ => false,
+                })
+        });
+        if !intact {
+            return Err(unsound(format!("section {} would not be at its address", elf.label(section))));
+        }
+    }
+    Ok(())
+}
+
+fn follows_old_kernel_rule(segments: &[Segment], table_offset: u64) -> bool {
+    let bias = |load: &Segment| load.p_vaddr.wrapping_sub(load.p_offset);
+    let mut loads = segments.iter().filter(|segment| segment.is_load());
+    let first = loads.clone().next().map(bias);
+    loads.any(|load| load.range().contains(&table_offset) && Some(bias(load)) == first)
+}

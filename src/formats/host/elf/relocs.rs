@@ -1,0 +1,225 @@
+//! Every pointer that the file declares: where the wrappers point, and whether anything else needs bytes that we move.
+
+use std::collections::HashSet;
+
+use object::elf::{self, Rel64, Rela64, Sym64};
+use object::{I64, LittleEndian as LE, U64};
+
+use super::read::{Elf, Section};
+use super::room;
+use crate::base::bytes;
+use crate::base::bytes::Le64;
+use crate::base::error::{Result, ensure, error};
+use crate::base::plan::Patches;
+use crate::formats::host::{Links, Span, name_at};
+
+#[derive(Default)]
+pub struct Relocations {
+    /// Those that set a wrapper's pointer.
+    of_wrappers: Vec<(usize, Relocation)>,
+    /// Sections that must keep their address because a pointer leads into them.
+    pub pinned: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Relocation {
+    /// The address that it writes to.
+    site: u64,
+    target: Option<u64>,
+    /// The value of its symbol, if this file defines one.
+    symbol: Option<u64>,
+    form: Form,
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    /// The loader applies it. `offset` is that of the record in the file.
+    Dynamic { offset: u64, has_addend: bool },
+    /// Left behind by `--emit-relocs`, for tools.
+    Static { offset: u64 },
+    /// A bit of a RELR table. The pointer is in the slot alone.
+    Packed,
+}
+
+impl Elf<'_> {
+    /// The relocation types for "base + addend" and "symbol + addend".
+    fn pointer_types(&self) -> Result<(elf::RelocationType, elf::RelocationType)> {
+        match self.header.e_machine.get(LE) {
+            elf::EM_X86_64 => Ok((elf::R_X86_64_RELATIVE, elf::R_X86_64_64)),
+            elf::EM_AARCH64 => Ok((elf::R_AARCH64_RELATIVE, elf::R_AARCH64_ABS64)),
+            elf::EM_PPC64 => Ok((elf::R_PPC64_RELATIVE, elf::R_PPC64_ADDR64)),
+            other => Err(error!(Refused, "its processor (e_machine {}) is not x86-64, aarch64 or ppc64le", other.0)),
+        }
+    }
+
+    pub fn check_linked(&self) -> Result<()> {
+        let linked = [elf::ET_EXEC, elf::ET_DYN].contains(&self.header.e_type.get(LE));
+        ensure!(linked, Refused, "it is an object file that has not been linked");
+        Ok(())
+    }
+
+    pub fn follow_relocations(&self, device: Option<Span>, links: &mut Links) -> Result<()> {
+        let movable: Vec<_> = room::movable_sections(self).map(|index| (index, self.sections[index].span())).collect();
+        let mut undefined = None;
+        // A large library has a million relocations, and nearly all are far from everything that concerns us.
+        let slots = links.wrappers.first().zip(links.wrappers.last()).map_or(0..=0, |(a, b)| a.slot..=b.slot);
+        self.each_relocation(|relocation| {
+            if slots.contains(&relocation.site)
+                && let Ok(number) = links.wrappers.binary_search_by_key(&relocation.site, |wrapper| wrapper.slot)
+            {
+                match (relocation.form, relocation.target) {
+                    (Form::Static { .. }, _) => {}
+                    (_, Some(target)) => links.wrappers[number].target = target,
+                    (_, None) => undefined = Some(number),
+                }
+                links.elf.of_wrappers.push((number, relocation));
+                return;
+            }
+            let reaches = |span: &Span| {
+                span.holds(relocation.site)
+                    || [relocation.target, relocation.symbol].iter().flatten().any(|&at| span.holds(at))
+            };
+            if device.as_ref().is_some_and(reaches) {
+                links.stray.get_or_insert(relocation.site);
+            }
+            for (index, _) in movable.iter().filter(|(_, span)| reaches(span)) {
+                if !links.elf.pinned.contains(index) {
+                    links.elf.pinned.push(*index);
+                }
+            }
+        })?;
+        if let Some(number) = undefined {
+            return Err(error!(Refused, "wrapper {number} points at code that another file defines"));
+        }
+        if self.header.e_type.get(LE) == elf::ET_EXEC {
+            links.stray = links.stray.or_else(|| device.and_then(|device| self.unrelocated_pointer(device, links)));
+        } else {
+            // If we missed a wrapper's relocation, the loader would undo our edit.
+            let applied = links.elf.of_wrappers.iter().filter(|(_, r)| !matches!(r.form, Form::Static { .. }));
+            let relocated: HashSet<_> = applied.map(|(number, _)| number).collect();
+            ensure!(relocated.len() == links.wrappers.len(), Refused, "no section holds a wrapper's relocation");
+        }
+        Ok(())
+    }
+
+    fn each_relocation(&self, mut visit: impl FnMut(Relocation)) -> Result<()> {
+        let (relative, absolute) = self.pointer_types()?;
+        for table in &self.sections {
+            let unreadable = [elf::SHT_CREL, elf::SHT_ANDROID_REL, elf::SHT_ANDROID_RELA, elf::SHT_ANDROID_RELR];
+            ensure!(!unreadable.contains(&table.sh_type), Refused, "{} has an unknown encoding", self.label(table));
+            let patched = self.sections.get(table.sh_info as usize);
+            if !table.is_relocation_table() || !(table.is_allocated() || patched.is_some_and(Section::is_allocated)) {
+                continue;
+            }
+            let symbols = self.records::<Sym64<LE>>(&self.linked(table));
+            let mut decode = |offset: u64, site: u64, info: u64, addend: Option<u64>| {
+                let kind = elf::RelocationType(info as u32);
+                let defined = symbols.get((info >> 32) as usize).filter(|symbol| {
+                    symbol.st_shndx.get(LE).index().is_some_and(|index| index != 0) && symbol.st_type() != elf::STT_TLS
+                });
+                let symbol = defined.map(|symbol| symbol.st_value.get(LE));
+                let base = if kind == relative { Some(0) } else { symbol.filter(|_| kind == absolute) };
+                let target = base.and_then(|base| Some(base.wrapping_add(addend.or_else(|| self.word_at(site))?)));
+                let form = match table.is_allocated() {
+                    true => Form::Dynamic { offset, has_addend: addend.is_some() },
+                    false => Form::Static { offset },
+                };
+                visit(Relocation { site, target, symbol, form });
+            };
+            if table.sh_type == elf::SHT_RELA {
+                for (offset, r) in (table.sh_offset..).step_by(24).zip(self.records::<Rela64<LE>>(table)) {
+                    decode(offset, r.r_offset.get(LE), r.r_info.get(LE), Some(r.r_addend.get(LE) as u64));
+                }
+            } else if table.sh_type == elf::SHT_REL && table.is_allocated() {
+                for (offset, r) in (table.sh_offset..).step_by(16).zip(self.records::<Rel64<LE>>(table)) {
+                    decode(offset, r.r_offset.get(LE), r.r_info.get(LE), None);
+                }
+            } else if table.sh_type == elf::SHT_RELR {
+                each_packed_site(self.records(table), |site| {
+                    visit(Relocation { site, target: self.word_at(site), symbol: None, form: Form::Packed });
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn word_at(&self, address: u64) -> Option<u64> {
+        let load = self.loads().find(|load| address.wrapping_sub(load.p_vaddr) < load.p_filesz)?;
+        bytes::read::<Le64>(self.data, load.p_offset + (address - load.p_vaddr), "").ok().map(Le64::get)
+    }
+
+    /// A program with a fixed address has no relocations to show its pointers, so look at its writable data.
+    fn unrelocated_pointer(&self, device: Span, links: &Links) -> Option<u64> {
+        let bundles: HashSet<_> =
+            links.wrappers.iter().map(|wrapper| wrapper.target).filter(|&at| device.holds(at)).collect();
+        let is_data =
+            |s: &&Section| s.sh_type == elf::SHT_PROGBITS && s.sh_flags.contains(elf::SHF_ALLOC | elf::SHF_WRITE);
+        self.sections.iter().filter(is_data).take(256).find_map(|section| {
+            let skip = (section.sh_addr.next_multiple_of(8) - section.sh_addr).min(section.sh_size);
+            let words = self.contents(section)[skip as usize..].as_chunks().0;
+            let is_wrapper = |at: &u64| links.wrappers.binary_search_by_key(at, |wrapper| wrapper.slot).is_ok();
+            let mut sites = (section.sh_addr + skip..).step_by(8).zip(words);
+            sites.find(|(at, word)| bundles.contains(&u64::from_le_bytes(**word)) && !is_wrapper(at)).map(|(at, _)| at)
+        })
+    }
+
+    /// Another file may bind to an exported symbol. Clang exports only the bundles of `-fgpu-rdc`, for wrappers.
+    pub fn check_exports(&self, device: Span) -> Result<()> {
+        for table in self.sections.iter().filter(|section| section.sh_type == elf::SHT_DYNSYM) {
+            let names = self.contents(&self.linked(table));
+            for symbol in self.records::<Sym64<LE>>(table) {
+                let is_data = [elf::STT_OBJECT, elf::STT_NOTYPE].contains(&symbol.st_type());
+                if is_data
+                    && symbol.st_shndx.get(LE).index().is_some_and(|i| i != 0)
+                    && device.holds(symbol.st_value.get(LE))
+                {
+                    let name = String::from_utf8_lossy(name_at(names, symbol.st_name.get(LE).into()));
+                    ensure!(name.starts_with("__hip_fatbin"), Refused, "it exports its device code as '{name}'");
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An even word is an address; an odd one is a bitmap of the 63 words that follow the last.
+fn each_packed_site(words: &[U64<LE>], mut visit: impl FnMut(u64)) {
+    let mut next = 0u64;
+    for word in words.iter().map(|word| word.get(LE)) {
+        if word & 1 == 0 {
+            visit(word);
+            next = word.wrapping_add(8);
+        } else {
+            (0..63).filter(|bit| word >> (bit + 1) & 1 != 0).for_each(|bit| visit(next.wrapping_add(8 * bit)));
+            next = next.wrapping_add(8 * 63);
+        }
+    }
+}
+
+impl Relocations {
+    /// Makes each wrapper's relocations give `pointer(wrapper)`. A symbolic one becomes relative, so that nothing can
+    /// interpose on it. `follow` gives the new value of a symbol.
+    pub fn retarget(
+        &self,
+        elf: &Elf<'_>,
+        pointer: impl Fn(usize) -> u64,
+        follow: impl Fn(u64) -> u64,
+        patches: &mut Patches,
+    ) -> Result<()> {
+        let relative = u64::from(elf.pointer_types()?.0.0);
+        for (number, relocation) in &self.of_wrappers {
+            match relocation.form {
+                Form::Dynamic { offset, has_addend } => {
+                    let fields = [relative, pointer(*number)].map(u64::to_le_bytes);
+                    patches.set(offset + 8, fields[..1 + usize::from(has_addend)].concat())?;
+                }
+                Form::Static { offset } => {
+                    let addend = pointer(*number).wrapping_sub(relocation.symbol.map_or(0, &follow));
+                    patches.set(offset + 16, object::pod::bytes_of(&I64::new(LE, addend as i64)))?;
+                }
+                Form::Packed => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,272 @@
+//! Host binaries, ELF and PE: find the device section and its wrappers, and plan the one edit that every command uses.
+
+#![cfg(feature = "tools")]
+
+mod chain;
+mod elf;
+mod pe;
+
+use std::ops::Range;
+
+pub use chain::rewrite_all;
+
+use crate::base::error::{Result, ensure, error};
+use crate::base::plan::Plan;
+use crate::formats::kpack::marker::WrapperRecord;
+
+/// Which section of device code is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device {
+    Hip,
+    Cuda,
+    /// What `-rdc` code was linked from, which the driver links again for a GPU that has no linked code.
+    CudaRelocatable,
+}
+
+impl Device {
+    /// Its name, and that of its wrappers' section.
+    fn section_names(self) -> [&'static [u8]; 2] {
+        match self {
+            Self::Hip => [b".hip_fatbin", b".hipFatBinSegment"],
+            Self::Cuda => [b".nv_fatbin", b".nvFatBinSegment"],
+            Self::CudaRelocatable => [b"__nv_relfatbin", b".nvFatBinSegment"],
+        }
+    }
+}
+
+/// A section's bytes, in the file and in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub offset: u64,
+    pub address: u64,
+    pub size: u64,
+}
+
+impl Span {
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.offset + self.size
+    }
+
+    pub fn bytes<'data>(&self, file: &'data [u8]) -> &'data [u8] {
+        &file[self.offset as usize..][..self.size as usize]
+    }
+
+    fn holds(&self, address: u64) -> bool {
+        address.wrapping_sub(self.address) < self.size
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.holds(address).then(|| self.offset + (address - self.address))
+    }
+}
+
+/// The sections of ours that have bytes in the file.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sections {
+    pub device: Option<Span>,
+    pub wrappers: Option<Span>,
+    pub marker: Option<Span>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Wrapper {
+    /// Of the record, in the file.
+    offset: u64,
+    /// Of its pointer, in memory.
+    slot: u64,
+    record: WrapperRecord,
+    pub packed: bool,
+    /// The number that the loader is given. It means something only once packed.
+    pub index: u32,
+    /// Where the pointer points after loading.
+    pub target: u64,
+}
+
+impl Wrapper {
+    /// Of the record, in memory.
+    pub fn address(&self) -> u64 {
+        self.slot - WrapperRecord::POINTER_OFFSET
+    }
+}
+
+/// Gives the device section a new payload, and points each wrapper into it. A packed binary has given up that
+/// section's room, so there the payload goes behind everything else.
+pub struct Edit {
+    pub payload: Plan,
+    /// What each wrapper gets, as a range of the payload.
+    pub targets: Vec<Range<u64>>,
+    pub is_marker: bool,
+}
+
+impl Edit {
+    pub fn marker(marker: Vec<u8>, wrappers: usize) -> Self {
+        let targets = vec![0..marker.len() as u64; wrappers];
+        Self { payload: crate::base::plan::Piece::Bytes(marker).into(), targets, is_marker: true }
+    }
+
+    fn check_fits(&self, device: Span) -> Result<()> {
+        let size = self.payload.size();
+        ensure!(size <= device.size, Refused, "{size} new bytes do not fit its device section of {}", device.size);
+        Ok(())
+    }
+
+    /// The new record for wrapper `number`, once the payload is at address `base`.
+    fn record(&self, number: usize, old: &Wrapper, base: u64) -> Vec<u8> {
+        let mut record = WrapperRecord { pointer: (base + self.targets[number].start).into(), ..old.record };
+        if record.magic.get() != WrapperRecord::CUDA {
+            let (magic, index) = if self.is_marker { (WrapperRecord::PACKED, number) } else { (WrapperRecord::FAT, 0) };
+            (record.magic, record.index) = (magic.into(), (index as u64).into());
+        }
+        bytemuck::bytes_of(&record).to_vec()
+    }
+}
+
+pub struct Image<'data> {
+    pub sections: Sections,
+    device: Device,
+    format: Format<'data>,
+}
+
+enum Format<'data> {
+    Elf(elf::Elf<'data>),
+    Pe(pe::Pe<'data>),
+}
+
+/// The wrappers of an image, and what else its relocations show.
+pub struct Links {
+    pub wrappers: Vec<Wrapper>,
+    /// An address, outside the wrappers, that holds a pointer into the device section.
+    stray: Option<u64>,
+    elf: elf::Relocations,
+}
+
+impl Links {
+    pub fn are_packed(&self) -> bool {
+        self.wrappers.iter().all(|wrapper| wrapper.packed)
+    }
+}
+
+/// Whether a file that starts like this is worth parsing.
+pub fn may_be_image(start: &[u8]) -> bool {
+    start.starts_with(b"\x7fELF") || start.starts_with(b"MZ")
+}
+
+impl<'data> Image<'data> {
+    /// For a file that has been seen to be one.
+    pub fn parse_again(data: &'data [u8], device: Device) -> Result<Self> {
+        Self::parse(data, device)?.ok_or_else(|| error!(Io, "the file changed while it was being read"))
+    }
+
+    /// `None` if the data is neither ELF nor PE. A kind of file whose sections we cannot read is refused.
+    pub fn parse(data: &'data [u8], device: Device) -> Result<Option<Self>> {
+        if data.starts_with(b"\x7fELF") {
+            let (elf, sections) = elf::Elf::parse(data, device)?;
+            return Ok(Some(Self { sections, device, format: Format::Elf(elf) }));
+        }
+        Ok(pe::Pe::parse(data, device)?.map(|(pe, sections)| Self { sections, device, format: Format::Pe(pe) }))
+    }
+
+    /// Sorted ranges of the file that no planner looks at. A PE file's checksum takes in all of it.
+    fn unread(&self) -> Vec<Range<u64>> {
+        if let Format::Elf(elf) = &self.format { elf.unread() } else { Vec::new() }
+    }
+
+    pub fn build_id(&self) -> Option<String> {
+        let Format::Elf(elf) = &self.format else { return None };
+        elf.build_id().map(crate::base::bytes::hex)
+    }
+
+    /// A rewrite loses the signature.
+    pub fn is_signed(&self) -> bool {
+        matches!(&self.format, Format::Pe(pe) if pe.certificate().is_some())
+    }
+
+    /// What is mapped from the file, and whether it is x86-64 code.
+    pub fn mapped(&self) -> Vec<(Span, bool)> {
+        match &self.format {
+            Format::Elf(elf) => elf.mapped(),
+            Format::Pe(pe) => pe.mapped(),
+        }
+    }
+
+    /// Finds the wrappers and follows their pointers.
+    pub fn links(&self) -> Result<Links> {
+        let data = match &self.format {
+            Format::Elf(elf) => elf.check_linked().map(|()| elf.data)?,
+            Format::Pe(pe) => pe.data,
+        };
+        let table = self.sections.wrappers.ok_or_else(|| error!(Refused, "it has device code but no wrapper table"))?;
+        let wrappers: Vec<_> = WrapperRecord::read_all(table.bytes(data), self.device != Device::Hip)?
+            .into_iter()
+            .map(|(at, record)| Wrapper {
+                offset: table.offset + at,
+                slot: table.address + at + WrapperRecord::POINTER_OFFSET,
+                record,
+                packed: record.magic.get() == WrapperRecord::PACKED,
+                index: record.index.get() as u32,
+                target: record.pointer.get(),
+            })
+            .collect();
+        let links = self.follow(wrappers.clone())?;
+        // CUDA has one table for both its sections.
+        let is_inside = |wrapper: &Wrapper| {
+            self.device == Device::Hip || self.sections.device.is_some_and(|span| span.holds(wrapper.target))
+        };
+        if links.wrappers.iter().all(is_inside) {
+            return Ok(links);
+        }
+        self.follow(
+            wrappers
+                .into_iter()
+                .zip(&links.wrappers)
+                .filter(|(_, followed)| is_inside(followed))
+                .map(|(wrapper, _)| wrapper)
+                .collect(),
+        )
+    }
+
+    fn follow(&self, wrappers: Vec<Wrapper>) -> Result<Links> {
+        ensure!(!wrappers.is_empty(), Refused, "no wrapper leads to its device code");
+        let mut links = Links { wrappers, stray: None, elf: elf::Relocations::default() };
+        // AMD's tool leaves scraps of the device section behind.
+        let device = self.sections.device.filter(|_| !links.are_packed());
+        match &self.format {
+            Format::Elf(elf) => elf.follow_relocations(device, &mut links)?,
+            Format::Pe(pe) => pe.follow_relocations(device, &mut links)?,
+        }
+        Ok(links)
+    }
+
+    /// Plans the edited file, or refuses with the reason why it might not run.
+    pub fn rewrite(&self, links: &Links, edit: &Edit) -> Result<Plan> {
+        ensure!(edit.targets.len() == links.wrappers.len(), Io, "the file changed while it was being read");
+        if let Some(address) = links.stray {
+            return Err(error!(Refused, "something other than a wrapper, at {address:#x}, refers to the device code"));
+        }
+        ensure!(
+            self.sections.marker.is_none() || links.are_packed(),
+            Refused,
+            "it has a marker section beside its device code"
+        );
+        match &self.format {
+            Format::Elf(elf) => elf::rewrite(elf, links, edit),
+            Format::Pe(pe) => pe::rewrite(pe, links, edit),
+        }
+    }
+}
+
+/// The first `count` of `T` at `offset`.
+fn table<'data, T: object::Pod>(data: &'data [u8], offset: u64, count: u64, what: &str) -> Result<&'data [T]> {
+    let bytes = crate::base::bytes::slice(data, offset, count.saturating_mul(size_of::<T>() as u64), what)?;
+    Ok(object::pod::slice_from_all_bytes(bytes).expect("object's structs need no alignment"))
+}
+
+fn record<T: object::Pod>(data: &[u8], offset: u64, what: &str) -> Result<T> {
+    Ok(table(data, offset, 1, what)?[0])
+}
+
+/// The NUL-terminated name at `offset`. Nothing that we look for is long, so a long one is cut short.
+fn name_at(strings: &[u8], offset: u64) -> &[u8] {
+    let rest = strings.get(offset as usize..).unwrap_or_default();
+    rest[..rest.len().min(128)].split(|&byte| byte == 0).next().unwrap_or_default()
+}

@@ -1,0 +1,186 @@
+//! The headers of a PE file, and the pointers that it declares.
+
+use std::ops::Range;
+
+use object::LittleEndian as LE;
+use object::pe::{self, ImageDataDirectory, ImageNtHeaders64, ImageSectionHeader};
+
+use super::MARKER_SECTION;
+use crate::base::bytes;
+use crate::base::bytes::{Le16, Le32, Le64};
+use crate::base::error::{Result, ensure, error};
+use crate::formats::host::{Device, Links, Sections, Span, name_at, record, table};
+
+pub const SECTION_SIZE: u64 = size_of::<ImageSectionHeader>() as u64;
+/// Windows XP's limit, which linkers stay far below.
+const MOST_SECTIONS: usize = 96;
+
+/// If it has one of our sections, the raw data of all its sections lies inside `data`.
+pub struct Pe<'data> {
+    pub data: &'data [u8],
+    pub headers_offset: u64,
+    pub headers: ImageNtHeaders64,
+    pub directories: &'data [ImageDataDirectory],
+    pub sections_offset: u64,
+    pub sections: &'data [ImageSectionHeader],
+    pub device_name: &'static [u8],
+}
+
+pub fn raw_range(section: &ImageSectionHeader) -> Range<u64> {
+    let start = u64::from(section.pointer_to_raw_data.get(LE));
+    start..start + u64::from(section.size_of_raw_data.get(LE))
+}
+
+impl<'data> Pe<'data> {
+    /// `None` for anything without both signatures: text may start with `MZ` too.
+    pub fn parse(data: &'data [u8], device: Device) -> Result<Option<(Self, Sections)>> {
+        let headers_offset = bytes::read::<Le32>(data, 0x3c, "").map_or(0, |offset| u64::from(offset.get()));
+        if !data.starts_with(b"MZ") || !bytes::slice(data, headers_offset, 4, "").is_ok_and(|magic| magic == b"PE\0\0")
+        {
+            return Ok(None);
+        }
+        let headers: ImageNtHeaders64 = record(data, headers_offset, "the PE header")?;
+        let optional = &headers.optional_header;
+        ensure!(optional.magic.get(LE) == pe::IMAGE_NT_OPTIONAL_HDR64_MAGIC, Refused, "it is not a 64-bit PE file");
+        let directories_offset = headers_offset + size_of::<ImageNtHeaders64>() as u64;
+        let sections_offset = headers_offset + 24 + u64::from(headers.file_header.size_of_optional_header.get(LE));
+        let count = u64::from(optional.number_of_rva_and_sizes.get(LE)).min(16);
+        ensure!(directories_offset + 8 * count <= sections_offset, Malformed, "its optional header is too short");
+        let directories = table(data, directories_offset, count, "the data directories")?;
+        let count = headers.file_header.number_of_sections.get(LE);
+        let sections = table(data, sections_offset, count.into(), "the section table")?;
+
+        let [device_name, wrapper_name] = device.section_names();
+        let pe = Self { data, headers_offset, headers, directories, sections_offset, sections, device_name };
+        let indices =
+            [pe.find(device_name), pe.find(wrapper_name), pe.find(MARKER_SECTION).filter(|_| device == Device::Hip)];
+        if indices[0].is_none() && indices[2].is_none() {
+            return Ok(Some((pe, Sections::default())));
+        }
+        ensure!(sections.len() < MOST_SECTIONS, Refused, "it has {MOST_SECTIONS} sections or more");
+        ensure!(pe.image_base() < 1 << 57, Malformed, "its image base is impossible");
+        for (index, range) in sections.iter().map(raw_range).enumerate().filter(|(_, range)| !range.is_empty()) {
+            bytes::slice(data, range.start, range.end - range.start, &format!("section {}", index + 1))?;
+        }
+        let [device, wrappers, marker] = indices.map(|index| Some(pe.span(&sections[index?])));
+        Ok(Some((pe, Sections { device, wrappers, marker })))
+    }
+
+    /// The first section of this name that has bytes in the file.
+    pub fn find(&self, name: &[u8]) -> Option<usize> {
+        self.sections.iter().position(|section| !raw_range(section).is_empty() && self.is_named(section, name))
+    }
+
+    /// Microsoft's linker and lld cut names to eight bytes. GNU ld keeps them whole in the string table.
+    pub fn is_named(&self, section: &'data ImageSectionHeader, name: &[u8]) -> bool {
+        [name, &name[..8]].contains(&self.name(section))
+    }
+
+    pub fn name(&self, section: &'data ImageSectionHeader) -> &'data [u8] {
+        let short = name_at(&section.name, 0);
+        let offset = short.strip_prefix(b"/").and_then(|digits| str::from_utf8(digits).ok()?.parse::<u64>().ok());
+        let header = &self.headers.file_header;
+        let strings =
+            u64::from(header.pointer_to_symbol_table.get(LE)) + 18 * u64::from(header.number_of_symbols.get(LE));
+        offset.map_or(short, |offset| name_at(self.data, strings + offset))
+    }
+
+    pub fn image_base(&self) -> u64 {
+        self.headers.optional_header.image_base.get(LE)
+    }
+
+    /// Raw data is padded to the file alignment, and the virtual size may pass it.
+    pub fn span(&self, section: &ImageSectionHeader) -> Span {
+        let size = section.size_of_raw_data.get(LE).min(section.virtual_size.get(LE)).into();
+        let address = self.image_base() + u64::from(section.virtual_address.get(LE));
+        Span { offset: raw_range(section).start, address, size }
+    }
+
+    pub fn mapped(&self) -> Vec<(Span, bool)> {
+        let is_x86 = self.headers.file_header.machine.get(LE) == pe::IMAGE_FILE_MACHINE_AMD64;
+        let is_code =
+            |section: &ImageSectionHeader| section.characteristics.get(LE).contains(pe::IMAGE_SCN_MEM_EXECUTE);
+        let filled = self.sections.iter().filter(|section| !raw_range(section).is_empty());
+        filled.map(|section| (self.span(section), is_x86 && is_code(section))).collect()
+    }
+
+    pub fn offset_of(&self, rva: u64) -> Option<u64> {
+        self.sections.iter().find_map(|section| self.span(section).offset_of(self.image_base() + rva))
+    }
+
+    /// A directory's RVA and size, if it is there.
+    pub fn directory(&self, index: usize) -> Option<(u64, u64)> {
+        let entry = self.directories.get(index)?;
+        let (start, size) = (entry.virtual_address.get(LE), entry.size.get(LE));
+        (start != 0 && size != 0).then_some((start.into(), size.into()))
+    }
+
+    /// A directory's file offset and bytes. One that is absent is empty.
+    pub fn directory_data(&self, index: usize, what: &str) -> Result<(u64, &'data [u8])> {
+        let Some((rva, size)) = self.directory(index) else { return Ok((0, &[])) };
+        let inside = |offset: &u64| self.offset_of(rva + size - 1) == Some(offset + size - 1);
+        let offset =
+            self.offset_of(rva).filter(inside).ok_or_else(|| error!(Malformed, "{what} lies in no section"))?;
+        Ok((offset, bytes::slice(self.data, offset, size, what)?))
+    }
+
+    /// This directory alone holds a file offset, not an RVA.
+    pub fn certificate(&self) -> Option<Range<u64>> {
+        self.directory(pe::IMAGE_DIRECTORY_ENTRY_SECURITY).map(|(offset, size)| offset..offset + size)
+    }
+
+    /// A wrapper's slot already holds its target, so this only looks for other pointers to the device code.
+    pub fn follow_relocations(&self, device: Option<Span>, links: &mut Links) -> Result<()> {
+        const DIR64: u16 = 10;
+        let Some(device) = device else { return Ok(()) };
+        let (_, mut blocks) = self.directory_data(pe::IMAGE_DIRECTORY_ENTRY_BASERELOC, "the relocation table")?;
+        while let Ok([page, size]) = bytes::read::<[Le32; 2]>(blocks, 0, "").map(|fields| fields.map(Le32::get))
+            && size >= 8
+        {
+            let entries = bytes::slice(blocks, 8, u64::from(size) - 8, "a relocation block")?;
+            for entry in
+                bytemuck::cast_slice::<u8, Le16>(&entries[..entries.len() & !1]).iter().map(|entry| entry.get())
+            {
+                let rva = u64::from(page) + u64::from(entry & 0xfff);
+                let site = self.image_base() + rva;
+                let target = || bytes::read::<Le64>(self.data, self.offset_of(rva)?, "").ok();
+                if entry >> 12 == DIR64
+                    && (device.holds(site) || target().is_some_and(|target| device.holds(target.get())))
+                    && links.wrappers.binary_search_by_key(&site, |wrapper| wrapper.slot).is_err()
+                {
+                    links.stray.get_or_insert(site);
+                }
+            }
+            blocks = &blocks[size as usize..];
+        }
+        Ok(())
+    }
+
+    /// MinGW exports every global symbol by default, and with them the bundles of `-fgpu-rdc`.
+    pub fn check_exports(&self, device: Span) -> Result<()> {
+        let (_, directory) = self.directory_data(pe::IMAGE_DIRECTORY_ENTRY_EXPORT, "the export table")?;
+        let Ok(exports) = record::<pe::ImageExportDirectory>(directory, 0, "") else { return Ok(()) };
+        let array = |rva: u32, count: u32, size: u64| match self.offset_of(rva.into()) {
+            Some(offset) => bytes::slice(self.data, offset, size * u64::from(count), "the export table"),
+            None => Ok(&[][..]),
+        };
+        let (count, named) = (exports.number_of_functions.get(LE), exports.number_of_names.get(LE));
+        let addresses: &[Le32] = bytemuck::cast_slice(array(exports.address_of_functions.get(LE), count, 4)?);
+        let names: &[Le32] = bytemuck::cast_slice(array(exports.address_of_names.get(LE), named, 4)?);
+        let ordinals: &[Le16] = bytemuck::cast_slice(array(exports.address_of_name_ordinals.get(LE), named, 2)?);
+        let is_bundle = |name: &Le32| {
+            self.offset_of(name.get().into()).is_some_and(|at| name_at(self.data, at).starts_with(b"__hip_fatbin"))
+        };
+        let bundles: std::collections::HashSet<_> = names
+            .iter()
+            .zip(ordinals)
+            .filter(|(name, _)| is_bundle(name))
+            .map(|(_, at)| usize::from(at.get()))
+            .collect();
+        for (ordinal, rva) in addresses.iter().enumerate() {
+            let exported = device.holds(self.image_base() + u64::from(rva.get())) && !bundles.contains(&ordinal);
+            ensure!(!exported, Refused, "it exports its device code");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! The GPUs of this machine, found as `rocm-bootstrap` finds them.
+
+#![cfg(feature = "tools")]
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{env, fs};
+
+use super::selection::gpus_named;
+use super::{Target, known_processors};
+use crate::base::error::{Result, error};
+
+pub const HOW_TO_NAME: &str =
+    "name a GPU yourself, as in --arch gfx1100; `kpack inspect` lists those that a file has code for";
+const DISABLE: &str = "ROCM_BOOTSTRAP_DISABLE_DETECTION";
+const FORCE: &str = "ROCM_BOOTSTRAP_FORCE_GFX_ARCH";
+const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
+/// Where sysfs is, for those who look at another machine's.
+const SYSFS: &str = "KPACK_SYSFS";
+/// A broken driver can hang the programs that ask it.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Machine {
+    pub gpus: Vec<Gpu>,
+    /// `disabled`, `forced`, `kfd`, `clinfo` or `nvidia-smi`.
+    pub source: &'static str,
+    pub warnings: Vec<String>,
+}
+
+pub struct Gpu {
+    pub target: Target,
+    pub node: Option<u32>,
+    pub pci_device: Option<u64>,
+    /// What the runtime is told that it is.
+    pub poses_as: Option<Target>,
+}
+
+impl Gpu {
+    fn named(target: Target) -> Self {
+        Self { target, node: None, pci_device: None, poses_as: None }
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.target.is_nvidia() || known_processors().any(|name| name == self.target.processor)
+    }
+}
+
+impl Machine {
+    /// The targets whose code the runtime will load, and those whose code it might.
+    pub fn targets(&self) -> (Vec<Target>, Vec<Target>) {
+        let loaded = self.gpus.iter().map(|gpu| gpu.poses_as.as_ref().unwrap_or(&gpu.target).clone());
+        // First-revision gfx1250 has a target of its own, and the same version number.
+        let strict =
+            self.gpus.iter().any(|gpu| gpu.target.processor == "gfx1250").then(|| Target::bare("gfx1250-strict"));
+        (loaded.collect(), self.gpus.iter().map(|gpu| gpu.target.clone()).chain(strict).collect())
+    }
+
+    pub fn why_none(&self) -> String {
+        if self.source == "disabled" {
+            format!("detection is turned off by {DISABLE}=1")
+        } else {
+            "no AMD or NVIDIA GPU was found".to_owned()
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+pub fn detect() -> Result<Machine> {
+    let mut machine = Machine { source: "kfd", ..Machine::default() };
+    if env::var_os(DISABLE).is_some_and(|value| value == "1") {
+        machine.source = "disabled";
+    } else if let Some(names) = variable(FORCE) {
+        machine.source = "forced";
+        for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+            let target = one_gpu(name)
+                .ok_or_else(|| error!(InvalidArgument, "{FORCE} names '{name}', which is not a GPU target"))?;
+            machine.gpus.push(Gpu::named(target));
+        }
+    } else {
+        read_topology(&env::var_os(SYSFS).map_or_else(|| PathBuf::from("/sys"), PathBuf::from), &mut machine);
+        if machine.gpus.is_empty() {
+            // Windows has no KFD.
+            machine.gpus = parse_clinfo(&ask("clinfo", &[]).unwrap_or_default()).into_iter().map(Gpu::named).collect();
+            machine.source = if machine.gpus.is_empty() { "kfd" } else { "clinfo" };
+        }
+        // NVIDIA's driver comes with this program, and puts the compute capability in no file.
+        let listed = ask("nvidia-smi", &["--query-gpu=compute_cap", "--format=csv,noheader"]).unwrap_or_default();
+        for target in listed.lines().filter_map(|line| one_gpu(&format!("sm_{}", line.trim().replace('.', "")))) {
+            machine.source = if machine.gpus.is_empty() { "nvidia-smi" } else { machine.source };
+            machine.gpus.push(Gpu::named(target));
+        }
+    }
+    for gpu in machine.gpus.iter_mut().filter(|gpu| !gpu.target.is_nvidia()) {
+        let names = gpu.node.map(|node| format!("{OVERRIDE}_{node}")).into_iter().chain([OVERRIDE.to_owned()]);
+        if let Some((name, version)) = names.into_iter().find_map(|name| variable(&name).map(|version| (name, version)))
+        {
+            let numbers: Option<Vec<u64>> = version.split('.').map(|number| number.parse().ok()).collect();
+            let Some(&[major, minor, stepping]) = numbers.as_deref() else {
+                return Err(error!(InvalidArgument, "{name} is '{version}', which is not a version such as 10.3.0"));
+            };
+            gpu.poses_as = Some(from_version(major, minor, stepping)).filter(|posed| *posed != gpu.target);
+        }
+    }
+    Ok(machine)
+}
+
+/// A processor, and not a family or a generic target.
+fn one_gpu(name: &str) -> Option<Target> {
+    let name = name.to_ascii_lowercase();
+    Target::parse(&name)
+        .filter(|target| !target.is_generic() && !target.is_spirv() && gpus_named(&name) == Some(vec![target.clone()]))
+}
+
+fn from_version(major: u64, minor: u64, stepping: u64) -> Target {
+    Target::bare(&format!("gfx{major}{minor:x}{stepping:x}"))
+}
+
+fn read_topology(sysfs: &Path, machine: &mut Machine) {
+    let directory = sysfs.join("class/kfd/kfd/topology/nodes");
+    let mut nodes: Vec<u32> = fs::read_dir(&directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    nodes.sort_unstable();
+    for node in nodes {
+        let path = directory.join(node.to_string()).join("properties");
+        match fs::read(&path) {
+            Ok(properties) => machine.gpus.extend(parse_node(&String::from_utf8_lossy(&properties), node)),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            // A container may be given only some of the GPUs.
+            Err(cause) => machine.warnings.push(format!("{}: skipped: {cause}", path.display())),
+        }
+    }
+}
+
+pub fn parse_node(properties: &str, node: u32) -> Option<Gpu> {
+    let value = |wanted: &str| {
+        let pairs =
+            properties.trim_start_matches('\u{feff}').lines().filter_map(|line| line.trim().split_once([' ', '\t']));
+        pairs
+            .filter(|(key, _)| key.eq_ignore_ascii_case(wanted))
+            .find_map(|(_, value)| value.trim().parse::<u64>().ok())
+    };
+    value("simd_count").filter(|&count| count > 0)?;
+    let version = value("gfx_target_version").filter(|&version| version > 0)?;
+    let target = from_version(version / 10_000, version / 100 % 100, version % 100);
+    Some(Gpu { node: Some(node), pci_device: value("device_id"), ..Gpu::named(target) })
+}
+
+fn ask(program: &str, arguments: &[&str]) -> Option<String> {
+    let mut child = Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .ok()?;
+    let (stdout, (sender, receiver)) = (child.stdout.take()?, mpsc::channel());
+    std::thread::spawn(move || {
+        let mut text = Vec::new();
+        let _ = stdout.take(16 << 20).read_to_end(&mut text);
+        sender.send(text)
+    });
+    let text = receiver.recv_timeout(PATIENCE);
+    let _ = (child.kill(), child.wait());
+    Some(String::from_utf8_lossy(&text.ok()?).into_owned())
+}
+
+pub fn parse_clinfo(text: &str) -> Vec<Target> {
+    let (mut targets, mut is_gpu) = (Vec::new(), false);
+    for line in text.lines().map(str::trim) {
+        if let Some(kind) = line.strip_prefix("Device Type:") {
+            is_gpu = kind.contains("CL_DEVICE_TYPE_GPU");
+        } else if let Some(name) = line.strip_prefix("Name:").filter(|_| is_gpu) {
+            // Features can be switched, so only the processor counts.
+            targets.extend(one_gpu(name.trim()).map(|target| Target::bare(&target.processor)));
+            is_gpu = false;
+        }
+    }
+    targets
+}

@@ -1,0 +1,90 @@
+//! NVIDIA's targets: `sm_86` is a GPU or its machine code, and `compute_86` is PTX, which the driver compiles.
+
+use super::Target;
+
+#[derive(Clone, Copy)]
+pub struct Capability {
+    /// 86 for 8.6.
+    pub version: u32,
+    /// `a` is for one GPU alone, and `f` for its family.
+    pub suffix: Option<char>,
+    pub is_ptx: bool,
+}
+
+/// Tegra. NVIDIA does not promise that machine code runs between these and their neighbours, in either direction.
+const EMBEDDED: [u32; 8] = [32, 53, 62, 72, 87, 88, 101, 110];
+
+impl Capability {
+    pub fn parse(name: &str) -> Option<Self> {
+        let (kind, rest) = name.split_once('_').filter(|(kind, _)| ["sm", "compute"].contains(kind))?;
+        let (digits, suffix) =
+            rest.strip_suffix(['a', 'f']).map_or((rest, None), |digits| (digits, rest.chars().last()));
+        let is_number = matches!(digits.as_bytes(), [b'1'..=b'9', _] | [b'1', _, _]);
+        Some(Self { version: digits.parse().ok().filter(|_| is_number)?, suffix, is_ptx: kind == "compute" })
+    }
+
+    pub fn target(self) -> Target {
+        let kind = if self.is_ptx { "compute" } else { "sm" };
+        Target::bare(&format!("{kind}_{}{}", self.version, String::from_iter(self.suffix)))
+    }
+
+    pub fn runs_on(self, gpu: Self) -> bool {
+        let is_newer_kin = self.version / 10 == gpu.version / 10 && self.version <= gpu.version;
+        match self.suffix {
+            _ if self.version == gpu.version => true,
+            // CUDA 13 gave this GPU a new number.
+            _ if (self.version, gpu.version) == (101, 110) => true,
+            _ if !self.is_ptx && EMBEDDED.contains(&self.version) => false,
+            Some('a') => false,
+            // 10.1 is a family of its own.
+            Some(_) => is_newer_kin && self.version != 101 && gpu.version != 101,
+            None => is_newer_kin || (self.is_ptx && self.version < gpu.version),
+        }
+    }
+}
+
+/// Those of one container's entries that `gpu` would load: the newest machine code that runs, else the newest PTX.
+/// Which of `sm_90` and `sm_90a` the driver takes is not documented, so both count.
+pub fn best<'a>(entries: &[&'a Target], gpu: &Target) -> Vec<&'a Target> {
+    let Some(gpu) = gpu.capability() else { return Vec::new() };
+    let usable =
+        || entries.iter().filter_map(|target| Some((*target, target.capability().filter(|code| code.runs_on(gpu))?)));
+    let newest = |is_ptx| usable().filter(|(_, code)| code.is_ptx == is_ptx).map(|(_, code)| code.version).max();
+    let machine_code = newest(false);
+    let is_enough = machine_code.is_some_and(|version| version == gpu.version || !EMBEDDED.contains(&gpu.version));
+    let ptx = newest(true).filter(|_| !is_enough);
+    let is_best = |code: &Capability| Some(code.version) == if code.is_ptx { ptx } else { machine_code };
+    usable().filter(|(_, code)| is_best(code)).map(|(target, _)| target).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_gpu_gets_the_best_code_that_it_can_load() {
+        for (entries, gpu, expected) in [
+            ("sm_75 sm_80 sm_89 compute_80", "sm_86", "sm_80"),
+            ("sm_80 sm_86 compute_86", "sm_89", "sm_86"),
+            ("sm_80 compute_70 compute_80 compute_100", "sm_90", "compute_80"),
+            ("sm_90 sm_90a compute_90", "sm_90", "sm_90, sm_90a"),
+            ("sm_100a compute_100a compute_90a", "sm_103", ""),
+            ("sm_100f compute_90", "sm_103", "sm_100f"),
+            ("sm_100f compute_100f compute_90", "sm_101", "compute_90"),
+            ("sm_100f compute_100f", "sm_120", ""),
+            ("sm_121f compute_120f", "sm_120", "compute_120f"),
+            ("sm_86 compute_80", "sm_87", "sm_86, compute_80"),
+            ("sm_80 sm_86 sm_87 sm_88 compute_80", "sm_89", "sm_86"),
+            ("sm_70 sm_72", "sm_75", "sm_70"),
+            ("sm_101 compute_90", "sm_103", "compute_90"),
+            ("sm_90 sm_101a compute_90", "sm_110", "sm_101a, compute_90"),
+            ("sm_90 compute_90", "sm_86", ""),
+        ] {
+            let entries: Vec<_> = entries.split(' ').map(|name| Target::parse(name).unwrap()).collect();
+            assert_eq!(crate::gpu::list(best(&Vec::from_iter(&entries), &Target::bare(gpu))), expected, "{gpu}");
+        }
+        assert!(
+            ["sm_9", "sm_+90", "sm_090", "sm_90b", "sm_", "sm_860"].iter().all(|name| Target::parse(name).is_none())
+        );
+    }
+}

@@ -1,0 +1,58 @@
+//! Writes bundle entries under the names that AMD's `bulk_unbundle` gives them.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::extract::escape;
+use crate::base::error::{InFile, Result, error};
+use crate::formats::bundle::Purpose;
+use crate::formats::content;
+use crate::gpu::Target;
+use crate::ops::scan;
+use crate::ops::scan::Location;
+use crate::system::files::{Destination, Output, Tree};
+use crate::system::workers::Workers;
+
+/// Returns the names of the files. Others in the directory stay.
+pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers: &Workers<'_>) -> Result<Vec<String>> {
+    let tree = Tree::read(input)?;
+    let scanned = scan::scan(&tree, &|_, start| content::may_be_known(start), workers)?;
+    let [file] = &scanned[..] else { return Err(error!(InvalidArgument, "not a file").in_file(input)) };
+    let bundles = file.content.as_ref().map_err(Clone::clone)?.bundles();
+    let is_wanted = |purpose: &Purpose| match purpose {
+        Purpose::Device(target) => processor.is_none_or(|processor| target.processor == processor),
+        Purpose::Host => false,
+        Purpose::Unknown => processor.is_none(),
+    };
+    let entries: Vec<_> = bundles
+        .iter()
+        .filter(|bundle| !bundle.is_cuda)
+        .flat_map(|bundle| bundle.entries.iter().map(move |entry| (bundle, entry)))
+        .filter(|(_, e)| is_wanted(&e.purpose))
+        .collect();
+    if entries.is_empty() {
+        return Err(error!(NoMatch, "it holds no code for {}", processor.unwrap_or("any AMD GPU"))).in_file(input);
+    }
+
+    let mut seen = HashSet::new();
+    let repeats = !entries.iter().all(|(_, entry)| seen.insert(&entry.id));
+    let name = |number: usize, id: &str| {
+        // A target's colon stays where a file name can have one.
+        let has_target = id.rsplit_once("--").is_some_and(|(_, target)| Target::parse(target).is_some()) && cfg!(unix);
+        let stem = if has_target { id.split(':').map(escape).collect::<Vec<_>>().join(":") } else { escape(id) };
+        format!(
+            "{stem}{}.{}",
+            if repeats { format!("_{number}") } else { String::new() },
+            if id.starts_with("hip") { "hsaco" } else { "elf" }
+        )
+    };
+    let items = entries
+        .iter()
+        .enumerate()
+        .map(|(number, (bundle, entry))| (Location::in_bundle(file.entry, bundle, entry), name(number, &entry.id)));
+    let (items, output): (Vec<_>, _) =
+        (items.collect(), Output::empty(&tree, &Destination::Merge(directory.to_owned()), false, false)?);
+    scan::read_each(&tree, &items, workers, false, |code, name| output.write(Path::new(name), code), |_, ()| Ok(()))?;
+    output.publish(workers)?;
+    Ok(items.into_iter().map(|(_, name)| name).collect())
+}

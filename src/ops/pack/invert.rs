@@ -1,0 +1,107 @@
+//! Turns the plan that packs a binary into the steps that undo it.
+
+use std::ops::Range;
+
+use crate::base::error::Result;
+use crate::base::plan::{Piece, Plan};
+use crate::base::{bytes, limits};
+use crate::formats::bundle::Purpose;
+use crate::formats::content::Fat;
+use crate::formats::kpack::restore::{Framing, Record, Step};
+use crate::system::files::Mapped;
+use crate::system::workers::Workers;
+
+/// Where a range of the original can be had again.
+enum Source<'a> {
+    Packed { offset: u64, changed_to: Option<&'a [u8]> },
+    Bundle(Framing),
+}
+
+/// `None` if the original cannot be described within a record's limit.
+pub fn record(original: &Mapped, fat: &Fat, plan: &Plan, workers: &Workers<'_>) -> Result<Option<Vec<u8>>> {
+    let (mut sources, mut offset) = (Vec::new(), 0);
+    for piece in plan.pieces() {
+        match piece {
+            Piece::Copy(range) => sources.push((range.clone(), Source::Packed { offset, changed_to: None })),
+            Piece::Patch(at, new) => {
+                sources.push((*at..at + piece.size(), Source::Packed { offset, changed_to: Some(new) }))
+            }
+            _ => {}
+        }
+        offset += piece.size();
+    }
+    let mut wrappers = vec![0; fat.bundles.len()];
+    (0..).zip(&fat.units).for_each(|(wrapper, &bundle)| wrappers[bundle] = wrapper);
+    for (bundle, wrapper) in fat.bundles.iter().zip(wrappers) {
+        // Archives do not hold a host entry's bytes. Clang writes none, and otherwise the record holds the bundle.
+        if bundle.entries.iter().all(|entry| entry.purpose != Purpose::Host || entry.size() == 0) {
+            let entries =
+                bundle.entries.iter().map(|entry| (entry.id.clone(), entry.range.start, entry.size())).collect();
+            let compressed = bundle.compressed.as_ref().map(|compressed| (compressed.form, compressed.hash));
+            sources.push((
+                bundle.range.clone(),
+                Source::Bundle(Framing { wrapper, size: bundle.size(), compressed, entries }),
+            ));
+        }
+    }
+    sources.sort_by_key(|(range, _)| range.start);
+
+    let mut record = Record {
+        packed_size: plan.size(),
+        digest: String::new(),
+        compressed_digest: String::new(),
+        steps: Vec::new(),
+        bytes: Vec::new(),
+    };
+    let (mut position, mut compressed) = (0, Vec::new());
+    for (range, source) in sources {
+        if range.start < position {
+            continue;
+        }
+        record.add_literal(original, position..range.start)?;
+        let size = range.end - range.start;
+        record.steps.push(match source {
+            Source::Packed { offset, changed_to: None } => Step::Same(offset, size),
+            Source::Packed { offset, changed_to: Some(new) } => {
+                record.bytes.extend(
+                    bytes::slice(original, range.start, size, "a table")?.iter().zip(new).map(|(old, new)| old ^ new),
+                );
+                Step::Changed(offset, size)
+            }
+            Source::Bundle(framing) => {
+                compressed.extend(framing.compressed.map(|_| range.clone()));
+                Step::Bundle(framing)
+            }
+        });
+        position = range.end;
+    }
+    record.add_literal(original, position..original.len() as u64)?;
+
+    let (mut hashers, mut position) = ([blake3::Hasher::new(), blake3::Hasher::new()], 0);
+    let end = original.len() as u64;
+    for bundle in compressed.into_iter().chain(std::iter::once(end..end)) {
+        for (hasher, range) in hashers.iter_mut().zip([position..bundle.start, bundle.clone()]) {
+            original.stream(range, |bytes| {
+                hasher.update_rayon(bytes);
+                workers.step(0)
+            })?;
+        }
+        position = bundle.end;
+    }
+    [record.digest, record.compressed_digest] = hashers.map(|hasher| hasher.finalize().to_hex().to_string());
+    record.to_bytes()
+}
+
+impl Record {
+    fn add_literal(&mut self, original: &Mapped, range: Range<u64>) -> Result<()> {
+        original.stream(range, |part| {
+            if bytes::first_nonzero(part).is_none() {
+                self.steps.push(Step::Zeros(part.len() as u64));
+            } else if self.bytes.len() as u64 <= limits::RESTORE_RECORD_BYTES {
+                self.steps.push(Step::Literal(part.len() as u64));
+                self.bytes.extend(part);
+            }
+            Ok(())
+        })
+    }
+}

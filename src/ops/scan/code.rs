@@ -1,0 +1,156 @@
+//! Reads code objects in parallel, from plain bundles, compressed bundles and archives alike.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use crate::base::bytes;
+use crate::base::error::{InFile, Result};
+use crate::formats::bundle::Bundle;
+use crate::formats::clang::Compressed;
+use crate::formats::kpack::archive;
+use crate::formats::{bundle, cuda};
+use crate::runtime::loader::ArchiveFile;
+use crate::system::files::{Entry, Mapped, Spares, Tree};
+use crate::system::workers::{BUDGET_PER_WORKER, Workers};
+
+/// Where a code object is.
+#[derive(Clone)]
+pub enum Location<'a> {
+    /// `range` is of the file, or of the compressed bundle once that is expanded.
+    File {
+        file: &'a Entry,
+        compressed: Option<&'a Compressed>,
+        range: Range<u64>,
+        coding: Option<&'a cuda::Coding>,
+    },
+    Archive(Arc<ArchiveFile>, archive::Entry),
+}
+
+impl<'a> Location<'a> {
+    pub fn in_bundle(file: &'a Entry, bundle: &'a Bundle, entry: &'a bundle::Entry) -> Self {
+        let base = if bundle.compressed.is_some() { 0 } else { bundle.range.start };
+        Self::File {
+            file,
+            compressed: bundle.compressed.as_ref(),
+            range: base + entry.range.start..base + entry.range.end,
+            coding: entry.coding.as_ref(),
+        }
+    }
+
+    /// Once decoded.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::File { coding: Some(coding), .. } => coding.size,
+            Self::File { range, .. } => range.end - range.start,
+            Self::Archive(_, entry) => entry.size.unwrap_or(0).min(crate::base::limits::CODE_OBJECT_BYTES),
+        }
+    }
+
+    /// It can be read where it lies.
+    pub fn is_plain(&self) -> bool {
+        matches!(self, Self::File { compressed: None, coding: None, .. })
+    }
+
+    pub fn is_amd(&self) -> bool {
+        !matches!(self, Self::File { coding: Some(_), .. })
+    }
+
+    /// Within one file, it is equal where the code is shared.
+    pub fn identity(&self) -> (u64, u64) {
+        match self {
+            Self::File { compressed, range, .. } => (compressed.map_or(0, |bundle| bundle.stream.start), range.start),
+            Self::Archive(_, entry) => (0, entry.ordinal.into()),
+        }
+    }
+
+    fn compressed(&self) -> Option<&'a Compressed> {
+        if let Self::File { compressed, .. } = self { *compressed } else { None }
+    }
+
+    /// How much must be in memory to read it.
+    fn reach(&self) -> u64 {
+        if let Self::File { compressed: Some(_), range, .. } = self { range.end } else { self.size() }
+    }
+}
+
+/// Calls `work` on each code object in the pool, and `consume` on this thread in the order of `items`. Neighbours
+/// from one compressed bundle share one expansion of it. `keeps_code` says that results are as large as the code.
+pub fn read_each<T: Sync, R: Send>(
+    tree: &Tree,
+    items: &[(Location<'_>, T)],
+    workers: &Workers<'_>,
+    keeps_code: bool,
+    work: impl Fn(&[u8], &T) -> Result<R> + Sync,
+    mut consume: impl FnMut(&T, R) -> Result<()>,
+) -> Result<()> {
+    let same_bundle = |a: &(Location<'_>, T), b: &(Location<'_>, T)| {
+        a.0.compressed().zip(b.0.compressed()).is_some_and(|(a, b)| std::ptr::eq(a, b))
+    };
+    let largest = items.iter().filter_map(|(location, _)| Some(location.compressed()?.expanded_size)).max();
+    let spares = Spares::new(largest.unwrap_or(0));
+    // A worker that waits for a share of its bundle takes up another bundle meanwhile, which needs more memory. So
+    // bundles are shared only if workers would be idle otherwise.
+    let is_few = items.chunk_by(same_bundle).count() < 4 * workers.count();
+    let mut last: Option<(&Entry, Arc<Mapped>)> = None;
+    let tasks = items.chunk_by(same_bundle).map(|batch| {
+        if let Location::File { file, .. } = batch[0].0
+            && !last.as_ref().is_some_and(|(mapped, _)| std::ptr::eq(*mapped, file))
+        {
+            last = Some((file, Arc::new(tree.map(file)?)));
+        }
+        let reach = batch.iter().map(|(location, _)| location.reach()).max().unwrap_or(0);
+        let kept: u64 = batch.iter().filter(|_| keeps_code).map(|(location, _)| location.size()).sum();
+        Ok((reach + kept, (batch, reach, last.as_ref().map(|(_, data)| data.clone()))))
+    });
+    let run =
+        |code: &[u8], item: &T| work(code, item).and_then(|result| workers.step(code.len() as u64).map(|()| result));
+    workers.in_order(
+        tasks,
+        |(batch, reach, data)| match &batch[0] {
+            (Location::Archive(archive, entry), item) => {
+                let result = archive.fetch(entry).and_then(|code| run(&code, item));
+                Ok((batch, vec![result.in_file(&archive.path)?]))
+            }
+            (Location::File { file, .. }, _) => {
+                let data = data.expect("the file was mapped on admission");
+                let is_shared = is_few || reach > BUDGET_PER_WORKER;
+                Ok((batch, read_from_file(&data, batch, reach, is_shared, &spares, &run).in_file(tree.path_of(file))?))
+            }
+        },
+        |(batch, results)| batch.iter().zip(results).try_for_each(|((_, item), result)| consume(item, result)),
+    )
+}
+
+fn read_from_file<T: Sync, R: Send>(
+    data: &Mapped,
+    batch: &[(Location<'_>, T)],
+    reach: u64,
+    is_shared: bool,
+    spares: &Spares,
+    run: &(impl Fn(&[u8], &T) -> Result<R> + Sync),
+) -> Result<Vec<R>> {
+    let expanded = batch[0].0.compressed().map(|compressed| -> Result<_> {
+        let mut memory = spares.take(compressed.expanded_size)?;
+        compressed.expand(data, &mut memory[..compressed.expanded_size as usize], reach)?;
+        data.release(compressed.stream.clone());
+        Ok(memory)
+    });
+    let expanded = expanded.transpose()?;
+    let read = |(location, item): &(Location<'_>, T)| {
+        let Location::File { range, coding, .. } = location else {
+            unreachable!("an archive's entry is a batch of its own")
+        };
+        let source = expanded.as_deref().unwrap_or(data);
+        let stored = bytes::slice(source, range.start, range.end - range.start, "a code object")?;
+        let result = run(&coding.map_or(Ok(stored.into()), |coding| coding.decode(stored))?, item);
+        if expanded.is_none() {
+            data.release(range.clone());
+        }
+        result
+    };
+    let results = if is_shared { batch.par_iter().map(read).collect() } else { batch.iter().map(read).collect() };
+    expanded.into_iter().for_each(|memory| spares.give_back(memory, reach));
+    results
+}

@@ -1,0 +1,177 @@
+//! Archived code on its way into a binary: compressed beforehand, or streamed into the gaps of a plan.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use memmap2::MmapMut;
+
+use super::Unpacker;
+use crate::base::bytes;
+use crate::base::error::{InFile, Result};
+use crate::base::plan::{Piece, Plan};
+use crate::formats::clang::Form;
+use crate::formats::kpack::archive;
+use crate::gpu::Target;
+use crate::runtime::loader::ArchiveFile;
+use crate::system::files::{Mapped, NewFile, Spares};
+
+/// Larger objects get memory of their own. Small ones count as a share of this, so that few wait for their turn.
+const MOST_SPARE: u64 = 20 << 20;
+
+#[derive(Clone)]
+pub struct Code {
+    pub archive: Arc<ArchiveFile>,
+    pub entry: archive::Entry,
+    size: u64,
+}
+
+/// One wrapper's code.
+pub type Unit = BTreeMap<Target, Code>;
+
+impl Code {
+    pub fn new(archive: &Arc<ArchiveFile>, entry: &archive::Entry) -> Result<Self> {
+        Ok(Self {
+            archive: archive.clone(),
+            entry: entry.clone(),
+            size: archive.size_of(entry).in_file(&archive.path)?,
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn fetch(&self) -> Result<Vec<u8>> {
+        self.archive.fetch(&self.entry).in_file(&self.archive.path)
+    }
+
+    fn decode(&self, spares: &Spares) -> Result<MmapMut> {
+        let mut memory = spares.take(self.size)?;
+        self.archive.fetch_to(&self.entry, &mut memory[..self.size as usize]).in_file(&self.archive.path)?;
+        Ok(memory)
+    }
+
+    /// Equal for two entries that name one record.
+    pub fn identity(&self) -> (usize, u32) {
+        (Arc::as_ptr(&self.archive) as usize, self.entry.ordinal)
+    }
+}
+
+/// A plan, and the code for each of its `Later` pieces.
+#[derive(Default)]
+pub struct Assembly {
+    pub plan: Plan,
+    pub code: Vec<Code>,
+}
+
+/// One task's share of the output.
+enum Part<'a> {
+    Code(&'a Code),
+    Input(Range<u64>),
+    Bytes(&'a [u8]),
+}
+
+impl Part<'_> {
+    fn size(&self) -> u64 {
+        match self {
+            Self::Code(code) => code.size,
+            Self::Input(range) => range.end - range.start,
+            Self::Bytes(bytes) => bytes.len() as u64,
+        }
+    }
+
+    fn bytes<'a>(&'a self, input: &'a [u8], decoded: &'a Option<MmapMut>) -> &'a [u8] {
+        match self {
+            Self::Code(code) => &decoded.as_ref().expect("code is decoded first")[..code.size as usize],
+            Self::Input(range) => &input[range.start as usize..range.end as usize],
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+}
+
+impl Assembly {
+    pub fn append(&mut self, other: Assembly) {
+        self.plan.append(&other.plan);
+        self.code.extend(other.code);
+    }
+
+    /// Workers decode and write. `observe` then sees all that was written, in order and with its offset.
+    pub fn write(
+        &self,
+        unpacker: &Unpacker<'_>,
+        input: &Mapped,
+        file: &mut NewFile,
+        mut observe: impl FnMut(u64, &[u8]),
+    ) -> Result<()> {
+        let spare_size = self.code.iter().map(Code::size).max().unwrap_or(0).min(MOST_SPARE);
+        let (spares, mut position) = (Spares::new(spare_size), 0);
+        let tasks = self.parts().map(|part| {
+            let size = part.size();
+            position += size;
+            Ok((
+                if let Part::Code(_) = part { size.max(spare_size).max(MOST_SPARE / 4) } else { size },
+                (position - size, part),
+            ))
+        });
+        file.set_size(self.plan.size())?;
+        unpacker.workers.in_order(
+            tasks,
+            |(offset, part)| {
+                let decoded = if let Part::Code(code) = part { Some(code.decode(&spares)?) } else { None };
+                file.write_at(offset, part.bytes(input, &decoded)).map(|()| (offset, part, decoded))
+            },
+            |(offset, part, decoded)| {
+                observe(offset, part.bytes(input, &decoded));
+                decoded.into_iter().for_each(|memory| spares.give_back(memory, part.size()));
+                if let Part::Input(range) = &part {
+                    input.release(range.clone());
+                }
+                unpacker.workers.step(part.size())
+            },
+        )
+    }
+
+    fn parts(&self) -> impl Iterator<Item = Part<'_>> {
+        const STEP: u64 = 4 << 20;
+        let mut code = self.code.iter();
+        self.plan.pieces().iter().flat_map(move |piece| -> Box<dyn Iterator<Item = _>> {
+            match piece {
+                Piece::Later(_) => Box::new(code.next().map(Part::Code).into_iter()),
+                Piece::Copy(range) => {
+                    Box::new(range.clone().step_by(STEP as usize).map(|at| Part::Input(at..range.end.min(at + STEP))))
+                }
+                piece => Box::new(piece.chunks(&[]).map(Part::Bytes)),
+            }
+        })
+    }
+
+    /// For a plan that copies nothing from an input.
+    fn to_bytes(&self) -> Result<Vec<u8>> {
+        let (mut bytes, mut code) = (bytes::buffer(self.plan.size())?, self.code.iter());
+        for piece in self.plan.pieces() {
+            match piece {
+                Piece::Later(_) => bytes.extend(code.next().expect("each gap has its code").fetch()?),
+                piece => piece.chunks(&[]).for_each(|chunk| bytes.extend(chunk)),
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+/// Compresses plain bundles, each in its form and if possible into its room. Gives each one's bytes and hash.
+pub fn compress(unpacker: &Unpacker<'_>, bundles: &[(Assembly, Form, u64)]) -> Result<Vec<(Vec<u8>, [u8; 8])>> {
+    let mut results = Vec::new();
+    unpacker.workers.in_order(
+        bundles.iter().map(|bundle| Ok((bundle.0.plan.size(), bundle))),
+        |(plain, form, room)| {
+            let result = form.compress(&plain.to_bytes()?, unpacker.options.level(), *room)?;
+            unpacker.workers.step(plain.plan.size()).map(|()| result)
+        },
+        |result| {
+            results.push(result);
+            Ok(())
+        },
+    )?;
+    Ok(results)
+}

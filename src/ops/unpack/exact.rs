@@ -1,0 +1,114 @@
+//! Rebuilds the original file from a restore record, and proves it by the record's digests.
+
+use std::ops::Range;
+
+use super::code::{self, Assembly};
+use super::{Binary, Unpacker};
+use crate::base::error::Result;
+use crate::base::plan::Piece;
+use crate::formats::bundle::Purpose;
+use crate::formats::clang::{Form, write};
+use crate::formats::kpack::restore::{Framing, Record, Step};
+use crate::system::files::{Mapped, NewFile};
+
+pub struct Original<'a> {
+    record: &'a Record,
+    assembly: Assembly,
+    /// Where its compressed bundles lie.
+    compressed: Vec<Range<u64>>,
+}
+
+fn framings(record: &Record) -> impl Iterator<Item = &Framing> {
+    record.steps.iter().filter_map(|step| if let Step::Bundle(framing) = step { Some(framing) } else { None })
+}
+
+/// How the original's bundles were compressed, if they all were.
+pub fn form(record: &Record) -> Option<Form> {
+    framings(record).map(|framing| Some(framing.compressed?.0)).collect::<Option<Vec<_>>>()?.pop()
+}
+
+/// `None` if the binary has changed since it was packed, or some of its code is not there.
+pub fn prepare<'a>(
+    unpacker: &Unpacker<'_>,
+    binary: &Binary<'_>,
+    record: &'a Record,
+    packed: &[u8],
+) -> Result<Option<Original<'a>>> {
+    let plain = framings(record).map(|framing| plain_bundle(framing, binary)).collect::<Option<Vec<_>>>();
+    let Some(plain) = plain.filter(|_| packed.len() as u64 == record.packed_size) else { return Ok(None) };
+    let (mut stay_plain, mut to_compress) = (Vec::new(), Vec::new());
+    for (framing, bundle) in framings(record).zip(plain) {
+        match framing.compressed {
+            Some((form, _)) => to_compress.push((bundle, form, framing.size)),
+            None => stay_plain.push(bundle),
+        }
+    }
+    let (mut plain, mut compressed) = (stay_plain.into_iter(), code::compress(unpacker, &to_compress)?.into_iter());
+
+    let (mut original, mut own) =
+        (Original { record, assembly: Assembly::default(), compressed: Vec::new() }, &record.bytes[..]);
+    let mut take = |size: u64| own.split_off(..size as usize).expect("the record was checked when it was read");
+    for step in &record.steps {
+        let plan = &mut original.assembly.plan;
+        match *step {
+            Step::Same(offset, size) => plan.copy(offset..offset + size),
+            Step::Changed(offset, size) => {
+                plan.bytes(Vec::from_iter(take(size).iter().zip(&packed[offset as usize..]).map(|(a, b)| a ^ b)))
+            }
+            Step::Literal(size) => plan.bytes(take(size)),
+            Step::Zeros(size) => plan.push(Piece::Zeros(size)),
+            Step::Bundle(Framing { compressed: None, .. }) => {
+                original.assembly.append(plain.next().expect("one for each framing"))
+            }
+            Step::Bundle(Framing { compressed: Some((_, recorded)), size, .. }) => {
+                let (bytes, hash) = compressed.next().expect("one for each framing");
+                if bytes.len() as u64 > size || (hash != recorded && recorded != [0; 8]) {
+                    return Ok(None);
+                }
+                let start = plan.size();
+                plan.bytes(bytes);
+                plan.pad_to(start + size);
+                original.compressed.push(start..start + size);
+            }
+        }
+    }
+    Ok(Some(original))
+}
+
+fn plain_bundle(framing: &Framing, binary: &Binary<'_>) -> Option<Assembly> {
+    let unit = binary.units.get(framing.wrapper as usize)?;
+    let (mut entries, mut code) = (Vec::new(), Vec::new());
+    for (id, offset, size) in &framing.entries {
+        if let Purpose::Device(target) = Purpose::of(id) {
+            code.push((*offset, *size, unit.get(&target).filter(|code| code.size() == *size)?.clone()));
+            entries.push((&**id, *offset, Piece::Later(*size)));
+        } else {
+            entries.push((&**id, *offset, Piece::Zeros(0)));
+        }
+    }
+    // Archives from another build may have added targets, which the original's framing would lose.
+    let plan = write::placed(entries).ok().filter(|_| code.len() == unit.len())?;
+    code.sort_by_key(|(offset, size, _)| (*offset, *size));
+    Some(Assembly { plan, code: code.into_iter().map(|(.., code)| code).collect() })
+}
+
+impl Original<'_> {
+    /// Says how close it came, or `None` if the result is not the original.
+    pub fn write(&self, unpacker: &Unpacker<'_>, packed: &Mapped, file: &mut NewFile) -> Result<Option<&'static str>> {
+        let mut hashers = [blake3::Hasher::new(), blake3::Hasher::new()];
+        self.assembly.write(unpacker, packed, file, |mut offset, mut bytes| {
+            while !bytes.is_empty() {
+                let next = self.compressed.get(self.compressed.partition_point(|range| range.end <= offset));
+                let is_inside = next.is_some_and(|range| range.start <= offset);
+                let stop = next.map_or(u64::MAX, |range| if is_inside { range.end } else { range.start });
+                let part =
+                    bytes.split_off(..(stop - offset).min(bytes.len() as u64) as usize).expect("it is no longer");
+                hashers[usize::from(is_inside)].update(part);
+                offset += part.len() as u64;
+            }
+        })?;
+        let [digest, compressed] = hashers.map(|hasher| hasher.finalize().to_hex());
+        let fidelity = if *compressed == self.record.compressed_digest { "identical" } else { "recompressed" };
+        Ok((*digest == self.record.digest).then_some(fidelity))
+    }
+}

@@ -1,0 +1,157 @@
+//! Which archived code belongs to which wrapper.
+//!
+//! Our archives are numbered by wrapper. AMD's tool counts each target's objects in the order of their bundles, which
+//! is the same only if every wrapper has a bundle of its own, in that order, with the same targets. For its archives,
+//! kernel names must settle the matter.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::code::{Code, Unit};
+use super::registrations;
+use crate::base::error::{Result, ensure, error};
+use crate::formats::amdgpu::code_object;
+use crate::formats::content::Packed;
+use crate::formats::kpack::marker;
+use crate::gpu;
+use crate::gpu::Target;
+use crate::runtime::loader::ArchiveFile;
+
+pub type Names = HashSet<Vec<u8>>;
+
+/// One target's objects, by the numbers of their keys.
+type Numbered = BTreeMap<u32, Code>;
+
+pub fn units(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &[u8]) -> Result<Vec<Unit>> {
+    let (name, count) = (&packed.marker.kernel_name, packed.indices.len());
+    let (mut ours, mut theirs) = (BTreeMap::<Target, Numbered>::new(), BTreeMap::<Target, Numbered>::new());
+    for archive in archives {
+        let facts = archive.facts(name);
+        let other = facts.map(|facts| facts.wrappers as usize).filter(|&other| other != count);
+        ensure!(
+            other.is_none(),
+            Refused,
+            "it has {count} wrappers, but {} is from a binary with another number",
+            archive.path.display()
+        );
+        // AMD's `pack_tree` writes keys without a number, for binaries with one bundle.
+        let entries = archive.entries_of(name).iter().chain(archive.entries_from(&format!("{name}#")));
+        for entry in entries.filter(|entry| entry.alias_of.is_none()) {
+            let index = if *entry.key == **name {
+                Some(0)
+            } else {
+                Some(marker::split_key(&entry.key)).filter(|(stem, _)| stem == name).and_then(|(_, index)| index)
+            };
+            let Some(index) = index else { continue };
+            let target = Target::parse(&entry.arch).ok_or_else(|| {
+                error!(Refused, "it has code for '{}', which is not a target that we know", entry.arch)
+            })?;
+            let numbered = if facts.is_some() { &mut ours } else { &mut theirs }.entry(target).or_default();
+            numbered.entry(index).or_insert(Code::new(archive, entry)?);
+        }
+    }
+    let looked = || gpu::list(&packed.marker.search_paths);
+    ensure!(!ours.is_empty() || !theirs.is_empty(), Refused, "no archive with its code is at {}", looked());
+
+    for code in theirs.values().flat_map(BTreeMap::values) {
+        ensure!(
+            !code_object::is_cut_short(&code.fetch()?),
+            Refused,
+            "AMD's tool has truncated {} for {}",
+            code.entry.key,
+            code.entry.arch
+        );
+    }
+    let is_plain = count == 1 && theirs.values().all(|numbered| numbered.keys().eq(&packed.indices));
+    let mut units = if theirs.is_empty() || is_plain {
+        by_number(packed, &theirs)
+    } else {
+        by_kernel_names(packed, &theirs, binary)?
+    };
+    units.iter_mut().zip(by_number(packed, &ours)).for_each(|(unit, ours)| unit.extend(ours));
+    Ok(units)
+}
+
+fn by_number(packed: &Packed, code: &BTreeMap<Target, Numbered>) -> Vec<Unit> {
+    let unit = |index| {
+        code.iter().filter_map(|(target, numbered)| Some((target.clone(), numbered.get(index)?.clone()))).collect()
+    };
+    packed.indices.iter().map(unit).collect()
+}
+
+fn by_kernel_names(packed: &Packed, code: &BTreeMap<Target, Numbered>, binary: &[u8]) -> Result<Vec<Unit>> {
+    // For each target, the objects that have each kernel.
+    let mut holders = BTreeMap::<&Target, HashMap<Vec<u8>, Vec<u32>>>::new();
+    for (target, numbered) in code {
+        let holders = holders.entry(target).or_default();
+        for (&number, object) in numbered {
+            code_object::kernel_names(&object.fetch()?)
+                .into_iter()
+                .for_each(|name| holders.entry(name.to_vec()).or_default().push(number));
+        }
+    }
+    let all: Names = holders.values().flat_map(HashMap::keys).cloned().collect();
+    let holding = |target: &Target, names: &Names| -> Vec<u32> {
+        let lists: Option<Vec<_>> = names.iter().map(|name| holders[target].get(name)).collect();
+        let shortest = lists.as_ref().and_then(|lists| lists.iter().min_by_key(|list| list.len()));
+        let in_all = |number: &u32| lists.iter().flatten().all(|list| list.binary_search(number).is_ok());
+        shortest.map_or_else(Vec::new, |list| list.iter().copied().filter(in_all).collect())
+    };
+    // Names that no one object holds together have been attributed wrongly, and then prove nothing.
+    let is_coherent = |names: &Names| names.is_empty() || code.keys().any(|target| !holding(target, names).is_empty());
+    let registered =
+        registrations::kernels_by_wrapper(binary, &all)?.filter(|wrappers| wrappers.iter().all(is_coherent));
+    let registered = registered.unwrap_or_else(|| vec![Names::new(); packed.indices.len()]);
+
+    let doubt = |why: String| {
+        error!(Refused, "AMD's tool may have misnumbered its code, and kernel names do not settle it: {why}")
+    };
+    let mut units = vec![Unit::new(); packed.indices.len()];
+    for (target, numbered) in code {
+        let found: Vec<_> = registered.iter().map(|names| holding(target, names)).collect();
+        let agrees = |((index, names), found): ((&u32, &Names), &Vec<u32>)| {
+            names.is_empty() || found.is_empty() || found.contains(index)
+        };
+        let is_as_numbered =
+            numbered.keys().eq(&packed.indices) && packed.indices.iter().zip(&registered).zip(&found).all(agrees);
+        for (wrapper, (names, found)) in registered.iter().zip(found).enumerate() {
+            let number = match found[..] {
+                _ if is_as_numbered => packed.indices[wrapper],
+                [] if !names.is_empty() => continue,
+                [number] => number,
+                _ => {
+                    return Err(doubt(format!(
+                        "it has {} wrappers and {} objects for {target}",
+                        units.len(),
+                        numbered.len()
+                    )));
+                }
+            };
+            units[wrapper].insert(target.clone(), numbered[&number].clone());
+        }
+    }
+
+    // Equal counts can hide a gap in each target, at different places.
+    for (wrapper, unit) in units.iter().enumerate() {
+        let number = |target: &Target| marker::split_key(&unit[target].entry.key).1.unwrap_or(0);
+        let kernels = |target: &Target| {
+            Vec::from_iter(
+                holders[target]
+                    .iter()
+                    .filter(|(_, list)| list.binary_search(&number(target)).is_ok())
+                    .map(|(name, _)| name),
+            )
+        };
+        let mut with_kernels = unit
+            .keys()
+            .filter(|_| registered[wrapper].is_empty())
+            .map(|target| (target, kernels(target)))
+            .filter(|(_, names)| !names.is_empty());
+        if let Some((first, names)) = with_kernels.next()
+            && let Some((other, _)) = with_kernels.find(|(_, others)| !others.iter().any(|name| names.contains(name)))
+        {
+            return Err(doubt(format!("wrapper {wrapper} has other kernels for {first} than for {other}")));
+        }
+    }
+    Ok(units)
+}

@@ -1,0 +1,66 @@
+//! Reads from a host binary's code which kernels each wrapper registers.
+//!
+//! Clang's constructor takes the wrapper's address, and then passes each kernel's name to `__hipRegisterFunction`.
+//! Optimised, all that is one function; unoptimised, the names are in a function just before it. So the names lie
+//! between one wrapper's `lea` and the next, all on the same side.
+
+use std::collections::HashMap;
+
+use super::numbering::Names;
+use crate::base::error::Result;
+use crate::formats::host::{Device, Image};
+
+/// Longer names than this are not looked for.
+const LONGEST_NAME: usize = 1 << 16;
+
+enum Reference<'a> {
+    Wrapper(usize),
+    Kernel(&'a [u8]),
+}
+
+/// `None` if the code is not x86-64, or does not have that shape.
+pub fn kernels_by_wrapper(data: &[u8], kernels: &Names) -> Result<Option<Vec<Names>>> {
+    let image = Image::parse_again(data, Device::Hip)?;
+    let wrappers: HashMap<_, _> = image.links()?.wrappers.iter().map(|wrapper| wrapper.address()).zip(0..).collect();
+    let (mapped, longest) = (image.mapped(), kernels.iter().map(Vec::len).max().unwrap_or(0).min(LONGEST_NAME));
+    let kernel_at = |address| {
+        let rest = &data[mapped.iter().find_map(|(span, _)| span.offset_of(address))? as usize..];
+        let name = &rest[..memchr::memchr(0, &rest[..rest.len().min(longest + 1)])?];
+        kernels.contains(name).then_some(name)
+    };
+    let mut references = Vec::new();
+    for (span, _) in mapped.iter().filter(|(_, is_code)| *is_code) {
+        let code = span.bytes(data);
+        for at in memchr::memchr_iter(0x8d, code).filter(|&at| at > 0) {
+            // `lea reg, [rip + displacement]`
+            let [0x48 | 0x4c, _, mode, a, b, c, d, ..] = code[at - 1..] else { continue };
+            if mode & 0xc7 == 0x05 {
+                let target =
+                    (span.address + at as u64 + 6).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+                references.extend(
+                    wrappers
+                        .get(&target)
+                        .map(|&number| Reference::Wrapper(number))
+                        .or_else(|| kernel_at(target).map(Reference::Kernel)),
+                );
+            }
+        }
+    }
+
+    let is_wrapper = |reference: &Reference<'_>| matches!(reference, Reference::Wrapper(_));
+    if !references.first().is_some_and(is_wrapper) {
+        references.reverse();
+    }
+    let (mut names, mut current) = (vec![None::<Names>; wrappers.len()], None);
+    for reference in references {
+        match (reference, current) {
+            (Reference::Wrapper(number), _) => {
+                names[number].get_or_insert_default();
+                current = Some(number);
+            }
+            (Reference::Kernel(name), Some(number)) => _ = names[number].get_or_insert_default().insert(name.to_vec()),
+            (Reference::Kernel(_), None) => return Ok(None),
+        }
+    }
+    Ok(names.into_iter().collect())
+}

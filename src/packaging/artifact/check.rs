@@ -1,0 +1,78 @@
+//! `verify` on a directory of artifacts, as they will be once installation has merged them.
+
+use std::path::Path;
+
+use super::{GENERIC, MANIFEST, read_manifest, split_name};
+use crate::base::error::{Result, error};
+use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
+use crate::gpu::{Selection, Target, database, known_processors, members_of};
+use crate::ops::verify::{Findings, Report, verify_tree};
+use crate::runtime::loader::Loader;
+use crate::system::files;
+use crate::system::files::{Entry, Kind, Tree};
+use crate::system::workers::Workers;
+
+pub fn holds_artifacts(directory: &Path) -> bool {
+    files::children(directory).into_iter().flatten().any(|path| path.join(MANIFEST).is_file())
+}
+
+pub fn verify(directory: &Path, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
+    if !directory.is_dir() {
+        return Err(error!(InvalidArgument, "not a directory of artifacts").in_file(directory));
+    }
+    let tree = Tree::read(directory)?;
+    let artifacts: Vec<_> =
+        tree.entries.iter().filter(|entry| entry.kind == Kind::Directory && entry.path.iter().count() == 1).collect();
+    if artifacts.is_empty() {
+        return Err(error!(NoMatch, "it holds no artifact").in_file(directory));
+    }
+    let archives = tree
+        .entries
+        .iter()
+        .filter(|entry| entry.path.parent().is_some_and(|parent| parent.ends_with(ARCHIVE_DIRECTORY)));
+    let mut report =
+        verify_tree(&tree, &Loader::overlaying(archives.map(|entry| tree.path_of(entry))), selection, workers)?;
+    for finding in report.findings.iter_mut().filter(|finding| finding.code == "missing-archive") {
+        finding.hint("no artifact here has an archive of that name");
+    }
+    for artifact in artifacts {
+        let (name, mut findings) = (artifact.name(), Findings::about(artifact.name()));
+        if let Err(error) = read_manifest(&tree.path_of(artifact)) {
+            findings.fault("manifest", format!("{MANIFEST}: {}", error.cause()));
+        }
+        match split_name(&name) {
+            Some((_, GENERIC)) => {
+                for path in report.fat.iter().filter_map(|path| path.strip_prefix(&format!("{name}/"))) {
+                    findings.fault("not-split", format!("{path} still holds device code"));
+                }
+            }
+            Some((_, target)) => check_separation(target, tree.below(&artifact.path), &mut findings),
+            None => {}
+        }
+        report.add(findings);
+    }
+    Ok(report)
+}
+
+/// No file may be named for a GPU that the artifact is not for. A group with a name of its own could be for any.
+fn check_separation(target: &str, entries: &[Entry], findings: &mut Findings) {
+    let family = |name: &str| members_of(name).or_else(|| members_of(&format!("{name}-all")));
+    let own: Vec<_> = match (family(target), Target::parse(target)) {
+        (Some(members), _) => members.into_iter().map(Target::bare).collect(),
+        (None, Some(target)) if known_processors().any(|known| known == target.processor) => {
+            vec![Target::bare(&target.processor)]
+        }
+        _ => return,
+    };
+    let mut selection = Selection::default();
+    selection.add(own);
+    for entry in entries.iter().filter(|entry| entry.kind == Kind::File) {
+        let (name, file_name) = (entry.name(), files::name_of(&entry.path));
+        let path = name.split_once('/').map_or(&*name, |(_, path)| path);
+        // MIOpen's names run on into a count of compute units, so the rules come first.
+        let owner = database::owner(path).or_else(|| database::named_processor(&file_name));
+        if let Some(owner) = owner.filter(|owner| !database::is_needed(owner, &selection)) {
+            findings.fault("misplaced", format!("{path} is for {owner}"));
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! TheRock's build artifacts: directories `<name>_<component>_<target>`, whose manifest lists install prefixes.
+
+mod check;
+mod config;
+mod recombine;
+pub mod repository;
+mod shards;
+mod split;
+
+use std::path::{Path, PathBuf};
+
+pub use check::{holds_artifacts, verify};
+pub use config::Config;
+pub use recombine::{RecombineOptions, Recombined, recombine};
+pub use split::{SplitOptions, split};
+
+use crate::base::error::{InFile, Result, ensure};
+use crate::base::limits;
+use crate::system::files;
+
+pub const MANIFEST: &str = "artifact_manifest.txt";
+/// The target of an artifact that has no device code.
+pub const GENERIC: &str = "generic";
+
+/// A directory of an artifact that is the root of an install tree.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Prefix {
+    /// As the manifest spells it.
+    pub text: String,
+    pub path: PathBuf,
+}
+
+pub fn read_manifest(artifact: &Path) -> Result<Vec<Prefix>> {
+    let path = artifact.join(MANIFEST);
+    parse_manifest(&files::read_text(&path)?).in_file(path)
+}
+
+pub fn parse_manifest(text: &str) -> Result<Vec<Prefix>> {
+    let mut prefixes = Vec::new();
+    for line in text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()) {
+        let parts: Vec<_> = line.split(['/', '\\']).collect();
+        let is_inside = !parts[0].is_empty() && !parts[0].contains(':') && !parts.contains(&"..");
+        ensure!(is_inside, Malformed, "the prefix '{line}' is outside the artifact");
+        ensure!(prefixes.len() < limits::PREFIXES, Malformed, "it has more than {} prefixes", limits::PREFIXES);
+        let path = parts.into_iter().filter(|part| !matches!(*part, "" | ".")).collect();
+        prefixes.push(Prefix { text: line.to_owned(), path });
+    }
+    Ok(prefixes)
+}
+
+fn manifest_text<'a>(prefixes: impl IntoIterator<Item = &'a Prefix>) -> Vec<u8> {
+    prefixes.into_iter().flat_map(|prefix| [prefix.text.as_bytes(), b"\n"]).flatten().copied().collect()
+}
+
+/// The component and the target of an artifact's name. A sub-family such as `gfx12_0` has an underscore of its own.
+pub fn split_name(name: &str) -> Option<(&str, &str)> {
+    let at = name
+        .strip_suffix(GENERIC)
+        .and_then(|rest| rest.strip_suffix('_'))
+        .map(str::len)
+        .or_else(|| name.rfind("_gfx"))?;
+    Some((&name[..at], &name[at + 1..]))
+}

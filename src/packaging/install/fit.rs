@@ -1,0 +1,72 @@
+//! Checks, before anything is published, that the archives of a prefix will fit its binaries.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::receipt::Receipt;
+use super::transaction::Prefix;
+use crate::base::error::{Result, error};
+use crate::formats::content;
+use crate::formats::content::Content;
+use crate::formats::kpack::archive::EXTENSION;
+use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
+use crate::ops::scan;
+use crate::runtime::loader::ArchiveFile;
+use crate::system::files::Tree;
+use crate::system::workers::Workers;
+
+/// Reads headers and indexes only; checksums vouch for the rest.
+pub fn check(
+    prefix: &Prefix,
+    receipt: &Receipt,
+    staged: &HashMap<String, PathBuf>,
+    workers: &Workers<'_>,
+) -> Result<()> {
+    let place = |path: &str| staged.get(path).map_or_else(|| prefix.root.join(path), |from| prefix.work().join(from));
+    let is_archive = |path: &&str| path.ends_with(EXTENSION) && path.split('/').any(|part| part == ARCHIVE_DIRECTORY);
+    let paths: Vec<_> = receipt.files().into_keys().collect();
+    let archives: Vec<_> = paths
+        .iter()
+        .copied()
+        .filter(is_archive)
+        .filter_map(|path| Some((path, ArchiveFile::open(&place(path)).ok()?)))
+        .collect();
+    if archives.is_empty() || staged.is_empty() {
+        return Ok(());
+    }
+    let places: HashSet<_> = paths.into_iter().map(place).collect();
+    let whole = Tree::read(&prefix.root)?;
+    let tree = whole.subset(|entry| places.contains(&whole.path_of(entry)));
+    for file in scan::scan(&tree, &|_, start| content::may_be_binary(start), workers)? {
+        let Ok(Content::Packed(packed)) = file.content else { continue };
+        let (name, count) = (&packed.marker.kernel_name, packed.indices.len());
+        if let Some((path, _)) = archives
+            .iter()
+            .find(|(_, archive)| archive.facts(name).is_some_and(|facts| facts.wrappers as usize != count))
+        {
+            let misfit =
+                error!(Refused, "{name} has {count} wrappers, but {path} was made from a binary with another number");
+            return Err(
+                misfit.with_hint("install host and device code from the same sources, or go ahead with --force")
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Those of the GPUs that a staged tree has nothing for, though it has code for others.
+pub fn lacking(tree: &Path, gpus: &BTreeSet<String>, workers: &Workers<'_>) -> Result<Vec<String>> {
+    let mut report = crate::ops::inspect::Report::default();
+    report.add(tree, &Default::default(), workers)?;
+    // A GPU's database may be only a symlink to another's files or directory.
+    let names = Tree::read(tree)?.entries.into_iter().flat_map(|entry| [entry.name(), entry.name() + "/"]);
+    let (code, databases) =
+        (report.totals.present(), BTreeSet::from_iter(names.filter_map(|name| crate::gpu::database::owner(&name))));
+    let is_served = |gpu: &&String| {
+        let selection = super::selection_of([*gpu]);
+        code.iter().any(|code| selection.keeps(code))
+            || databases.iter().any(|owner| crate::gpu::database::is_needed(owner, &selection))
+    };
+    let (served, lacking): (Vec<_>, Vec<_>) = gpus.iter().partition(is_served);
+    Ok(lacking.into_iter().filter(|_| !served.is_empty()).cloned().collect())
+}

@@ -1,0 +1,249 @@
+//! `split-wheel`: one fat wheel into a host wheel, and a device wheel for each target or family.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::code::pack_code;
+use super::metadata::{Identity, Packages};
+use crate::base::error::{InFile, Result, ensure, error};
+use crate::containers::wheel::layout::{Scratch, Wheel, unreadable};
+use crate::containers::wheel::write::{Draft, Item, Source, zip_time};
+use crate::gpu;
+use crate::gpu::database;
+use crate::ops::job::{Options, Summary};
+use crate::ops::pack;
+use crate::system::files;
+use crate::system::files::{Entry, Kind, Output, Tree};
+use crate::system::workers::Workers;
+
+const PLAIN_MODE: u32 = 0o644;
+
+#[derive(Default)]
+pub struct SplitOptions {
+    pub output: PathBuf,
+    pub package_prefix: String,
+    /// The directory of the wheel that is scanned, and that gets the archives.
+    pub overlay_root: String,
+    pub requirements: Vec<String>,
+    pub handlers: Vec<String>,
+    pub as_directories: bool,
+    pub variant_label: Option<String>,
+    pub scratch: Option<PathBuf>,
+    /// `pack`'s layout: one archive for each processor, with entries for old loaders.
+    pub old_loaders: bool,
+    pub job: Options,
+}
+
+impl SplitOptions {
+    pub(super) fn root(&self) -> &str {
+        self.overlay_root.trim_matches('/')
+    }
+
+    /// The target or family whose database a member is.
+    pub(super) fn owner(&self, name: &str) -> Option<String> {
+        database::base_owner(name.strip_prefix(self.root())?.strip_prefix('/')?, &self.handlers)
+    }
+}
+
+pub fn split(input: &Path, options: &SplitOptions, workers: &Workers<'_>) -> Result<Summary> {
+    [&options.package_prefix]
+        .into_iter()
+        .chain(&options.variant_label)
+        .try_for_each(|label| pack::check_label(label))?;
+    ensure!(
+        !options.requirements.iter().any(|line| line.contains(['\n', '\r'])),
+        InvalidArgument,
+        "a requirement must be one line"
+    );
+    let (given, scratch) = (Tree::read(input)?, Scratch::new(options.scratch.as_deref())?);
+    let output = Output::among(&given, &options.output, options.job.dry_run)?;
+    let unpacked = scratch.root.join("wheel");
+    let summary = if given.is_directory() {
+        split_tree(&given, None, &scratch.root, options, &output, workers)
+    } else {
+        let wheel = Wheel::open(input)?;
+        let digests = wheel.lay_out(&unpacked, true, workers)?;
+        split_tree(&Tree::read(&unpacked)?, Some((&wheel, &digests)), &scratch.root, options, &output, workers)
+    };
+    let summary = summary.map_err(|error| error.relocated(&unpacked, input).in_file(input))?;
+    output.publish(workers).map(|()| summary)
+}
+
+type Zipped<'a> = Option<(&'a Wheel, &'a [Option<String>])>;
+
+fn split_tree(
+    tree: &Tree,
+    zipped: Zipped<'_>,
+    scratch: &Path,
+    options: &SplitOptions,
+    output: &Output<'_>,
+    workers: &Workers<'_>,
+) -> Result<Summary> {
+    let is_info = |entry: &&Entry| {
+        entry.kind == Kind::Directory && entry.path.iter().count() == 1 && entry.name().ends_with(".dist-info")
+    };
+    let [info] = Vec::from_iter(tree.entries.iter().filter(is_info))[..] else {
+        return Err(error!(Malformed, "a wheel has exactly one .dist-info directory at its top"));
+    };
+    let metadata = files::read_text(&tree.path_of(info).join("METADATA"))?;
+    let identity = Identity::parse(&metadata, &files::read_text(&tree.path_of(info).join("WHEEL"))?)?;
+    let root = options.root();
+    let is_there = tree.entry(Path::new(root)).is_some_and(|entry| entry.kind == Kind::Directory);
+    ensure!(is_there, NoMatch, "it has no directory '{root}' to be the overlay root");
+
+    let mut summary = Summary::new(tree, &options.output, &options.job);
+    let mut items = items(tree, zipped, &mut summary)?;
+    let packed = scratch.join("packed");
+    let archives = pack_code(tree, &identity.name, &packed, options, &mut summary, workers)?;
+
+    let record_name = format!("{}/RECORD", info.name());
+    items.retain(|item| !item.name.strip_prefix(&record_name).is_some_and(|rest| ["", ".jws", ".p7s"].contains(&rest)));
+    let metadata_name = format!("{}/METADATA", info.name());
+    let time = source_date_epoch()?
+        .or_else(|| items.iter().find(|item| item.name == metadata_name).map(|item| item.time))
+        .unwrap_or_default();
+    let new = |name: String, source| Item { name, source, mode: PLAIN_MODE, time };
+    use_packed(tree, &mut items, &packed, options.as_directories, &mut summary);
+    // By key. The host wheel has none.
+    let mut parts = BTreeMap::<Option<String>, Vec<Item<'_>>>::new();
+    items
+        .into_iter()
+        .for_each(|item| parts.entry(options.owner(&item.name).map(|owner| wheel_key(&owner))).or_default().push(item));
+    for (path, target) in archives {
+        parts
+            .entry((!target.is_spirv()).then(|| wheel_key(&target.processor)))
+            .or_default()
+            .push(new(path.clone(), Source::File(packed.join(path))));
+    }
+
+    let packages = Packages {
+        host: &identity,
+        prefix: &options.package_prefix,
+        keys: parts.keys().flatten().map(String::as_str).collect(),
+    };
+    for key in
+        packages.keys.iter().filter(|key| !packages.targets().any(|target| packages.needed_by(target).contains(key)))
+    {
+        summary.warn_of(
+            packages.name(key),
+            "none of its GPUs has a wheel of its own, so only the extra device-all installs it",
+        );
+    }
+    let text = |name: String, text: String| new(name, Source::Text(text));
+    let mut drafts = Vec::new();
+    for label in [None].into_iter().chain(options.variant_label.as_ref().map(Some)) {
+        let mut items = parts[&None].clone();
+        for item in items.iter_mut().filter(|item| item.name == metadata_name) {
+            item.source = Source::Text(packages.host_metadata(&metadata, label.is_some()));
+        }
+        items.extend(label.map(|_| text(format!("{}/variant.json", info.name()), packages.variant_json())));
+        let name = identity.file_stem(&identity.name) + &label.map(|label| format!("-{label}")).unwrap_or_default();
+        drafts.push(Draft { name, items, record: text(record_name.clone(), String::new()) });
+    }
+    for (key, items) in parts.iter().filter_map(|(key, items)| Some((key.as_ref()?, items))) {
+        let (package, mut items) = (packages.name(key), items.clone());
+        let info = |name: &str, content: String| text(format!("{}.dist-info/{name}", identity.stem(&package)), content);
+        items.extend([
+            info("METADATA", packages.device_metadata(key, &options.requirements)),
+            info("WHEEL", identity.device_wheel()),
+        ]);
+        items.push(info("top_level.txt", format!("{root}\n")));
+        drafts.push(Draft { name: identity.file_stem(&package), items, record: info("RECORD", String::new()) });
+    }
+
+    drafts.iter_mut().for_each(Draft::sort);
+    workers.expect(drafts.iter().map(Draft::size).sum());
+    // Two wheels at a time, so that small wheels keep the workers busy while a large member of the host's is compressed.
+    let write = |drafts: &[Draft<'_>]| -> Result<u64> {
+        let one = |draft: &Draft<'_>| {
+            if options.as_directories {
+                draft.write_directory(output, workers)
+            } else {
+                draft.write_wheel(output, scratch, workers)
+            }
+        };
+        drafts.iter().map(one).sum()
+    };
+    let (host, others) = std::thread::scope(|scope| {
+        let others = scope.spawn(|| write(&drafts[1..]));
+        (write(&drafts[..1]), others.join().expect("writing does not panic"))
+    });
+    let (host, _) = (host?, others?);
+    summary.wheel_bytes = zipped
+        .filter(|_| !options.as_directories)
+        .map(|(wheel, _)| (wheel.path.metadata().map_or(0, |file| file.len()), host));
+    summary.outputs = drafts
+        .iter()
+        .map(|draft| format!("{}{}", draft.name, if options.as_directories { "" } else { ".whl" }))
+        .collect();
+    Ok(summary)
+}
+
+/// Points the items of rewritten binaries, and of symlinks to those, at their new content below `packed`.
+fn use_packed(tree: &Tree, items: &mut [Item<'_>], packed: &Path, keeps_links: bool, summary: &mut Summary) {
+    let rewritten: HashSet<_> = summary.rewritten().map(PathBuf::from).collect();
+    for item in items {
+        if let Source::Link(link, content) = &mut item.source {
+            let Some(binary) = tree.chain(link).last().filter(|path| rewritten.contains(path)) else { continue };
+            if !keeps_links && binary.iter().count() != link.path.iter().count() {
+                summary
+                    .warn(link, "in a wheel this symlink becomes a copy, which will not find its archives from there");
+            }
+            *content = packed.join(binary);
+        } else if rewritten.contains(Path::new(&item.name)) {
+            item.source = Source::File(packed.join(&item.name));
+        }
+    }
+}
+
+fn source_date_epoch() -> Result<Option<zip::DateTime>> {
+    let Ok(text) = std::env::var("SOURCE_DATE_EPOCH") else { return Ok(None) };
+    let seconds: u32 = text
+        .trim()
+        .parse()
+        .map_err(|_| error!(InvalidArgument, "SOURCE_DATE_EPOCH is '{text}', not a number of seconds"))?;
+    Ok(Some(zip_time(UNIX_EPOCH + Duration::from_secs(seconds.into()))))
+}
+
+/// Generic code goes into the narrowest wheel that all its GPUs install. Any other name is its own key.
+fn wheel_key(name: &str) -> String {
+    let members = gpu::members_of(name).filter(|_| gpu::bundle_label(name).is_none());
+    members.and_then(|members| gpu::bundles_holding(&members).next()).unwrap_or(name).to_owned()
+}
+
+/// Every file of the input.
+fn items<'a>(tree: &'a Tree, zipped: Zipped<'a>, summary: &mut Summary) -> Result<Vec<Item<'a>>> {
+    if let Some((wheel, digests)) = zipped {
+        let files = wheel.members.iter().zip(digests).filter_map(|(member, digest)| Some((member, digest.as_deref()?)));
+        return wheel.with_zip(|zip| {
+            let item = |(member, digest): (&'a crate::containers::wheel::layout::Member, &'a str)| {
+                let stored = zip.by_index_raw(member.index).map_err(unreadable)?;
+                let mode = stored.unix_mode().map(|mode| mode & 0o777).filter(|&mode| mode != 0).unwrap_or(PLAIN_MODE);
+                Ok(Item {
+                    name: member.name.clone(),
+                    source: Source::Member(wheel, member, digest),
+                    mode,
+                    time: stored.last_modified().unwrap_or_default(),
+                })
+            };
+            files.map(item).collect()
+        });
+    }
+    let mut items = Vec::new();
+    for entry in tree.entries.iter().filter(|entry| entry.kind != Kind::Directory) {
+        let path = tree.path_of(entry);
+        let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.is_file()) else {
+            summary.warn(entry, "left out: a wheel holds only files, and this does not lead to one");
+            continue;
+        };
+        let (mode, time) = (files::os::mode(&metadata), zip_time(metadata.modified().in_file(&path)?));
+        items.push(Item {
+            name: entry.name(),
+            source: if entry.kind == Kind::Symlink { Source::Link(entry, path) } else { Source::File(path) },
+            mode,
+            time,
+        });
+    }
+    Ok(items)
+}

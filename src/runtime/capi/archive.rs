@@ -1,0 +1,139 @@
+//! The functions on one archive.
+
+use std::ffi::{CString, c_char, c_void};
+use std::sync::OnceLock;
+
+use super::{Code, guarded, hand_over, os, required, text};
+use crate::formats::kpack::archive::Entry;
+use crate::runtime::loader::ArchiveFile;
+
+/// `struct kpack_archive`
+pub struct Archive {
+    file: ArchiveFile,
+    arches: Vec<CString>,
+    /// Most callers never list them.
+    keys: OnceLock<Vec<CString>>,
+}
+
+/// C sees a name only as far as its first NUL.
+fn c_string(name: &str) -> CString {
+    CString::new(name.split('\0').next().unwrap_or_default()).unwrap_or_default()
+}
+
+impl Archive {
+    unsafe fn open(path: *const c_char) -> Result<Self, Code> {
+        let path = os::path(unsafe { text(path) }?);
+        // AMD's library calls an empty file a failed read.
+        let is_empty = || path.metadata().is_ok_and(|metadata| metadata.len() == 0);
+        let file = ArchiveFile::open(&path)
+            .map_err(|error| if is_empty() { Code::IoError } else { Code::of_opening(error) })?;
+        Ok(Self { arches: file.arches.iter().map(|arch| c_string(arch)).collect(), file, keys: OnceLock::new() })
+    }
+
+    unsafe fn at<'a>(handle: *const Self) -> Result<&'a Self, Code> {
+        unsafe { handle.as_ref() }.ok_or(Code::InvalidArgument)
+    }
+
+    fn keys(&self) -> &[CString] {
+        self.keys.get_or_init(|| {
+            self.file.entries().chunk_by(|a, b| a.key == b.key).map(|same| c_string(&same[0].key)).collect()
+        })
+    }
+
+    unsafe fn entry(&self, key: *const c_char, arch: *const c_char) -> Result<&Entry, Code> {
+        let (key, arch) = unsafe { (text(key)?, text(arch)?) };
+        key.to_str()
+            .ok()
+            .zip(arch.to_str().ok())
+            .and_then(|(key, arch)| self.file.find(key, arch))
+            .ok_or(Code::KernelNotFound)
+    }
+}
+
+/// Writes the value to an output that must not be null, and only on success.
+unsafe fn answer<T>(output: *mut T, value: impl FnOnce() -> Result<T, Code>) -> Code {
+    guarded(|| required(output).and_then(|()| value()).map(|value| unsafe { output.write(value) }))
+}
+
+fn name_at(names: &[CString], index: usize) -> Result<*const c_char, Code> {
+    names.get(index).map(|name| name.as_ptr()).ok_or(Code::InvalidArgument)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_open(path: *const c_char, archive: *mut *mut Archive) -> Code {
+    unsafe { answer(archive, || Ok(Box::into_raw(Box::new(Archive::open(path)?)))) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_close(archive: *mut Archive) {
+    if !archive.is_null() {
+        drop(unsafe { Box::from_raw(archive) });
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_get_architecture_count(archive: *const Archive, count: *mut usize) -> Code {
+    unsafe { answer(count, || Ok(Archive::at(archive)?.arches.len())) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_get_architecture(
+    archive: *const Archive,
+    index: usize,
+    arch: *mut *const c_char,
+) -> Code {
+    unsafe { answer(arch, || name_at(&Archive::at(archive)?.arches, index)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_get_binary_count(archive: *const Archive, count: *mut usize) -> Code {
+    unsafe { answer(count, || Ok(Archive::at(archive)?.keys().len())) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_get_binary(archive: *const Archive, index: usize, binary: *mut *const c_char) -> Code {
+    unsafe { answer(binary, || name_at(Archive::at(archive)?.keys(), index)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_get_kernel(
+    archive: *const Archive,
+    binary_name: *const c_char,
+    arch: *const c_char,
+    kernel_data: *mut *mut c_void,
+    kernel_size: *mut usize,
+) -> Code {
+    guarded(|| unsafe {
+        required(kernel_data).and(required(kernel_size))?;
+        let archive = Archive::at(archive)?;
+        hand_over(&archive.file, archive.entry(binary_name, arch)?, kernel_data, kernel_size).map_err(Code::of_fetching)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_get_kernel_size(
+    archive: *const Archive,
+    binary_name: *const c_char,
+    arch: *const c_char,
+    kernel_size: *mut usize,
+) -> Code {
+    unsafe {
+        answer(kernel_size, || {
+            let archive = Archive::at(archive)?;
+            archive.file.size_of(archive.entry(binary_name, arch)?).map(|size| size as usize).map_err(Code::of_fetching)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_enumerate_architectures(
+    archive_path: *const c_char,
+    callback: Option<unsafe extern "C" fn(*const c_char, *mut c_void) -> bool>,
+    user_data: *mut c_void,
+) -> Code {
+    guarded(|| unsafe {
+        let callback = callback.ok_or(Code::InvalidArgument)?;
+        let _ = Archive::open(archive_path)?.arches.iter().all(|arch| callback(arch.as_ptr(), user_data));
+        Ok(())
+    })
+}

@@ -1,0 +1,111 @@
+//! The functions that HIP calls: from a marker to a code object.
+
+use std::ffi::{c_char, c_void};
+use std::io::{self, Read, Write};
+
+use super::{Code, guarded, hand_over, os, required, text};
+use crate::formats::kpack::marker::Marker;
+use crate::runtime::loader::Loader;
+
+/// `struct kpack_cache`
+pub struct Cache {
+    loader: Loader,
+    is_disabled: bool,
+    traces: bool,
+}
+
+impl Cache {
+    /// One write for all lines, so that threads do not mix theirs.
+    fn trace<Lines: IntoIterator<Item = String>>(&self, lines: impl FnOnce() -> Lines) {
+        if self.traces {
+            let text: String =
+                lines().into_iter().map(|line| format!("kpack: {}\n", crate::base::error::printable(line))).collect();
+            let _ = io::stderr().write_all(text.as_bytes());
+        }
+    }
+}
+
+/// A marker has no length, and its mapping may end with it. This touches only the bytes that are asked for.
+struct Unbounded(*const u8);
+
+impl Read for Unbounded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // SAFETY: the decoder asks only for bytes of the marker, which the caller has promised is readable.
+        unsafe {
+            self.0.copy_to_nonoverlapping(buffer.as_mut_ptr(), buffer.len());
+            self.0 = self.0.add(buffer.len());
+        }
+        Ok(buffer.len())
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_cache_create(cache: *mut *mut Cache) -> Code {
+    guarded(|| {
+        required(cache)?;
+        let is_on =
+            |name| std::env::var_os(name).is_some_and(|value| !matches!(value.as_encoded_bytes(), [] | [b'0', ..]));
+        let new = Cache {
+            loader: Loader::from_environment(),
+            is_disabled: is_on("ROCM_KPACK_DISABLE"),
+            traces: is_on("ROCM_KPACK_DEBUG"),
+        };
+        unsafe { cache.write(Box::into_raw(Box::new(new))) };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_cache_destroy(cache: *mut Cache) {
+    if !cache.is_null() {
+        drop(unsafe { Box::from_raw(cache) });
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpack_load_code_object(
+    cache: *const Cache,
+    hipk_metadata: *const c_void,
+    binary_path: *const c_char,
+    co_index: u32,
+    arch_list: *const *const c_char,
+    arch_count: usize,
+    code_object_out: *mut *mut c_void,
+    code_object_size_out: *mut usize,
+) -> Code {
+    guarded(|| {
+        required(hipk_metadata)
+            .and(required(arch_list))
+            .and(required(code_object_out))
+            .and(required(code_object_size_out))?;
+        let cache = unsafe { cache.as_ref() }.filter(|_| arch_count > 0).ok_or(Code::InvalidArgument)?;
+        let binary = os::path(unsafe { text(binary_path) }?);
+        let failed = |code, why: &dyn std::fmt::Display| {
+            cache.trace(|| [format!("{}: {why}", binary.display())]);
+            code
+        };
+        if cache.is_disabled {
+            return Err(failed(Code::NotImplemented, &"ROCM_KPACK_DISABLE is set"));
+        }
+        let marker =
+            Marker::read(Unbounded(hipk_metadata.cast())).map_err(|error| failed(Code::InvalidMetadata, &error))?;
+        let items = unsafe { std::slice::from_raw_parts(arch_list, arch_count) };
+        let request: Vec<_> =
+            items.iter().filter_map(|&item| unsafe { text(item) }.ok()).map(|item| item.to_string_lossy()).collect();
+
+        let (route, key) = (cache.loader.route(&marker, &binary, &request), marker.key(co_index));
+        let search = route.search(&key);
+        let Some((archive, entry)) = search.found else {
+            cache.trace(|| route.explain(&key));
+            return Err(match (route.archives().next(), search.dead_end) {
+                (None, _) => Code::ArchiveNotFound,
+                (_, None) => Code::ArchNotFound,
+                _ => Code::KernelNotFound,
+            });
+        };
+        unsafe { hand_over(archive, entry, code_object_out, code_object_size_out) }
+            .map_err(|error| failed(Code::of_fetching(error.clone()), &error))?;
+        cache.trace(|| [format!("loaded {key} for {} from {}", entry.arch, archive.path.display())]);
+        Ok(())
+    })
+}

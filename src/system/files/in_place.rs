@@ -1,0 +1,101 @@
+//! Changes to the input tree itself. Everything is written and flushed under temporary names first, and then renamed
+//! in an order that leaves a working tree after each step. A rename never writes through a hard link.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use super::{TEMPORARY_PREFIX, Tree, Turn, os};
+use crate::base::error::{Error, InFile, Result};
+
+/// Dropping it removes whatever has not been published.
+pub struct InPlace {
+    _lock: Option<File>,
+    changes: Mutex<Vec<Change>>,
+    /// Those that we made, which a failure removes again.
+    directories: Mutex<Vec<PathBuf>>,
+}
+
+struct Change {
+    turn: Turn,
+    path: PathBuf,
+    /// None removes the file.
+    temporary: Option<PathBuf>,
+}
+
+/// A bare file name has an empty parent, which cannot be opened.
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+impl InPlace {
+    pub fn new(tree: &Tree) -> Result<Self> {
+        // A build packs the files of one directory side by side, and they may share archives, so those take turns.
+        let directory = if tree.is_directory() { &tree.root } else { directory_of(&tree.path) };
+        let lock = os::lock_directory(directory, !tree.is_directory()).in_file(&tree.path)?;
+        for leftover in &tree.leftovers {
+            fs::remove_file(leftover).in_file(leftover)?;
+        }
+        Ok(Self { _lock: lock, changes: Mutex::default(), directories: Mutex::default() })
+    }
+
+    pub fn create(&self, path: &Path, turn: Turn) -> std::io::Result<File> {
+        let directory = directory_of(path);
+        if fs::create_dir(directory).is_ok() {
+            self.directories.lock().unwrap_or_else(PoisonError::into_inner).push(directory.to_owned());
+        }
+        let mut builder = tempfile::Builder::new();
+        let created =
+            builder.prefix(TEMPORARY_PREFIX).disable_cleanup(true).make_in(directory, |path| File::create_new(path));
+        let (file, temporary) = created?.into_parts();
+        self.push(Change { turn, path: path.to_owned(), temporary: Some(temporary.to_path_buf()) });
+        Ok(file)
+    }
+
+    pub fn remove(&self, path: PathBuf) {
+        self.push(Change { turn: Turn::Last, path, temporary: None });
+    }
+
+    fn push(&self, change: Change) {
+        self.changes.lock().unwrap_or_else(PoisonError::into_inner).push(change);
+    }
+
+    pub fn publish(mut self) -> Result<()> {
+        let changes = self.changes.get_mut().unwrap_or_else(PoisonError::into_inner);
+        changes.sort_by(|a, b| (a.turn, &a.path).cmp(&(b.turn, &b.path)));
+        let made = self.directories.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let mut touched: BTreeSet<_> = made.iter().map(|directory| directory_of(directory).to_owned()).collect();
+        let failed = |cause: std::io::Error, path: &Path| {
+            Error::from(cause).with_hint("the tree still works; run the same command again to finish").in_file(path)
+        };
+        for turn in changes.chunk_by_mut(|a, b| a.turn == b.turn) {
+            for change in turn {
+                let done = match &change.temporary {
+                    Some(temporary) => fs::rename(temporary, &change.path),
+                    None => fs::remove_file(&change.path),
+                };
+                done.map_err(|cause| failed(cause, &change.path))?;
+                change.temporary = None;
+                touched.insert(directory_of(&change.path).to_owned());
+            }
+            // After a power cut, no later turn may be on the disk without this one.
+            while let Some(directory) = touched.pop_first() {
+                os::sync_directory(&directory).map_err(|cause| failed(cause, &directory))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for InPlace {
+    fn drop(&mut self) {
+        let changes = self.changes.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for temporary in changes.iter().filter_map(|change| change.temporary.as_ref()) {
+            let _ = fs::remove_file(temporary);
+        }
+        for directory in self.directories.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            let _ = fs::remove_dir(directory);
+        }
+    }
+}

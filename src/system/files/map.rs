@@ -1,0 +1,50 @@
+//! Mapped input. Outputs are never mapped, because a full disk would then be a signal and not an error.
+
+use std::fs::File;
+use std::ops::{Deref, Range};
+
+use memmap2::Mmap;
+
+use crate::base::error::Result;
+
+pub struct Mapped(Mmap);
+
+impl Mapped {
+    #[allow(unsafe_code)]
+    pub fn new(file: &File) -> std::io::Result<Self> {
+        // SAFETY: not provable. Another program that writes to the file changes these bytes under us, and one that
+        // truncates it ends us with SIGBUS. Like linkers, we accept that for speed; no output is published by then.
+        unsafe { Mmap::map(file) }.map(Self)
+    }
+
+    /// Passes `range` to `visit` in steps, and releases each.
+    pub fn stream(&self, range: Range<u64>, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        const STEP: u64 = 8 << 20;
+        (range.start..range.end).step_by(STEP as usize).try_for_each(|start| {
+            let end = range.end.min(start + STEP);
+            visit(crate::base::bytes::slice(self, start, end - start, "the file")?).map(|()| self.release(start..end))
+        })
+    }
+
+    /// Takes pages that have been read out of this process's memory. They stay in the page cache.
+    #[allow(unsafe_code, unused_variables)]
+    pub fn release(&self, range: Range<u64>) {
+        #[cfg(unix)]
+        {
+            // The kernel maps whole folios around a fault, so neighbouring pages came in too.
+            const FOLIO: u64 = 2 << 20;
+            let (start, end) = (range.start / FOLIO * FOLIO, range.end.min(self.len() as u64));
+            let (offset, length) = (start as usize, end.saturating_sub(start) as usize);
+            // SAFETY: the mapping is shared and read-only, so a later read brings the same bytes back.
+            let _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, length) };
+        }
+    }
+}
+
+impl Deref for Mapped {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}

@@ -1,0 +1,25 @@
+//! The file system: walking a tree, mapping inputs, and writing outputs that appear whole or not at all.
+
+mod in_place;
+mod map;
+mod memory;
+mod new_file;
+#[cfg_attr(unix, path = "os_unix.rs")]
+#[cfg_attr(windows, path = "os_windows.rs")]
+pub mod os;
+mod output;
+mod staging;
+
+mod text;
+mod tree;
+
+pub use map::Mapped;
+pub use memory::{Spares, scratch};
+pub use new_file::NewFile;
+pub use output::{Destination, Output, Turn};
+pub use staging::{real_path, remove_tree, scratch_in};
+pub use text::{read_text, versioned_json};
+pub use tree::{Entry, Kind, Tree, children, is_free, name_of, slashed};
+
+/// Starts the name of every temporary file and directory.
+const TEMPORARY_PREFIX: &str = ".kpack-tmp-";

@@ -1,0 +1,211 @@
+//! The output of a command that turns a tree into another. Commands say what becomes of each entry; whether that
+//! means a new tree, a change in place or nothing at all is settled here.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use super::in_place::InPlace;
+use super::staging::{self, Staging};
+use super::{Entry, Kind, NewFile, Tree, os};
+use crate::base::error::{Error, InFile, Result};
+use crate::base::plan::Plan;
+use crate::system::workers::Workers;
+
+/// Where a changed tree goes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Destination {
+    /// A directory that is absent or empty, outside the input.
+    New(PathBuf),
+    /// A directory outside the input that may hold other files, which stay. Files of the same paths are replaced.
+    Merge(PathBuf),
+    /// The input itself.
+    InPlace,
+}
+
+/// When a change in place is published. What is pointed at comes before what points at it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Turn {
+    First,
+    Binaries,
+    Last,
+}
+
+pub struct Output<'a> {
+    tree: &'a Tree,
+    mode: Mode,
+    /// Whether the input's directories are in the output.
+    mirrors: bool,
+    /// The output is the tree's one file, and no directory.
+    is_file: bool,
+    removed: Mutex<Vec<PathBuf>>,
+}
+
+enum Mode {
+    New(Staging),
+    InPlace(InPlace),
+    DryRun,
+}
+
+impl<'a> Output<'a> {
+    /// An output that starts with the directories of `tree`.
+    pub fn like(tree: &'a Tree, destination: &Destination, force: bool, dry_run: bool) -> Result<Self> {
+        let mut output = Self::empty(tree, destination, force, dry_run)?;
+        output.mirrors = true;
+        if let Mode::New(staging) = &output.mode {
+            for entry in output.directories() {
+                fs::create_dir(staging.root().join(&entry.path)).in_file(staging.shown.join(&entry.path))?;
+            }
+        }
+        Ok(output)
+    }
+
+    pub fn empty(tree: &'a Tree, destination: &Destination, force: bool, dry_run: bool) -> Result<Self> {
+        let mode = match destination {
+            Destination::New(path) if dry_run => staging::check(path, &tree.path, force).map(|_| Mode::DryRun)?,
+            Destination::New(path) => {
+                let staging = Staging::new(path, &tree.path, force)?;
+                fs::create_dir(staging.root()).in_file(path)?;
+                Mode::New(staging)
+            }
+            Destination::Merge(path) => return Self::inside(tree, path, staging::Entry::Merging, dry_run),
+            Destination::InPlace if dry_run => Mode::DryRun,
+            Destination::InPlace => Mode::InPlace(InPlace::new(tree)?),
+        };
+        Ok(Self { tree, mode, mirrors: false, is_file: false, removed: Mutex::default() })
+    }
+
+    /// Each top-level entry that is written replaces that of the same name in the directory `path`.
+    pub fn among(tree: &'a Tree, path: &Path, dry_run: bool) -> Result<Self> {
+        Self::inside(tree, path, staging::Entry::Among, dry_run)
+    }
+
+    fn inside(tree: &'a Tree, path: &Path, entry: staging::Entry, dry_run: bool) -> Result<Self> {
+        let mode = if dry_run {
+            staging::check_outside(path, &tree.path).map(|_| Mode::DryRun)?
+        } else {
+            let staging = Staging::inside(path, &tree.path, entry)?;
+            fs::create_dir(staging.root()).in_file(path)?;
+            Mode::New(staging)
+        };
+        Ok(Self { tree, mode, mirrors: false, is_file: false, removed: Mutex::default() })
+    }
+
+    /// For a tree of one file, whose new form is the file `path`.
+    pub fn file(tree: &'a Tree, path: &Path, force: bool, dry_run: bool) -> Result<Self> {
+        let mode = if dry_run {
+            staging::check(path, &tree.path, force).map(|_| Mode::DryRun)?
+        } else {
+            Mode::New(Staging::new(path, &tree.path, force)?)
+        };
+        Ok(Self { tree, mode, mirrors: false, is_file: true, removed: Mutex::default() })
+    }
+
+    fn directories(&self) -> impl DoubleEndedIterator<Item = &'a Entry> {
+        self.tree.entries.iter().filter(|entry| entry.kind == Kind::Directory)
+    }
+
+    /// Starts the file at `path`, relative to the root.
+    pub fn create(&self, path: &Path, turn: Turn) -> Result<NewFile> {
+        let (shown, file) = match &self.mode {
+            Mode::New(staging) if self.is_file => (staging.shown.clone(), File::create_new(staging.root()).map(Some)),
+            Mode::New(staging) => {
+                let staged = staging.root().join(path);
+                let with_parents =
+                    |_| fs::create_dir_all(staged.parent().unwrap_or(&staged)).and_then(|()| File::create_new(&staged));
+                (staging.shown.join(path), File::create_new(&staged).or_else(with_parents).map(Some))
+            }
+            Mode::InPlace(changes) => {
+                let path = self.tree.root.join(path);
+                let file = changes.create(&path, turn).map(Some);
+                (path, file)
+            }
+            Mode::DryRun => (path.to_owned(), Ok(None)),
+        };
+        let file = file.map_err(|cause| Error::from(cause).within("cannot create")).in_file(&shown)?;
+        Ok(NewFile::new(file, shown, matches!(self.mode, Mode::InPlace(_))))
+    }
+
+    /// The entry stays as it is.
+    pub fn keep(&self, entry: &Entry, workers: &Workers<'_>) -> Result<()> {
+        if entry.kind == Kind::Directory { Ok(()) } else { self.copy_to(entry, &entry.path, workers) }
+    }
+
+    /// A new output gets the entry, as it is, at `path`.
+    pub fn copy_to(&self, entry: &Entry, path: &Path, workers: &Workers<'_>) -> Result<()> {
+        let Mode::New(staging) = &self.mode else { return workers.step(entry.size()) };
+        let staged = staging.root().join(path);
+        match entry.kind {
+            Kind::File => {
+                return self.rewrite_to(entry, &crate::base::plan::Piece::Copy(0..entry.size()).into(), path, workers);
+            }
+            Kind::Directory => fs::create_dir_all(staged),
+            Kind::Symlink => fs::create_dir_all(staged.parent().unwrap_or(&staged))
+                .and_then(|()| os::copy_symlink(&self.tree.path_of(entry), &staged, &entry.metadata)),
+            Kind::Special => Ok(()),
+        }
+        .in_file(staging.shown.join(path))
+    }
+
+    /// The file gets the content that `plan` makes of it.
+    pub fn rewrite(&self, entry: &Entry, plan: &Plan, workers: &Workers<'_>) -> Result<()> {
+        self.rewrite_to(entry, plan, &entry.path, workers)
+    }
+
+    pub fn rewrite_to(&self, entry: &Entry, plan: &Plan, path: &Path, workers: &Workers<'_>) -> Result<()> {
+        let input = self.tree.open(entry)?;
+        let mut file = self.create(path, Turn::Binaries)?;
+        file.splice(plan.pieces(), &input, workers).in_file(self.tree.path_of(entry))?;
+        file.finish_like(&input, &entry.metadata)
+    }
+
+    pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let mut file = self.create(path, Turn::First)?;
+        file.write_bytes(bytes).and_then(|()| file.finish())
+    }
+
+    /// The file at `path` is not in the output, and nor is a directory that this leaves empty.
+    pub fn remove(&self, path: &Path) {
+        self.removed.lock().unwrap_or_else(PoisonError::into_inner).push(path.to_owned());
+        if let Mode::InPlace(changes) = &self.mode {
+            changes.remove(self.tree.root.join(path));
+        }
+    }
+
+    pub fn publish(self, workers: &Workers<'_>) -> Result<()> {
+        workers.step(0)?;
+        let directories: Vec<_> = self.directories().rev().filter(|_| self.mirrors).collect();
+        let removed = self.removed.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let emptied: BTreeSet<_> =
+            removed.iter().flat_map(|path| path.ancestors().skip(1)).filter(|path| *path != "").collect();
+        let prune = |root: &Path| {
+            emptied
+                .iter()
+                .rev()
+                .filter(|path| fs::remove_dir(root.join(path)).is_ok())
+                .copied()
+                .collect::<BTreeSet<_>>()
+        };
+        match self.mode {
+            Mode::New(staging) => {
+                let pruned = prune(&staging.root());
+                // Last, because writing into a directory changes its time, and its mode may forbid writing.
+                for entry in directories.into_iter().filter(|entry| !pruned.contains(&*entry.path)) {
+                    os::imitate_directory(&staging.root().join(&entry.path), &entry.metadata)
+                        .in_file(staging.shown.join(&entry.path))?;
+                }
+                let is_ours = !staging.is_shared();
+                let root = staging.publish()?;
+                if self.mirrors && is_ours && self.tree.is_directory() {
+                    // A mount point may be somebody else's, and the output is whole without this.
+                    let _ = os::imitate_directory(&root, &self.tree.metadata);
+                }
+                Ok(())
+            }
+            Mode::InPlace(changes) => changes.publish().map(|()| _ = prune(&self.tree.root)),
+            Mode::DryRun => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The operating system: files, threads and processes.
+
+#![cfg(feature = "tools")]
+
+pub mod files;
+pub mod process;
+pub mod workers;

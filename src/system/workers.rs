@@ -1,0 +1,173 @@
+//! The thread pool, and a way through it that keeps order and bounds memory.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crossbeam::channel::{self, Receiver};
+use rayon::prelude::*;
+
+use crate::base::error::{ErrorKind, Result, ensure, error};
+use crate::base::progress::Progress;
+
+/// Two workers then stay within 256 MiB, and each can still expand one of JAX's 75 MiB bundles. With 64 MiB they
+/// would take turns, and need twice the time.
+pub const BUDGET_PER_WORKER: u64 = 80 << 20;
+/// What any task counts as, so that the number of waiting tasks is bounded too.
+const LEAST_COST: u64 = 64 << 10;
+
+pub struct Workers<'a> {
+    pool: rayon::ThreadPool,
+    progress: &'a dyn Progress,
+    failed: AtomicBool,
+}
+
+impl<'a> Workers<'a> {
+    /// Zero `jobs` means one for each processor.
+    pub fn new(jobs: usize, progress: &'a dyn Progress) -> Result<Self> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).build();
+        let pool = pool.map_err(|cause| error!(Io, "cannot start {jobs} threads: {cause}"))?;
+        Ok(Self { pool, progress, failed: AtomicBool::new(false) })
+    }
+
+    pub fn count(&self) -> usize {
+        self.pool.current_num_threads()
+    }
+
+    pub fn expect(&self, bytes: u64) {
+        self.progress.start(bytes);
+    }
+
+    /// Reports finished bytes. Fails if the caller wants to stop, or if the other half of `beside` has failed.
+    pub fn step(&self, bytes: u64) -> Result<()> {
+        self.progress.advance(bytes);
+        ensure!(!self.progress.cancelled() && !self.failed.load(Ordering::Relaxed), Interrupted, "interrupted");
+        Ok(())
+    }
+
+    /// Results are in the order of `items`.
+    pub fn map<'i, T: Sync, R: Send>(
+        &self,
+        items: &'i [T],
+        work: impl Fn(&'i T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        self.map_largest_first(items, |_| 0, work)
+    }
+
+    /// Like `map`. A large item that started last would leave the other workers idle.
+    pub fn map_largest_first<'i, T: Sync, R: Send>(
+        &self,
+        items: &'i [T],
+        size: impl Fn(&T) -> u64,
+        work: impl Fn(&'i T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        // Small ones keep their order, and so threads mostly create files in different directories.
+        const SMALL: u64 = 1 << 20;
+        let mut results: Vec<_> = items.iter().map(|_| None).collect();
+        let (mut large, small): (Vec<_>, Vec<_>) =
+            items.iter().zip(&mut results).partition(|(item, _)| size(item) > SMALL);
+        large.sort_by_key(|(item, _)| std::cmp::Reverse(size(item)));
+        let run = |(item, result): (&'i T, &mut Option<R>)| {
+            self.step(0).and_then(|()| work(item)).map(|done| *result = Some(done))
+        };
+        let (large, small) = self.pool.install(|| {
+            rayon::join(
+                || large.into_iter().par_bridge().try_for_each(run),
+                || small.into_par_iter().with_max_len(1).try_for_each(run),
+            )
+        });
+        large.and(small).map(|()| results.into_iter().map(|result| result.expect("all are done")).collect())
+    }
+
+    pub fn join<A: Send, B: Send>(
+        &self,
+        first: impl FnOnce() -> A + Send,
+        second: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        self.pool.join(first, second)
+    }
+
+    /// Runs `background` in the pool while this thread runs `foreground`.
+    pub fn beside<A: Send, B>(
+        &self,
+        background: impl FnOnce() -> Result<A> + Send,
+        foreground: impl FnOnce() -> Result<B>,
+    ) -> Result<(A, B)> {
+        let fail = |_: &crate::Error| self.failed.store(true, Ordering::Relaxed);
+        let mut first = None;
+        let second = self.pool.in_place_scope(|scope| {
+            scope.spawn(|_| first = Some(background().inspect_err(fail)));
+            foreground().inspect_err(fail)
+        });
+        match (first.expect("a scope waits for its tasks"), second) {
+            (Err(stopped), Err(cause)) if stopped.kind() == ErrorKind::Interrupted => Err(cause),
+            (first, second) => Ok((first?, second?)),
+        }
+    }
+
+    /// Runs `work` on each task in the pool, and `consume` on this thread in the tasks' order. Each task comes with
+    /// the memory that it needs, and is admitted once that fits the budget, or when it is alone.
+    pub fn in_order<T: Send, R: Send>(
+        &self,
+        tasks: impl Iterator<Item = Result<(u64, T)>>,
+        work: impl Fn(T) -> Result<R> + Sync,
+        mut consume: impl FnMut(R) -> Result<()>,
+    ) -> Result<()> {
+        let budget = BUDGET_PER_WORKER * self.count() as u64;
+        let abandoned = AtomicBool::new(false);
+        let mut waiting = VecDeque::<(u64, Receiver<Result<R>>)>::new();
+        let mut finish =
+            |result: Receiver<Result<R>>| consume(result.recv().map_err(|_| error!(Io, "a worker failed"))??);
+        self.pool.in_place_scope_fifo(|scope| {
+            let dispatch = || {
+                let mut held = 0;
+                for task in tasks {
+                    let (cost, task) = task?;
+                    let cost = cost.max(LEAST_COST);
+                    while let Some((done, result)) =
+                        waiting.pop_front_if(|(_, first)| held + cost > budget || first.is_full())
+                    {
+                        finish(result)?;
+                        held -= done;
+                    }
+                    let (sender, receiver) = channel::bounded(1);
+                    let (work, abandoned) = (&work, &abandoned);
+                    scope.spawn_fifo(move |_| {
+                        if !abandoned.load(Ordering::Relaxed) {
+                            // Nobody listens once an earlier task has failed.
+                            let _ = sender.send(self.step(0).and_then(|()| work(task)));
+                        }
+                    });
+                    held += cost;
+                    waiting.push_back((cost, receiver));
+                }
+                waiting.drain(..).try_for_each(|(_, result)| finish(result))
+            };
+            dispatch().inspect_err(|_| abandoned.store(true, Ordering::Relaxed))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU64;
+
+    use super::*;
+
+    #[test]
+    fn results_keep_their_order_and_admitted_work_stays_in_budget() {
+        let workers = Workers::new(4, &()).unwrap();
+        let (held, mut seen) = (AtomicU64::new(0), Vec::new());
+        let work = |number: u64| {
+            assert!(held.fetch_add(1, Ordering::SeqCst) < 3);
+            std::thread::sleep(std::time::Duration::from_micros(number % 3 * 200));
+            Ok(number)
+        };
+        let consume = |number| {
+            held.fetch_sub(1, Ordering::SeqCst);
+            seen.push(number);
+            Ok(())
+        };
+        workers.in_order((0..100).map(|number| Ok((100 << 20, number))), work, consume).unwrap();
+        assert_eq!(seen, (0..100).collect::<Vec<_>>());
+    }
+}

@@ -17,8 +17,8 @@ fn main() {
     println!("| Recipe | `kpack build` | By hand | Overhead |\n|---|---|---|---|");
     for (name, flags) in [("hip-library", "--arch=gfx90a,gfx942,gfx1100,gfx1201"), ("runtime", "--platform=sim")] {
         let work = tempfile::tempdir().unwrap();
-        let (recipe, directory) =
-            (Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/recipes").join(name), work.path().join("build"));
+        let recipe = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/recipes").join(name);
+        let directory = work.path().join("build");
         let build = || {
             let mut command = Command::new(env!("CARGO_BIN_EXE_kpack"));
             command

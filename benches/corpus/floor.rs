@@ -11,7 +11,9 @@ use crate::measure::{best_of, files, seconds};
 /// The seconds that one core needs to expand bundles as far as their last kept entry, and to compress what is kept.
 pub fn expand_and_compress(tree: &Path, arch: Option<&str>) -> f64 {
     let mut compressor = zstd::bulk::Compressor::new(3).unwrap();
-    let (mut expanded, mut frame, mut total) = (Vec::new(), vec![1; 64 << 20], 0.0);
+    let mut expanded = Vec::new();
+    let mut frame = vec![1; 64 << 20];
+    let mut total = 0.0;
     for data in files(tree).iter().map(|path| fs::read(path).unwrap()) {
         let bundles = kpack::internals::parts::bundles(&data, arch).unwrap();
         let largest = bundles.iter().filter_map(|work| Some(work.stream.as_ref()?.1)).max();

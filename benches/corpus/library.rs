@@ -51,12 +51,15 @@ pub fn row(member: &Member) {
     // The smallest entry, so that the time is that of finding it.
     let opened = kpack::Archive::open(&archive[0]).unwrap();
     let smallest = opened.entries().min_by_key(|entry| entry.size()).unwrap();
-    let (first, bare) = (format!("{} {}", smallest.key(), smallest.arch()), floor::decode(&archive, 1));
+    let first = format!("{} {}", smallest.key(), smallest.arch());
+    let bare = floor::decode(&archive, 1);
     let peer = std::env::var_os("KPACK_PEER_PREFIX").map(|prefix| ("AMD's", PathBuf::from(prefix)));
     for (name, prefix) in [("ours", prefix)].into_iter().chain(peer) {
         let [(soonest, kib), (one, _), (two, _)] =
             [&*first, "1", "2"].map(|job| run(&program, &prefix, &archive[0], job));
-        let (archive_mb, ms, mib) = (size(&archive) / 1e6, soonest * 1e3, kib / 1024.0);
+        let archive_mb = size(&archive) / 1e6;
+        let ms = soonest * 1e3;
+        let mib = kib / 1024.0;
         println!(
             "| {} ({archive_mb:.0} MB) | {name} | {ms:.2} ms | {mib:.1} MiB | {one:.2} s | {:.2} | {:.2} |",
             member.name,

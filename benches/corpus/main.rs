@@ -98,14 +98,16 @@ const TABLES: &[Table] = &[
 
 fn main() {
     let corpus = env::var_os("KPACK_CORPUS").expect("KPACK_CORPUS names the corpus; benches/run.sh sets it");
-    let (corpus, words) = (PathBuf::from(corpus), Vec::from_iter(env::args().skip(1)));
+    let corpus = PathBuf::from(corpus);
+    let words = Vec::from_iter(env::args().skip(1));
     let is_named = |name: &str| words.iter().any(|word| word == name);
     let all_tables = !TABLES.iter().any(|table| is_named(table.0));
     let all_members = !TABLES.iter().flat_map(|table| table.1).any(|member| is_named(member.0));
     for (job, members, columns, row) in TABLES.iter().filter(|table| all_tables || is_named(table.0)) {
         println!("\n{job}\n\n| Input | {columns} |\n|{}", "---|".repeat(columns.matches('|').count() + 2));
         for &(name, arch) in members.iter().filter(|member| all_members || is_named(member.0)) {
-            let (tree, work) = (corpus.join(name), tempfile::tempdir_in(&corpus).unwrap());
+            let tree = corpus.join(name);
+            let work = tempfile::tempdir_in(&corpus).unwrap();
             let copy = work.path().join("output");
             let copy = command(RUNS + 1, &copy, &words!["cp", "-a", tree, copy]).seconds;
             row(&Member { name, arch, tree, copy, work: work.path().to_owned() });

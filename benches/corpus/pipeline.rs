@@ -14,7 +14,8 @@ fn peer(tool: &str) -> Option<Vec<OsString>> {
 
 /// Makes a copy of the member an artifact with one prefix, since AMD's tool writes to its input.
 fn split_flags(member: &Member, arch: Option<&str>) -> Vec<OsString> {
-    let (artifact, stage) = (member.work.join("artifact"), member.work.join("artifact/stage"));
+    let stage = member.work.join("artifact/stage");
+    let artifact = member.work.join("artifact");
     fs::create_dir_all(&artifact).unwrap();
     fs::write(artifact.join("artifact_manifest.txt"), "stage\n").unwrap();
     command(1, &stage, &words!["cp", "-a", member.tree, stage]);
@@ -30,12 +31,14 @@ pub fn split(member: &Member) {
     for arch in [None, Some(member.arch)] {
         let line = [words![KPACK, "split", format!("-j{JOBS}")], split_flags(member, arch)].concat();
         let Cost { seconds, peak_mib } = command(RUNS, &member.output(), &line);
-        let (ratio, bytes) = (seconds / member.floor(arch), size(&archives(&member.output())));
+        let ratio = seconds / member.floor(arch);
+        let bytes = size(&archives(&member.output()));
         let peer = peer_split(member, arch).map_or("not run | | ".to_owned(), |cost| {
             let larger = (bytes / size(&archives(&member.output())) - 1.0) * 100.0;
             format!("{:.1} s | {:.0} MiB | {larger:+.2}%", cost.seconds, cost.peak_mib)
         });
-        let (name, arch) = (member.name, arch.unwrap_or("all"));
+        let name = member.name;
+        let arch = arch.unwrap_or("all");
         println!("| {name} | {arch} | {seconds:.2} s | {ratio:.2} | {peak_mib:.0} MiB | {peer} |");
     }
 }
@@ -47,7 +50,8 @@ pub fn split_wheel(member @ Member { name, .. }: &Member) {
         };
         files(&directory).into_iter().find(is_ours).unwrap()
     };
-    let (wheel, output) = (wheel_in(member.tree.with_file_name("wheels")), member.output());
+    let wheel = wheel_in(member.tree.with_file_name("wheels"));
+    let output = member.output();
     let flags = words![
         format!("-j{JOBS}"),
         "--device-package-prefix=device",
@@ -68,7 +72,8 @@ pub fn split_wheel(member @ Member { name, .. }: &Member) {
 }
 
 pub fn install(member @ Member { name, arch, .. }: &Member) {
-    let (repository, prefix) = (member.output(), member.work.join("prefix"));
+    let repository = member.output();
+    let prefix = member.work.join("prefix");
     command(1, &repository, &[words![KPACK, "split", "--archive=zst"], split_flags(member, None)].concat());
     let script = format!(
         "mkdir \"$1\"; for part in generic {arch}; do tar -xf \"$0/x_lib_$part.tar.zst\" -C \"$1\"; done; sync"

@@ -10,9 +10,11 @@ pub fn rows(member: &Member) {
         ("20,000 code objects", "objects", 20_000, "gfx1100"),
     ] {
         let [tenth, all] = [count / 10, count].map(|count| {
-            let (script, input) = (format!("{PROJECT}/benches/large-input.sh"), member.work.join("input"));
+            let script = format!("{PROJECT}/benches/large-input.sh");
+            let input = member.work.join("input");
             command(1, &input, &words![script, kind, count.to_string(), input, member.tree]);
-            let (packed, slim) = (member.packed(&input), format!("slim --arch {arch}"));
+            let packed = member.packed(&input);
+            let slim = format!("slim --arch {arch}");
             let jobs =
                 [("inspect", &input), (&slim, &input), ("pack", &input), ("verify", &packed), ("unpack", &packed)];
             let ours =
@@ -21,7 +23,9 @@ pub fn rows(member: &Member) {
             Vec::from_iter(ours.into_iter().chain([("cp -a".to_owned(), copy)]))
         });
         for ((job, tenth), (_, all)) in tenth.into_iter().zip(all) {
-            let (small, large, ratio) = (tenth.seconds, all.seconds, all.seconds / tenth.seconds);
+            let small = tenth.seconds;
+            let large = all.seconds;
+            let ratio = all.seconds / tenth.seconds;
             println!("| {name} | `{job}` | {small:.2} s | {large:.2} s | {ratio:.1} | {:.0} MiB |", all.peak_mib);
         }
     }

@@ -21,14 +21,18 @@ pub fn sizes(member @ Member { name, arch, tree, .. }: &Member) {
 pub fn pack(member: &Member) {
     for arch in [None, Some(member.arch)] {
         let line = arch.map_or("pack".to_owned(), |arch| format!("pack --arch {arch}"));
-        let (Cost { seconds, peak_mib }, floor) = (member.kpack(&line, &member.tree), member.floor(arch));
-        let (name, arch, ratio) = (member.name, arch.unwrap_or("all"), seconds / floor);
+        let Cost { seconds, peak_mib } = member.kpack(&line, &member.tree);
+        let floor = member.floor(arch);
+        let name = member.name;
+        let arch = arch.unwrap_or("all");
+        let ratio = seconds / floor;
         println!("| {name} | {arch} | {seconds:.3} s | {floor:.3} s | {ratio:.2} | {peak_mib:.0} MiB |");
     }
 }
 
 pub fn jobs(member: &Member) {
-    let (mut one, most) = (None, thread::available_parallelism().unwrap().get());
+    let mut one = None;
+    let most = thread::available_parallelism().unwrap().get();
     for jobs in (0..).map(|power| 1 << power).take_while(|jobs| *jobs <= most) {
         let seconds = member.kpack(&format!("pack -j{jobs}"), &member.tree).seconds;
         println!("| {} | {jobs} | {seconds:.2} s | {:.2} |", member.name, *one.get_or_insert(seconds) / seconds);
@@ -52,7 +56,8 @@ pub fn inspect(member @ Member { name, tree, copy, .. }: &Member) {
 
 pub fn slim(member @ Member { name, arch, tree, copy, .. }: &Member) {
     let Cost { seconds, peak_mib } = member.kpack(&format!("slim --arch {arch}"), tree);
-    let ([before, after], ratio) = ([tree, &member.output()].map(|tree| size(&files(tree)) / 1e6), seconds / copy);
+    let [before, after] = [tree, &member.output()].map(|tree| size(&files(tree)) / 1e6);
+    let ratio = seconds / copy;
     println!(
         "| {name} | {arch} | {seconds:.2} s | {copy:.2} s | {ratio:.2} | {peak_mib:.0} MiB | {before:.0} to {after:.0} MB |"
     );
@@ -75,7 +80,8 @@ pub fn unpack(member: &Member) {
 
 /// On one library, which is what `cuobjdump` takes, and on the whole package.
 pub fn cuda(member: &Member) {
-    let (alone, file) = (member.work.join("alone"), "libbitsandbytes_cuda128.so");
+    let alone = member.work.join("alone");
+    let file = "libbitsandbytes_cuda128.so";
     fs::create_dir(&alone).unwrap();
     fs::copy(member.tree.join(member.name).join(file), alone.join(file)).unwrap();
     let time = |words: Vec<_>| format!("{:.1} ms", command(RUNS, &member.output(), &words).seconds * 1e3);

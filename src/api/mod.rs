@@ -134,7 +134,8 @@ impl Resolver {
     /// it is [`ErrorKind::NotFound`] for no archive, and [`ErrorKind::NoMatch`] for no entry.
     pub fn load(&self, marker: &[u8], binary: impl AsRef<Path>, index: u32, targets: &[&str]) -> Result<Vec<u8>> {
         let marker = Marker::read(marker).in_file(&binary)?;
-        let (route, key) = (self.0.route(&marker, binary.as_ref(), targets), marker.key(index));
+        let route = self.0.route(&marker, binary.as_ref(), targets);
+        let key = marker.key(index);
         if let Some((archive, entry)) = route.search(&key).found {
             return archive.fetch(entry).in_file(&archive.path);
         }

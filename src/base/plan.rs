@@ -146,14 +146,16 @@ impl Plan {
 
     /// The output, with zeros for what it would copy from `unread`. Pages that stay zero cost no memory.
     pub fn sketch(&self, input: &[u8], unread: &[Range<u64>]) -> Vec<u8> {
-        let (mut output, mut position) = (vec![0; self.size as usize], 0);
+        let mut output = vec![0; self.size as usize];
+        let mut position = 0;
         for piece in &self.pieces {
             let mut put = |offset: u64, bytes: &[u8]| {
                 output[(position + offset) as usize..][..bytes.len()].copy_from_slice(bytes)
             };
             match piece {
                 Piece::Copy(range) => {
-                    let (mut from, last) = (range.start, range.end..range.end);
+                    let mut from = range.start;
+                    let last = range.end..range.end;
                     for gap in unread.iter().chain([&last]) {
                         let to = gap.start.clamp(from, range.end);
                         put(from - range.start, &input[from as usize..to as usize]);
@@ -178,7 +180,8 @@ impl Plan {
             };
             let first = patches.0.range(..=start).next_back().map_or(start, |(at, _)| *at);
             for (&at, bytes) in patches.0.range(first..end) {
-                let (from, to) = (at.max(start), (at + bytes.len() as u64).min(end));
+                let from = at.max(start);
+                let to = (at + bytes.len() as u64).min(end);
                 if from < to {
                     result.copy(start..from);
                     result.push(Piece::Patch(from, bytes[(from - at) as usize..(to - at) as usize].to_vec()));
@@ -217,7 +220,8 @@ impl Replacements {
 
     pub fn into_plan(mut self, input_size: u64) -> Result<Plan> {
         self.0.sort_by_key(|(range, _)| (range.start, range.end));
-        let (mut plan, mut position) = (Plan::default(), 0);
+        let mut plan = Plan::default();
+        let mut position = 0;
         for (range, with) in &self.0 {
             let apart = position <= range.start && range.end <= input_size;
             ensure!(apart, Refused, "its headers and sections overlap at offset {:#x}", range.start);

@@ -57,7 +57,8 @@ pub enum ArchiveTool {
 }
 
 pub fn run(tool: Tool, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let (workers, mut page) = (Workers::new(shared.jobs(), status)?, Page::new());
+    let workers = Workers::new(shared.jobs(), status)?;
+    let mut page = Page::new();
     status.catch_signals()?;
     match tool {
         Tool::Archive(ArchiveTool::List { file, summary }) => {

@@ -48,7 +48,8 @@ impl Arch {
 
     /// For commands that know only AMD's GPUs. A machine may have NVIDIA's too, so `native` gets no warning.
     pub fn amd(&self) -> Result<Selection> {
-        let (named, is_native) = (self.selection()?, self.arch.join(",").to_ascii_lowercase().contains("native"));
+        let named = self.selection()?;
+        let is_native = self.arch.join(",").to_ascii_lowercase().contains("native");
         let amd = named.amd()?;
         for gpu in named.gpus_of(true).filter(|_| !is_native) {
             super::text::warning(format_args!("{gpu} is ignored; only `kpack slim` drops CUDA code"));

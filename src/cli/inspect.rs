@@ -35,7 +35,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let (selection, workers) = (arguments.arch.selection()?, Workers::new(shared.jobs(), status)?);
+    let selection = arguments.arch.selection()?;
+    let workers = Workers::new(shared.jobs(), status)?;
     status.catch_signals()?;
     let debug = if arguments.device_debug { DebugSearch::All } else { DebugSearch::Plain };
     let request = Request { selection: selection.clone(), kernels: arguments.kernels, debug };
@@ -83,7 +84,8 @@ fn describe(kind: FileKind) -> &'static str {
 }
 
 fn print(page: &mut Page, report: &Report, paths: &[PathBuf], request: &Request, verbose: bool) -> io::Result<()> {
-    let (totals, selection) = (&report.totals, &request.selection);
+    let totals = &report.totals;
+    let selection = &request.selection;
     let single = report.files.first().filter(|file| totals.files == 1 && file.path == file.input);
     let mut kinds = BTreeMap::<_, u64>::new();
     report.files.iter().for_each(|file| *kinds.entry(describe(file.kind)).or_default() += 1);
@@ -220,7 +222,8 @@ fn print_saving(page: &mut Page, totals: &Totals, request: &Request) -> io::Resu
         }
     }));
     if totals.device_debug > 0 {
-        let (bytes, whose) = (size(totals.device_debug), if selection.is_everything() { "the device" } else { "that" });
+        let bytes = size(totals.device_debug);
+        let whose = if selection.is_everything() { "the device" } else { "that" };
         lines.push(format!("--strip-device-debug would take {bytes} (uncompressed) from {whose} code."));
     }
     if totals.unsearched_code_objects > 0 {

@@ -137,7 +137,8 @@ pub fn report(summary: &Summary, verbs: [&str; 2], shared: &Shared, status: &Sta
 
 fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
     let mut page = Page::new();
-    let (binaries, objects) = (count(summary.binaries.len(), "binary"), count(summary.code_objects, "code object"));
+    let binaries = count(summary.binaries.len(), "binary");
+    let objects = count(summary.code_objects, "code object");
     page.line(format_args!("{verb} {binaries} ({objects}) into {}", summary.output))?;
     // A dry run is there to show what would go.
     let lists = |length: usize| verbose || (summary.dry_run && length <= 40);
@@ -191,7 +192,8 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
         page.line(format_args!("Stripped:  {} of device debug information, uncompressed", size(bytes)))?;
     }
     if let files @ [_, ..] = &summary.dropped_files[..] {
-        let (bytes, is_listed) = (size(files.iter().map(|file| file.size).sum()), lists(files.len()));
+        let bytes = size(files.iter().map(|file| file.size).sum());
+        let is_listed = lists(files.len());
         page.line(format_args!(
             "Removed:   {} ({bytes}){}",
             count(files.len(), "file"),

@@ -25,7 +25,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let (selection, workers) = (arguments.arch.selection()?, Workers::new(shared.jobs(), status)?);
+    let selection = arguments.arch.selection()?;
+    let workers = Workers::new(shared.jobs(), status)?;
     status.catch_signals()?;
     let report = match &arguments.paths[..] {
         [path] if arguments.artifacts || artifact::holds_artifacts(path) => {

@@ -112,7 +112,9 @@ pub fn rows(text: &[u8], base: &str) -> Result<Vec<Row>> {
     ensure!(!text.contains(&0), Malformed, "it is not UTF-8 text, as a RECORD must be");
     let start = text.len() - text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).len();
     let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&text[start..]);
-    let (mut rows, mut fields, mut position) = (Vec::new(), csv::ByteRecord::new(), start);
+    let mut rows = Vec::new();
+    let mut fields = csv::ByteRecord::new();
+    let mut position = start;
     while reader.read_byte_record(&mut fields).map_err(|cause| error!(Malformed, "it is not a RECORD: {cause}"))? {
         let end = start + reader.position().byte() as usize;
         let first = position + text[position..end].iter().take_while(|byte| is_break(byte)).count();
@@ -132,7 +134,8 @@ pub fn rows(text: &[u8], base: &str) -> Result<Vec<Row>> {
 
 /// Every byte but those of the changed rows stays.
 pub fn updated(text: &[u8], rows: &[Row], changes: &HashMap<String, Change>) -> Vec<u8> {
-    let (mut new, mut position) = (Vec::new(), 0);
+    let mut new = Vec::new();
+    let mut position = 0;
     for (row, change) in rows.iter().filter_map(|row| Some((row, changes.get(&row.name)?))) {
         new.extend(&text[position..row.range.start]);
         position = row.range.end;

@@ -50,8 +50,10 @@ pub fn unpack(input: impl Read, name: &str, directory: &Path) -> Result<()> {
         _ => Box::new(input),
     };
     fs::create_dir_all(directory)?;
-    let (ration, mut links, mut total, mut buffer) =
-        (Cell::new(HEADER_BYTES), HashSet::new(), 0u64, vec![0; 256 << 10]);
+    let ration = Cell::new(HEADER_BYTES);
+    let mut links = HashSet::new();
+    let mut total = 0u64;
+    let mut buffer = vec![0; 256 << 10];
     let mut archive = tar::Archive::new(Rationed(decoded, &ration));
     for (count, member) in archive.entries().map_err(damaged)?.enumerate() {
         let mut member = member.map_err(damaged)?;
@@ -92,15 +94,16 @@ fn unpack_member(
         return Ok(());
     }
     let relative = inside(&member.path().map_err(damaged)?, links)?;
-    let (path, link) =
-        (directory.join(&relative), member.link_name().map_err(damaged)?.unwrap_or_default().into_owned());
+    let path = directory.join(&relative);
+    let link = member.link_name().map_err(damaged)?.unwrap_or_default().into_owned();
     fs::create_dir_all(if kind.is_dir() || relative == *"" { &path } else { path.parent().unwrap_or(directory) })?;
     match kind {
         EntryType::Directory => {}
         EntryType::Symlink => os::symlink(&link, &path).map(|()| _ = links.insert(relative))?,
         EntryType::Link => fs::hard_link(directory.join(inside(&link, links)?), &path)?,
         EntryType::Regular | EntryType::Continuous => {
-            let (mut file, mut left) = (File::create_new(&path)?, member.size());
+            let mut file = File::create_new(&path)?;
+            let mut left = member.size();
             while left > 0 {
                 let part = left.min(buffer.len() as u64) as usize;
                 member.read_exact(&mut buffer[..part]).map_err(damaged)?;

@@ -57,7 +57,8 @@ pub struct Coding {
 pub fn read(data: &[u8], start: u64) -> Result<Bundle> {
     let size = bytes::read::<Le64>(data, start + 8, "the header")?.get();
     let container = bytes::slice(data, start, size.saturating_add(HEADER_SIZE), "the container")?;
-    let (mut entries, mut offset) = (Vec::new(), HEADER_SIZE);
+    let mut entries = Vec::new();
+    let mut offset = HEADER_SIZE;
     while offset < container.len() as u64 {
         ensure!(
             (entries.len() as u64) < limits::BUNDLE_ENTRIES,
@@ -74,12 +75,14 @@ pub fn read(data: &[u8], start: u64) -> Result<Bundle> {
 
 fn read_entry(container: &[u8], offset: u64) -> Result<Entry> {
     let header: EntryHeader = bytes::read(container, offset, "its header")?;
-    let (header_size, padded, flags) =
-        (u64::from(header.header_size.get()), header.padded_size.get(), header.flags.get());
+    let header_size = u64::from(header.header_size.get());
+    let padded = header.padded_size.get();
+    let flags = header.flags.get();
     ensure!(header_size >= size_of::<EntryHeader>() as u64, Malformed, "its header has only {header_size} bytes");
     let range =
         offset..offset + bytes::slice(container, offset, padded.saturating_add(header_size), "it")?.len() as u64;
-    let (kind, version) = (header.kind.get(), header.architecture.get());
+    let kind = header.kind.get();
+    let version = header.architecture.get();
     let suffix = SUFFIXES.into_iter().find(|(flag, _)| flags & flag != 0).map(|(_, suffix)| suffix);
     let target = Capability { version, suffix, is_ptx: kind == PTX }.target();
     if ![PTX, CUBIN].contains(&kind) || target.capability().is_none() {

@@ -164,7 +164,8 @@ fn ask(program: &str, arguments: &[&str]) -> Option<String> {
         .stderr(Stdio::null())
         .spawn()
         .ok()?;
-    let (stdout, (sender, receiver)) = (child.stdout.take()?, mpsc::channel());
+    let stdout = child.stdout.take()?;
+    let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || {
         let mut text = Vec::new();
         let _ = stdout.take(16 << 20).read_to_end(&mut text);
@@ -176,7 +177,8 @@ fn ask(program: &str, arguments: &[&str]) -> Option<String> {
 }
 
 pub fn parse_clinfo(text: &str) -> Vec<Target> {
-    let (mut targets, mut is_gpu) = (Vec::new(), false);
+    let mut targets = Vec::new();
+    let mut is_gpu = false;
     for line in text.lines().map(str::trim) {
         if let Some(kind) = line.strip_prefix("Device Type:") {
             is_gpu = kind.contains("CL_DEVICE_TYPE_GPU");

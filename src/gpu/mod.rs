@@ -32,7 +32,8 @@ impl Target {
 
     /// Takes `gfx90a:xnack-` and Tensile's `gfx90a-xnack-`, with features in any order.
     pub fn parse(text: &str) -> Option<Self> {
-        let (mut rest, mut features) = (text, [None; 2]);
+        let mut rest = text;
+        let mut features = [None; 2];
         while let Some(sign @ ('+' | '-')) = rest.chars().next_back() {
             let named = |(index, name)| Some((index, rest[..rest.len() - 1].strip_suffix(name)?));
             let (index, before) = FEATURES.into_iter().enumerate().find_map(named)?;

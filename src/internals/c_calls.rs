@@ -20,7 +20,10 @@ pub fn capi(data: &[u8]) {
         ["a.kpack", "a.so"].map(|name| CString::new(directory.path().join(name).to_str().unwrap()).unwrap());
     // SAFETY: every pointer is to a live value, or came from the library and is used before it is released.
     unsafe {
-        let (mut cache, mut archive, mut code, mut size) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut(), 0);
+        let mut cache = ptr::null_mut();
+        let mut archive = ptr::null_mut();
+        let mut code = ptr::null_mut();
+        let mut size = 0;
         assert_eq!(kpack_cache_create(&mut cache), Code::Success);
         // A marker that names files outside the directory is left to the parser's own target.
         let is_local = |marker: Marker| marker.search_paths.iter().all(|path| !path.contains(['/', '\\']));
@@ -40,7 +43,9 @@ pub fn capi(data: &[u8]) {
             assert!([Code::InvalidMetadata, Code::ArchiveNotFound].contains(&loaded));
         }
         if kpack_open(path.as_ptr(), &mut archive) == Code::Success {
-            let (mut key, mut arch, mut stated) = (ptr::null(), ptr::null(), 0);
+            let mut key = ptr::null();
+            let mut arch = ptr::null();
+            let mut stated = 0;
             for (key_index, arch_index) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
                 let listed = [
                     kpack_get_binary(archive, key_index, &mut key),

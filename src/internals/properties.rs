@@ -97,7 +97,8 @@ pub fn cuda(data: &[u8]) {
         };
         Vec::from_iter(units.take(16).map(entries))
     };
-    let (_, (sections, bare)) = (verify::structure(data), read(data));
+    let _ = verify::structure(data);
+    let (sections, bare) = read(data);
     if bare.iter().all(|bundle| bundle.is_cuda) {
         let expected = kept(data, &selection);
         let Some(output) = slimmed(data, &Vec::from_iter(&sections), &bare, &selection) else {
@@ -247,10 +248,11 @@ pub fn tarball(data: &[u8]) {
 /// A wheel is laid out, or refused, and leaves nothing behind either way.
 pub fn wheel(data: &[u8]) {
     let directory = tempfile::tempdir().unwrap();
-    let (input, output) = (directory.path().join("in.whl"), directory.path().join("out.whl"));
+    let input = directory.path().join("in.whl");
+    let output = directory.path().join("out.whl");
     std::fs::write(&input, data).unwrap();
-    let (selection, destination) =
-        (Selection::parse("gfx1100").unwrap(), Some(files::Destination::New(output.clone())));
+    let selection = Selection::parse("gfx1100").unwrap();
+    let destination = Some(files::Destination::New(output.clone()));
     let slimmed = crate::slim(&input, &crate::Options { selection, destination, jobs: 1, ..Default::default() }, &());
     assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 1 + usize::from(slimmed.is_ok()));
 }
@@ -268,7 +270,9 @@ pub(crate) fn assert_addresses_kept(input: &[u8], output: &[u8]) {
         let header = Elf::parse_header(data).unwrap();
         ProgramHeader::parse(data, header.e_phoff as usize, header.e_phnum.into(), context).unwrap()
     };
-    let (header, before, after) = (Elf::parse_header(input).unwrap(), segments(input), segments(output));
+    let header = Elf::parse_header(input).unwrap();
+    let before = segments(input);
+    let after = segments(output);
     let sections = SectionHeader::parse(input, header.e_shoff as usize, header.e_shnum.into(), context).unwrap();
     let names = &input[sections[usize::from(header.e_shstrndx)].sh_offset as usize..];
     let holder = |segments: &[ProgramHeader], section: &SectionHeader| {
@@ -330,7 +334,8 @@ pub fn pe(data: &[u8]) {
             let raw = |data, s: &goblin::pe::section_table::SectionTable| {
                 bytes::slice(data, s.pointer_to_raw_data.into(), s.size_of_raw_data.into(), "").unwrap()
             };
-            let (old_bytes, new_bytes) = (raw(data, old), raw(&output, new));
+            let old_bytes = raw(data, old);
+            let new_bytes = raw(&output, new);
             assert_eq!(old_bytes.len(), new_bytes.len());
             let mut pairs = (u64::from(old.virtual_address)..).zip(old_bytes.iter().zip(new_bytes));
             assert!(pairs.all(|(rva, (old, new))| old == new || debug.contains(&rva)));

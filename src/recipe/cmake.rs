@@ -62,7 +62,9 @@ impl<'a> Build<'a> {
     }
 
     pub fn job(&self, unit: &'a Unit, commits: &Table<String>) -> Result<Job<'a>> {
-        let (label, scope, tools) = (unit.label(), self.scope_of(unit)?, self.tools_of(unit)?);
+        let label = unit.label();
+        let scope = self.scope_of(unit)?;
+        let tools = self.tools_of(unit)?;
         let source = self.in_source(&scope.optional(&unit.target.source)?.unwrap_or_default(), &label)?;
         let lists = unit.variant.as_ref().and_then(|variant| self.recipe.variants[variant].get(&unit.name));
         let mut others = Vec::new();
@@ -80,7 +82,8 @@ impl<'a> Build<'a> {
         let defines = tools.arrange(others.into_iter().chain(extra)).into_iter();
         let defines: Vec<_> = defines.map(|(define, value)| format!("-D{define}={value}")).collect();
 
-        let (path, platform) = (unit.directory(&self.root), &self.platforms[&unit.platform]);
+        let path = unit.directory(&self.root);
+        let platform = &self.platforms[&unit.platform];
         let env = scope.table(&platform.settings.env)?;
         let step =
             |name, words: &[&str]| Step::new(&label, name, &self.here, ["cmake"].iter().chain(words)).with_env(&env);

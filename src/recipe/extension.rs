@@ -77,8 +77,10 @@ impl<'a> Extension<'a> {
 
     /// Returns the wheel, which is alone in its directory.
     pub fn build(&self) -> Result<PathBuf> {
-        let (shell, directory) = (self.build.shell, &self.directory.path);
-        let (wheels, config) = (directory.join("dist"), directory.join("setuptools.cfg"));
+        let shell = self.build.shell;
+        let directory = &self.directory.path;
+        let wheels = directory.join("dist");
+        let config = directory.join("setuptools.cfg");
         if !shell.dry_run {
             self.directory.enter(self.build.options.force)?;
             files::remove_tree(&wheels).in_file(&wheels)?;

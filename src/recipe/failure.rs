@@ -25,8 +25,12 @@ const MOST_LINES: usize = 8;
 const LINE_BYTES: usize = 400;
 
 pub fn explain(step: &Step, status: ExitStatus, output: impl Read) -> Error {
-    let (mut seen, mut ranked, mut last) = ([false; SIGNS.len()], [const { Vec::new() }; 3], VecDeque::new());
-    let (mut output, mut bytes, mut reason_lines) = (BufReader::new(output), Vec::new(), 0u8);
+    let mut seen = [false; SIGNS.len()];
+    let mut ranked = [const { Vec::new() }; 3];
+    let mut last = VecDeque::new();
+    let mut output = BufReader::new(output);
+    let mut bytes = Vec::new();
+    let mut reason_lines = 0u8;
     while (&mut output).take(1 << 20).read_until(b'\n', &mut bytes).is_ok_and(|count| count > 0) {
         let line = anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string();
         let line = line.trim_end();

@@ -155,7 +155,8 @@ impl Recipe {
     /// The top level with all that this platform adds or overrides.
     pub fn on(&self, platform: &str) -> Platform {
         let mut merged = self.platforms.get(platform).cloned().unwrap_or_default();
-        let (own, common) = (&mut merged.requires, self.requires.clone());
+        let own = &mut merged.requires;
+        let common = self.requires.clone();
         own.programs.extend(common.programs);
         own.files.extend(common.files);
         own.env.extend(common.env);

@@ -113,8 +113,8 @@ pub fn build(path: &Path, options: &Options, progress: &dyn Progress, tell: &dyn
         known.in_file(&file)?;
         variables.insert(name.clone(), Variable::Value(Value::Text(value.replace("${", "$${"))));
     }
-    let (recipe, here) =
-        (&parsed.recipe, files::real_path(file.parent().filter(|parent| *parent != "").unwrap_or(".".as_ref()))?);
+    let recipe = &parsed.recipe;
+    let here = files::real_path(file.parent().filter(|parent| *parent != "").unwrap_or(".".as_ref()))?;
     let names = units::platforms(recipe, options).in_file(&file)?;
     let units = units::choose(recipe, &names, options).in_file(&file)?;
     let platforms: Table<_> = names.into_iter().map(|name| (name.clone(), recipe.on(&name))).collect();
@@ -133,7 +133,8 @@ pub fn build(path: &Path, options: &Options, progress: &dyn Progress, tell: &dyn
         || parsed.uses.contains("rocm")
         || platforms.values().any(|platform| platform.requires.rocm);
     let env = if uses_rocm { machine::rocm_env(&machine::rocm_root(options.rocm.as_deref())?)? } else { Table::new() };
-    let (dry_run, verbose) = (options.dry_run, options.verbose);
+    let dry_run = options.dry_run;
+    let verbose = options.verbose;
     let shell = Shell { dry_run, verbose, env, logs, progress, tell, steps: Default::default() };
     let (known, deputy) = Default::default();
     let declared = Declared { variables: &recipe.vars, known, deputy, directory: here, shell: &shell };
@@ -150,7 +151,8 @@ pub fn build(path: &Path, options: &Options, progress: &dyn Progress, tell: &dyn
 
 impl Build<'_> {
     fn run(&self) -> Result<Outcome> {
-        let (shell, recipe) = (self.shell, self.recipe);
+        let shell = self.shell;
+        let recipe = self.recipe;
         self.check_prerequisites()?;
         let _lock = (!shell.dry_run).then(|| directory::lock(&self.root, shell)).transpose()?;
         let commits = self.check_out()?;
@@ -158,8 +160,8 @@ impl Build<'_> {
 
         // All is planned before the first compile, so that a slip in the last target costs no hour.
         let jobs = self.units.iter().map(|unit| self.job(unit, &commits)).collect::<Result<Vec<_>>>()?;
-        let (products, stage) =
-            (stage::products(&jobs)?, Stamped::new(self.root.join("stage"), serde_json::Value::Null));
+        let products = stage::products(&jobs)?;
+        let stage = Stamped::new(self.root.join("stage"), serde_json::Value::Null);
         // An install takes its name from the tree's.
         let platforms = self.platforms.keys().filter(|_| !recipe.platforms.is_empty());
         let tree = stage.path.join([&recipe.name].into_iter().chain(platforms).cloned().collect::<Vec<_>>().join("-"));

@@ -39,7 +39,8 @@ pub fn parse(text: &str) -> Result<Parsed> {
     if let Some(other) = version.filter(|version| *version != "1") {
         return Err(document.at(&["version"], error!(Unsupported, "unknown recipe version {other}; only 1 is known")));
     }
-    let (recipe, mut uses) = (toml::from_str(text).map_err(invalid)?, BTreeSet::new());
+    let recipe = toml::from_str(text).map_err(invalid)?;
+    let mut uses = BTreeSet::new();
     document.check_settings(&recipe)?;
     document.check_targets(&recipe)?;
     document.check_variables(&recipe, &document.root, &mut Vec::new(), &mut uses)?;
@@ -70,7 +71,8 @@ fn check_name(name: &str) -> Result<()> {
 impl Document<'_> {
     /// Where the value at this path starts, or else the nearest table that would hold it.
     fn offset(&self, path: &[&str]) -> usize {
-        let (mut value, mut offset) = (&self.root, 0);
+        let mut value = &self.root;
+        let mut offset = 0;
         for key in path {
             let Some(inner) = value.get_ref().get(*key) else { break };
             (value, offset) = (inner, inner.span().start.max(offset));
@@ -144,7 +146,8 @@ impl Document<'_> {
         let only = recipe.platforms.is_empty().then_some(DEFAULT);
         for platform in recipe.platforms.keys().map(String::as_str).chain(only) {
             self.check_name(platform, &["platforms", platform])?;
-            let (merged, own) = (recipe.on(platform), recipe.platforms.get(platform));
+            let merged = recipe.on(platform);
+            let own = recipe.platforms.get(platform);
             let skipped = |is_own: bool| if is_own { 0 } else { 2 };
             for (name, pin) in &merged.pins {
                 let is_own = own.is_some_and(|own| own.pins.contains_key(name));
@@ -202,7 +205,8 @@ impl Document<'_> {
                 self.check_variables(recipe, inner, path, uses).map(|()| _ = path.pop())
             }),
             DeValue::String(text) if text.contains("${") => {
-                let (here, known) = (|error| at(self.text, value.span().start, error), self.known_at(recipe, path));
+                let here = |error| at(self.text, value.span().start, error);
+                let known = self.known_at(recipe, path);
                 for part in parts(text).map_err(here)? {
                     let Part::Variable(name) = part else { continue };
                     if !known.contains(name) && name.strip_prefix("env.").is_none_or(str::is_empty) {

@@ -40,7 +40,8 @@ impl Build<'_> {
         checks.extend((self.recipe.source.git.is_some() || has_pins).then(|| program("git")));
         checks.extend((!self.units.is_empty()).then(|| program("cmake")));
         for platform in self.platforms.values() {
-            let (requires, scope) = (&platform.settings.requires, &platform.scope);
+            let requires = &platform.settings.requires;
+            let scope = &platform.scope;
             checks.extend(requires.env.iter().map(|name| {
                 need(self.shell.variable(name).is_some(), format!("the environment variable {name} is not set"))
             }));

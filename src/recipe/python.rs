@@ -41,7 +41,8 @@ pub struct Python {
 
 /// Python looks in its working directory first, so this runs in an empty one, where a source cannot pass for an install.
 pub fn probe(shell: &Shell<'_>, interpreter: &str, modules: &[String], env: &Table<String>) -> Result<Probe> {
-    let (empty, start) = (tempfile::tempdir()?, [interpreter, "-c", include_str!("probe.py")]);
+    let empty = tempfile::tempdir()?;
+    let start = [interpreter, "-c", include_str!("probe.py")];
     let words = start.into_iter().chain(modules.iter().map(String::as_str));
     let answer = shell.ask(&Step::new(interpreter, "import", empty.path(), words).with_env(env))?;
     serde_json::from_str(answer.lines().last().unwrap_or_default())

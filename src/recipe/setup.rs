@@ -53,12 +53,14 @@ impl<'a> Build<'a> {
         units: &'a [Unit],
         root: PathBuf,
     ) -> Result<Self> {
-        let (shell, here) = (declared.shell, declared.directory.clone());
+        let shell = declared.shell;
+        let here = declared.directory.clone();
         let sanitizers = toolchain::sanitizers(&options.sanitizers)?;
         let wants_gpus = uses.contains("gpus") || !recipe.accepted_gpus.is_empty() || recipe.finish == Finish::Slim;
         let gpus = if wants_gpus { machine::gpus(recipe, &options.selection) } else { Ok(options.selection.clone()) };
         let names = gpus.clone().map(|gpus| Vec::from_iter(gpus.gpus().iter().map(ToString::to_string)).join(";"));
-        let (names, gpus) = (shell.or_placeholder(names, "gpus")?, gpus.unwrap_or_default());
+        let names = shell.or_placeholder(names, "gpus")?;
+        let gpus = gpus.unwrap_or_default();
         machine::check_accepted(recipe, &gpus)?;
         if wants_gpus && shell.variable("HSA_OVERRIDE_GFX_VERSION").is_some() {
             shell.warn("HSA_OVERRIDE_GFX_VERSION is set, so GPUs pose as another one; compiling never needs that");
@@ -146,7 +148,8 @@ impl<'a> Build<'a> {
 
     /// Brings the source and the pins to their commits, and returns those: under `source`, and `pins.NAME`.
     pub fn check_out(&self) -> Result<Table<String>> {
-        let (source, shell) = (&self.recipe.source, self.shell);
+        let source = &self.recipe.source;
+        let shell = self.shell;
         let checkout = Checkout { name: "source", directory: self.source.clone(), shell };
         let commit = match self.url(&source.git)?.zip(self.scope.optional(&source.rev)?) {
             Some((url, revision)) => Some(checkout.update(&url, &revision, &source.submodules)?),
@@ -155,7 +158,8 @@ impl<'a> Build<'a> {
         let mut commits = Table::from_iter(commit.map(|commit| ("source".to_owned(), commit)));
         for platform in self.platforms.values() {
             for (name, pin) in &platform.settings.pins {
-                let (key, file) = (format!("pins.{name}"), self.source.join(self.scope.text(&pin.commit_file)?));
+                let key = format!("pins.{name}");
+                let file = self.source.join(self.scope.text(&pin.commit_file)?);
                 let commit = shell.or_placeholder(git::read_pin(&file), &key)?;
                 let checkout = Checkout { name: &key, directory: platform.pins[name].clone()?, shell };
                 match self.url(&pin.git)? {

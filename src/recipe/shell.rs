@@ -140,7 +140,8 @@ impl Shell<'_> {
     pub fn ask(&self, step: &Step) -> Result<String> {
         let mut step = Step { env: self.env.clone(), ..step.clone() }.with_env(&step.env);
         step.env.insert("PYTHONDONTWRITEBYTECODE".to_owned(), "1".to_owned());
-        let (mut output, mut errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let mut output = tempfile::tempfile()?;
+        let mut errors = tempfile::tempfile()?;
         let status = self.spawn(&step, &output, &errors, &mut || {})?;
         output.rewind().and_then(|()| errors.rewind())?;
         if !status.success() {

@@ -20,7 +20,8 @@ pub struct Product<'a> {
 }
 
 pub fn products<'a>(jobs: &'a [Job<'a>]) -> Result<Vec<Product<'a>>> {
-    let (mut products, mut makers) = (Vec::new(), Table::new());
+    let mut products = Vec::new();
+    let mut makers = Table::new();
     for job in jobs {
         let usual = || ["lib"].into_iter().chain(job.unit.layout()).collect::<Vec<_>>().join("/");
         let mut files =
@@ -56,7 +57,8 @@ impl Build<'_> {
     }
 
     pub fn stage(&self, product: &Product<'_>, tree: &Path) -> Result<()> {
-        let (mut from, mut to) = (product.from.clone(), tree.join(&product.to));
+        let mut from = product.from.clone();
+        let mut to = tree.join(&product.to);
         if !self.shell.dry_run {
             if product.is_optional && (!from.is_file() || to.exists()) {
                 return Ok(());

@@ -79,7 +79,8 @@ impl<'a> Scope<'a> {
             Value::Integer(number) => number.to_string(),
             Value::Switch(on) => if *on { "TRUE" } else { "FALSE" }.to_owned(),
             Value::List(items) => {
-                let (joined, mut seen) = (self.text(&items.join(";"))?, std::collections::HashSet::new());
+                let joined = self.text(&items.join(";"))?;
+                let mut seen = std::collections::HashSet::new();
                 joined.split(';').filter(|item| !item.is_empty() && seen.insert(*item)).collect::<Vec<_>>().join(";")
             }
         })

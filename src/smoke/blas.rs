@@ -92,7 +92,8 @@ impl Blas {
         // CUDA's driver interface and HIP have the same shape. HIP is the one that the library itself was linked to.
         let runtime = if self.vendor.is_nvidia { open("libcuda.so.1".as_ref())? } else { self.library };
         let pick = |cuda, hip| if self.vendor.is_nvidia { cuda } else { hip };
-        let (mut device, mut name) = (0, [0u8; 256]);
+        let mut device = 0;
+        let mut name = [0u8; 256];
         Named::<unsafe extern "C" fn(u32) -> i32>::new(runtime, pick("cuInit", "hipInit"))?
             .call(|f| unsafe { f(0) })?;
         Named::<unsafe extern "C" fn(&mut i32, i32) -> i32>::new(runtime, pick("cuDeviceGet", "hipDeviceGet"))?
@@ -150,16 +151,20 @@ impl<'a> Session<'a> {
 
     /// `mode` is the vendor's mode that the handle is in.
     pub fn compute(&self, case: &Case, mode: Mode) -> Result<Vec<f32>, Refusal> {
-        let (handle, op) = (self.handle, self.blas.vendor.no_transpose);
-        let (a, b) = (self.device.holding(&case.a)?, self.device.holding(&case.b)?);
+        let handle = self.handle;
+        let op = self.blas.vendor.no_transpose;
+        let a = self.device.holding(&case.a)?;
+        let b = self.device.holding(&case.b)?;
         let (result, count) = match case.shape {
             Shape::Product { m, n, k } => {
                 // A call that reports success and does nothing must not pass.
-                let (c, count) = (self.device.holding(&vec![f32::NAN; m * n])?, m * n);
+                let c = self.device.holding(&vec![f32::NAN; m * n])?;
+                let count = m * n;
                 let [m, n, k] = [m, n, k].map(|size| size as i32);
                 let compute =
                     if mode == Mode::Fast { vendor::CUBLAS_COMPUTE_32F } else { vendor::CUBLAS_COMPUTE_32F_PEDANTIC };
-                let (t, algorithm) = (vendor::CUDA_R_32F, vendor::CUBLAS_GEMM_DEFAULT);
+                let t = vendor::CUDA_R_32F;
+                let algorithm = vendor::CUBLAS_GEMM_DEFAULT;
                 match &self.blas.gemm {
                     Gemm::Plain(gemm) => {
                         gemm.call(|f| unsafe { f(handle, op, op, m, n, k, &1.0, a, m, b, k, &0.0, c, m) })
@@ -195,7 +200,8 @@ impl Handle for Session<'_> {
     }
 
     fn is_capturing(&self) -> Result<bool, Refusal> {
-        let (mut stream, mut state) = (null_mut(), 0);
+        let mut stream = null_mut();
+        let mut state = 0;
         self.blas.stream.call(|f| unsafe { f(self.handle, &mut stream) })?;
         self.device.is_capturing.call(|f| unsafe { f(stream, &mut state) }).map(|()| state != 0)
     }

@@ -35,7 +35,8 @@ fn measurements(side: &Side) -> impl Iterator<Item = (Mode, &Measured)> {
 /// `demanded` says that the user named the modes, so each of them must run.
 pub fn judge(report: &mut Report, installs: &[Install], demanded: bool) {
     for (number, side) in report.sides.iter().enumerate() {
-        let (name, record) = (&side.input, &side.record);
+        let name = &side.input;
+        let record = &side.record;
         let mut fault = |message: String| report.faults.push(format!("{name}: {message}"));
         side.accident.iter().for_each(|accident| fault(format!("while {}, it {accident}", record.step)));
         record.failure.iter().for_each(|failure| fault(format!("while {}: {failure}", record.step)));
@@ -77,15 +78,17 @@ pub fn judge(report: &mut Report, installs: &[Install], demanded: bool) {
 }
 
 fn compare(report: &mut Report) {
-    let (first, second) = (&report.sides[0], report.sides.get(1));
+    let first = &report.sides[0];
+    let second = report.sides.get(1);
     for (mode, case) in measurements(first) {
         let twin = second.into_iter().flat_map(measurements).find(|twin| (twin.0, &twin.1.name) == (mode, &case.name));
-        let (same_bits, twin) = (twin.map(|(_, twin)| twin.digest == case.digest), twin.map_or(case, |(_, twin)| twin));
+        let same_bits = twin.map(|(_, twin)| twin.digest == case.digest);
+        let twin = twin.map_or(case, |(_, twin)| twin);
         if same_bits == Some(false) {
             report.faults.push(format!("'{}' in {mode} mode gives other bits than before", case.name));
         }
-        let (error, within_bound) =
-            (case.error.zip(twin.error).map(|(a, b)| a.max(b)), case.within_bound && twin.within_bound);
+        let error = case.error.zip(twin.error).map(|(a, b)| a.max(b));
+        let within_bound = case.within_bound && twin.within_bound;
         report.results.push(Comparison { mode, case: case.name.clone(), same_bits, error, within_bound });
     }
     let is_uneven = |second: &&Side| measurements(first).count() != measurements(second).count();

@@ -108,14 +108,16 @@ fn run_side(
     progress: &dyn Progress,
 ) -> Result<Side> {
     let scratch = crate::system::files::scratch_in(&env::temp_dir())?;
-    let (record, log) = (scratch.path().join("record"), scratch.path().join("log"));
+    let record = scratch.path().join("record");
+    let log = scratch.path().join("log");
     let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let inherited = env::split_paths(&inherited).filter(|path| *path != *"");
     let path = env::join_paths(install.directories().into_iter().map(Path::to_owned).chain(inherited));
     let path =
         path.map_err(|_| error!(Refused, "the dynamic loader cannot search a path with a colon")).in_file(input)?;
 
-    let (mut command, output) = (Command::new(env::current_exe()?), File::create(&log)?);
+    let mut command = Command::new(env::current_exe()?);
+    let output = File::create(&log)?;
     command
         .args([SIDE_COMMAND, install.vendor.name])
         .args([&install.library, &record])

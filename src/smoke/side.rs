@@ -71,7 +71,8 @@ impl Side<'_> {
         };
         self.record.device = Some(device.name.clone());
         self.begin("creating a handle".to_owned());
-        let (mut context, cases) = (Context::new(Session::new(&blas, &device)?), cases::all());
+        let mut context = Context::new(Session::new(&blas, &device)?);
+        let cases = cases::all();
         for &mode in modes {
             self.begin(format!("changing to {mode} mode"));
             let entered = context.enter(mode);

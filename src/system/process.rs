@@ -19,7 +19,8 @@ pub fn detach(command: &mut Command) -> &mut Command {
 
 /// `None` if the program was stopped because `goes_on` said no.
 pub fn wait(mut child: Child, mut goes_on: impl FnMut() -> bool) -> io::Result<Option<ExitStatus>> {
-    let (id, (sender, ended)) = (child.id(), mpsc::channel());
+    let id = child.id();
+    let (sender, ended) = mpsc::channel();
     std::thread::spawn(move || sender.send(child.wait()));
     loop {
         match ended.recv_timeout(TICK) {

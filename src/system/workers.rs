@@ -130,7 +130,8 @@ impl<'a> Workers<'a> {
                         held -= done;
                     }
                     let (sender, receiver) = channel::bounded(1);
-                    let (work, abandoned) = (&work, &abandoned);
+                    let work = &work;
+                    let abandoned = &abandoned;
                     scope.spawn_fifo(move |_| {
                         if !abandoned.load(Ordering::Relaxed) {
                             // Nobody listens once an earlier task has failed.
@@ -156,7 +157,8 @@ mod tests {
     #[test]
     fn results_keep_their_order_and_admitted_work_stays_in_budget() {
         let workers = Workers::new(4, &()).unwrap();
-        let (held, mut seen) = (AtomicU64::new(0), Vec::new());
+        let held = AtomicU64::new(0);
+        let mut seen = Vec::new();
         let work = |number: u64| {
             assert!(held.fetch_add(1, Ordering::SeqCst) < 3);
             std::thread::sleep(std::time::Duration::from_micros(number % 3 * 200));

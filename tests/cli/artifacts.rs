@@ -285,7 +285,8 @@ fn verify_finds_junk_fat_and_misplaced_files_in_artifacts() {
 /// Paths, manifests, markers, and each archive's labels, keys, metadata and code.
 pub fn described(s: &Sandbox, directory: &str) -> BTreeMap<String, Value> {
     let describe = |name: String| {
-        let (path, data) = (format!("{directory}/{name}"), s.snapshot(directory)[&name].2.clone());
+        let path = format!("{directory}/{name}");
+        let data = s.snapshot(directory)[&name].2.clone();
         let marker = memchr::memmem::find(&data, b"\xb2kpack_search_paths")
             .map(|at| rmp_serde::from_slice::<Value>(&data[at - 1..]).unwrap());
         let value = if name.ends_with(".kpack") {
@@ -328,7 +329,8 @@ fn our_split_is_amds_and_each_side_takes_the_others_stages() {
     amd("recombine_artifacts", "--input-shards-dir ours --config config.json --output-dir by-them");
     s.sh("kpack verify theirs/a; kpack verify by-them --arch gfx1100");
     s.sh("kpack recombine --input-shards-dir theirs --config config.json -o by-us; kpack verify by-us --arch gfx1100,gfx942");
-    let (ours, theirs) = (described(&s, "by-us"), described(&s, "by-them"));
+    let ours = described(&s, "by-us");
+    let theirs = described(&s, "by-them");
     // AMD's tool loses feature variants and per-target directories.
     assert!(
         theirs.iter().all(|(name, value)| ours[name] == *value || name == "blas_lib_mi/artifact_manifest.txt")

@@ -23,7 +23,8 @@ struct Driver {
 
 impl Driver {
     fn new() -> Self {
-        let (s, peer) = (installed(), std::env::var("KPACK_PEER_PREFIX").ok());
+        let s = installed();
+        let peer = std::env::var("KPACK_PEER_PREFIX").ok();
         if peer.is_none() {
             skip("the comparison with AMD's library needs KPACK_PEER_PREFIX");
         }
@@ -123,8 +124,10 @@ fn archive(records: &[&[u8]], change: &dyn Fn(&mut Value)) -> Vec<u8> {
 #[test]
 fn unusual_and_broken_archives_give_amds_codes() {
     let d = Driver::new();
-    let (code, compress) = (code(0, "gfx942"), |bytes: &[u8]| zstd::bulk::compress(bytes, 3).unwrap());
-    let (frame, ok) = (compress(&code), loaded(&code));
+    let code = code(0, "gfx942");
+    let compress = |bytes: &[u8]| zstd::bulk::compress(bytes, 3).unwrap();
+    let frame = compress(&code);
+    let ok = loaded(&code);
     let check = |bytes: Vec<u8>, expected: &str, theirs: Option<&str>| {
         d.s.write("x", bytes);
         d.check("./driver get x 'a#0' gfx942", expected, theirs);
@@ -145,7 +148,8 @@ fn unusual_and_broken_archives_give_amds_codes() {
             (index["compression_scheme"], index["blobs"]) = (json!(scheme), json!([{"offset": 24, "size": size}]))
         })
     };
-    let (entry, skippable) = ("/toc/a#0/gfx942", b"\x50\x2a\x4d\x18\x02\0\0\0hi");
+    let entry = "/toc/a#0/gfx942";
+    let skippable = b"\x50\x2a\x4d\x18\x02\0\0\0hi";
 
     for bytes in [
         record(&[&frame]),

@@ -23,7 +23,8 @@ fn assert_stripped(s: &Sandbox, output: &str) -> u64 {
         let read = |flags: &str, path: &str| s.sh(&format!("llvm-readelf-22 -W {flags} {path} 2>&1")).out;
         let kept = "--segments --section-mapping=false --notes --symbols --dyn-syms --dynamic -r -p .comment";
         assert_eq!(read(kept, &new), read(kept, &old));
-        let (old, new) = (s.read(&old), s.read(&new));
+        let old = s.read(&old);
+        let new = s.read(&new);
         let [before, after] = [&old, &new].map(|data| goblin::elf::Elf::parse(data).unwrap());
         let names = |elf: &goblin::elf::Elf<'_>| {
             Vec::from_iter(elf.section_headers.iter().map(|s| elf.shdr_strtab[s.sh_name].to_owned()))

@@ -18,7 +18,9 @@ fn pages() -> Vec<(PathBuf, String)> {
 fn sample_output_is_true() {
     let mut commands = 0;
     for (path, old) in pages() {
-        let (s, mut new, mut is_sample) = (Sandbox::with_tree(), String::new(), false);
+        let s = Sandbox::with_tree();
+        let mut new = String::new();
+        let mut is_sample = false;
         for line in old.split_inclusive('\n') {
             if line.starts_with("```") || !is_sample {
                 new += line;

@@ -26,7 +26,8 @@ fn device_bytes_that_something_else_uses_are_not_removed() {
     );
     let source = "__attribute__((section(\".hip_fatbin\"), used)) static const char mine[] = \"my own data\";";
     assert_left_alone(Library { source, ..plain.clone() }, "not an offload bundle");
-    let (source, flags) = ("const char *peek = bundle1; int main(void) {}", format!("-no-pie {PROGRAM}").leak());
+    let source = "const char *peek = bundle1; int main(void) {}";
+    let flags = format!("-no-pie {PROGRAM}").leak();
     assert_left_alone(Library { source, flags, ..plain }, "other than a wrapper");
 }
 
@@ -67,15 +68,17 @@ fn unusual_layouts_shrink_and_run() {
 fn add_hole(s: &Sandbox, path: &str, hole: u64, inside: bool) {
     let mut data = s.read(path);
     let elf = goblin::elf::Elf::parse(&data).unwrap();
-    let (header, segments, sections) = (elf.header, elf.program_headers.clone(), elf.section_headers.clone());
+    let header = elf.header;
+    let segments = elf.program_headers.clone();
+    let sections = elf.section_headers.clone();
     let device = sections.iter().position(|section| &elf.shdr_strtab[section.sh_name] == ".hip_fatbin").unwrap();
     let load = segments
         .iter()
         .position(|segment| segment.file_range().contains(&(sections[device].sh_offset as usize)))
         .unwrap();
     let at = if inside { sections[device].sh_offset + sections[device].sh_size } else { segments[load].p_offset };
-    let (segment, section) =
-        (|index| header.e_phoff as usize + 56 * index, |index| header.e_shoff as usize + 64 * index);
+    let segment = |index| header.e_phoff as usize + 56 * index;
+    let section = |index| header.e_shoff as usize + 64 * index;
     let mut fields = vec![40];
     fields.extend((0..segments.len()).filter(|&index| segments[index].p_offset >= at).map(|index| segment(index) + 8));
     fields

@@ -19,8 +19,9 @@ fn repository() -> Sandbox {
 
 /// Serves the sandbox on this machine. `/moved/` redirects, and the first `cuts` tarballs are cut off half way.
 fn serve(s: &Sandbox, mut cuts: usize) -> (String, Arc<Mutex<Vec<String>>>) {
-    let (listener, root, log) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), s.path(""), Arc::new(Mutex::new(Vec::new())));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let root = s.path("");
+    let log = Arc::new(Mutex::new(Vec::new()));
     let result = (format!("http://{}", listener.local_addr().unwrap()), log.clone());
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {

@@ -60,7 +60,8 @@ fn shape(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
 
 #[test]
 fn released_keys_keep_their_places_and_types() {
-    let (s, mut printed) = (three_shards(), BTreeSet::new());
+    let s = three_shards();
+    let mut printed = BTreeSet::new();
     s.write("wheel/x-1.dist-info/METADATA", "Name: x\nVersion: 1\n");
     s.write("wheel/x-1.dist-info/WHEEL", "Tag: py3-none-any\n");
     for (command, line) in LINES {

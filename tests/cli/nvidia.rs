@@ -76,7 +76,8 @@ fn on_a_gpu_cublas_passes_in_every_mode() {
 fn on_a_gpu_a_slimmed_kernel_gives_the_same_bits() {
     let s = Sandbox::new();
     let Some(gpu) = gpu(&s).filter(|_| has_tools()) else { return };
-    let (version, other) = (&gpu[3..], if gpu == "sm_75" { 90 } else { 75 });
+    let version = &gpu[3..];
+    let other = if gpu == "sm_75" { 90 } else { 75 };
     for flags in ["", "-rdc=true"] {
         compile(
             &s,

@@ -75,7 +75,8 @@ fn links_modes_times_and_empty_directories_are_kept() {
           chmod 550 empty; find . -exec touch -h -d 2020-02-02 {} +; mkfifo pipe");
     let summary = s.sh("kpack pack tree -o out --json").says("pipe: left out").json();
     assert_eq!((&summary["other_files"], &summary["code_objects"]), (&json!(7), &json!(1)));
-    let (mut before, mut after) = (s.snapshot("tree"), s.snapshot("out"));
+    let mut before = s.snapshot("tree");
+    let mut after = s.snapshot("out");
     before.remove("pipe");
     after.retain(|name, _| !name.starts_with(".kpack"));
     for snapshot in [&mut before, &mut after] {

@@ -41,9 +41,11 @@ fn a_dll_is_packed_inspected_extracted_and_verified() {
     assert_eq!(s.list("after/bin"), ["fat.dll.0.gfx1100.hsaco", "fat.dll.0.gfx942.hsaco"]);
     assert_eq!(s.contents("after"), s.contents("before"));
 
-    let (old, new) = (s.read("tree/bin/fat.dll"), s.read("out/bin/fat.dll"));
+    let old = s.read("tree/bin/fat.dll");
+    let new = s.read("out/bin/fat.dll");
     assert!(new.ends_with(b"overlay") && new.len() + 10_000 < old.len());
-    let (before, after) = (PE::parse(&old).unwrap(), PE::parse(&new).unwrap());
+    let before = PE::parse(&old).unwrap();
+    let after = PE::parse(&new).unwrap();
     assert_eq!(after.sections.last().unwrap().name().unwrap(), ".kpackrf");
     assert_eq!(before.debug_data.unwrap().guid().unwrap(), after.debug_data.unwrap().guid().unwrap());
 }
@@ -52,7 +54,8 @@ fn a_dll_is_packed_inspected_extracted_and_verified() {
 fn a_signature_is_removed_and_the_user_is_told() {
     let s = dll();
     s.edit("tree/bin/fat.dll", |file| {
-        let (directory, end) = (offsets(file).0 + 112 + 4 * 8, file.len());
+        let directory = offsets(file).0 + 112 + 4 * 8;
+        let end = file.len();
         set(file, directory, end);
         set(file, directory + 4, 16);
         file.extend(b"\x10\0\0\0\0\x02\x02\0SIGNED!!");
@@ -66,9 +69,10 @@ fn a_signature_is_removed_and_the_user_is_told() {
 fn full_headers_grow_and_used_padding_is_not_overwritten() {
     let s = dll();
     s.edit("tree/bin/fat.dll", |file| {
-        let ((optional, end), size) =
-            (offsets(file), PE::parse(file).unwrap().header.optional_header.unwrap().windows_fields.size_of_headers);
-        let (start, shift) = (optional - 24, (size as usize - end) / 8 * 8);
+        let (optional, end) = offsets(file);
+        let size = PE::parse(file).unwrap().header.optional_header.unwrap().windows_fields.size_of_headers;
+        let start = optional - 24;
+        let shift = (size as usize - end) / 8 * 8;
         file.copy_within(start..end, start + shift);
         file[start..start + shift].fill(0);
         set(file, 0x3c, start + shift);

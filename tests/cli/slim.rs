@@ -47,7 +47,8 @@ fn a_compressed_bundle_keeps_its_form_and_gets_a_right_hash() {
         s.write("tree/bare.co", &old);
         Library::with_bundles(vec![old.clone()]).build(&s, "tree/x.so");
         s.sh("kpack slim tree --arch gfx1100");
-        let (new, header) = (s.read("tree-slim/bare.co"), [20, 24, 32][version as usize - 1]);
+        let new = s.read("tree-slim/bare.co");
+        let header = [20, 24, 32][version as usize - 1];
         assert_eq!(device_section(&s, "tree-slim/x.so"), new);
         let mut plain = Vec::new();
         match method {
@@ -107,7 +108,8 @@ fn other_gpus_databases_go_and_what_our_gpu_borrows_stays() {
         assert_eq!(s.list(&format!("{output}/lib")), ["aotriton.images", "rocblas", "x.so"]);
     }
     s.sh("kpack slim tree --arch gfx1031 --keep-databases -o kept");
-    let (mut before, mut after) = (s.contents("tree"), s.contents("kept"));
+    let mut before = s.contents("tree");
+    let mut after = s.contents("kept");
     assert_ne!(before.remove("lib/x.so"), after.remove("lib/x.so"));
     assert_eq!(before, after);
 }

@@ -6,7 +6,8 @@ use crate::support::*;
 
 /// The trees `old` and `new`, each with the stand-in. `flags` go to the compiler.
 pub fn trees(library: &str, flags: &str) -> Sandbox {
-    let (s, vendor) = (Sandbox::new(), library.to_uppercase());
+    let s = Sandbox::new();
+    let vendor = library.to_uppercase();
     s.sh(&format!(
         "mkdir -p old/lib; cd old/lib
          cc -O1 -shared -fPIC -Wl,-Bsymbolic -D{vendor} {flags} \"$PROJECT/tests/cli/support/blas.c\" -o lib{library}.so.5.1 -ldl
@@ -75,7 +76,8 @@ fn modes_come_from_the_flag_or_the_environment() {
 #[test]
 fn a_change_of_mode_is_a_transaction() {
     let s = trees("cublas", "");
-    let (set, get) = ("cublasSetMathMode gave status 41", "cublasGetMathMode gave status 41");
+    let set = "cublasSetMathMode gave status 41";
+    let get = "cublasGetMathMode gave status 41";
     let lost = "the math mode was not restored: expected 0";
     for (cues, state, message, updates) in [
         ("capture#1=on", "recoverable", "its stream is being captured".to_owned(), ""),

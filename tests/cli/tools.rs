@@ -15,7 +15,8 @@ fn packed_with_debug_info(flags: &str) -> Sandbox {
 fn survives(tool: &str) {
     for form in ["-shared", "-pie", "-no-pie", "-pie -Wl,-z,noseparate-code"] {
         let s = packed_with_debug_info(form);
-        let (usual, size) = (s.sh(&format!("cd tree; {tool}")).err, s.size("out/x"));
+        let usual = s.sh(&format!("cd tree; {tool}")).err;
+        let size = s.size("out/x");
         assert_eq!(s.sh(&format!("cd out; {tool}")).err, usual, "{form}");
         assert!(s.size("out/x") < size + 3 * 4096, "{form}");
         let printed = if form == "-shared" { s.load("out/x") } else { s.sh("out/x").out };

@@ -111,7 +111,8 @@ fn the_faults_of_amds_archives_are_found() {
 fn code_under_the_wrong_wrapper_is_found_by_its_kernel_names() {
     let s = Sandbox::with_tree();
     s.sh("kpack pack tree --group g -o out; kpack extract tree -o code");
-    let (key, others) = ("lib/libtest_kernel_single.so#0", s.read("code/bin/test_kernel_multi.exe.0.gfx1101.hsaco"));
+    let key = "lib/libtest_kernel_single.so#0";
+    let others = s.read("code/bin/test_kernel_multi.exe.0.gfx1101.hsaco");
     let entries = [("bin/test_kernel_multi.exe#0", "gfx1101", &others[..]), (key, "gfx1101", &others)];
     Archive::write(&s.path("out/.kpack/g_gfx1101.kpack"), &["gfx1101"], &entries);
     assert_eq!(faults(&s, "out"), ["wrong-wrapper"]);
@@ -171,7 +172,8 @@ fn broken_structure_is_found() {
     );
     assert!(
         after(&|file, elf| {
-            let (table, end) = (file[64..][..56 * elf.program_headers.len()].to_vec(), file.len() as u64);
+            let table = file[64..][..56 * elf.program_headers.len()].to_vec();
+            let end = file.len() as u64;
             file[32..40].copy_from_slice(&end.to_le_bytes());
             file.extend(table);
         })

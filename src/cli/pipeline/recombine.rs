@@ -42,8 +42,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let Arguments { input_shards_dir, config, output_dir, component, force, archiving, dry_run } = arguments;
-    let (config, options) =
-        (Config::read(&config)?, RecombineOptions { output: output_dir, component, force, dry_run });
+    let config = Config::read(&config)?;
+    let options = RecombineOptions { output: output_dir, component, force, dry_run };
     status.catch_signals()?;
     let workers = Workers::new(shared.jobs(), status)?;
     let result = artifact::recombine(&input_shards_dir, &config, &options, &workers)?;
@@ -63,7 +63,8 @@ fn print_recombined(result: &Recombined, options: &RecombineOptions, shared: &Sh
     if shared.quiet {
         return Ok(());
     }
-    let (mut page, verb) = (Page::new(), if options.dry_run { "Would write" } else { "Wrote" });
+    let mut page = Page::new();
+    let verb = if options.dry_run { "Would write" } else { "Wrote" };
     page.line(format_args!(
         "{verb} {} to {}; {} failed",
         count(result.artifacts.len(), "artifact"),

@@ -91,7 +91,9 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         _ => return Err(error!(Refused, "--artifact-prefix does not go with --batch-artifact-parent-dir").into()),
     };
 
-    let (mut done, mut failed, mut skipped) = (Vec::<Summary>::new(), Vec::new(), Vec::new());
+    let mut done = Vec::<Summary>::new();
+    let mut failed = Vec::new();
+    let mut skipped = Vec::new();
     for name in subdirectories(&parent)? {
         let input = parent.join(&name);
         let Some((prefix, _)) =

@@ -91,7 +91,8 @@ fn list(zip: &mut Zip) -> Result<Vec<Member>> {
     let mut members = Vec::new();
     for index in 0..zip.len() {
         let member = zip.by_index_raw(index).map_err(unreadable)?;
-        let (name, size) = (member.name().map_err(unreadable)?.into_owned(), member.size());
+        let name = member.name().map_err(unreadable)?.into_owned();
+        let size = member.size();
         let forbidden: &[char] = if cfg!(windows) { &['\\', '\0', ':'] } else { &['\\', '\0'] };
         let is_plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(forbidden);
         ensure!(
@@ -128,7 +129,8 @@ fn expand(
         _ => cause.into(),
     })?;
     // One byte more than it claims, so that the reader reaches the end and checks the CRC.
-    let (mut contents, mut start) = (contents.take(member.size + 1), Vec::new());
+    let mut contents = contents.take(member.size + 1);
+    let mut start = Vec::new();
     contents.by_ref().take(32).read_to_end(&mut start).map_err(unreadable)?;
     let is_wanted = content::may_be_known(&start) || member.name.contains(".dist-info/");
     if !is_wanted {
@@ -150,7 +152,9 @@ pub fn copy(
     digests: bool,
     workers: &Workers<'_>,
 ) -> Result<(u64, Option<String>)> {
-    let (mut buffer, mut total, mut hasher) = (Vec::new(), 0, digests.then(Sha256::new));
+    let mut buffer = Vec::new();
+    let mut total = 0;
+    let mut hasher = digests.then(Sha256::new);
     while from.take(256 << 10).read_to_end(&mut buffer)? > 0 {
         hasher.iter_mut().for_each(|hasher| hasher.update(&buffer));
         to.write_all(&buffer)?;

@@ -46,7 +46,9 @@ type Row = (String, String, u64);
 /// Zip has local times from 1980; this gives UTC.
 pub fn zip_time(time: SystemTime) -> DateTime {
     let seconds = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().min(1 << 32);
-    let (mut days, mut year, mut month) = (seconds / 86_400, 1970, 0);
+    let mut days = seconds / 86_400;
+    let mut year = 1970;
+    let mut month = 0;
     loop {
         let february = 28 + u64::from(year % 4 == 0 && year != 2100);
         let length = [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month];

@@ -17,7 +17,8 @@ const MOST_ALIGNMENT: u64 = 4096;
 /// the ELF header and the section headers change. `None` if it has none, or is not laid out as linkers do it.
 pub fn stripped(data: &[u8]) -> Option<Plan> {
     let mut header = *code_object::header(data)?;
-    let (table, segments) = (header.sections(LE, data).ok()?, header.program_headers(LE, data).ok()?);
+    let table = header.sections(LE, data).ok()?;
+    let segments = header.program_headers(LE, data).ok()?;
     let sections = table.iter().as_slice();
     let is_usual = sections.len() == usize::from(header.e_shnum.get(LE)) && sections.len() <= MOST_SECTIONS;
     // Without segments it has not been linked, and its debug sections have relocations.
@@ -48,10 +49,12 @@ pub fn stripped(data: &[u8]) -> Option<Plan> {
     let stays = |index: usize| !debug[index] || index <= last_named;
     let renumbered =
         |index: u32| (0..index as usize).take(sections.len()).filter(|&earlier| stays(earlier)).count() as u32;
-    let (mut plan, mut headers) = (Plan::default(), Vec::new());
+    let mut plan = Plan::default();
+    let mut headers = Vec::new();
     plan.copy(0..fixed);
     for (index, mut section) in sections.iter().copied().enumerate().filter(|(index, _)| stays(*index)) {
-        let (offset, size) = (section.sh_offset(LE), section.file_range(LE).map_or(0, |(_, size)| size));
+        let offset = section.sh_offset(LE);
+        let size = section.file_range(LE).map_or(0, |(_, size)| size);
         if debug[index] {
             section.sh_size.set(LE, 0);
             section.sh_offset.set(LE, fixed);
@@ -84,7 +87,8 @@ pub fn without(code: &[u8]) -> Cow<'_, [u8]> {
 
 /// `None` if something else holds section numbers, as a group does.
 fn last_named_section(data: &[u8], sections: &[SectionHeader64<LE>]) -> Option<usize> {
-    let (mut last, mut tables) = (0, 0);
+    let mut last = 0;
+    let mut tables = 0;
     for section in sections {
         match section.sh_type(LE) {
             elf::SHT_SYMTAB | elf::SHT_DYNSYM if tables < 2 => {

@@ -122,7 +122,8 @@ pub fn seems_present(data: &[u8], done_with: &dyn Fn(Range<u64>)) -> bool {
 /// Only headers are read, and only the first block of compressed data.
 pub fn read_all(file: &[u8], range: Range<u64>, done_with: &dyn Fn(Range<u64>)) -> Result<Vec<Bundle>> {
     let data = &file[..range.end as usize];
-    let (mut bundles, mut offset) = (Vec::new(), range.start);
+    let mut bundles = Vec::new();
+    let mut offset = range.start;
     while offset < range.end {
         let window = offset..range.end.min(offset + STEP);
         let Some(fill) = bytes::first_nonzero(&data[offset as usize..window.end as usize]) else {
@@ -171,11 +172,14 @@ fn read_table(mut input: impl Read, available: u64) -> Result<(Vec<Entry>, u64)>
     let count = header.count.get();
     ensure!(count <= limits::BUNDLE_ENTRIES, Malformed, "{count} entries; the limit is {}", limits::BUNDLE_ENTRIES);
 
-    let (mut entries, mut table_size) = (Vec::new(), size_of::<Header>() as u64);
+    let mut entries = Vec::new();
+    let mut table_size = size_of::<Header>() as u64;
     for _ in 0..count {
         let mut descriptor = Descriptor::zeroed();
         fill(bytemuck::bytes_of_mut(&mut descriptor))?;
-        let (offset, size, id_size) = (descriptor.offset.get(), descriptor.size.get(), descriptor.id_size.get());
+        let offset = descriptor.offset.get();
+        let size = descriptor.size.get();
+        let id_size = descriptor.id_size.get();
         ensure!(id_size <= limits::ENTRY_ID_BYTES, Malformed, "an entry ID of {id_size} bytes is too long");
         let mut id = vec![0; id_size as usize];
         fill(&mut id)?;

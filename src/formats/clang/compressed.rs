@@ -146,7 +146,8 @@ impl Form {
             return Ok(encoder.finish()?);
         }
         // As clang does: the entries are one program for several GPUs, so they repeat each other from far away.
-        let (mut context, mut stream) = (CCtx::create(), bytes::buffer(zstd_safe::compress_bound(plain.len()) as u64)?);
+        let mut context = CCtx::create();
+        let mut stream = bytes::buffer(zstd_safe::compress_bound(plain.len()) as u64)?;
         context
             .set_parameter(CParameter::CompressionLevel(level))
             .and_then(|_| context.set_parameter(CParameter::EnableLongDistanceMatching(true)))

@@ -91,11 +91,14 @@ impl WrapperRecord {
 
     /// The records of a wrapper section, each with its offset there. AddressSanitizer puts zeros between them.
     pub fn read_all(section: &[u8], is_cuda: bool) -> Result<Vec<(u64, Self)>> {
-        let (mut records, mut offset) = (Vec::new(), 0);
+        let mut records = Vec::new();
+        let mut offset = 0;
         while let Some(fill) = bytes::first_nonzero(&section[offset..]) {
             offset += fill;
             let record: Self = bytes::read(section, offset as u64, "a wrapper")?;
-            let (number, magic, version) = (records.len(), record.magic.get(), record.version.get());
+            let number = records.len();
+            let magic = record.magic.get();
+            let version = record.version.get();
             ensure!(
                 if is_cuda { magic == Self::CUDA } else { matches!(magic, Self::FAT | Self::PACKED) },
                 Refused,

@@ -86,7 +86,8 @@ impl Record {
 
         // No sum of sizes can overflow below this.
         const MOST: u64 = 1 << 40;
-        let (mut own, mut total) = (0u64, 0u64);
+        let mut own = 0u64;
+        let mut total = 0u64;
         for step in &record.steps {
             let (offset, size) = match step {
                 Step::Same(offset, size) | Step::Changed(offset, size) => (Some(*offset), *size),

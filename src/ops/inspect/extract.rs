@@ -41,7 +41,8 @@ pub fn extract(
     options: &ExtractOptions,
     workers: &Workers<'_>,
 ) -> Result<(Vec<Extracted>, Vec<crate::Error>)> {
-    let (tree, loader) = (Tree::read(input)?, Loader::default());
+    let tree = Tree::read(input)?;
+    let loader = Loader::default();
     let output = Output::empty(&tree, &Destination::New(options.output.clone()), options.force, options.dry_run)?;
     let scanned = scan::scan(&tree, &|_, start| content::may_be_known(start), workers)?;
     let mut warnings = Vec::new();
@@ -100,9 +101,11 @@ fn find<'a>(
 ) -> Result<Vec<Found<'a>>> {
     let (archives, binaries): (Vec<_>, Vec<_>) =
         scanned.iter().partition(|file| matches!(file.content, Ok(Content::Archive)));
-    let (mut found, mut reached) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut reached = HashSet::new();
     for file in binaries.into_iter().chain(archives) {
-        let (mut listing, path) = (Listing::of(tree, file, loader, selection)?, tree.path_of(file.entry));
+        let mut listing = Listing::of(tree, file, loader, selection)?;
+        let path = tree.path_of(file.entry);
         listing.errors.pop().map_or(Ok(()), Err)?;
         warnings.extend(file.cuda.as_ref().err().map(|reason| reason.clone().within("its CUDA code cannot be read")));
         match &file.content {

@@ -49,7 +49,8 @@ pub struct Listing<'a> {
 
 impl<'a> Listing<'a> {
     pub fn of(tree: &Tree, file: &'a Scanned<'a>, loader: &Loader, selection: &Selection) -> Result<Self> {
-        let (entry, path) = (file.entry, tree.path_of(file.entry));
+        let entry = file.entry;
+        let path = tree.path_of(file.entry);
         let mut listing = Self { device_size: entry.size(), ..Self::default() };
         match file.content.as_ref().map_err(Clone::clone)? {
             Content::Fat(fat) => {
@@ -138,7 +139,8 @@ impl<'a> Listing<'a> {
 
     fn add_archive(&mut self, archive: &Arc<ArchiveFile>) -> Result<()> {
         let (real, aliases): (Vec<_>, Vec<_>) = archive.entries().iter().partition(|entry| entry.alias_of.is_none());
-        let (mut counted, mut left) = (HashSet::new(), self.device_size);
+        let mut counted = HashSet::new();
+        let mut left = self.device_size;
         for entry in real.iter().chain(&aliases).filter(|entry| counted.insert(entry.ordinal)) {
             let record = archive.record(entry)?;
             // Records of an uncompressed archive may overlap.
@@ -163,7 +165,8 @@ impl<'a> Listing<'a> {
             listing.archives.iter().filter_map(|path| loader.open(path).map_err(|e| listing.errors.push(e)).ok());
         let archives: Vec<_> = opened.collect();
         for (position, &index) in (0..).zip(&packed.indices) {
-            let (key, mut seen) = (packed.marker.key(index), HashSet::new());
+            let key = packed.marker.key(index);
+            let mut seen = HashSet::new();
             for archive in &archives {
                 let real = archive
                     .entries_of(&key)

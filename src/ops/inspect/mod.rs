@@ -130,10 +130,12 @@ impl Report {
     /// Adds one input.
     pub fn add(&mut self, input: &Path, request: &Request, workers: &Workers<'_>) -> Result<()> {
         let selection = &request.selection;
-        let (tree, loader) = (Tree::read(input)?, Loader::default());
+        let tree = Tree::read(input)?;
+        let loader = Loader::default();
         let scanned = scan::scan(&tree, &|_, start| content::may_be_known(start), workers)?;
         let listings = workers.map(&scanned, |file| Ok(Listing::of(&tree, file, &loader, selection)))?;
-        let (mut wanted, mut strippable) = (Vec::new(), Vec::new());
+        let mut wanted = Vec::new();
+        let mut strippable = Vec::new();
         for (file, listing) in scanned.iter().zip(listings).filter(|(file, _)| file.entry.kind == Kind::File) {
             let owner = database::owner(&file.entry.name()).filter(|_| tree.is_directory());
             let listing = listing.map_err(|error| self.errors.push(error)).ok();
@@ -147,7 +149,8 @@ impl Report {
                 continue;
             };
             if owner.is_none() && matches!(content, Content::Fat(_) | Content::Bundles(_) | Content::Archive) {
-                let (mut seen, selected) = (HashSet::new(), listing.objects.iter().filter(|object| object.is_selected));
+                let mut seen = HashSet::new();
+                let selected = listing.objects.iter().filter(|object| object.is_selected);
                 let own =
                     selected.map(|object| &object.location).filter(|at| at.is_amd() && seen.insert(at.identity()));
                 strippable.extend(own.map(|location| (location.clone(), ())));
@@ -159,7 +162,9 @@ impl Report {
             let path = if tree.is_directory() { file.entry.name() } else { input.display().to_string() };
             let mut report = FileReport::new(input, path, file, content, &listing);
             for object in listing.objects.into_iter().filter(|object| object.is_selected) {
-                let (index, arch, size) = (object.index, object.arch, object.location.size());
+                let index = object.index;
+                let arch = object.arch;
+                let size = object.location.size();
                 wanted.push((object.location, (self.files.len(), report.code_objects.len())));
                 let key = object.key.filter(|_| matches!(content, Content::Archive));
                 report.code_objects.push(CodeObjectReport {
@@ -223,8 +228,9 @@ impl FileReport {
                 wrappers: packed.indices.len(),
                 archives: listing.archives.iter().map(|path| loader::shown(path).display().to_string()).collect(),
             });
-        let (input, device_size, note) =
-            (input.display().to_string(), listing.device_size, note.map(|note| note.cause().to_owned()));
+        let input = input.display().to_string();
+        let device_size = listing.device_size;
+        let note = note.map(|note| note.cause().to_owned());
         Self { input, path, kind, size: file.entry.size(), device_size, code_objects: Vec::new(), marker, note }
     }
 }

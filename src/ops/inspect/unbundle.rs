@@ -50,8 +50,8 @@ pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers
         .iter()
         .enumerate()
         .map(|(number, (bundle, entry))| (Location::in_bundle(file.entry, bundle, entry), name(number, &entry.id)));
-    let (items, output): (Vec<_>, _) =
-        (items.collect(), Output::empty(&tree, &Destination::Merge(directory.to_owned()), false, false)?);
+    let items: Vec<_> = items.collect();
+    let output = Output::empty(&tree, &Destination::Merge(directory.to_owned()), false, false)?;
     scan::read_each(&tree, &items, workers, false, |code, name| output.write(Path::new(name), code), |_, ()| Ok(()))?;
     output.publish(workers)?;
     Ok(items.into_iter().map(|(_, name)| name).collect())

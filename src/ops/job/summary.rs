@@ -199,7 +199,8 @@ impl Summary {
         serves: fn(&Bundle, &Target) -> bool,
         options: &Options,
     ) -> Result<()> {
-        let (mut kept, mut dropped) = (0, 0);
+        let mut kept = 0;
+        let mut dropped = 0;
         for bundle in bundles {
             let keeps = bundle.keeper(&options.selection);
             for (target, code) in bundle.device_entries() {

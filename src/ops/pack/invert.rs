@@ -19,7 +19,8 @@ enum Source<'a> {
 
 /// `None` if the original cannot be described within a record's limit.
 pub fn record(original: &Mapped, fat: &Fat, plan: &Plan, workers: &Workers<'_>) -> Result<Option<Vec<u8>>> {
-    let (mut sources, mut offset) = (Vec::new(), 0);
+    let mut sources = Vec::new();
+    let mut offset = 0;
     for piece in plan.pieces() {
         match piece {
             Piece::Copy(range) => sources.push((range.clone(), Source::Packed { offset, changed_to: None })),
@@ -53,7 +54,8 @@ pub fn record(original: &Mapped, fat: &Fat, plan: &Plan, workers: &Workers<'_>) 
         steps: Vec::new(),
         bytes: Vec::new(),
     };
-    let (mut position, mut compressed) = (0, Vec::new());
+    let mut position = 0;
+    let mut compressed = Vec::new();
     for (range, source) in sources {
         if range.start < position {
             continue;
@@ -77,7 +79,8 @@ pub fn record(original: &Mapped, fat: &Fat, plan: &Plan, workers: &Workers<'_>) 
     }
     record.add_literal(original, position..original.len() as u64)?;
 
-    let (mut hashers, mut position) = ([blake3::Hasher::new(), blake3::Hasher::new()], 0);
+    let mut hashers = [blake3::Hasher::new(), blake3::Hasher::new()];
+    let mut position = 0;
     let end = original.len() as u64;
     for bundle in compressed.into_iter().chain(std::iter::once(end..end)) {
         for (hasher, range) in hashers.iter_mut().zip([position..bundle.start, bundle.clone()]) {

@@ -35,7 +35,8 @@ use crate::system::workers::Workers;
 
 /// Moves the device code of a tree, or of one binary, into archives under `.kpack/`.
 pub fn pack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
-    let (options, workers) = (&options.for_amd()?, Workers::new(options.jobs, progress)?);
+    let workers = Workers::new(options.jobs, progress)?;
+    let options = &options.for_amd()?;
     let tree = Tree::read_for(input, options.destination.as_ref())?;
     let (output, mut summary) = options.start(&tree, "-packed")?;
     let databases = Databases::of(&tree, options);

@@ -125,7 +125,8 @@ pub fn filings<'a>(
 ) -> Result<Vec<(Location<'a>, Filing)>> {
     let mut units = carried_units(earlier, &new_kernel_names(files))?;
     for (entry, (fat, marker)) in files.iter().filter_map(|file| Some((file.entry, file.packed()?))) {
-        let (name, mut keys) = (&marker.kernel_name, vec![Vec::new(); fat.bundles.len()]);
+        let name = &marker.kernel_name;
+        let mut keys = vec![Vec::new(); fat.bundles.len()];
         (0..).zip(&fat.units).for_each(|(index, &bundle)| keys[bundle].push(marker.key(index)));
         let present = fat.bundles.iter().flat_map(|bundle| bundle.device_entries()).map(|(target, _)| target);
         let targets: BTreeSet<_> = present.filter(|target| selection.keeps(target)).collect();
@@ -154,7 +155,8 @@ pub fn filings<'a>(
     }
     let mut filings = Vec::new();
     for (unit, code) in units {
-        let (unit, aliases) = (Arc::new(unit), &aliases[&targets(&code)]);
+        let unit = Arc::new(unit);
+        let aliases = &aliases[&targets(&code)];
         filings.extend(code.into_iter().map(|(target, (location, id))| {
             let aliases = aliases.iter().filter(|(_, real)| **real == target).map(|(alias, _)| alias.clone()).collect();
             (location, Filing { unit: unit.clone(), target, aliases, id, origin: None })

@@ -38,8 +38,8 @@ pub fn slim(slimmer: &Slimmer<'_>, file: &Entry) -> Result<Outcome> {
     let new = slimmer.output.create(&file.path, Turn::Binaries)?;
     let shown = new.path().to_owned();
     let mut writer = Writer::new(BufWriter::new(new), archive.compression()).in_file(&shown)?;
-    let (mut records, mut summary) =
-        (HashMap::new(), ArchiveSummary { path: file.name(), ..ArchiveSummary::default() });
+    let mut records = HashMap::new();
+    let mut summary = ArchiveSummary { path: file.name(), ..ArchiveSummary::default() };
     let mut debug_removed = 0;
     let compression = if archive.compression() == Compression::None {
         Compression::None
@@ -78,7 +78,8 @@ pub fn slim(slimmer: &Slimmer<'_>, file: &Entry) -> Result<Outcome> {
 
 pub fn count_dropped(slimmer: &Slimmer<'_>, file: &Entry, content: &Content, summary: &mut Summary) -> Result<()> {
     if let Content::Archive = content {
-        let (archive, mut seen) = (slimmer.loader.open(&slimmer.tree.path_of(file))?, std::collections::HashSet::new());
+        let archive = slimmer.loader.open(&slimmer.tree.path_of(file))?;
+        let mut seen = std::collections::HashSet::new();
         for entry in archive.entries().iter().filter(|entry| !stays(slimmer, entry) && entry.alias_of.is_none()) {
             if seen.insert(entry.ordinal) {
                 summary.dropped_code(
@@ -92,7 +93,8 @@ pub fn count_dropped(slimmer: &Slimmer<'_>, file: &Entry, content: &Content, sum
 }
 
 pub fn loses_all_code(slimmer: &Slimmer<'_>, binary: &Entry, packed: &Packed) -> Result<bool> {
-    let (prefix, mut has_code) = (format!("{}#", packed.marker.kernel_name), false);
+    let prefix = format!("{}#", packed.marker.kernel_name);
+    let mut has_code = false;
     for path in slimmer.loader.present(&packed.marker, &slimmer.tree.path_of(binary)) {
         for entry in slimmer.loader.open(&path)?.entries_from(&prefix) {
             if stays(slimmer, entry) {

@@ -71,7 +71,9 @@ fn payload(
     options: &Options,
     compressed: &mut impl Iterator<Item = Option<Slimmed>>,
 ) -> Result<Option<(Slimmed, Vec<Range<u64>>)>> {
-    let (mut plan, mut places, mut removed) = (Plan::default(), Vec::new(), Vec::new());
+    let mut plan = Plan::default();
+    let mut places = Vec::new();
+    let mut removed = Vec::new();
     for bundle in bundles {
         let alignment = write::alignment_of([bundle.range.start - section_start]);
         plan.align(if bundle.is_cuda { cuda::ALIGNMENT } else { alignment });
@@ -103,7 +105,8 @@ pub fn plan_file(
     if sections.is_empty() {
         return Ok(payload(input, bare, 0, options, &mut compressed)?.map(|(slimmed, _)| slimmed));
     }
-    let (mut edits, mut debug_removed) = (Vec::new(), 0);
+    let mut edits = Vec::new();
+    let mut debug_removed = 0;
     for fat in sections {
         if let Some((new, places)) = payload(input, &fat.bundles, fat.section.start, options, &mut compressed)? {
             fat.obstacle.clone().map_or(Ok(()), Err)?;
@@ -145,7 +148,8 @@ pub fn compress_again<R>(
             Ok((reach(bundle, options) + size, (file, count, bundle, compressed)))
         })
     });
-    let (mut results, mut ready) = (Vec::new(), Vec::new());
+    let mut results = Vec::new();
+    let mut ready = Vec::new();
     workers.in_order(
         tasks,
         |(file, count, bundle, compressed)| {

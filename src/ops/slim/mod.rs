@@ -184,7 +184,8 @@ impl Slimmer<'_> {
 
     /// `compressed` is what became of those of its compressed bundles that might lose something.
     fn file(&self, file: &File<'_>, compressed: Vec<Option<Slimmed>>) -> Result<Outcome> {
-        let (File { entry, content, .. }, options) = (file, self.options);
+        let File { entry, content, .. } = file;
+        let options = self.options;
         let slimmed = match content {
             _ if self.databases.claim(entry) == Some(Claim::Drop) => {
                 self.output.remove(&entry.path);

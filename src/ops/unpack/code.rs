@@ -105,7 +105,8 @@ impl Assembly {
         mut observe: impl FnMut(u64, &[u8]),
     ) -> Result<()> {
         let spare_size = self.code.iter().map(Code::size).max().unwrap_or(0).min(MOST_SPARE);
-        let (spares, mut position) = (Spares::new(spare_size), 0);
+        let spares = Spares::new(spare_size);
+        let mut position = 0;
         let tasks = self.parts().map(|part| {
             let size = part.size();
             position += size;
@@ -148,7 +149,8 @@ impl Assembly {
 
     /// For a plan that copies nothing from an input.
     fn to_bytes(&self) -> Result<Vec<u8>> {
-        let (mut bytes, mut code) = (bytes::buffer(self.plan.size())?, self.code.iter());
+        let mut bytes = bytes::buffer(self.plan.size())?;
+        let mut code = self.code.iter();
         for piece in self.plan.pieces() {
             match piece {
                 Piece::Later(_) => bytes.extend(code.next().expect("each gap has its code").fetch()?),

@@ -36,17 +36,19 @@ pub fn prepare<'a>(
 ) -> Result<Option<Original<'a>>> {
     let plain = framings(record).map(|framing| plain_bundle(framing, binary)).collect::<Option<Vec<_>>>();
     let Some(plain) = plain.filter(|_| packed.len() as u64 == record.packed_size) else { return Ok(None) };
-    let (mut stay_plain, mut to_compress) = (Vec::new(), Vec::new());
+    let mut stay_plain = Vec::new();
+    let mut to_compress = Vec::new();
     for (framing, bundle) in framings(record).zip(plain) {
         match framing.compressed {
             Some((form, _)) => to_compress.push((bundle, form, framing.size)),
             None => stay_plain.push(bundle),
         }
     }
-    let (mut plain, mut compressed) = (stay_plain.into_iter(), code::compress(unpacker, &to_compress)?.into_iter());
+    let mut plain = stay_plain.into_iter();
+    let mut compressed = code::compress(unpacker, &to_compress)?.into_iter();
 
-    let (mut original, mut own) =
-        (Original { record, assembly: Assembly::default(), compressed: Vec::new() }, &record.bytes[..]);
+    let mut original = Original { record, assembly: Assembly::default(), compressed: Vec::new() };
+    let mut own = &record.bytes[..];
     let mut take = |size: u64| own.split_off(..size as usize).expect("the record was checked when it was read");
     for step in &record.steps {
         let plan = &mut original.assembly.plan;
@@ -77,7 +79,8 @@ pub fn prepare<'a>(
 
 fn plain_bundle(framing: &Framing, binary: &Binary<'_>) -> Option<Assembly> {
     let unit = binary.units.get(framing.wrapper as usize)?;
-    let (mut entries, mut code) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut code = Vec::new();
     for (id, offset, size) in &framing.entries {
         if let Purpose::Device(target) = Purpose::of(id) {
             code.push((*offset, *size, unit.get(&target).filter(|code| code.size() == *size)?.clone()));

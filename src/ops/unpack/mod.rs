@@ -43,11 +43,13 @@ struct Unpacker<'a> {
 }
 
 pub fn unpack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
-    let (options, workers) = (&options.for_amd()?, Workers::new(options.jobs, progress)?);
+    let workers = Workers::new(options.jobs, progress)?;
+    let options = &options.for_amd()?;
     let tree = Tree::read_for(input, options.destination.as_ref())?;
     let (output, mut summary) = options.start(&tree, "-unpacked")?;
     let files = job::survey(&tree, &|_, start| content::may_be_binary(start), &workers, |_| {})?;
-    let (unpacker, loader) = (Unpacker { tree: &tree, options, workers: &workers }, Loader::default());
+    let unpacker = Unpacker { tree: &tree, options, workers: &workers };
+    let loader = Loader::default();
     let packed: Vec<_> = files
         .iter()
         .filter_map(
@@ -62,7 +64,8 @@ pub fn unpack(input: &Path, options: &Options, progress: &dyn Progress) -> Resul
     // Which archives stay is known only at the end. All other files can be copied meanwhile.
     let mut all = Spent::default();
     binaries.iter().flatten().for_each(|binary| all.add(binary));
-    let (in_doubt, done) = (all.files(&tree), HashSet::<_>::from_iter(packed.iter().map(|(entry, _)| &entry.path)));
+    let in_doubt = all.files(&tree);
+    let done = HashSet::<_>::from_iter(packed.iter().map(|(entry, _)| &entry.path));
     let rest = tree.entries.iter().filter(|entry| !done.contains(&entry.path));
     let (in_doubt, others): (Vec<_>, Vec<_>) = rest.partition(|entry| in_doubt.contains(&entry.path));
     let keep = |entries: &[&Entry]| {
@@ -160,7 +163,8 @@ impl Unpacker<'_> {
 
     fn write(&self, binary: &Binary<'_>, output: &Output<'_>, summary: &mut Summary) -> Result<()> {
         let entry = binary.entry;
-        let (input, data) = (self.tree.open(entry)?, self.tree.map(entry)?);
+        let input = self.tree.open(entry)?;
+        let data = self.tree.map(entry)?;
         let read = |path: &PathBuf| Record::read(&Mapped::new(&std::fs::File::open(path)?)?);
         let record = binary.record.as_ref().filter(|path| path.is_file()).map(read).transpose();
         let record = record
@@ -174,7 +178,8 @@ impl Unpacker<'_> {
         let planned = if original.is_none() { Some(rebuilt()?) } else { None };
 
         let mut file = output.create(&entry.path, Turn::Binaries)?;
-        let (mut fidelity, mut was_signed) = (None, false);
+        let mut fidelity = None;
+        let mut was_signed = false;
         if let Some(original) = original {
             fidelity = original.write(self, &data, &mut file)?;
         }

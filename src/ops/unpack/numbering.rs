@@ -23,8 +23,10 @@ pub type Names = HashSet<Vec<u8>>;
 type Numbered = BTreeMap<u32, Code>;
 
 pub fn units(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &[u8]) -> Result<Vec<Unit>> {
-    let (name, count) = (&packed.marker.kernel_name, packed.indices.len());
-    let (mut ours, mut theirs) = (BTreeMap::<Target, Numbered>::new(), BTreeMap::<Target, Numbered>::new());
+    let name = &packed.marker.kernel_name;
+    let count = packed.indices.len();
+    let mut ours = BTreeMap::<Target, Numbered>::new();
+    let mut theirs = BTreeMap::<Target, Numbered>::new();
     for archive in archives {
         let facts = archive.facts(name);
         let other = facts.map(|facts| facts.wrappers as usize).filter(|&other| other != count);

@@ -11,7 +11,9 @@ use crate::formats::host::{Device, Edit, Image};
 
 /// Bundles are plain, which every runtime reads, unless the original is known to have had this `form`.
 pub fn plan(unpacker: &Unpacker<'_>, binary: &Binary<'_>, packed: &[u8], form: Option<Form>) -> Result<Assembly> {
-    let (mut known, mut bundles, mut bundle_of) = (HashMap::new(), Vec::new(), Vec::new());
+    let mut known = HashMap::new();
+    let mut bundles = Vec::new();
+    let mut bundle_of = Vec::new();
     for unit in &binary.units {
         let records: Vec<_> = unit.iter().map(|(target, code)| (target, code.identity())).collect();
         bundle_of.push(*known.entry(records).or_insert(bundles.len()));
@@ -26,7 +28,8 @@ pub fn plan(unpacker: &Unpacker<'_>, binary: &Binary<'_>, packed: &[u8], form: O
             compressed.map(|(bytes, _)| Assembly { plan: Piece::Bytes(bytes).into(), code: Vec::new() }).collect();
     }
 
-    let (mut payload, mut places) = (Assembly::default(), Vec::new());
+    let mut payload = Assembly::default();
+    let mut places = Vec::new();
     for bundle in bundles {
         payload.plan.align(write::USUAL_ALIGNMENT);
         let start = payload.plan.size();

@@ -22,7 +22,8 @@ enum Reference<'a> {
 pub fn kernels_by_wrapper(data: &[u8], kernels: &Names) -> Result<Option<Vec<Names>>> {
     let image = Image::parse_again(data, Device::Hip)?;
     let wrappers: HashMap<_, _> = image.links()?.wrappers.iter().map(|wrapper| wrapper.address()).zip(0..).collect();
-    let (mapped, longest) = (image.mapped(), kernels.iter().map(Vec::len).max().unwrap_or(0).min(LONGEST_NAME));
+    let mapped = image.mapped();
+    let longest = kernels.iter().map(Vec::len).max().unwrap_or(0).min(LONGEST_NAME);
     let kernel_at = |address| {
         let rest = &data[mapped.iter().find_map(|(span, _)| span.offset_of(address))? as usize..];
         let name = &rest[..memchr::memchr(0, &rest[..rest.len().min(longest + 1)])?];
@@ -51,7 +52,8 @@ pub fn kernels_by_wrapper(data: &[u8], kernels: &Names) -> Result<Option<Vec<Nam
     if !references.first().is_some_and(is_wrapper) {
         references.reverse();
     }
-    let (mut names, mut current) = (vec![None::<Names>; wrappers.len()], None);
+    let mut names = vec![None::<Names>; wrappers.len()];
+    let mut current = None;
     for reference in references {
         match (reference, current) {
             (Reference::Wrapper(number), _) => {

@@ -79,7 +79,8 @@ impl Binary {
             .filter(|&n| !self.wrappers[n].packed || self.wrappers[n].pointer != section.start)
             .collect();
         if let Some(&first) = astray.first() {
-            let (which, pointer) = (finding::wrappers(&astray, self.wrappers.len()), self.wrappers[first].pointer);
+            let which = finding::wrappers(&astray, self.wrappers.len());
+            let pointer = self.wrappers[first].pointer;
             let fault = findings.fault(
                 "wrapper",
                 format!("{which} will point at {pointer:#x}, not at the marker at {:#x}", section.start),

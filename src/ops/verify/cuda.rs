@@ -33,7 +33,8 @@ pub fn check(
     selection: &Selection,
     findings: &mut Findings,
 ) -> Result<BTreeSet<Target>> {
-    let (mut targets, mut units) = (BTreeSet::new(), Vec::new());
+    let mut targets = BTreeSet::new();
+    let mut units = Vec::new();
     let sections = [&binary.device_section, &binary.relocatable_section];
     for (addresses, is_linked) in sections.into_iter().zip([true, false]) {
         let Some(addresses) = addresses else { continue };

@@ -57,7 +57,8 @@ pub fn all(
                 let code = &mut memory[..size as usize];
                 archives[archive].fetch_to(entry, code)?;
                 let is_ours = archives[archive].facts(marker::split_key(&entry.key).0).is_some();
-                let (key, arch) = (&entry.key, &entry.arch);
+                let key = &entry.key;
+                let arch = &entry.arch;
                 ensure!(
                     is_ours || !code_object::is_cut_short(code),
                     Damaged,
@@ -74,7 +75,8 @@ pub fn all(
     )?;
 
     let mut findings: Vec<_> = archives.iter().map(|archive| Findings::about(shown(tree, &archive.path))).collect();
-    let (mut names, mut damaged) = (HashMap::new(), vec![0; archives.len()]);
+    let mut names = HashMap::new();
+    let mut damaged = vec![0; archives.len()];
     for (&item, kernels) in records.iter().zip(&kernels) {
         match kernels {
             Ok(kernels) => _ = names.insert(record_of(item), &kernels[..]),

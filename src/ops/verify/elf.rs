@@ -91,7 +91,8 @@ pub fn read(data: &[u8], is_cuda: bool, findings: &mut Findings) -> Result<Optio
 
 fn check_segments(loads: &[&ProgramHeader], is_program: bool, findings: &mut Findings) {
     for (load, next) in loads.iter().zip(loads.iter().skip(1).map(Some).chain([None])) {
-        let (at, align) = (load.p_vaddr, load.p_align.max(1));
+        let at = load.p_vaddr;
+        let align = load.p_align.max(1);
         if !align.is_power_of_two() || load.p_offset % align != at % align {
             findings.fault(
                 "structure",
@@ -160,7 +161,8 @@ fn relocate(
     let table = tag(dynamic::DT_RELA).map_or(&[][..], |address| binary.bytes_at(data, address));
     let table = bytes::slice(table, 0, tag(dynamic::DT_RELASZ).unwrap_or(0), "the relocation table")?;
     let symbols = tag(dynamic::DT_SYMTAB).map_or(&[][..], |address| binary.bytes_at(data, address));
-    let (mut unrelocated, mut dangling) = (vec![true; binary.wrappers.len()], None);
+    let mut unrelocated = vec![true; binary.wrappers.len()];
+    let mut dangling = None;
     for relocation in RelocSection::parse(table, 0, table.len(), true, CONTEXT).map_err(unreadable)?.iter() {
         let addend = relocation.r_addend.unwrap_or(0) as u64;
         if let Some(number) = binary.wrapper_at(relocation.r_offset) {

@@ -56,7 +56,8 @@ impl Section {
         data: &Mapped,
         findings: &mut Findings,
     ) -> Result<Option<Self>> {
-        let (address, size) = (addresses.start, addresses.end - addresses.start);
+        let address = addresses.start;
+        let size = addresses.end - addresses.start;
         let mapped = binary.offsets_at(address).filter(|range| range.end - range.start >= size);
         let offset = mapped.ok_or_else(|| error!(Malformed, "no segment maps its device code"))?.start;
         match check_bundles(data, offset..offset + size) {

@@ -47,7 +47,8 @@ impl Findings {
     }
 
     pub fn add(&mut self, severity: Severity, code: &'static str, message: impl Into<String>) -> &mut Finding {
-        let (path, message) = (self.path.clone(), message.into());
+        let path = self.path.clone();
+        let message = message.into();
         self.list.push_mut(Finding { severity, code, path, message, tried: Vec::new(), hint: None })
     }
 

@@ -98,7 +98,10 @@ pub fn verify_tree(tree: &Tree, loader: &Loader, selection: &Selection, workers:
     }
 
     let mut report = Report::default();
-    let (mut packed, mut archives, mut runtimes, mut present) = (Vec::new(), Vec::new(), Vec::new(), BTreeSet::new());
+    let mut packed = Vec::new();
+    let mut archives = Vec::new();
+    let mut runtimes = Vec::new();
+    let mut present = BTreeSet::new();
     for (examined, cuda, mut findings) in examined {
         let is_emptied = matches!(&examined, Examined::Fat { targets, .. } if targets.is_empty())
             || cuda.as_ref().is_some_and(|(_, targets)| targets.is_empty());
@@ -231,7 +234,8 @@ fn examine(
     loader: &Loader,
     findings: &mut Findings,
 ) -> Result<Examined> {
-    let ((file, start), path) = (tree.peek(entry)?, tree.path_of(entry));
+    let (file, start) = tree.peek(entry)?;
+    let path = tree.path_of(entry);
     // An archive that has lost its first bytes is still meant to be one.
     let is_named_archive =
         entry.name().ends_with(archive::EXTENSION) && entry.path.iter().any(|part| part == marker::ARCHIVE_DIRECTORY);

@@ -66,13 +66,15 @@ fn check_layout(optional: &OptionalHeader, sections: &[SectionTable], table_end:
     let fields = &optional.windows_fields;
     let [file_align, memory_align] =
         [fields.file_alignment, fields.section_alignment].map(|align| u64::from(align.max(1)));
-    let (mut file_end, mut memory_end) = (u64::from(fields.size_of_headers), u64::from(fields.size_of_headers));
+    let mut file_end = u64::from(fields.size_of_headers);
+    let mut memory_end = u64::from(fields.size_of_headers);
     if table_end > file_end {
         findings.fault("structure", "its section table runs past its headers");
     }
     for section in sections {
         let name = section.name().unwrap_or("a section");
-        let (offset, size) = (u64::from(section.pointer_to_raw_data), u64::from(section.size_of_raw_data));
+        let offset = u64::from(section.pointer_to_raw_data);
+        let size = u64::from(section.size_of_raw_data);
         if size > 0 {
             if offset % file_align != 0 || size % file_align != 0 || offset < file_end {
                 findings.fault(
@@ -96,7 +98,8 @@ fn check_layout(optional: &OptionalHeader, sections: &[SectionTable], table_end:
 }
 
 fn check_directories(data: &[u8], optional: &OptionalHeader, binary: &Binary, findings: &mut Findings) {
-    let (directories, base) = (&optional.data_directories, optional.windows_fields.image_base);
+    let directories = &optional.data_directories;
+    let base = optional.windows_fields.image_base;
     let table = |entry: &goblin::pe::data_directories::DataDirectory| {
         let bytes = binary.bytes_at(data, base + u64::from(entry.virtual_address));
         &bytes[..bytes.len().min(entry.size as usize)]

@@ -28,7 +28,8 @@ pub struct PackedBinary {
 
 impl PackedBinary {
     pub fn new(name: String, path: PathBuf, marker: Marker, binary: Binary, loader: &Loader) -> Self {
-        let (mut archives, mut broken) = (Vec::new(), Vec::new());
+        let mut archives = Vec::new();
+        let mut broken = Vec::new();
         for path in loader.present(&marker, &path) {
             match loader.open(&path) {
                 Ok(archive) => archives.push(archive),
@@ -89,10 +90,13 @@ impl<'a> Resolver<'a> {
         }
         self.check_origin(binary, &mut findings);
 
-        let (listed, recorded): (BTreeSet<_>, _) = (binary.listed().collect(), binary.recorded_targets());
+        let listed: BTreeSet<_> = binary.listed().collect();
+        let recorded = binary.recorded_targets();
         let keys: Vec<_> = binary.indices.iter().map(|&index| binary.marker.key(index)).collect();
-        let (mut lacking, mut served) = (BTreeMap::<Vec<usize>, Vec<&Target>>::new(), vec![false; keys.len()]);
-        let (mut absent, mut has_damage) = (Vec::new(), !binary.broken.is_empty());
+        let mut lacking = BTreeMap::<Vec<usize>, Vec<&Target>>::new();
+        let mut served = vec![false; keys.len()];
+        let mut absent = Vec::new();
+        let mut has_damage = !binary.broken.is_empty();
         for gpu in &self.gpus {
             let routes = variants(gpu, &listed)
                 .into_iter()
@@ -146,7 +150,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn search(&self, route: &Route, gpu: &Target, keys: &[String], found: &mut [bool], findings: &mut Findings) {
-        let (mut shadowed, mut example) = (Vec::new(), None);
+        let mut shadowed = Vec::new();
+        let mut example = None;
         for (number, key) in keys.iter().enumerate() {
             let search = route.search(key);
             found[number] |= search.found.is_some();
@@ -156,11 +161,9 @@ impl<'a> Resolver<'a> {
             }
         }
         if let Some(((holder, entry), (shadow, listed))) = example {
-            let (which, holder, shadow) = (
-                finding::wrappers(&shadowed, keys.len()),
-                shown(self.tree, &holder.path),
-                shown(self.tree, &shadow.path),
-            );
+            let which = finding::wrappers(&shadowed, keys.len());
+            let holder = shown(self.tree, &holder.path);
+            let shadow = shown(self.tree, &shadow.path);
             let message = format!(
                 "on {gpu}, AMD's loader of July 2026 fails for {which}: {shadow} lists {listed}, and so shadows the {} code in {holder}",
                 entry.arch
@@ -212,7 +215,8 @@ impl<'a> Resolver<'a> {
 
     /// Whether the archives were made from a binary like this one.
     fn check_origin(&self, binary: &PackedBinary, findings: &mut Findings) {
-        let (name, count) = (&binary.marker.kernel_name, binary.indices.len());
+        let name = &binary.marker.kernel_name;
+        let count = binary.indices.len();
         let mut other_builds = Vec::new();
         for archive in &binary.archives {
             let facts = archive.facts(name);

@@ -36,7 +36,8 @@ pub fn verify(directory: &Path, selection: &Selection, workers: &Workers<'_>) ->
         finding.hint("no artifact here has an archive of that name");
     }
     for artifact in artifacts {
-        let (name, mut findings) = (artifact.name(), Findings::about(artifact.name()));
+        let name = artifact.name();
+        let mut findings = Findings::about(artifact.name());
         if let Err(error) = read_manifest(&tree.path_of(artifact)) {
             findings.fault("manifest", format!("{MANIFEST}: {}", error.cause()));
         }
@@ -67,7 +68,8 @@ fn check_separation(target: &str, entries: &[Entry], findings: &mut Findings) {
     let mut selection = Selection::default();
     selection.add(own);
     for entry in entries.iter().filter(|entry| entry.kind == Kind::File) {
-        let (name, file_name) = (entry.name(), files::name_of(&entry.path));
+        let name = entry.name();
+        let file_name = files::name_of(&entry.path);
         let path = name.split_once('/').map_or(&*name, |(_, path)| path);
         // MIOpen's names run on into a count of compute units, so the rules come first.
         let owner = database::owner(path).or_else(|| database::named_processor(&file_name));

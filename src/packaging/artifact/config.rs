@@ -49,7 +49,9 @@ impl Config {
         }
         let root: Value =
             serde_json::from_str(text).map_err(|cause| error!(InvalidArgument, "it is not JSON: {cause}"))?;
-        let (shard, groups, validation) = (&root["primary_shard"], &root["architecture_groups"], &root["validation"]);
+        let shard = &root["primary_shard"];
+        let groups = &root["architecture_groups"];
+        let validation = &root["validation"];
         let primary_shard = shard
             .as_str()
             .filter(|name| !name.is_empty())
@@ -84,7 +86,8 @@ impl Group {
         if name == super::GENERIC {
             return Err(error!(InvalidArgument, "{key}: that name is taken by the host's artifact"));
         }
-        let (list, label) = (&value["architectures"], &value["display_name"]);
+        let list = &value["architectures"];
+        let label = &value["display_name"];
         if !label.is_null() && !label.is_string() {
             return Err(expected(&format!("{key}.display_name"), "a string", label));
         }

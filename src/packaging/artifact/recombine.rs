@@ -301,8 +301,8 @@ impl<'a> Recombiner<'a> {
     fn write(&mut self, name: String, draft: Result<Option<Draft<'_>>>) -> Result<()> {
         let written = draft.and_then(|draft| {
             let Some(draft) = draft else { return Ok(None) };
-            let (output, root) =
-                (Output::among(self.tree, &self.options.output, self.options.dry_run)?, Path::new(&name));
+            let output = Output::among(self.tree, &self.options.output, self.options.dry_run)?;
+            let root = Path::new(&name);
             let entries: Vec<_> = draft.entries.into_iter().collect();
             let size = entries.iter().map(|(_, entry)| entry.size()).sum();
             self.workers.expect(size);

@@ -108,7 +108,8 @@ pub fn publish(
     })?;
 
     // Other splits add to this index at the same time.
-    let (_lock, path) = (os::lock_directory(directory, true).in_file(directory)?, directory.join(INDEX));
+    let _lock = os::lock_directory(directory, true).in_file(directory)?;
+    let path = directory.join(INDEX);
     let mut listed =
         if path.exists() { Index::parse(&files::read_text(&path)?).in_file(&path)?.artifacts } else { Vec::new() };
     let name = |listed: &Listed| tarball::stem(&listed.file).map(|(stem, _)| stem.to_owned());

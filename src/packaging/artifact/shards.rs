@@ -58,7 +58,8 @@ impl<'a> Artifact<'a> {
         let files = |artifact: &Self| {
             BTreeMap::from_iter(artifact.contents().filter(|(_, entry)| entry.kind != Kind::Directory))
         };
-        let (ours, mut theirs) = (files(self), files(other));
+        let ours = files(self);
+        let mut theirs = files(other);
         for (path, entry) in ours {
             if !theirs.remove(path).map_or(Ok(false), |twin| are_equal(tree, entry, twin))? {
                 return Ok(Some(path));

@@ -37,7 +37,9 @@ struct Home<'a> {
 /// `name` starts the name of each artifact that is written.
 pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers<'_>) -> Result<Summary> {
     pack::check_label(name)?;
-    let (listed, whole, job) = (read_manifest(input)?, Tree::read(input)?, &options.job);
+    let listed = read_manifest(input)?;
+    let whole = Tree::read(input)?;
+    let job = &options.job;
     let prefixes = existing(&whole, listed)?;
     let homes = homes(&whole, &prefixes, &options.handlers);
     let tree = whole.subset(|entry| homes.contains_key(&*entry.path));
@@ -145,7 +147,8 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
 
 /// The prefixes that are on the disk, each once.
 fn existing(tree: &Tree, listed: Vec<Prefix>) -> Result<Vec<Prefix>> {
-    let (mut prefixes, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut prefixes = Vec::new();
+    let mut seen = BTreeSet::new();
     for prefix in listed.into_iter().filter(|prefix| seen.insert(prefix.path.clone())) {
         if prefix.path == *"" || tree.entry(&prefix.path).is_some_and(|entry| entry.kind == Kind::Directory) {
             prefixes.push(prefix);

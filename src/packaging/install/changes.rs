@@ -28,7 +28,8 @@ pub fn steps(
     outcome: &mut Outcome,
     workers: &Workers<'_>,
 ) -> Result<Vec<Step>> {
-    let (had, mut wanted) = (old.files(), new.files());
+    let had = old.files();
+    let mut wanted = new.files();
     let mut directories: BTreeSet<_> = wanted.keys().flat_map(|path| parents(path)).collect();
     directories.extend(wanted.extract_if(.., |_, state| **state == State::Directory).map(|(path, _)| path));
     if let Some(path) = directories.iter().find(|path| wanted.contains_key(*path)) {
@@ -43,9 +44,11 @@ pub fn steps(
     let is_reachable = |path: &str| !parents(path).any(|parent| root.join(parent).is_symlink());
     let found = workers.map(&paths, |path| if is_reachable(path) { State::at(&root.join(path)) } else { Ok(None) })?;
 
-    let (mut removals, mut additions) = (BTreeMap::new(), Vec::new());
+    let mut removals = BTreeMap::new();
+    let mut additions = Vec::new();
     for (path, found) in paths.into_iter().zip(found) {
-        let (had, wanted) = (had.get(path).copied(), wanted.get(path).copied());
+        let had = had.get(path).copied();
+        let wanted = wanted.get(path).copied();
         let is_untouched = found.is_none() || found.as_ref() == had;
         match wanted {
             None if !is_untouched => outcome.kept.push(path.to_owned()),

@@ -39,7 +39,8 @@ pub fn check(
     let tree = whole.subset(|entry| places.contains(&whole.path_of(entry)));
     for file in scan::scan(&tree, &|_, start| content::may_be_binary(start), workers)? {
         let Ok(Content::Packed(packed)) = file.content else { continue };
-        let (name, count) = (&packed.marker.kernel_name, packed.indices.len());
+        let name = &packed.marker.kernel_name;
+        let count = packed.indices.len();
         if let Some((path, _)) = archives
             .iter()
             .find(|(_, archive)| archive.facts(name).is_some_and(|facts| facts.wrappers as usize != count))
@@ -60,8 +61,8 @@ pub fn lacking(tree: &Path, gpus: &BTreeSet<String>, workers: &Workers<'_>) -> R
     report.add(tree, &Default::default(), workers)?;
     // A GPU's database may be only a symlink to another's files or directory.
     let names = Tree::read(tree)?.entries.into_iter().flat_map(|entry| [entry.name(), entry.name() + "/"]);
-    let (code, databases) =
-        (report.totals.present(), BTreeSet::from_iter(names.filter_map(|name| crate::gpu::database::owner(&name))));
+    let code = report.totals.present();
+    let databases = BTreeSet::from_iter(names.filter_map(|name| crate::gpu::database::owner(&name)));
     let is_served = |gpu: &&String| {
         let selection = super::selection_of([*gpu]);
         code.iter().any(|code| selection.keeps(code))

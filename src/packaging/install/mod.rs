@@ -191,7 +191,8 @@ fn stage_all(choices: &[Choice], work: &Path, workers: &Workers<'_>) -> Result<V
     let drain = || {
         let mut lists = Vec::new();
         while let Some((number, Choice { offer, gpus, .. })) = { take().pop() } {
-            let (directory, shown) = (work.join(number.to_string()), PathBuf::from(http::public(&offer.location)));
+            let directory = work.join(number.to_string());
+            let shown = PathBuf::from(http::public(&offer.location));
             let staged = stage::stage(offer, &directory, &selection_of(gpus), workers)
                 .and_then(|()| stage::list(offer, &directory, workers));
             lists.push((
@@ -243,7 +244,10 @@ fn merge(
     force: bool,
     outcome: &mut Outcome,
 ) -> Result<(Receipt, HashMap<String, PathBuf>)> {
-    let (mut new, mut arriving, mut renewed, mut has_code) = (old.clone(), Vec::new(), BTreeMap::new(), false);
+    let mut has_code = false;
+    let mut renewed = BTreeMap::new();
+    let mut arriving = Vec::new();
+    let mut new = old.clone();
     for (number, (Choice { offer, mut gpus, is_current }, list)) in choices.into_iter().zip(lists).enumerate() {
         if offer.shape == Shape::Device(Vec::new()) && !is_current {
             let owners: BTreeSet<_> = list.iter().filter_map(|(path, ..)| owner_of(path)).collect();

@@ -42,7 +42,9 @@ impl Offer {
         let family = [target.to_owned(), format!("{target}-all")].into_iter().find(|name| members_of(name).is_some());
         let known = family.or_else(|| Target::parse(target).map(|_| target.to_owned()));
         let shape = if target == GENERIC { Shape::Generic } else { Shape::Device(known.into_iter().collect()) };
-        let (name, component, tarball) = (name.to_owned(), component.to_owned(), tarball.map(str::to_owned));
+        let name = name.to_owned();
+        let component = component.to_owned();
+        let tarball = tarball.map(str::to_owned);
         Self { name, component, shape, location, tarball, size: None, sha256: None, is_listed: false }
     }
 
@@ -93,7 +95,8 @@ pub fn all_offers(sources: &[String]) -> Result<Vec<Offer>> {
             Some(other)
                 if other.location == offer.location || (other.sha256.is_some() && other.sha256 == offer.sha256) => {}
             Some(other) => {
-                let (first, second) = (http::public(&other.location), http::public(&offer.location));
+                let first = http::public(&other.location);
+                let second = http::public(&offer.location);
                 let twins = error!(
                     Refused,
                     "{first} and {second} are both called {}, so one would replace the other", offer.name
@@ -140,7 +143,8 @@ fn offers(source: &str) -> Result<Vec<Offer>> {
 
     let path = Path::new(source).canonicalize().in_file(source)?;
     let local = |path: &Path| {
-        let (name, location) = (path.file_name()?.to_str()?, path.to_str()?.to_owned());
+        let name = path.file_name()?.to_str()?;
+        let location = path.to_str()?.to_owned();
         match path.is_dir() {
             true => path.join(MANIFEST).is_file().then(|| Offer::artifact(name, location, None)),
             false => Offer::of_tarball(name, location)

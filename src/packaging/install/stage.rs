@@ -66,7 +66,8 @@ fn unpack(
 }
 
 pub fn stage(offer: &Offer, directory: &Path, selection: &Selection, workers: &Workers<'_>) -> Result<()> {
-    let (location, is_flat) = (Path::new(&offer.location), offer.shape == Shape::Flat);
+    let location = Path::new(&offer.location);
+    let is_flat = offer.shape == Shape::Flat;
     let slim = |input: &Path, destination| {
         let options = Options {
             destination: Some(destination),

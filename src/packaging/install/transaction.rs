@@ -64,7 +64,8 @@ impl Prefix {
     /// Waits for other commands, and undoes what one that was killed has left. Returns whether it had to.
     pub fn lock(root: &Path, repair: Repair) -> Result<(Self, bool)> {
         let prefix = Self { root: root.to_owned(), _lock: os::lock_directory(root, true).in_file(root)? };
-        let (journal, verdict) = (journal_path(root), prefix.verdict());
+        let journal = journal_path(root);
+        let verdict = prefix.verdict();
         let is_unfinished = exists(&journal);
         if let (Ok(message), Repair::No, true) = (fs::read_to_string(&verdict), repair, is_unfinished) {
             return Err(prefix.unusable(&message));
@@ -105,7 +106,8 @@ impl Prefix {
 
     pub fn commit(&self, steps: Vec<Step>, workers: &Workers<'_>) -> Result<()> {
         let journal = Journal { version: 1, steps };
-        let (path, draft) = (journal_path(&self.root), self.work().join("journal.json"));
+        let path = journal_path(&self.root);
+        let draft = self.work().join("journal.json");
         let apply = || {
             let begin = || {
                 File::create(&draft)?.write_all(&serde_json::to_vec(&journal)?)?;
@@ -146,7 +148,8 @@ impl Prefix {
     }
 
     fn undo(&self, number: usize, step: &Step) -> io::Result<()> {
-        let (path, backup) = (self.root.join(&step.path), self.backup(number));
+        let path = self.root.join(&step.path);
+        let backup = self.backup(number);
         match &step.new {
             // Moving it back, not deleting it, leaves the sign that this has been undone.
             New::Staged(staged) if !exists(&self.work().join(staged)) && exists(&path) => {
@@ -173,7 +176,8 @@ impl Prefix {
                 let found =
                     found.map_or_else(|error| error.cause().to_owned(), |state| State::describe(state.as_ref()));
                 let why = failures.first().map_or("something else has changed it".to_owned(), Error::to_string);
-                let (path, expected) = (&step.path, State::describe(step.old.as_ref()));
+                let path = &step.path;
+                let expected = State::describe(step.old.as_ref());
                 let message = format!(
                     "{first_error}. At {path} we expected {expected}, but found {found}. The restore failed because {why}"
                 );

@@ -26,7 +26,8 @@ pub fn uninstall(names: &[String], options: &Options, workers: &Workers<'_>) -> 
         return nothing(name.clone());
     }
 
-    let (mut new, leaving) = (old.clone(), &options.selection);
+    let mut new = old.clone();
+    let leaving = &options.selection;
     let is_leaving = |gpu: &String| {
         Target::parse(gpu)
             .is_some_and(|gpu| leaving.all_gpus().any(|named| *named == gpu || *named == Target::bare(&gpu.processor)))

@@ -29,7 +29,8 @@ pub fn pack_code(
     let wanted = |entry: &Entry, start: &[u8]| {
         content::may_be_binary(start) && entry.path.starts_with(root) && options.owner(&entry.name()).is_none()
     };
-    let (contents, job) = (job::survey(tree, &wanted, workers, |entry| summary.kept_cuda(entry))?, &options.job);
+    let contents = job::survey(tree, &wanted, workers, |entry| summary.kept_cuda(entry))?;
+    let job = &options.job;
     pack::check_splittable(tree, &contents, &job.selection)?;
     ensure!(
         contents.iter().any(|(_, content)| matches!(content, Content::Fat(_))),

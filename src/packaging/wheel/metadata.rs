@@ -33,8 +33,8 @@ impl Identity {
             ensure!(is_plain(value), Malformed, "the {key} in its METADATA is '{value}'");
             Ok(value.to_owned())
         };
-        let (tags, build): (Vec<_>, _) =
-            (values(wheel, "Tag").map(str::to_owned).collect(), values(wheel, "Build").next());
+        let tags: Vec<_> = values(wheel, "Tag").map(str::to_owned).collect();
+        let build = values(wheel, "Build").next();
         let is_tag = |tag: &String| is_plain(tag) && tag.split('-').count() == 3;
         ensure!(
             !tags.is_empty() && tags.iter().all(is_tag),
@@ -102,7 +102,8 @@ impl<'a> Packages<'a> {
     }
 
     pub fn device_metadata(&self, key: &str, requirements: &[String]) -> String {
-        let (Identity { name, version, .. }, label) = (self.host, bundle_label(key));
+        let Identity { name, version, .. } = self.host;
+        let label = bundle_label(key);
         let mut text = format!(
             "Metadata-Version: 2.4\nName: {}\nVersion: {version}\nSummary: AMD device kernels ({}) for {name}\nRequires-Dist: {name} == {version}\n",
             self.name(key),
@@ -138,10 +139,8 @@ impl<'a> Packages<'a> {
             .take_while(|line| !line.trim_end_matches(['\r', '\n']).is_empty())
             .map(str::len)
             .sum();
-        let ((headers, body), end) = (
-            old.split_at(length),
-            if old.split('\n').next().is_some_and(|line| line.ends_with('\r')) { "\r\n" } else { "\n" },
-        );
+        let (headers, body) = old.split_at(length);
+        let end = if old.split('\n').next().is_some_and(|line| line.ends_with('\r')) { "\r\n" } else { "\n" };
         let mut text = headers.trim_end_matches(['\r', '\n']).to_owned() + end;
         lines.iter().for_each(|line| _ = write!(text, "{line}{end}"));
         text + body

@@ -48,7 +48,8 @@ pub fn inspect_any(report: &mut Report, path: &Path, request: &Request, workers:
     }
     let scratch = Scratch::new(None)?;
     Wheel::open(path)?.lay_out(&scratch.root, false, workers)?;
-    let (files, errors) = (report.files.len(), report.errors.len());
+    let files = report.files.len();
+    let errors = report.errors.len();
     let added = report.add(&scratch.root, request, workers);
     for file in &mut report.files[files..] {
         file.input = path.display().to_string();
@@ -63,7 +64,8 @@ pub fn inspect_any(report: &mut Report, path: &Path, request: &Request, workers:
 
 /// Verifies the tree that installing all these wheels would give.
 pub fn verify(paths: &[PathBuf], selection: &Selection, workers: &Workers<'_>) -> Result<verify::Report> {
-    let (scratch, mut packages) = (Scratch::new(None)?, HashSet::new());
+    let scratch = Scratch::new(None)?;
+    let mut packages = HashSet::new();
     for path in paths {
         let wheel = Wheel::open(path)?;
         // A variant wheel is its host wheel again.

@@ -14,7 +14,8 @@ use crate::system::workers::Workers;
 pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Summary> {
     let tree = Tree::read_for(path, options.destination.as_ref())?;
     let (output, outer) = crate::ops::slim::start(&tree, options)?;
-    let (wheel, scratch) = (Wheel::open(&tree.path)?, Scratch::new(None)?);
+    let wheel = Wheel::open(&tree.path)?;
+    let scratch = Scratch::new(None)?;
     wheel.lay_out(&scratch.root, false, workers)?;
     let force = options.force || options.dry_run || !options.is_in_place();
     let inner = Options { destination: Some(Destination::InPlace), dry_run: false, force, ..options.clone() };
@@ -25,7 +26,8 @@ pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Sum
     let rewritten =
         summary.binaries.iter().map(|binary| &binary.path).chain(summary.archives.iter().map(|archive| &archive.path));
     let rewritten: HashSet<_> = rewritten.chain(&summary.records).collect();
-    let (entry, mut size) = (&tree.entries[0], tree.size());
+    let entry = &tree.entries[0];
+    let mut size = tree.size();
     if removed.is_empty() && rewritten.is_empty() {
         output.keep(entry, workers)?;
     } else {

@@ -56,7 +56,8 @@ pub fn split(input: &Path, options: &SplitOptions, workers: &Workers<'_>) -> Res
         InvalidArgument,
         "a requirement must be one line"
     );
-    let (given, scratch) = (Tree::read(input)?, Scratch::new(options.scratch.as_deref())?);
+    let given = Tree::read(input)?;
+    let scratch = Scratch::new(options.scratch.as_deref())?;
     let output = Output::among(&given, &options.output, options.job.dry_run)?;
     let unpacked = scratch.root.join("wheel");
     let summary = if given.is_directory() {
@@ -142,7 +143,8 @@ fn split_tree(
         drafts.push(Draft { name, items, record: text(record_name.clone(), String::new()) });
     }
     for (key, items) in parts.iter().filter_map(|(key, items)| Some((key.as_ref()?, items))) {
-        let (package, mut items) = (packages.name(key), items.clone());
+        let package = packages.name(key);
+        let mut items = items.clone();
         let info = |name: &str, content: String| text(format!("{}.dist-info/{name}", identity.stem(&package)), content);
         items.extend([
             info("METADATA", packages.device_metadata(key, &options.requirements)),
@@ -169,7 +171,8 @@ fn split_tree(
         let others = scope.spawn(|| write(&drafts[1..]));
         (write(&drafts[..1]), others.join().expect("writing does not panic"))
     });
-    let (host, _) = (host?, others?);
+    let host = host?;
+    let _ = others?;
     summary.wheel_bytes = zipped
         .filter(|_| !options.as_directories)
         .map(|(wheel, _)| (wheel.path.metadata().map_or(0, |file| file.len()), host));
@@ -237,7 +240,8 @@ fn items<'a>(tree: &'a Tree, zipped: Zipped<'a>, summary: &mut Summary) -> Resul
             summary.warn(entry, "left out: a wheel holds only files, and this does not lead to one");
             continue;
         };
-        let (mode, time) = (files::os::mode(&metadata), zip_time(metadata.modified().in_file(&path)?));
+        let mode = files::os::mode(&metadata);
+        let time = zip_time(metadata.modified().in_file(&path)?);
         items.push(Item {
             name: entry.name(),
             source: if entry.kind == Kind::Symlink { Source::Link(entry, path) } else { Source::File(path) },

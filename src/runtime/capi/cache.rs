@@ -93,7 +93,8 @@ pub unsafe extern "C" fn kpack_load_code_object(
         let request: Vec<_> =
             items.iter().filter_map(|&item| unsafe { text(item) }.ok()).map(|item| item.to_string_lossy()).collect();
 
-        let (route, key) = (cache.loader.route(&marker, &binary, &request), marker.key(co_index));
+        let route = cache.loader.route(&marker, &binary, &request);
+        let key = marker.key(co_index);
         let search = route.search(&key);
         let Some((archive, entry)) = search.found else {
             cache.trace(|| route.explain(&key));

@@ -22,7 +22,8 @@ pub fn module_at(address: *const c_void) -> Result<(Vec<u8>, usize), Code> {
         };
         let hex = |digits: &str| usize::from_str_radix(digits, 16).ok();
         let (start, end) = str::from_utf8(range).ok()?.split_once('-')?;
-        let (range, path) = (hex(start)?..hex(end)?, path.trim_ascii_start());
+        let range = hex(start)?..hex(end)?;
+        let path = path.trim_ascii_start();
         let is_file_there = range.contains(&address.addr()) && path.starts_with(b"/");
         is_file_there.then_some((
             path.to_vec(),

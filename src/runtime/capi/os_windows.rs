@@ -26,7 +26,8 @@ pub fn path(text: &CStr) -> PathBuf {
 /// The module at an address, and the distance from its base.
 pub fn module_at(address: *const c_void) -> Result<(Vec<u8>, usize), Code> {
     const FROM_ADDRESS_WITHOUT_A_REFERENCE: u32 = 4 | 2;
-    let (mut module, mut path) = (std::ptr::null_mut(), vec![0; 1 << 17]);
+    let mut module = std::ptr::null_mut();
+    let mut path = vec![0; 1 << 17];
     // SAFETY: the address is only compared, and the buffer has the room that is stated.
     let size = unsafe {
         let is_found = GetModuleHandleExA(FROM_ADDRESS_WITHOUT_A_REFERENCE, address, &mut module) != 0;

@@ -33,8 +33,10 @@ impl Mapped {
         {
             // The kernel maps whole folios around a fault, so neighbouring pages came in too.
             const FOLIO: u64 = 2 << 20;
-            let (start, end) = (range.start / FOLIO * FOLIO, range.end.min(self.len() as u64));
-            let (offset, length) = (start as usize, end.saturating_sub(start) as usize);
+            let start = range.start / FOLIO * FOLIO;
+            let end = range.end.min(self.len() as u64);
+            let offset = start as usize;
+            let length = end.saturating_sub(start) as usize;
             // SAFETY: the mapping is shared and read-only, so a later read brings the same bytes back.
             let _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, length) };
         }

@@ -39,7 +39,8 @@ pub fn imitate_directory(path: &Path, old: &Metadata) -> io::Result<()> {
 
 /// Capabilities, ACLs and labels, as far as we may set them.
 pub fn copy_attributes(from: &File, to: &File) {
-    let (mut names, mut value) = (vec![0; 65_536], vec![0; 65_536]);
+    let mut names = vec![0; 65_536];
+    let mut value = vec![0; 65_536];
     let size = rustix::fs::flistxattr(from, &mut names[..]).unwrap_or(0);
     for name in names[..size].split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
         if let Ok(size) = rustix::fs::fgetxattr(from, name, &mut value[..]) {

@@ -33,7 +33,8 @@ pub enum Entry {
 
 /// The real places of the output and the input.
 pub fn check_outside(path: &Path, input: &Path) -> Result<(PathBuf, PathBuf)> {
-    let (target, input) = (real_path(path)?, fs::canonicalize(input).in_file(input)?);
+    let target = real_path(path)?;
+    let input = fs::canonicalize(input).in_file(input)?;
     if target.starts_with(&input) {
         let inside = error!(Refused, "the output would be inside the input, or the input itself");
         return Err(inside.with_hint("name another place for the output").in_file(path));

@@ -25,8 +25,8 @@ pub fn versioned_json<T: serde::de::DeserializeOwned>(text: &str, what: &str) ->
     struct Versioned {
         version: u64,
     }
-    let (text, damaged) =
-        (text.trim_start_matches('\u{feff}'), |cause| error!(Malformed, "the {what} is damaged: {cause}"));
+    let text = text.trim_start_matches('\u{feff}');
+    let damaged = |cause| error!(Malformed, "the {what} is damaged: {cause}");
     let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
     ensure!(version == 1, Unsupported, "unknown {what} version {version}; only 1 is known");
     serde_json::from_str(text).map_err(damaged)

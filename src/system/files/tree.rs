@@ -185,7 +185,8 @@ impl Tree {
 
     /// The file, and enough of its first bytes to tell what it is. Mapping a small file would cost far more.
     pub fn peek(&self, entry: &Entry) -> Result<(File, Vec<u8>)> {
-        let (file, mut start) = (self.open(entry)?, vec![0; entry.size().min(32) as usize]);
+        let file = self.open(entry)?;
+        let mut start = vec![0; entry.size().min(32) as usize];
         file.read_exact_at(&mut start, 0).in_file(self.path_of(entry))?;
         Ok((file, start))
     }

@@ -42,7 +42,8 @@ fn a_mistake_is_named_with_its_line_and_the_choices() {
 
 #[test]
 fn crlf_and_a_byte_order_mark_change_nothing() {
-    let (s, text) = (Sandbox::new(), format!("{HEAD}{TARGET}defines.A = '''a\nb'''\n"));
+    let s = Sandbox::new();
+    let text = format!("{HEAD}{TARGET}defines.A = '''a\nb'''\n");
     s.write("p/kpack.toml", &text);
     let plain = s.steps("kpack build p/kpack.toml");
     s.write("p/kpack.toml", format!("\u{feff}{}", text.replace('\n', "\r\n")));

@@ -31,7 +31,8 @@ fn entry(unit: usize, target: &str, codec: Codec) -> Vec<u8> {
         Codec::Zstd => zstd::bulk::compress(&plain, 3).unwrap(),
     };
     let suffix = [('a', 0x10_0000), ('f', 0x20_0000)].iter().find(|(end, _)| version.ends_with(*end));
-    let (padded, is_coded) = (stored.len().next_multiple_of(8), usize::from(codec as u32 != 0));
+    let padded = stored.len().next_multiple_of(8);
+    let is_coded = usize::from(codec as u32 != 0);
     let mut entry = vec![0; 80 + padded];
     for (offset, size, value) in [
         (0, 2, kind.into()),
@@ -59,7 +60,8 @@ pub fn container(unit: usize, targets: &str, codec: Codec) -> Vec<u8> {
 
 /// C that holds these containers, each in its section, and prints in hex what each wrapper leads to once loaded.
 pub fn source(sandbox: &Sandbox, containers: &[(&str, Vec<u8>)], is_pe: bool) -> String {
-    let (mut assembly, read_only) = (String::new(), if is_pe { "dr" } else { "a" });
+    let mut assembly = String::new();
+    let read_only = if is_pe { "dr" } else { "a" };
     let wrappers = if is_pe { ".nvFatBi,\"dw\"" } else { ".nvFatBinSegment,\"aw\"" };
     for (number, (section, container)) in containers.iter().enumerate() {
         sandbox.write(&format!("build/container{number}"), container);

@@ -44,7 +44,9 @@ impl Library {
     }
 
     pub fn build(&self, sandbox: &Sandbox, path: &str) {
-        let (mut assembly, mut declarations, mut calls) = (String::new(), String::new(), String::new());
+        let mut assembly = String::new();
+        let mut declarations = String::new();
+        let mut calls = String::new();
         for (number, bundle) in self.bundles.iter().enumerate() {
             sandbox.write(&format!("build/bundle{number}"), bundle);
             write!(
@@ -113,7 +115,8 @@ impl Sandbox {
     /// Loads a fat library. Each wrapper must point at a plain bundle with just this unit's code for these targets.
     #[track_caller]
     pub fn assert_holds(&self, path: &str, expected: &[(usize, &'static str)]) {
-        let (printed, data) = (self.load(path), self.read(path));
+        let printed = self.load(path);
+        let data = self.read(path);
         let loads = goblin::elf::Elf::parse(&data).unwrap().program_headers;
         let code_at = |line: &str| {
             let address = line
@@ -124,7 +127,8 @@ impl Sandbox {
             let load = loads.iter().find(|load| load.p_type == 1 && load.vm_range().contains(&address)).unwrap();
             let bundle = &data[address - load.p_vaddr as usize + load.p_offset as usize..];
             let number = |at: usize| u64::from_le_bytes(bundle[at..][..8].try_into().unwrap()) as usize;
-            let (mut entries, mut at) = (BTreeMap::new(), 32);
+            let mut entries = BTreeMap::new();
+            let mut at = 32;
             for _ in 0..number(24) {
                 let id = str::from_utf8(&bundle[at + 24..][..number(at + 16)]).unwrap();
                 entries.extend(

@@ -31,7 +31,8 @@ pub fn input(elf: &Elf<'_>) -> Result<()> {
 
 /// Checks that the device section shares its bytes with nothing, and returns the segment that maps it.
 pub fn device(elf: &Elf<'_>, index: usize) -> Result<usize> {
-    let (section, range) = (&elf.sections[index], elf.sections[index].range());
+    let section = &elf.sections[index];
+    let range = elf.sections[index].range();
     let maps = |s: &Segment| s.is_load() && covers(&s.range(), &range) && s.address_of(range.start) == section.sh_addr;
     let load = elf.segments.iter().position(maps).filter(|_| section.is_allocated());
     let load = load.ok_or_else(|| error!(Refused, "no segment maps its device section"))?;

@@ -55,7 +55,9 @@ pub fn rewrite(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Plan> {
     check::input(elf)?;
     let layout =
         if links.are_packed() { Layout::appended(elf, links, edit)? } else { Layout::within(elf, links, edit)? };
-    let (mut replacements, mut patches, mut header) = (Replacements::default(), Patches::default(), elf.header);
+    let mut replacements = Replacements::default();
+    let mut patches = Patches::default();
+    let mut header = elf.header;
 
     let segments = layout.segments(elf);
     header.e_phnum.set(LE, segments.len() as u16);
@@ -91,11 +93,13 @@ impl Layout {
 
     fn within(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Self> {
         let section = elf.find(elf.device_name).ok_or_else(|| error!(Refused, "it has no device section"))?;
-        let (device, load) = (elf.sections[section].span(), check::device(elf, section)?);
+        let load = check::device(elf, section)?;
+        let device = elf.sections[section].span();
         edit.check_fits(device)?;
 
         let resume = resume_offset(elf, device, &elf.segments[load]);
-        let (page, available) = (elf.page_size(), resume.unwrap_or(device.range().end) - device.offset);
+        let page = elf.page_size();
+        let available = resume.unwrap_or(device.range().end) - device.offset;
         let cut_after = |content: &Plan| available.saturating_sub(content.size()) / page * page;
         let unmoved = || Self::new(Placement::Within { section, load, resume, cut: 0 }, device, edit);
         let mut layout = unmoved();
@@ -124,7 +128,8 @@ impl Layout {
             |section: &Section| section.is_allocated() && section.file_size() > 0 && section.sh_offset >= at;
         ensure!(!cuts && !elf.sections.iter().any(is_behind), Refused, "its sections and segments disagree");
 
-        let (page, offset) = (elf.page_size(), at.next_multiple_of(BUNDLE_ALIGNMENT));
+        let page = elf.page_size();
+        let offset = at.next_multiple_of(BUNDLE_ALIGNMENT);
         let top = elf.loads().map(|load| load.p_vaddr + load.p_memsz).max().unwrap_or(0);
         let device = Span { offset, address: top.next_multiple_of(page) + offset % page, size: 0 };
         let mut layout = Self::new(Placement::Appended { at, growth: 0 }, device, edit);
@@ -151,7 +156,8 @@ impl Layout {
                 let at = block.place(self.device.offset + self.content.size()) - self.device.offset;
                 self.content.pad_to(at);
                 self.content.copy(block.range.clone());
-                let (offset, address) = (self.device.offset + at, self.device.address + at);
+                let offset = self.device.offset + at;
+                let address = self.device.address + at;
                 self.moves.push(Move { from: span(block), offset, address, evicted: true });
             }
         }
@@ -213,7 +219,8 @@ impl Layout {
                 let whole = segments[load];
                 segments[load].resize(self.device.offset + self.content.size() - whole.p_offset);
                 resume.map(|resume| {
-                    let (mut rest, skipped) = (whole, resume - whole.p_offset);
+                    let mut rest = whole;
+                    let skipped = resume - whole.p_offset;
                     rest.move_to(resume - cut, whole.p_vaddr + skipped);
                     (rest.p_filesz, rest.p_memsz) = (whole.p_filesz - skipped, whole.p_memsz - skipped);
                     (load + 1, rest)
@@ -249,7 +256,8 @@ impl Layout {
     ) -> Result<()> {
         let table = Segment::table_bytes(segments);
         let Some(room) = &self.room else { return patches.set(elf.segment_table().start, table) };
-        let (start, mut plan) = (room.table.start, Plan::from(Piece::Bytes(table)));
+        let start = room.table.start;
+        let mut plan = Plan::from(Piece::Bytes(table));
         for (block, offset) in &room.slid {
             plan.pad_to(offset - start);
             plan.copy(block.range.clone());

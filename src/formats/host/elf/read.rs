@@ -130,7 +130,8 @@ impl<'data> Elf<'data> {
         let ident = bytes::slice(data, 4, 2, "the ELF header")?;
         ensure!(ident == [2, 1], Refused, "it is not a 64-bit little-endian ELF file");
         let header: FileHeader64<LE> = record(data, 0, "the ELF header")?;
-        let (offset, count) = (header.e_shoff.get(LE), header.e_shnum.get(LE));
+        let offset = header.e_shoff.get(LE);
+        let count = header.e_shnum.get(LE);
         ensure!(offset != 0, Refused, "it has no section headers");
         ensure!((1..0xfe00).contains(&count), Refused, "it has more than 65,000 sections");
         let entry_size = header.e_shentsize.get(LE);
@@ -156,7 +157,8 @@ impl<'data> Elf<'data> {
     }
 
     fn read_segments(&mut self) -> Result<()> {
-        let (count, entry_size) = (self.header.e_phnum.get(LE), self.header.e_phentsize.get(LE));
+        let count = self.header.e_phnum.get(LE);
+        let entry_size = self.header.e_phentsize.get(LE);
         ensure!(
             usize::from(count) <= limits::SEGMENTS,
             Malformed,

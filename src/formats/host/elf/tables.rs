@@ -43,14 +43,17 @@ impl SectionTable {
             (elf.names.len() + added_names.len() - name.len() - 1) as u32
         };
         // The sections that are taken from their place in the table, and the one that they then follow.
-        let (mut inserted, Span { offset, address, .. }, added) = (evicted, layout.device, updated.len());
+        let mut inserted = evicted;
+        let Span { offset, address, .. } = layout.device;
+        let added = updated.len();
         let (anchor, dropped) = match layout.placement {
             Placement::Within { section, .. } => {
                 let device = &mut updated[section];
                 device.sh_size = edit.payload.size();
                 if edit.is_marker {
                     // If this were not allocated, GNU strip would grow the file back.
-                    let (sh_addr, sh_offset) = (address + layout.content.size(), offset + layout.content.size());
+                    let sh_addr = address + layout.content.size();
+                    let sh_offset = offset + layout.content.size();
                     let emptied = Section {
                         sh_type: elf::SHT_NOBITS,
                         sh_addr,
@@ -175,7 +178,8 @@ fn update_symbols(
     for section in elf.sections.iter().filter(|section| section.is_symbol_table()) {
         let mut bytes = object::pod::bytes_of_slice(elf.records::<Sym64<LE>>(section)).to_vec();
         for symbol in object::pod::slice_from_all_bytes_mut::<Sym64<LE>>(&mut bytes).expect("whole symbols") {
-            let (old, value) = (symbol.st_shndx.get(LE).0, symbol.st_value.get(LE));
+            let old = symbol.st_shndx.get(LE).0;
+            let value = symbol.st_value.get(LE);
             let new = table.renumber(old.into());
             symbol.st_shndx.set(LE, elf::SymbolSection(new as u16));
             // Linker symbols such as `__ehdr_start` name a section that they lie outside.
@@ -198,7 +202,8 @@ fn update_symbols(
 fn update_dynamic(elf: &Elf<'_>, layout: &Layout, patches: &mut Patches) -> Result<()> {
     use elf::{DT_GNU_HASH, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_VERDEF, DT_VERNEED, DT_VERSYM};
     for (offset, entry) in elf.dynamic() {
-        let (tag, address) = (entry.d_tag.get(LE), entry.d_val.get(LE));
+        let tag = entry.d_tag.get(LE);
+        let address = entry.d_val.get(LE);
         if [DT_HASH, DT_GNU_HASH, DT_SYMTAB, DT_STRTAB, DT_VERSYM, DT_VERDEF, DT_VERNEED].contains(&tag)
             && let Some(block) = layout.moves.iter().find(|block| block.from.holds(address))
         {

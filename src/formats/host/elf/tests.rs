@@ -102,7 +102,8 @@ impl Builder {
     /// Returns the section's offset, address and size.
     fn section(&mut self, name: &str, kind: u32, flags: u64, align: u64, link: u64, content: &[u8]) -> [u64; 3] {
         self.file.resize(self.file.len().next_multiple_of(align as usize), 0);
-        let (offset, size) = (self.file.len() as u64, content.len() as u64);
+        let offset = self.file.len() as u64;
+        let size = content.len() as u64;
         let address = if flags == 0 { 0 } else { offset + self.bias };
         let entry_size = if kind == sh::SHT_DYNSYM || kind == sh::SHT_RELA { 24 } else { 0 };
         self.sections.push([
@@ -142,7 +143,8 @@ fn link(shape: &Shape) -> Vec<u8> {
     let count = 4 + described + shape.spare_headers;
     let file = vec![0; (64 + count * 56 + shape.slack) as usize];
     let mut b = Builder { file, bias: base, names: vec![0], sections: vec![[0; 8]] };
-    let (mut others, mut tags) = (Vec::new(), Vec::new());
+    let mut others = Vec::new();
+    let mut tags = Vec::new();
     for &(kind, size) in &shape.leading {
         let (name, section_type, align) = LEADING[kind];
         let place = b.section(name, section_type, 2, align, 0, &vec![b'a' + kind as u8; size as usize]);
@@ -178,7 +180,8 @@ fn link(shape: &Shape) -> Vec<u8> {
     let last = [dynamic[0], dynamic[1], b.file.len() as u64 - dynamic[0]];
     b.section(".bss", sh::SHT_NOBITS, 3, 1, 0, &[0; 5000]);
 
-    let (slot, (_, relative, absolute)) = (wrapper[1] + 8, shape.machine);
+    let slot = wrapper[1] + 8;
+    let (_, relative, absolute) = shape.machine;
     let in_slot = matches!(shape.pointer, Pointer::Rel | Pointer::Packed | Pointer::Plain);
     b.fill(wrapper, &[0x1_4849_5046, if in_slot { target } else { 0 }]);
     b.fill(
@@ -220,7 +223,8 @@ fn link(shape: &Shape) -> Vec<u8> {
     let names = [&b.names[..], b".shstrtab\0"].concat();
     b.section(".shstrtab", sh::SHT_STRTAB, 0, 1, 0, &names);
     b.file.resize(b.file.len().next_multiple_of(8), 0);
-    let (table, total) = (b.file.len() as u64, b.sections.len() as u64);
+    let table = b.file.len() as u64;
+    let total = b.sections.len() as u64;
     let kind = if shape.pointer == Pointer::Plain { 2 } else { 3 } | u64::from(shape.machine.0) << 16 | 1 << 32;
     b.fill(
         [0; 3],
@@ -268,7 +272,8 @@ fn check(shape: &Shape) {
     assert!(!output.windows(32).take(1 << 17).any(|window| window == [0xcd; 32]), "device code is left");
     assert!(output.len() + shape.code_size <= input.len() + shape.page as usize + 1024, "too little is saved");
 
-    let (old, new) = (parse(&input), parse(&output));
+    let old = parse(&input);
+    let new = parse(&output);
     assert_eq!(new.header.e_phoff, 64);
     let allocated: Vec<_> = new.section_headers.iter().filter(|section| section.is_alloc()).collect();
     assert!(allocated.windows(2).all(|pair| pair[0].sh_addr + pair[0].sh_size <= pair[1].sh_addr));
@@ -285,7 +290,8 @@ fn check(shape: &Shape) {
     }
     let tag = |tag| new.dynamic.as_ref().unwrap().dyns.iter().find(|entry| entry.d_tag == tag).unwrap().d_val;
     for &(kind, _) in &shape.leading {
-        let (before, after) = (section(&old, LEADING[kind].0), section(&new, LEADING[kind].0));
+        let before = section(&old, LEADING[kind].0);
+        let after = section(&new, LEADING[kind].0);
         assert_eq!(input[before.file_range().unwrap()], output[after.file_range().unwrap()]);
         let describes = |s: &ph::ProgramHeader| {
             (s.p_offset, s.p_vaddr, s.p_filesz) == (after.sh_offset, after.sh_addr, after.sh_size)

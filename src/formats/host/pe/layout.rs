@@ -45,7 +45,8 @@ pub fn rewrite(pe: &Pe<'_>, links: &Links, edit: &Edit) -> Result<Plan> {
 
 fn check_input(pe: &Pe<'_>) -> Result<()> {
     let optional = &pe.headers.optional_header;
-    let (file_align, section_align) = (optional.file_alignment.get(LE), optional.section_alignment.get(LE));
+    let file_align = optional.file_alignment.get(LE);
+    let section_align = optional.section_alignment.get(LE);
     let usual = file_align.is_power_of_two() && (512..=65536).contains(&file_align) && section_align.is_power_of_two();
     ensure!(usual && section_align >= file_align.max(4096), Refused, "its alignments are not those of a usual image");
     let mut ranges: Vec<_> = pe.sections.iter().map(raw_range).filter(|range| !range.is_empty()).collect();
@@ -102,7 +103,8 @@ impl<'a, 'data> Editor<'a, 'data> {
     }
 
     fn refill(&mut self, index: usize, content: &Plan) {
-        let (plan, old) = (self.padded(content), self.sections[index]);
+        let plan = self.padded(content);
+        let old = self.sections[index];
         self.count_initialized(old.size_of_raw_data.get(LE), plan.size() as u32);
         self.sections[index].size_of_raw_data.set(LE, plan.size() as u32);
         self.replacements.replace(raw_range(&old), plan);
@@ -116,7 +118,8 @@ impl<'a, 'data> Editor<'a, 'data> {
         let rva = self.sections.iter().map(virtual_end).max().unwrap_or(0).next_multiple_of(align);
         self.headers.optional_header.size_of_image.set(LE, narrow((rva + content.size()).next_multiple_of(align))?);
 
-        let (plan, data_end) = (self.padded(content), self.data_end());
+        let plan = self.padded(content);
+        let data_end = self.data_end();
         let mut section = ImageSectionHeader { name: *name, ..Default::default() };
         section.virtual_address.set(LE, rva as u32);
         section.virtual_size.set(LE, content.size() as u32);
@@ -156,7 +159,9 @@ impl<'a, 'data> Editor<'a, 'data> {
     }
 
     fn finish(mut self) -> Result<Plan> {
-        let (pe, size, data_end) = (self.pe, self.pe.data.len() as u64, self.data_end());
+        let pe = self.pe;
+        let size = self.pe.data.len() as u64;
+        let data_end = self.data_end();
         let mut directories = pe.directories.to_vec();
         if let Some(certificate) = pe.certificate() {
             ensure!(certificate.start >= data_end, Refused, "its signature overlaps its sections");
@@ -213,7 +218,8 @@ fn narrow(value: u64) -> Result<u32> {
 
 /// The 16-bit ones' complement sum of the file, plus its length.
 fn checksum(plan: &Plan, input: &[u8]) -> u32 {
-    let (mut sum, mut position) = (0u64, 0);
+    let mut sum = 0u64;
+    let mut position = 0;
     for mut chunk in plan.pieces().iter().flat_map(|piece| piece.chunks(input)) {
         let starts_odd = position % 2 == 1;
         position += chunk.len();

@@ -111,7 +111,8 @@ impl<'data> Pe<'data> {
     /// A directory's RVA and size, if it is there.
     pub fn directory(&self, index: usize) -> Option<(u64, u64)> {
         let entry = self.directories.get(index)?;
-        let (start, size) = (entry.virtual_address.get(LE), entry.size.get(LE));
+        let start = entry.virtual_address.get(LE);
+        let size = entry.size.get(LE);
         (start != 0 && size != 0).then_some((start.into(), size.into()))
     }
 
@@ -164,7 +165,8 @@ impl<'data> Pe<'data> {
             Some(offset) => bytes::slice(self.data, offset, size * u64::from(count), "the export table"),
             None => Ok(&[][..]),
         };
-        let (count, named) = (exports.number_of_functions.get(LE), exports.number_of_names.get(LE));
+        let count = exports.number_of_functions.get(LE);
+        let named = exports.number_of_names.get(LE);
         let addresses: &[Le32] = bytemuck::cast_slice(array(exports.address_of_functions.get(LE), count, 4)?);
         let names: &[Le32] = bytemuck::cast_slice(array(exports.address_of_names.get(LE), named, 4)?);
         let ordinals: &[Le16] = bytemuck::cast_slice(array(exports.address_of_name_ordinals.get(LE), named, 2)?);

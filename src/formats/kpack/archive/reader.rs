@@ -73,7 +73,9 @@ impl<R: ReadAt> Reader<R> {
         entries.sort_by(|a, b| (&a.key, &a.arch).cmp(&(&b.key, &b.arch)));
         let mut binaries = index.gpu_kpack.binaries.0;
         binaries.sort_by(|a, b| a.0.cmp(&b.0));
-        let (group, family, arches) = (index.group_name, index.gfx_arch_family, index.gfx_arches);
+        let group = index.group_name;
+        let family = index.gfx_arch_family;
+        let arches = index.gfx_arches;
         Ok(Self { source, size, group, family, arches, entries, binaries, records })
     }
 
@@ -215,7 +217,8 @@ fn read_index(source: &impl ReadAt, size: u64) -> Result<Index> {
     ensure!(size >= size_of::<Header>() as u64, Malformed, "truncated: {size} bytes cannot be an archive");
     read_exact(source, bytemuck::bytes_of_mut(&mut header), 0)?;
     ensure!(&header.magic == MAGIC, Malformed, "not a kpack archive");
-    let (version, offset) = (header.version.get(), header.index_offset.get());
+    let version = header.version.get();
+    let offset = header.index_offset.get();
     ensure!(version == VERSION, Unsupported, "unknown archive version {version}; only {VERSION} is known");
     ensure!(offset < size, Malformed, "truncated: the index should be at offset {offset}, but the file ends at {size}");
     let most = limits::INDEX_BYTES;

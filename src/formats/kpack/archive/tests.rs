@@ -55,7 +55,8 @@ fn one_entry_costs_the_index_and_that_entry() {
             self.0.read_exact_at(buffer, offset)
         }
     }
-    let (bytes, count) = (archive(Compression::Zstd(3), 200), AtomicU64::new(0));
+    let bytes = archive(Compression::Zstd(3), 200);
+    let count = AtomicU64::new(0);
     let index_size = bytes.len() as u64 - u64::from_le_bytes(bytes[8..16].try_into().unwrap());
     let reader = Reader::open(Counting(&bytes, &count)).unwrap();
     assert_eq!(reader.fetch(reader.find("a#199", "gfx90a").unwrap()).unwrap(), code(199));

@@ -22,7 +22,8 @@ impl Frame {
     pub fn encode(code: &[u8], compression: Compression) -> Result<Self> {
         // A frame needs room for the worst case and uses a twentieth of that, so only what it uses leaves this buffer.
         thread_local!(static CONTEXT: RefCell<(CCtx<'static>, Vec<u8>)> = RefCell::new((CCtx::create(), Vec::new())));
-        let (original_size, most) = (code.len() as u64, limits::CODE_OBJECT_BYTES);
+        let original_size = code.len() as u64;
+        let most = limits::CODE_OBJECT_BYTES;
         ensure!(original_size <= most, Refused, "a code object of {original_size} bytes; the limit is {most}");
         let Compression::Zstd(level) = compression else { return Ok(Self { bytes: code.to_vec(), original_size }) };
         CONTEXT.with_borrow_mut(|(context, buffer)| {
@@ -104,7 +105,8 @@ impl<W: Write + Seek> Writer<W> {
 
     /// Files a record under a key and an architecture. Any number of entries may share a record.
     pub fn name(&mut self, record: Record, key: &str, arch: &str, notes: Notes) -> Result<()> {
-        let (Record { ordinal, original_size }, Notes { alias_of, origin: metadata }) = (record, notes);
+        let Record { ordinal, original_size } = record;
+        let Notes { alias_of, origin: metadata } = notes;
         let stored =
             Stored { kind: "hsaco", ordinal: Some(ordinal), original_size: Some(original_size), metadata, alias_of };
         let by_arch = self.toc.entry(key.to_owned()).or_default();
@@ -149,7 +151,8 @@ impl<W: Write + Seek> Writer<W> {
             index.blobs = Some(self.blobs);
         }
         let index = rmp_serde::to_vec_named(&index).expect("strings and numbers always encode");
-        let (size, most) = (index.len() as u64, limits::INDEX_BYTES);
+        let size = index.len() as u64;
+        let most = limits::INDEX_BYTES;
         ensure!(size <= most, Refused, "the index would have {size} bytes; the limit is {most}");
         self.output.write_all(&index)?;
 

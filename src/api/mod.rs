@@ -17,7 +17,7 @@ pub struct Archive(ArchiveFile);
 
 /// One code object of an [`Archive`].
 #[derive(Clone, Copy, Debug)]
-pub struct ArchiveEntry<'a>(&'a archive::Entry);
+pub struct ArchiveEntry<'a>(&'a archive::IndexEntry);
 
 impl<'a> ArchiveEntry<'a> {
     /// The binary's name and the wrapper's number: `lib/libx.so#0`.

@@ -45,11 +45,51 @@ struct Facts {
     message: String,
     details: Vec<String>,
     hint: Option<String>,
+    /// The error carries an [`Obstacle`], whose reason is `message`.
+    is_obstacle: bool,
+}
+
+/// Why a sound file is left as it is: rewriting it might break it.
+///
+/// A reader or planner raises one with `error!(Obstacle, ...)`, so that `?` carries it along with real failures.
+/// Whoever decides about the file takes it out again with [`Obstacle::catch`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Obstacle(String);
+
+impl Obstacle {
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self(reason.into())
+    }
+
+    /// Separates an obstacle, on the inside, from a failure that must stop the job, on the outside.
+    pub fn catch<T>(result: Result<T>) -> Result<Result<T, Obstacle>> {
+        match result {
+            Ok(value) => Ok(Ok(value)),
+            Err(error) if error.0.is_obstacle => Ok(Err(Self(error.0.message))),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl From<Obstacle> for Error {
+    fn from(obstacle: Obstacle) -> Self {
+        let mut error = Self::new(ErrorKind::Refused, obstacle.0);
+        error.0.is_obstacle = true;
+        error
+    }
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Facts { kind, file: None, message: message.into(), details: Vec::new(), hint: None }))
+        Self(Box::new(Facts {
+            kind,
+            file: None,
+            message: message.into(),
+            details: Vec::new(),
+            hint: None,
+            is_obstacle: false,
+        }))
     }
 
     /// What sort of failure this is.
@@ -114,12 +154,16 @@ impl From<io::Error> for Error {
     }
 }
 
-/// With control characters, and those that reorder text, escaped.
+/// Escapes control characters, and the characters that reorder text.
 pub(crate) fn printable(text: impl std::fmt::Display) -> String {
     let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut printable = String::new();
     for c in text.to_string().chars() {
-        if is_unsafe(c) { printable.extend(c.escape_default()) } else { printable.push(c) }
+        if is_unsafe(c) {
+            printable.extend(c.escape_default());
+        } else {
+            printable.push(c);
+        }
     }
     printable
 }
@@ -134,8 +178,11 @@ impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
     }
 }
 
-/// `error!(Malformed, "...", ..)` makes an [`Error`] of that kind.
+/// `error!(Malformed, "...", ..)` makes an [`Error`] of that kind. `error!(Obstacle, ...)` raises an [`Obstacle`].
 macro_rules! error {
+    (Obstacle, $($format:tt)+) => {
+        $crate::base::error::Error::from($crate::base::error::Obstacle::new(format!($($format)+)))
+    };
     ($kind:ident, $($format:tt)+) => {
         $crate::base::error::Error::new($crate::base::error::ErrorKind::$kind, format!($($format)+))
     };

@@ -1,8 +1,10 @@
 //! What every layer uses: errors, limits, progress, checked reads and plans.
 
 pub mod bytes;
+pub mod digest;
 pub mod error;
 pub mod limits;
 pub mod message_pack;
 pub mod plan;
 pub mod progress;
+pub mod relative_path;

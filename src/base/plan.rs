@@ -224,7 +224,7 @@ impl Replacements {
         let mut position = 0;
         for (range, with) in &self.0 {
             let apart = position <= range.start && range.end <= input_size;
-            ensure!(apart, Refused, "its headers and sections overlap at offset {:#x}", range.start);
+            ensure!(apart, Obstacle, "its headers and sections overlap at offset {:#x}", range.start);
             plan.copy(position..range.start);
             plan.append(with);
             position = range.end;
@@ -247,7 +247,7 @@ impl Patches {
         }
         let before_end = self.0.range(..offset + bytes.len() as u64).next_back();
         let free = before_end.is_none_or(|(at, other)| at + other.len() as u64 <= offset);
-        ensure!(free, Refused, "two of its tables overlap at offset {offset:#x}");
+        ensure!(free, Obstacle, "two of its tables overlap at offset {offset:#x}");
         self.0.insert(offset, bytes);
         Ok(())
     }

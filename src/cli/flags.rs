@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 
 use crate::base::error::Result;
 use crate::formats::kpack::archive::Compression;
-use crate::gpu::Selection;
+use crate::gpu::{Selection, Vendor};
 use crate::ops::job::Options;
 use crate::system::files::Destination;
 
@@ -51,7 +51,7 @@ impl Arch {
         let named = self.selection()?;
         let is_native = self.arch.join(",").to_ascii_lowercase().contains("native");
         let amd = named.amd()?;
-        for gpu in named.gpus_of(true).filter(|_| !is_native) {
+        for gpu in named.gpus_of(Vendor::Nvidia).filter(|_| !is_native) {
             super::text::warning(format_args!("{gpu} is ignored; only `kpack slim` drops CUDA code"));
         }
         Ok(amd)

@@ -40,7 +40,7 @@ enum Command {
     Pack(job::Pack),
     /// Drop other GPUs' code, and leave ordinary fat binaries that any HIP or CUDA runtime loads
     Slim(job::Slim),
-    /// Turn a packed tree back into fat binaries
+    /// Phase a packed tree back into fat binaries
     Unpack(job::Unpack),
     /// Show what device code is in a binary, bundle, archive, wheel or tree, and what it costs
     Inspect(inspect::Arguments),

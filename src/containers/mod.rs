@@ -2,6 +2,7 @@
 
 #![cfg(feature = "tools")]
 
+pub mod changes;
 pub mod record;
 pub mod tarball;
 pub mod wheel;

@@ -1,28 +1,18 @@
 //! The `RECORD` files of the Python packages in a tree, which list each file with its digest and size.
 
 use std::collections::{HashMap, HashSet};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use base64::Engine;
-use sha2::{Digest, Sha256};
-
+use super::changes::{Change, Changes, Fingerprint};
+use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::base::limits;
 use crate::base::plan::{Piece, Plan};
 use crate::ops::job::Summary;
-use crate::system::files::{Entry, Kind, Mapped, Output, Tree, Turn};
+use crate::system::files::{Entry, Kind, Mapped, Output, Phase, Tree};
 use crate::system::workers::Workers;
-
-pub enum Change {
-    Removed,
-    /// A row may lack a digest.
-    Rewritten {
-        size: u64,
-        digest: Option<String>,
-    },
-}
 
 pub struct Installed {
     /// The text of each `RECORD`, and its rows.
@@ -76,7 +66,7 @@ impl Installed {
     pub fn write(
         &self,
         tree: &Tree,
-        changes: &HashMap<String, Change>,
+        changes: &Changes,
         output: &Output<'_>,
         workers: &Workers<'_>,
         summary: &mut Summary,
@@ -97,7 +87,7 @@ impl Installed {
                 output.keep(entry, workers)?;
             } else {
                 summary.records.push(entry.name());
-                let mut file = output.create(&entry.path, Turn::First)?;
+                let mut file = output.create(&entry.path, Phase::Dependencies)?;
                 file.write_bytes(&new)?;
                 file.finish_like(&tree.open(entry)?, &entry.metadata)?;
             }
@@ -133,46 +123,54 @@ pub fn rows(text: &[u8], base: &str) -> Result<Vec<Row>> {
 }
 
 /// Every byte but those of the changed rows stays.
-pub fn updated(text: &[u8], rows: &[Row], changes: &HashMap<String, Change>) -> Vec<u8> {
+pub fn updated(text: &[u8], rows: &[Row], changes: &Changes) -> Vec<u8> {
     let mut new = Vec::new();
     let mut position = 0;
-    for (row, change) in rows.iter().filter_map(|row| Some((row, changes.get(&row.name)?))) {
+    for row in rows {
+        let Some(change) = changes.get(&row.name) else { continue };
         new.extend(&text[position..row.range.start]);
         position = row.range.end;
         match change {
             Change::Removed => {
-                position += [&b"\r\n"[..], b"\n", b"\r"]
-                    .iter()
-                    .find(|end| text[position..].starts_with(end))
-                    .map_or(0, |end| end.len())
+                let line_end =
+                    ["\r\n", "\n", "\r"].into_iter().find(|end| text[position..].starts_with(end.as_bytes()));
+                position += line_end.map_or(0, str::len);
             }
-            Change::Rewritten { size, digest } => {
-                let mut writer = csv::Writer::from_writer(Vec::new());
-                let fields = [&*row.path, digest.as_deref().unwrap_or_default(), &size.to_string()];
-                writer.write_record(fields).expect("memory takes any row");
-                new.extend(writer.into_inner().expect("memory takes any row").trim_ascii_end());
-            }
+            Change::Rewritten(fingerprint) => new.extend(row_text(&row.path, Some(fingerprint)).as_bytes()),
         }
     }
     new.extend(&text[position..]);
     new
 }
 
-/// The digest, as a `RECORD` spells it, of what a plan makes of `input`.
-pub fn digest_of_plan(plan: &Plan, input: &Mapped) -> Result<String> {
-    let mut hasher = Sha256::new();
-    for piece in plan.pieces() {
-        match piece {
-            Piece::Copy(range) => input.stream(range.clone(), |bytes| {
-                hasher.update(bytes);
-                Ok(())
-            })?,
-            piece => piece.chunks(&[]).for_each(|bytes| hasher.update(bytes)),
-        }
-    }
-    Ok(spell(hasher))
+/// A whole `RECORD` at `own_path` that lists these files, and itself without a digest.
+pub fn new_text(own_path: &str, files: &[(String, Fingerprint)]) -> String {
+    let mut rows: Vec<_> = files.iter().map(|(path, fingerprint)| (path.as_str(), Some(fingerprint))).collect();
+    rows.push((own_path, None));
+    rows.sort_by(|a, b| a.0.split('/').cmp(b.0.split('/')));
+    rows.into_iter().map(|(path, fingerprint)| row_text(path, fingerprint) + "\n").collect()
 }
 
-pub fn spell(hasher: Sha256) -> String {
-    format!("sha256={}", base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(hasher.finalize()))
+/// One row, without the line's end.
+fn row_text(path: &str, fingerprint: Option<&Fingerprint>) -> String {
+    let (digest, size) = match fingerprint {
+        Some(Fingerprint { size, sha256 }) => (format!("sha256={}", sha256.base64()), size.to_string()),
+        None => Default::default(),
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record([path, &digest, &size]).expect("memory takes any row");
+    let line = writer.into_inner().expect("memory takes any row");
+    String::from_utf8_lossy(line.trim_ascii_end()).into_owned()
+}
+
+/// The digest of what a plan makes of `input`.
+pub fn digest_of_plan(plan: &Plan, input: &Mapped) -> Result<Sha256Sum> {
+    let mut hashing = Hashing::new(std::io::sink());
+    for piece in plan.pieces() {
+        match piece {
+            Piece::Copy(range) => input.stream(range.clone(), |bytes| Ok(hashing.write_all(bytes)?))?,
+            piece => piece.chunks(&[]).try_for_each(|bytes| hashing.write_all(bytes))?,
+        }
+    }
+    Ok(hashing.sum())
 }

@@ -4,13 +4,14 @@ use std::cell::Cell;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use tar::EntryType;
 
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::base::limits;
+use crate::base::relative_path::RelativePath;
 use crate::system::files::{Entry, Kind, Tree, os};
 use crate::system::workers::Workers;
 
@@ -76,9 +77,8 @@ pub fn unpack(input: impl Read, name: &str, directory: &Path) -> Result<()> {
 }
 
 fn inside(path: &Path, links: &HashSet<PathBuf>) -> Result<PathBuf> {
-    let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    ensure!(path.components().all(is_plain), Refused, "{} is absolute or climbs out", path.display());
-    let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
+    let relative = RelativePath::new(path);
+    let path: PathBuf = relative.ok_or_else(|| error!(Refused, "{} is absolute or climbs out", path.display()))?.into();
     ensure!(!path.ancestors().any(|part| links.contains(part)), Refused, "{} passes through a symlink", path.display());
     Ok(path)
 }

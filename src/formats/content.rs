@@ -11,7 +11,7 @@ use crate::formats::host::{Device, Image, Links, Span};
 use crate::formats::kpack::archive;
 use crate::formats::kpack::marker::Marker;
 use crate::formats::{bundle, host};
-use crate::gpu::Target;
+use crate::gpu::{Target, Vendor};
 
 const STATIC_LIBRARY: &[u8] = b"!<arch>\n";
 
@@ -81,7 +81,7 @@ impl Content {
         } else if let Some(target) = code_object::target(data) {
             Ok(Self::CodeObject(target))
         } else if data.starts_with(STATIC_LIBRARY) && bundle::seems_present(data, done_with) {
-            Err(error!(Refused, "it is a static library, whose code has not been linked yet"))
+            Err(error!(Obstacle, "it is a static library, whose code has not been linked yet"))
         } else {
             match Image::parse(data, Device::Hip) {
                 Ok(None) => Ok(Self::Other),
@@ -99,7 +99,7 @@ impl Content {
         if sections.device.is_none() && sections.marker.is_none() {
             ensure!(
                 sections.wrappers.is_none(),
-                Refused,
+                Obstacle,
                 "it has wrappers, but its device code is in no section of its own"
             );
             return Ok(Self::Host);
@@ -132,8 +132,8 @@ impl Fat {
         done_with: &dyn Fn(Range<u64>),
     ) -> Result<Self> {
         let bundles = bundle::read_all(data, span.range(), done_with)?;
-        let is_native = bundles.iter().all(|bundle| bundle.is_cuda == (device != Device::Hip));
-        ensure!(is_native, Refused, "its device section holds another vendor's code");
+        let is_native = bundles.iter().all(|bundle| (bundle.vendor == Vendor::Nvidia) == (device != Device::Hip));
+        ensure!(is_native, Obstacle, "its device section holds another vendor's code");
         let (units, obstacle) = match links.and_then(|links| follow(&links, span, &bundles)) {
             Ok(units) => (units, None),
             Err(error) if error.kind() == ErrorKind::Refused => ((0..bundles.len()).collect(), Some(error)),
@@ -174,14 +174,14 @@ fn follow(links: &Links, device: Span, bundles: &[Bundle]) -> Result<Vec<usize>>
         let offset = device.offset_of(wrapper.target).filter(|_| !wrapper.packed);
         let bundle = offset.and_then(|offset| bundles.binary_search_by_key(&offset, |bundle| bundle.range.start).ok());
         let bundle =
-            bundle.ok_or_else(|| error!(Refused, "wrapper {number} does not point at the start of a bundle"))?;
+            bundle.ok_or_else(|| error!(Obstacle, "wrapper {number} does not point at the start of a bundle"))?;
         used[bundle] = true;
         units.push(bundle);
     }
     let unused = used.iter().position(|used| !used);
     ensure!(
         unused.is_none(),
-        Refused,
+        Obstacle,
         "no wrapper points at bundle {}, so other code may read it",
         unused.unwrap_or(0)
     );

@@ -11,7 +11,7 @@ use crate::base::bytes::{Le16, Le32, Le64};
 use crate::base::error::{Result, ensure, error};
 use crate::base::plan::{Piece, Plan};
 use crate::base::{bytes, limits};
-use crate::formats::bundle::{Bundle, Entry, Purpose};
+use crate::gpu::Target;
 use crate::gpu::nvidia::Capability;
 
 /// With version 1 and a header of 16 bytes.
@@ -54,7 +54,18 @@ pub struct Coding {
     pub size: u64,
 }
 
-pub fn read(data: &[u8], start: u64) -> Result<Bundle> {
+/// One entry of a container, with its header.
+pub struct Stored {
+    pub kind: u16,
+    pub target: Target,
+    /// Within the container.
+    pub range: Range<u64>,
+    /// `None` for a kind of entry that we do not know.
+    pub coding: Option<Coding>,
+}
+
+/// The entries of the container at `start`, and its size.
+pub fn read(data: &[u8], start: u64) -> Result<(Vec<Stored>, u64)> {
     let size = bytes::read::<Le64>(data, start + 8, "the header")?.get();
     let container = bytes::slice(data, start, size.saturating_add(HEADER_SIZE), "the container")?;
     let mut entries = Vec::new();
@@ -70,10 +81,10 @@ pub fn read(data: &[u8], start: u64) -> Result<Bundle> {
         offset = entry.range.end;
         entries.push(entry);
     }
-    Ok(Bundle { range: start..start + offset, compressed: None, entries, is_cuda: true })
+    Ok((entries, offset))
 }
 
-fn read_entry(container: &[u8], offset: u64) -> Result<Entry> {
+fn read_entry(container: &[u8], offset: u64) -> Result<Stored> {
     let header: EntryHeader = bytes::read(container, offset, "its header")?;
     let header_size = u64::from(header.header_size.get());
     let padded = header.padded_size.get();
@@ -84,9 +95,9 @@ fn read_entry(container: &[u8], offset: u64) -> Result<Entry> {
     let kind = header.kind.get();
     let version = header.architecture.get();
     let suffix = SUFFIXES.into_iter().find(|(flag, _)| flags & flag != 0).map(|(_, suffix)| suffix);
-    let target = Capability { version, suffix, is_ptx: kind == PTX }.target();
+    let target = Target::from(Capability { version, suffix, is_ptx: kind == PTX });
     if ![PTX, CUBIN].contains(&kind) || target.capability().is_none() {
-        return Ok(Entry { id: format!("cuda-kind{kind}-{target}"), purpose: Purpose::Unknown, range, coding: None });
+        return Ok(Stored { kind, target, range, coding: None });
     }
     let codec = flags & (LZ4 | ZSTD | OTHER_CODECS);
     let (stored, size) =
@@ -103,14 +114,16 @@ fn read_entry(container: &[u8], offset: u64) -> Result<Entry> {
         "{stored} of its {padded} bytes cannot expand to {size}"
     );
     let coding = Coding { payload: header_size..header_size + stored, codec, is_text: kind == PTX, size };
-    Ok(Entry { id: target.to_string(), purpose: Purpose::Device(target), range, coding: Some(coding) })
+    Ok(Stored { kind, target, range, coding: Some(coding) })
 }
 
 impl Coding {
     pub fn decode<'a>(&self, entry: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         let payload = bytes::slice(entry, self.payload.start, self.payload.end - self.payload.start, "an entry")?;
         let mut code = if self.codec == 0 { Cow::Borrowed(payload) } else { Cow::Owned(self.expand(payload)?) };
-        if let Some(end) = memchr::memchr(0, if self.is_text { &code } else { &[] }) {
+        if self.is_text
+            && let Some(end) = memchr::memchr(0, &code)
+        {
             code.to_mut().truncate(end);
         }
         Ok(code)

@@ -2,16 +2,15 @@
 
 #![cfg(feature = "tools")]
 
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
+use std::process::Command;
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, io};
 
-use super::selection::gpus_named;
+use super::names::gpus_named;
 use super::{Target, known_processors};
 use crate::base::error::{Result, error};
+use crate::system::process;
 
 pub const HOW_TO_NAME: &str =
     "name a GPU yourself, as in --arch gfx1100; `kpack inspect` lists those that a file has code for";
@@ -157,23 +156,8 @@ pub fn parse_node(properties: &str, node: u32) -> Option<Gpu> {
 }
 
 fn ask(program: &str, arguments: &[&str]) -> Option<String> {
-    let mut child = Command::new(program)
-        .args(arguments)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .ok()?;
-    let stdout = child.stdout.take()?;
-    let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || {
-        let mut text = Vec::new();
-        let _ = stdout.take(16 << 20).read_to_end(&mut text);
-        sender.send(text)
-    });
-    let text = receiver.recv_timeout(PATIENCE);
-    let _ = (child.kill(), child.wait());
-    Some(String::from_utf8_lossy(&text.ok()?).into_owned())
+    let printed = process::output_within(Command::new(program).args(arguments), PATIENCE)?;
+    Some(String::from_utf8_lossy(&printed).into_owned())
 }
 
 pub fn parse_clinfo(text: &str) -> Vec<Target> {

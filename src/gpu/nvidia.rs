@@ -1,8 +1,6 @@
 //! NVIDIA's targets: `sm_86` is a GPU or its machine code, and `compute_86` is PTX, which the driver compiles.
 
-use super::Target;
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Capability {
     /// 86 for 8.6.
     pub version: u32,
@@ -23,11 +21,6 @@ impl Capability {
         Some(Self { version: digits.parse().ok().filter(|_| is_number)?, suffix, is_ptx: kind == "compute" })
     }
 
-    pub fn target(self) -> Target {
-        let kind = if self.is_ptx { "compute" } else { "sm" };
-        Target::bare(&format!("{kind}_{}{}", self.version, String::from_iter(self.suffix)))
-    }
-
     pub fn runs_on(self, gpu: Self) -> bool {
         let is_newer_kin = self.version / 10 == gpu.version / 10 && self.version <= gpu.version;
         match self.suffix {
@@ -43,23 +36,21 @@ impl Capability {
     }
 }
 
-/// Those of one container's entries that `gpu` would load: the newest machine code that runs, else the newest PTX.
+/// The entries of one container that `gpu` would load: the newest machine code that runs, else the newest PTX.
 /// Which of `sm_90` and `sm_90a` the driver takes is not documented, so both count.
-pub fn best<'a>(entries: &[&'a Target], gpu: &Target) -> Vec<&'a Target> {
-    let Some(gpu) = gpu.capability() else { return Vec::new() };
-    let usable =
-        || entries.iter().filter_map(|target| Some((*target, target.capability().filter(|code| code.runs_on(gpu))?)));
-    let newest = |is_ptx| usable().filter(|(_, code)| code.is_ptx == is_ptx).map(|(_, code)| code.version).max();
+pub fn best(entries: &[Capability], gpu: Capability) -> impl Iterator<Item = Capability> {
+    let usable = move || entries.iter().copied().filter(move |code| code.runs_on(gpu));
+    let newest = |is_ptx| usable().filter(|code| code.is_ptx == is_ptx).map(|code| code.version).max();
     let machine_code = newest(false);
     let is_enough = machine_code.is_some_and(|version| version == gpu.version || !EMBEDDED.contains(&gpu.version));
-    let ptx = newest(true).filter(|_| !is_enough);
-    let is_best = |code: &Capability| Some(code.version) == if code.is_ptx { ptx } else { machine_code };
-    usable().filter(|(_, code)| is_best(code)).map(|(target, _)| target).collect()
+    let ptx = if is_enough { None } else { newest(true) };
+    usable().filter(move |code| Some(code.version) == if code.is_ptx { ptx } else { machine_code })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::gpu::{Target, list};
 
     #[test]
     fn each_gpu_gets_the_best_code_that_it_can_load() {
@@ -80,8 +71,9 @@ mod tests {
             ("sm_90 sm_101a compute_90", "sm_110", "sm_101a, compute_90"),
             ("sm_90 compute_90", "sm_86", ""),
         ] {
-            let entries: Vec<_> = entries.split(' ').map(|name| Target::parse(name).unwrap()).collect();
-            assert_eq!(crate::gpu::list(best(&Vec::from_iter(&entries), &Target::bare(gpu))), expected, "{gpu}");
+            let entries: Vec<_> = entries.split(' ').map(|name| Capability::parse(name).unwrap()).collect();
+            let kept = best(&entries, Capability::parse(gpu).unwrap()).map(Target::from);
+            assert_eq!(list(kept), expected, "{gpu}");
         }
         assert!(
             ["sm_9", "sm_+90", "sm_090", "sm_90b", "sm_", "sm_860"].iter().all(|name| Target::parse(name).is_none())

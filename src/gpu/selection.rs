@@ -2,7 +2,8 @@
 
 #![cfg(feature = "tools")]
 
-use super::{Target, detect, members_of};
+use super::names::gpus_named;
+use super::{Target, Vendor, detect};
 use crate::base::error::{Error, Result, error};
 
 /// A choice of GPUs. The default chooses every GPU.
@@ -53,7 +54,7 @@ impl Selection {
         &self.gpus
     }
 
-    /// Those, and the ones whose code is kept with them.
+    /// The named GPUs, and the ones whose code is kept with them.
     pub(crate) fn all_gpus(&self) -> impl Iterator<Item = &Target> {
         self.gpus.iter().chain(&self.also)
     }
@@ -67,29 +68,28 @@ impl Selection {
         self.is_everything() || self.all_gpus().any(|gpu| code.serves(gpu))
     }
 
-    /// The code of a vendor that is not named is left alone.
-    pub(crate) fn names_vendor(&self, is_nvidia: bool) -> bool {
-        self.gpus.iter().any(|gpu| gpu.is_nvidia() == is_nvidia)
+    pub(crate) fn names_vendor(&self, vendor: Vendor) -> bool {
+        self.gpus_of(vendor).next().is_some()
     }
 
-    /// Whether a job concerns AMD's code, as it does when no GPU is named.
-    pub(crate) fn covers_amd(&self) -> bool {
-        self.is_everything() || self.names_vendor(false)
+    /// Whether a job concerns this vendor's code. A job that names no GPU concerns AMD's; any other code is left alone.
+    pub(crate) fn covers(&self, vendor: Vendor) -> bool {
+        self.names_vendor(vendor) || (self.is_everything() && vendor == Vendor::Amd)
     }
 
     pub(crate) fn drops(&self, code: &Target) -> bool {
-        self.names_vendor(code.is_nvidia()) && !self.keeps(code)
+        self.names_vendor(code.vendor()) && !self.keeps(code)
     }
 
     /// The named GPUs of one vendor.
-    pub(crate) fn gpus_of(&self, is_nvidia: bool) -> impl Iterator<Item = &Target> {
-        self.gpus.iter().filter(move |gpu| gpu.is_nvidia() == is_nvidia)
+    pub(crate) fn gpus_of(&self, vendor: Vendor) -> impl Iterator<Item = &Target> {
+        self.gpus.iter().filter(move |gpu| gpu.vendor() == vendor)
     }
 
     /// For work that only HIP code allows. A machine may have GPUs of both vendors.
     pub(crate) fn amd(&self) -> Result<Self> {
-        if self.covers_amd() {
-            return Ok(Self { gpus: self.gpus_of(false).cloned().collect(), also: self.also.clone() });
+        if self.covers(Vendor::Amd) {
+            return Ok(Self { gpus: self.gpus_of(Vendor::Amd).cloned().collect(), also: self.also.clone() });
         }
         Err(error!(NoMatch, "this command is for AMD GPUs, and {} is NVIDIA's", super::list(&self.gpus))
             .with_hint("only `kpack slim` drops CUDA code"))
@@ -98,9 +98,11 @@ impl Selection {
     /// The error for an input that holds only `present`, none of which was asked for.
     pub(crate) fn no_match<'a>(&self, present: impl IntoIterator<Item = &'a Target>) -> Error {
         let present: std::collections::BTreeSet<_> = present.into_iter().collect();
-        let hint = match present.is_empty() {
-            true => "no device code was found in it; name a wheel itself, or the root of an install with its .kpack directory".to_owned(),
-            false => format!("it has code for {}", super::list(present)),
+        let hint = if present.is_empty() {
+            "no device code was found in it; name a wheel itself, or the root of an install with its .kpack directory"
+                .to_owned()
+        } else {
+            format!("it has code for {}", super::list(present))
         };
         let gpus = if self.is_everything() { "any GPU".to_owned() } else { super::list(&self.gpus) };
         error!(NoMatch, "no code for {gpus}").with_hint(hint)
@@ -108,31 +110,12 @@ impl Selection {
 }
 
 fn ensure_found(machine: &detect::Machine) -> Result<()> {
-    match machine.gpus.is_empty() {
-        true => {
-            Err(error!(NoMatch, "cannot tell which GPU to use: {}", machine.why_none()).with_hint(detect::HOW_TO_NAME))
-        }
-        false => Ok(()),
+    if machine.gpus.is_empty() {
+        return Err(
+            error!(NoMatch, "cannot tell which GPU to use: {}", machine.why_none()).with_hint(detect::HOW_TO_NAME)
+        );
     }
-}
-
-pub(super) fn gpus_named(name: &str) -> Option<Vec<Target>> {
-    if !name.ends_with("-generic")
-        && let Some(members) = members_of(name)
-    {
-        return Some(members.into_iter().map(Target::bare).collect());
-    }
-    // Files may bring names from the future, but a user's `gfx110` or `gfx110y-all` is a slip.
-    let target = Target::parse(name)?;
-    if let Some(capability) = target.capability() {
-        // `sm_90a` is code for the GPU `sm_90`.
-        return Some(vec![super::nvidia::Capability { suffix: None, ..capability }.target()])
-            .filter(|_| !capability.is_ptx);
-    }
-    let version = target.processor.trim_start_matches("gfx").trim_end_matches("-strict");
-    let digits = if version.starts_with('1') { 4 } else { 3 };
-    let plausible = version.len() == digits && version.bytes().all(|c| c.is_ascii_hexdigit());
-    (plausible || target.is_generic() || target.is_spirv()).then(|| vec![target])
+    Ok(())
 }
 
 fn unknown(name: &str) -> Error {

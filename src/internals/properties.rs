@@ -6,6 +6,7 @@ use goblin::elf::{Elf, ProgramHeader, SectionHeader, program_header, section_hea
 use super::parts;
 use crate::base::bytes;
 use crate::base::plan::Piece;
+use crate::containers::changes::{Change, Fingerprint};
 use crate::containers::record;
 use crate::formats::amdgpu::code_object;
 use crate::formats::bundle;
@@ -15,7 +16,7 @@ use crate::formats::kpack::archive::Reader;
 use crate::formats::kpack::marker::{Marker, WrapperRecord};
 use crate::formats::kpack::restore;
 use crate::formats::kpack::restore::Step;
-use crate::gpu::{Selection, Target, database, detect};
+use crate::gpu::{Selection, Target, Vendor, database, detect};
 use crate::ops::verify;
 use crate::packaging::{artifact, wheel};
 use crate::runtime::loader;
@@ -84,7 +85,7 @@ pub fn cuda(data: &[u8]) {
         let units = sections.iter().flat_map(|fat| fat.units.iter().map(|&unit| &fat.bundles[unit])).chain(&bare);
         let entries = |unit: &bundle::Bundle| {
             let keeps = unit.keeper(selection);
-            let stored = |entry: &bundle::Entry| {
+            let stored = |entry: &bundle::BundleEntry| {
                 &data[(unit.range.start + entry.range.start) as usize..][..entry.size() as usize]
             };
             for (entry, coding) in unit.entries.iter().filter_map(|entry| Some((entry, entry.coding.as_ref()?))) {
@@ -99,7 +100,7 @@ pub fn cuda(data: &[u8]) {
     };
     let _ = verify::structure(data);
     let (sections, bare) = read(data);
-    if bare.iter().all(|bundle| bundle.is_cuda) {
+    if bare.iter().all(|bundle| bundle.vendor == Vendor::Nvidia) {
         let expected = kept(data, &selection);
         let Some(output) = slimmed(data, &Vec::from_iter(&sections), &bare, &selection) else {
             return;
@@ -232,7 +233,7 @@ pub fn text(data: &[u8]) {
     let changed = record::updated(
         data,
         &rows,
-        &[(last.name.clone(), record::Change::Rewritten { size: 1, digest: None })].into(),
+        &[(last.name.clone(), Change::Rewritten(Fingerprint { size: 1, sha256: Default::default() }))].into(),
     );
     let names = |rows: &[record::Row]| Vec::from_iter(rows.iter().map(|row| row.name.clone()));
     assert_eq!(names(&record::rows(&changed, "site").unwrap()), names(&rows));

@@ -1,34 +1,29 @@
 //! Build directories. Each has a stamp of all that went into it, and only one with a stamp is ever emptied.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::shell::Shell;
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::system::files;
+use crate::system::lock::Lock;
 
 const STAMP: &str = "kpack-stamp.json";
 
 /// Held for a whole build, since targets share the checkouts and the staged tree.
-pub fn lock(root: &Path, shell: &Shell<'_>) -> Result<File> {
+pub fn lock(root: &Path, shell: &Shell<'_>) -> Result<Lock> {
     if !root.exists() {
         fs::create_dir_all(root).and_then(|()| fs::write(root.join(".gitignore"), "*\n")).in_file(root)?;
     }
-    let path = root.join("kpack.lock");
-    let file = File::options().create(true).append(true).open(&path).in_file(&path)?;
-    for attempt in 0u64.. {
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) if attempt == 0 => {
-                shell.warn(format_args!("waiting for another build in {}", root.display()))
-            }
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
-            // Some network file systems have no locks.
-            _ => break,
+    let mut has_warned = false;
+    Lock::on_file(&root.join("kpack.lock"), || {
+        if !has_warned {
+            shell.warn(format_args!("waiting for another build in {}", root.display()));
+            has_warned = true;
         }
         ensure!(!shell.progress.cancelled(), Interrupted, "interrupted");
-    }
-    Ok(file)
+        Ok(())
+    })
 }
 
 pub struct Stamped {

@@ -1,14 +1,15 @@
 //! Gathers what was built into one tree. Only copies are stripped, and nothing is published from here.
 
 use std::fs::{self, File};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::Build;
 use super::cmake::Job;
 use super::format::Table;
 use super::shell::{Step, text};
 use super::toolchain::Tools;
-use crate::base::error::{InFile, Result, ensure};
+use crate::base::error::{InFile, Result, ensure, error};
+use crate::base::relative_path::RelativePath;
 use crate::system::files::{os, slashed};
 
 /// A file of a build directory, and its place in the tree.
@@ -31,9 +32,8 @@ pub fn products<'a>(jobs: &'a [Job<'a>]) -> Result<Vec<Product<'a>>> {
         }
         for (from, into, is_optional) in files {
             let to = Path::new(&into).join(from.file_name().unwrap_or_default());
-            let to: PathBuf = to.components().filter(|part| *part != Component::CurDir).collect();
-            let is_inside = to.components().all(|part| matches!(part, Component::Normal(_)));
-            ensure!(is_inside, Malformed, "{}: '{into}' is absolute, or leaves the output", job.unit.label());
+            let outside = || error!(Malformed, "{}: '{into}' is absolute, or leaves the output", job.unit.label());
+            let to: PathBuf = RelativePath::new(to).ok_or_else(outside)?.into();
             if let Some((other, was_optional)) = makers.insert(slashed(&to), (job.unit.label(), is_optional)) {
                 ensure!(
                     is_optional && was_optional,

@@ -3,5 +3,6 @@
 #![cfg(feature = "tools")]
 
 pub mod files;
+pub mod lock;
 pub mod process;
 pub mod workers;

@@ -1,9 +1,9 @@
 //! Other programs: waiting for one in a way that can be called off, and stopping it with all that it has started.
 
-use std::io;
-use std::process::{Child, Command, ExitStatus};
+use std::io::{self, Read};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How often `goes_on` is asked.
 const TICK: Duration = Duration::from_millis(50);
@@ -35,6 +35,24 @@ pub fn wait(mut child: Child, mut goes_on: impl FnMut() -> bool) -> io::Result<O
     Ok(None)
 }
 
+/// What a program prints, or `None` if it cannot be started or takes longer than `patience`.
+pub fn output_within(command: &mut Command, patience: Duration) -> Option<Vec<u8>> {
+    const MOST_BYTES: u64 = 16 << 20;
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = detach(command).spawn().ok()?;
+    let stdout = child.stdout.take()?;
+    let (sender, printed) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        let _ = stdout.take(MOST_BYTES).read_to_end(&mut bytes);
+        sender.send(bytes)
+    });
+    let start = Instant::now();
+    wait(child, || start.elapsed() < patience).ok()??;
+    // A child of the program may still hold the pipe.
+    printed.recv_timeout(GRACE).ok()
+}
+
 #[cfg(unix)]
 fn stop(id: u32, by_force: bool) {
     use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -58,4 +76,16 @@ pub fn ending(status: ExitStatus) -> String {
         return format!("signal {signal}");
     }
     format!("exit code {}", status.code().unwrap_or(-1))
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_that_hangs_gives_no_output() {
+        let run = |script, patience| output_within(Command::new("sh").args(["-c", script]), patience);
+        assert_eq!(run("echo one", Duration::from_secs(60)).unwrap(), b"one\n");
+        assert_eq!(run("echo one; sleep 600", TICK), None);
+    }
 }

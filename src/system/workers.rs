@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use crossbeam::channel::{self, Receiver};
 use rayon::prelude::*;
 
-use crate::base::error::{ErrorKind, Result, ensure, error};
+use crate::base::error::{Error, Result, ensure, error};
 use crate::base::progress::Progress;
 
 /// Two workers then stay within 256 MiB, and each can still expand one of JAX's 75 MiB bundles. With 64 MiB they
@@ -16,9 +17,10 @@ pub const BUDGET_PER_WORKER: u64 = 80 << 20;
 const LEAST_COST: u64 = 64 << 10;
 
 pub struct Workers<'a> {
-    pool: rayon::ThreadPool,
+    pool: Arc<rayon::ThreadPool>,
     progress: &'a dyn Progress,
-    failed: AtomicBool,
+    /// For each `beside` that this work is a part of, the first failure of either half.
+    failures: Vec<Arc<OnceLock<Error>>>,
 }
 
 impl<'a> Workers<'a> {
@@ -26,7 +28,7 @@ impl<'a> Workers<'a> {
     pub fn new(jobs: usize, progress: &'a dyn Progress) -> Result<Self> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).build();
         let pool = pool.map_err(|cause| error!(Io, "cannot start {jobs} threads: {cause}"))?;
-        Ok(Self { pool, progress, failed: AtomicBool::new(false) })
+        Ok(Self { pool: Arc::new(pool), progress, failures: Vec::new() })
     }
 
     pub fn count(&self) -> usize {
@@ -40,7 +42,8 @@ impl<'a> Workers<'a> {
     /// Reports finished bytes. Fails if the caller wants to stop, or if the other half of `beside` has failed.
     pub fn step(&self, bytes: u64) -> Result<()> {
         self.progress.advance(bytes);
-        ensure!(!self.progress.cancelled() && !self.failed.load(Ordering::Relaxed), Interrupted, "interrupted");
+        let has_failed = self.failures.iter().any(|failure| failure.get().is_some());
+        ensure!(!self.progress.cancelled() && !has_failed, Interrupted, "interrupted");
         Ok(())
     }
 
@@ -66,8 +69,10 @@ impl<'a> Workers<'a> {
         let (mut large, small): (Vec<_>, Vec<_>) =
             items.iter().zip(&mut results).partition(|(item, _)| size(item) > SMALL);
         large.sort_by_key(|(item, _)| std::cmp::Reverse(size(item)));
-        let run = |(item, result): (&'i T, &mut Option<R>)| {
-            self.step(0).and_then(|()| work(item)).map(|done| *result = Some(done))
+        let run = |(item, result): (&'i T, &mut Option<R>)| -> Result<()> {
+            self.step(0)?;
+            *result = Some(work(item)?);
+            Ok(())
         };
         let (large, small) = self.pool.install(|| {
             rayon::join(
@@ -75,7 +80,9 @@ impl<'a> Workers<'a> {
                 || small.into_par_iter().with_max_len(1).try_for_each(run),
             )
         });
-        large.and(small).map(|()| results.into_iter().map(|result| result.expect("all are done")).collect())
+        large?;
+        small?;
+        Ok(results.into_iter().map(|result| result.expect("all are done")).collect())
     }
 
     pub fn join<A: Send, B: Send>(
@@ -86,22 +93,28 @@ impl<'a> Workers<'a> {
         self.pool.join(first, second)
     }
 
-    /// Runs `background` in the pool while this thread runs `foreground`.
+    /// Runs `background` in the pool while this thread runs `foreground`. The first failure is the result, and stops
+    /// the other half at its next step on the workers that both are given. Work outside this call goes on.
     pub fn beside<A: Send, B>(
         &self,
-        background: impl FnOnce() -> Result<A> + Send,
-        foreground: impl FnOnce() -> Result<B>,
+        background: impl FnOnce(&Workers<'a>) -> Result<A> + Send,
+        foreground: impl FnOnce(&Workers<'a>) -> Result<B>,
     ) -> Result<(A, B)> {
-        let fail = |_: &crate::Error| self.failed.store(true, Ordering::Relaxed);
+        let failure = Arc::new(OnceLock::new());
+        let mut linked = Self { pool: self.pool.clone(), progress: self.progress, failures: self.failures.clone() };
+        linked.failures.push(failure.clone());
+        let note = |error: &Error| {
+            failure.get_or_init(|| error.clone());
+        };
         let mut first = None;
         let second = self.pool.in_place_scope(|scope| {
-            scope.spawn(|_| first = Some(background().inspect_err(fail)));
-            foreground().inspect_err(fail)
+            scope.spawn(|_| first = Some(background(&linked).inspect_err(note)));
+            foreground(&linked).inspect_err(note)
         });
-        match (first.expect("a scope waits for its tasks"), second) {
-            (Err(stopped), Err(cause)) if stopped.kind() == ErrorKind::Interrupted => Err(cause),
-            (first, second) => Ok((first?, second?)),
+        if let Some(error) = failure.get() {
+            return Err(error.clone());
         }
+        Ok((first.expect("a scope waits for its tasks")?, second?))
     }
 
     /// Runs `work` on each task in the pool, and `consume` on this thread in the tasks' order. Each task comes with
@@ -153,6 +166,20 @@ mod tests {
     use std::sync::atomic::AtomicU64;
 
     use super::*;
+
+    #[test]
+    fn a_failure_stops_its_other_half_and_nothing_else() {
+        let workers = Workers::new(2, &()).unwrap();
+        let endless = |workers: &Workers<'_>| -> Result<()> {
+            loop {
+                workers.step(0)?;
+            }
+        };
+        let failing = |_: &Workers<'_>| -> Result<()> { Err(error!(Io, "the disk is full")) };
+        assert_eq!(workers.beside(endless, failing).unwrap_err().cause(), "the disk is full");
+        assert_eq!(workers.beside(failing, endless).unwrap_err().cause(), "the disk is full");
+        assert_eq!(workers.map(&[1, 2], |number| Ok(number * 2)).unwrap(), [2, 4]);
+    }
 
     #[test]
     fn results_keep_their_order_and_admitted_work_stays_in_budget() {

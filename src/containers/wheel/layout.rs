@@ -6,12 +6,12 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use sha2::{Digest, Sha256};
 use zip::ZipArchive;
 
+use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{Error, InFile, Result, ensure, error};
 use crate::base::limits;
-use crate::containers::record;
+use crate::base::relative_path::RelativePath;
 use crate::formats::content;
 use crate::system::files;
 use crate::system::workers::Workers;
@@ -68,7 +68,7 @@ impl Wheel {
     }
 
     /// With `digests`, every member is read to its end, and its digest is returned in the order of `members`.
-    pub fn lay_out(&self, root: &Path, digests: bool, workers: &Workers<'_>) -> Result<Vec<Option<String>>> {
+    pub fn lay_out(&self, root: &Path, digests: bool, workers: &Workers<'_>) -> Result<Vec<Option<Sha256Sum>>> {
         workers.expect(self.members.iter().map(|member| member.size).sum());
         workers.map_largest_first(
             &self.members,
@@ -93,10 +93,8 @@ fn list(zip: &mut Zip) -> Result<Vec<Member>> {
         let member = zip.by_index_raw(index).map_err(unreadable)?;
         let name = member.name().map_err(unreadable)?.into_owned();
         let size = member.size();
-        let forbidden: &[char] = if cfg!(windows) { &['\\', '\0', ':'] } else { &['\\', '\0'] };
-        let is_plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(forbidden);
         ensure!(
-            name.strip_suffix('/').unwrap_or(&name).split('/').all(is_plain),
+            RelativePath::from_canonical(name.strip_suffix('/').unwrap_or(&name)).is_some(),
             Malformed,
             "the member '{name}' would land outside the wheel"
         );
@@ -118,7 +116,7 @@ fn expand(
     root: &Path,
     digests: bool,
     workers: &Workers<'_>,
-) -> Result<Option<String>> {
+) -> Result<Option<Sha256Sum>> {
     let path = root.join(&member.name);
     if member.name.ends_with('/') {
         return Ok(fs::create_dir_all(path).map(|()| None)?);
@@ -140,27 +138,26 @@ fn expand(
         }
     }
     let output: &mut dyn Write = if is_wanted { &mut file } else { &mut io::sink() };
-    let (size, digest) = copy(&mut start.chain(contents), output, digests, workers)?;
+    let mut contents = start.chain(contents);
+    let (size, digest) = if digests {
+        let mut hashing = Hashing::new(output);
+        (copy(&mut contents, &mut hashing, workers)?, Some(hashing.sum()))
+    } else {
+        (copy(&mut contents, output, workers)?, None)
+    };
     ensure!(size == member.size, Malformed, "it does not have the size that the wheel gives");
     Ok(digest)
 }
 
-/// Returns the size, and if asked the digest for a `RECORD`.
-pub fn copy(
-    from: &mut dyn Read,
-    to: &mut dyn Write,
-    digests: bool,
-    workers: &Workers<'_>,
-) -> Result<(u64, Option<String>)> {
+/// Copies in steps that report progress, and returns the size.
+pub fn copy(from: &mut dyn Read, to: &mut dyn Write, workers: &Workers<'_>) -> Result<u64> {
     let mut buffer = Vec::new();
     let mut total = 0;
-    let mut hasher = digests.then(Sha256::new);
     while from.take(256 << 10).read_to_end(&mut buffer)? > 0 {
-        hasher.iter_mut().for_each(|hasher| hasher.update(&buffer));
         to.write_all(&buffer)?;
         total += buffer.len() as u64;
         workers.step(buffer.len() as u64)?;
         buffer.clear();
     }
-    Ok((total, hasher.map(record::spell)))
+    Ok(total)
 }

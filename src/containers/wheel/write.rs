@@ -3,21 +3,24 @@
 use std::fs::{self, File};
 use std::io::{BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use zip::write::SimpleFileOptions;
 use zip::{DateTime, ZipArchive, ZipWriter};
 
 use super::layout::{Member, Wheel, copy, unreadable};
+use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{Error, InFile, Result};
+use crate::containers::changes::Fingerprint;
+use crate::containers::record;
 use crate::system::files;
-use crate::system::files::{NewFile, Output, Turn};
+use crate::system::files::{NewFile, Output, Phase};
 use crate::system::workers::Workers;
 
 #[derive(Clone)]
 pub enum Source<'a> {
     /// With its digest. It is copied still compressed.
-    Member(&'a Wheel, &'a Member, &'a str),
+    Member(&'a Wheel, &'a Member, Sha256Sum),
     File(PathBuf),
     /// A symlink of a directory input. A wheel gets the file that it leads to.
     Link(&'a files::Entry, PathBuf),
@@ -40,25 +43,18 @@ pub struct Draft<'a> {
     pub record: Item<'a>,
 }
 
-/// A name, a digest and a size.
-type Row = (String, String, u64);
+/// A member's name, and what its `RECORD` says of it.
+type Row = (String, Fingerprint);
 
 /// Zip has local times from 1980; this gives UTC.
 pub fn zip_time(time: SystemTime) -> DateTime {
-    let seconds = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().min(1 << 32);
-    let mut days = seconds / 86_400;
-    let mut year = 1970;
-    let mut month = 0;
-    loop {
-        let february = 28 + u64::from(year % 4 == 0 && year != 2100);
-        let length = [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month];
-        if days < length {
-            break;
-        }
-        (days, year, month) = (days - length, year + u16::from(month == 11), (month + 1) % 12);
-    }
-    let [hour, minute, second] = [seconds / 3600 % 24, seconds / 60 % 60, seconds % 60].map(|part| part as u8);
-    DateTime::from_date_and_time(year, month as u8 + 1, days as u8 + 1, hour, minute, second).unwrap_or_default()
+    let convert = || {
+        let utc = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::try_from(time).ok()?);
+        let [month, day, hour, minute, second] =
+            [utc.month(), utc.day(), utc.hour(), utc.minute(), utc.second()].map(|part| part as u8);
+        DateTime::from_date_and_time(utc.year() as u16, month, day, hour, minute, second).ok()
+    };
+    convert().unwrap_or_default()
 }
 
 type NewZip = ZipWriter<BufWriter<NewFile>>;
@@ -87,15 +83,16 @@ impl Item<'_> {
     }
 
     fn copy_to(&self, output: &mut dyn Write, workers: &Workers<'_>) -> Result<Row> {
-        let mut pass = |input: &mut dyn Read| copy(input, output, true, workers);
-        let (size, digest) = match &self.source {
+        let mut hashing = Hashing::new(output);
+        let mut pass = |input: &mut dyn Read| copy(input, &mut hashing, workers);
+        let size = match &self.source {
             Source::Member(wheel, member, _) => {
                 wheel.with_zip(|zip| pass(&mut zip.by_index(member.index).map_err(unreadable)?))
             }
             Source::File(path) | Source::Link(_, path) => pass(&mut File::open(path).in_file(path)?),
             Source::Text(text) => pass(&mut text.as_bytes()),
         }?;
-        Ok((self.name.clone(), digest.unwrap_or_default(), size))
+        Ok((self.name.clone(), Fingerprint { size, sha256: hashing.sum() }))
     }
 
     fn deflate_into<W: Write + Seek>(&self, zip: &mut ZipWriter<W>, workers: &Workers<'_>) -> Result<Row> {
@@ -118,15 +115,8 @@ impl<'a> Draft<'a> {
         self.items.sort_by(|a, b| a.name.split('/').cmp(b.name.split('/')));
     }
 
-    fn record_with(&self, mut rows: Vec<Row>) -> Item<'a> {
-        rows.push((self.record.name.clone(), String::new(), 0));
-        rows.sort_by(|a, b| a.0.split('/').cmp(b.0.split('/')));
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        for (name, digest, size) in rows {
-            let size = if digest.is_empty() { String::new() } else { size.to_string() };
-            writer.write_record([name, digest, size]).expect("memory takes any row");
-        }
-        let text = String::from_utf8(writer.into_inner().expect("memory takes any row")).expect("rows are text");
+    fn record_with(&self, rows: Vec<Row>) -> Item<'a> {
+        let text = record::new_text(&self.record.name, &rows);
         Item { source: Source::Text(text), ..self.record.clone() }
     }
 
@@ -134,11 +124,13 @@ impl<'a> Draft<'a> {
     /// Returns the size of the wheel.
     pub fn write_wheel(&self, output: &Output<'_>, scratch: &Path, workers: &Workers<'_>) -> Result<u64> {
         const IN_MEMORY: usize = 1 << 20;
-        let (mut zip, shown) = start_zip(output.create(Path::new(&format!("{}.whl", self.name)), Turn::First)?);
+        let (mut zip, shown) = start_zip(output.create(Path::new(&format!("{}.whl", self.name)), Phase::Dependencies)?);
         let mut rows = Vec::new();
         let prepare = |item: &Item<'_>| -> Result<_> {
             match item.source {
-                Source::Member(_, member, digest) => Ok((None, (item.name.clone(), digest.to_owned(), member.size))),
+                Source::Member(_, member, sha256) => {
+                    Ok((None, (item.name.clone(), Fingerprint { size: member.size, sha256 })))
+                }
                 _ => {
                     let mut part = ZipWriter::new(tempfile::spooled_tempfile_in(IN_MEMORY, scratch));
                     let row = item.deflate_into(&mut part, workers)?;
@@ -178,7 +170,7 @@ impl<'a> Draft<'a> {
                 output.copy_to(entry, &path, workers)?;
                 return item.copy_to(&mut std::io::sink(), workers);
             }
-            let mut file = output.create(&path, Turn::First)?;
+            let mut file = output.create(&path, Phase::Dependencies)?;
             let row = item.copy_to(&mut file, workers).in_file(file.path())?;
             file.finish_with_mode(item.mode).map(|()| row)
         };
@@ -193,7 +185,7 @@ mod tests {
 
     #[test]
     fn times_follow_the_calendar() {
-        let time = |seconds| zip_time(UNIX_EPOCH + std::time::Duration::from_secs(seconds));
+        let time = |seconds| zip_time(SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(seconds));
         assert_eq!(time(1_709_210_096), DateTime::from_date_and_time(2024, 2, 29, 12, 34, 56).unwrap());
         assert_eq!(time(0), DateTime::default());
     }

@@ -121,7 +121,7 @@ impl Form {
         for level in [level].into_iter().chain([9, 19].into_iter().filter(|&harder| harder > level)) {
             let stream = self.stream(plain, level)?;
             let narrow = |size: usize| {
-                u32::try_from(size).map(u32::to_le_bytes).map_err(|_| error!(Refused, "a bundle passes 4 GiB"))
+                u32::try_from(size).map(u32::to_le_bytes).map_err(|_| error!(Obstacle, "a bundle passes 4 GiB"))
             };
             let sizes = match self.version {
                 1 => narrow(plain.len())?.to_vec(),

@@ -5,6 +5,7 @@
 pub mod compressed;
 #[cfg(test)]
 pub mod samples;
+pub mod table;
 pub mod write;
 
 pub use compressed::{Compressed, Form};

@@ -1,8 +1,8 @@
 //! Plans plain bundles. The entries' bytes are pieces, so they may come from a file, from memory or from an archive.
 
+use super::table::{Descriptor, Header, MAGIC};
 use crate::base::error::{Result, ensure};
 use crate::base::plan::{Piece, Plan};
-use crate::formats::bundle::{Descriptor, Header, MAGIC};
 use crate::gpu::Target;
 
 /// How clang aligns entries, and linkers bundles.

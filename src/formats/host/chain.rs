@@ -19,7 +19,7 @@ pub fn rewrite_all(data: &[u8], edits: Vec<(Device, Edit)>) -> Result<Option<Pla
             .sections
             .device
             .zip(image.sections.device)
-            .ok_or_else(|| error!(Refused, "its device sections overlap"))?;
+            .ok_or_else(|| error!(Obstacle, "its device sections overlap"))?;
         edit.payload = edit.payload.shifted(new.offset.wrapping_sub(old.offset));
         whole = Some(image.rewrite(&image.links()?, &edit)?.after(&earlier));
     }

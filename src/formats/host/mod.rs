@@ -106,7 +106,7 @@ impl Edit {
 
     fn check_fits(&self, device: Span) -> Result<()> {
         let size = self.payload.size();
-        ensure!(size <= device.size, Refused, "{size} new bytes do not fit its device section of {}", device.size);
+        ensure!(size <= device.size, Obstacle, "{size} new bytes do not fit its device section of {}", device.size);
         Ok(())
     }
 
@@ -195,7 +195,8 @@ impl<'data> Image<'data> {
             Format::Elf(elf) => elf.check_linked().map(|()| elf.data)?,
             Format::Pe(pe) => pe.data,
         };
-        let table = self.sections.wrappers.ok_or_else(|| error!(Refused, "it has device code but no wrapper table"))?;
+        let table =
+            self.sections.wrappers.ok_or_else(|| error!(Obstacle, "it has device code but no wrapper table"))?;
         let wrappers: Vec<_> = WrapperRecord::read_all(table.bytes(data), self.device != Device::Hip)?
             .into_iter()
             .map(|(at, record)| Wrapper {
@@ -226,7 +227,7 @@ impl<'data> Image<'data> {
     }
 
     fn follow(&self, wrappers: Vec<Wrapper>) -> Result<Links> {
-        ensure!(!wrappers.is_empty(), Refused, "no wrapper leads to its device code");
+        ensure!(!wrappers.is_empty(), Obstacle, "no wrapper leads to its device code");
         let mut links = Links { wrappers, stray: None, elf: elf::Relocations::default() };
         // AMD's tool leaves scraps of the device section behind.
         let device = self.sections.device.filter(|_| !links.are_packed());
@@ -241,11 +242,11 @@ impl<'data> Image<'data> {
     pub fn rewrite(&self, links: &Links, edit: &Edit) -> Result<Plan> {
         ensure!(edit.targets.len() == links.wrappers.len(), Io, "the file changed while it was being read");
         if let Some(address) = links.stray {
-            return Err(error!(Refused, "something other than a wrapper, at {address:#x}, refers to the device code"));
+            return Err(error!(Obstacle, "something other than a wrapper, at {address:#x}, refers to the device code"));
         }
         ensure!(
             self.sections.marker.is_none() || links.are_packed(),
-            Refused,
+            Obstacle,
             "it has a marker section beside its device code"
         );
         match &self.format {

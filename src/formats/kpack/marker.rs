@@ -101,12 +101,12 @@ impl WrapperRecord {
             let version = record.version.get();
             ensure!(
                 if is_cuda { magic == Self::CUDA } else { matches!(magic, Self::FAT | Self::PACKED) },
-                Refused,
+                Obstacle,
                 "wrapper {number} has unknown magic {magic:#x}"
             );
             ensure!(
                 version == 1 || (is_cuda && version == 2),
-                Refused,
+                Obstacle,
                 "wrapper {number} has unknown version {version}"
             );
             ensure!(number < limits::UNITS, Malformed, "more than {} wrappers", limits::UNITS);

@@ -9,7 +9,7 @@ use crate::formats::bundle::{Bundle, Purpose};
 use crate::formats::content::{Content, Fat, Packed};
 use crate::formats::host::Device;
 use crate::formats::kpack::{archive, marker};
-use crate::gpu::Selection;
+use crate::gpu::{Selection, Vendor};
 use crate::ops::scan::{Location, Scanned};
 use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::files::{Entry, Tree};
@@ -124,7 +124,7 @@ impl<'a> Listing<'a> {
                 Object { index, arch, key: None, location, is_selected: keeps(entry), is_relocatable }
             }));
         }
-        self.containers.extend(bundles.iter().filter(|bundle| bundle.is_cuda));
+        self.containers.extend(bundles.iter().filter(|bundle| bundle.vendor == Vendor::Nvidia));
         for bundle in bundles {
             // Targets are compressed together, so each is charged in proportion to its size.
             let expanded = bundle.compressed.as_ref().map_or(bundle.size(), |compressed| compressed.expanded_size);
@@ -179,7 +179,7 @@ impl<'a> Listing<'a> {
     }
 }
 
-fn archived<'a>(archive: &Arc<ArchiveFile>, entry: &archive::Entry, index: u32) -> Object<'a> {
+fn archived<'a>(archive: &Arc<ArchiveFile>, entry: &archive::IndexEntry, index: u32) -> Object<'a> {
     let location = Location::Archive(archive.clone(), entry.clone());
     Object {
         index,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::listing::Listing;
 use crate::formats::bundle::Bundle;
-use crate::gpu::{Selection, Target, database, members_of};
+use crate::gpu::{Selection, Target, Vendor, database, members_of};
 
 #[derive(Default, Serialize)]
 pub struct Totals {
@@ -90,7 +90,7 @@ impl Totals {
         let is_dropped =
             |arch: &str| Target::parse(arch).is_some_and(|target| !target.is_nvidia() && selection.drops(&target));
         let code = self.targets.iter().filter(|(arch, _)| is_dropped(arch)).map(|(_, total)| total.stored);
-        let is_spare = |owner: &str| selection.names_vendor(false) && !database::is_needed(owner, selection);
+        let is_spare = |owner: &str| selection.names_vendor(Vendor::Amd) && !database::is_needed(owner, selection);
         let databases = self.databases.iter().filter(|(owner, _)| is_spare(owner)).map(|(_, size)| *size);
         let cuda = self.containers.values().flat_map(|(container, sizes)| {
             let keeps = container.keeper(selection);

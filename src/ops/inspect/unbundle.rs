@@ -7,7 +7,7 @@ use super::extract::escape;
 use crate::base::error::{InFile, Result, error};
 use crate::formats::bundle::Purpose;
 use crate::formats::content;
-use crate::gpu::Target;
+use crate::gpu::{Target, Vendor};
 use crate::ops::scan;
 use crate::ops::scan::Location;
 use crate::system::files::{Destination, Output, Tree};
@@ -26,7 +26,7 @@ pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers
     };
     let entries: Vec<_> = bundles
         .iter()
-        .filter(|bundle| !bundle.is_cuda)
+        .filter(|bundle| bundle.vendor == Vendor::Amd)
         .flat_map(|bundle| bundle.entries.iter().map(move |entry| (bundle, entry)))
         .filter(|(_, e)| is_wanted(&e.purpose))
         .collect();

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use super::Options;
-use crate::gpu::database;
+use crate::gpu::{Vendor, database};
 use crate::system::files::{Entry, Kind, Tree};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct Databases(HashMap<PathBuf, Claim>);
 impl Databases {
     pub fn of(tree: &Tree, options: &Options) -> Self {
         let mut claims = HashMap::new();
-        if !options.selection.names_vendor(false) || !tree.is_directory() {
+        if !options.selection.names_vendor(Vendor::Amd) || !tree.is_directory() {
             return Self::default();
         }
         for entry in tree.entries.iter().filter(|entry| matches!(entry.kind, Kind::File | Kind::Symlink)) {

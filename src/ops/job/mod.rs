@@ -11,7 +11,7 @@ pub use summary::{ArchiveSummary, BinarySummary, Summary, check_may_empty};
 use crate::base::error::Result;
 use crate::formats::content::Content;
 use crate::formats::kpack::archive::Compression;
-use crate::gpu::Selection;
+use crate::gpu::{Selection, Vendor};
 use crate::ops::scan;
 use crate::system::files::{Destination, Entry, Output, Tree};
 use crate::system::workers::Workers;
@@ -55,7 +55,7 @@ impl Options {
 
     /// The code of a vendor that is not named is left alone.
     pub(crate) fn strips_debug(&self) -> bool {
-        self.strip_device_debug && self.selection.covers_amd()
+        self.strip_device_debug && self.selection.covers(Vendor::Amd)
     }
 
     pub(crate) fn is_in_place(&self) -> bool {

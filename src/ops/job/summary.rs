@@ -9,7 +9,7 @@ use super::Options;
 use crate::base::error::{Error, Result, error};
 use crate::formats::bundle::Bundle;
 use crate::gpu;
-use crate::gpu::Target;
+use crate::gpu::{Target, Vendor};
 use crate::system::files::{Entry, Kind, Tree, os};
 
 /// What a job did. Serialised, it is the `--json` output of the command.
@@ -221,7 +221,8 @@ impl Summary {
             // nvcc leaves empty containers of its own.
             let own = || {
                 bundles.iter().filter(|bundle| {
-                    bundle.is_cuda == gpu.is_nvidia() && !(bundle.is_cuda && bundle.entries.is_empty())
+                    (bundle.vendor == Vendor::Nvidia) == gpu.is_nvidia()
+                        && !((bundle.vendor == Vendor::Nvidia) && bundle.entries.is_empty())
                 })
             };
             lacking.entry((own().filter(|bundle| !serves(bundle, gpu)).count(), own().count())).or_default().push(gpu);

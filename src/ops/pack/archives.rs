@@ -14,7 +14,7 @@ use crate::gpu::Target;
 use crate::ops::job::{ArchiveSummary, Options, Summary};
 use crate::ops::scan;
 use crate::ops::scan::Location;
-use crate::system::files::{NewFile, Output, Tree, Turn};
+use crate::system::files::{NewFile, Output, Phase, Tree};
 use crate::system::workers::Workers;
 
 /// An archive to be written.
@@ -71,7 +71,7 @@ impl Packer<'_> {
             let kept = if options.strips_debug() { debug::without(code) } else { code.into() };
             Ok((Frame::encode(&kept, compression)?, (code.len() - kept.len()) as u64))
         };
-        let write_archives = || {
+        let write_archives = |workers: &Workers<'_>| {
             let mut archives = Archives { place, compression, output, open: BTreeMap::new() };
             required.map(|place| archives.at(place).map(drop)).transpose()?;
             scan::read_each(
@@ -88,7 +88,7 @@ impl Packer<'_> {
             archives.open.into_values().map(Open::finish).collect::<Result<Vec<_>>>()
         };
         let (added, archives) =
-            workers.beside(|| workers.map_largest_first(files, size, |file| write(file)), write_archives)?;
+            workers.beside(|workers| workers.map_largest_first(files, size, |file| write(file)), write_archives)?;
         summary.bytes_after += added.into_iter().chain(archives.iter().map(|archive| archive.size)).sum::<u64>();
         summary.archives = archives;
         Ok(())
@@ -100,7 +100,7 @@ impl Archives<'_> {
         Ok(match self.open.entry(place.path.clone()) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(vacant) => {
-                let file = self.output.create(Path::new(&place.path), Turn::First)?;
+                let file = self.output.create(Path::new(&place.path), Phase::Dependencies)?;
                 let shown = file.path().to_owned();
                 let mut writer =
                     Writer::new(BufWriter::with_capacity(64 << 10, file), self.compression).in_file(&shown)?;

@@ -93,7 +93,7 @@ impl<'a> File<'a> {
 }
 
 fn plan_host(tree: &Tree, entry: &Entry, fat: &Fat, marker: &Marker) -> Result<Plan> {
-    ensure!(entry.path.to_str().is_some(), Refused, "its path is not UTF-8, which a marker must be");
+    ensure!(entry.path.to_str().is_some(), Obstacle, "its path is not UTF-8, which a marker must be");
     let data = tree.map(entry)?;
     let image = Image::parse_again(&data, Device::Hip)?;
     image.rewrite(&image.links()?, &Edit::marker(marker.to_bytes(), fat.units.len()))
@@ -104,18 +104,18 @@ fn check(fat: &Fat, selection: &Selection) -> Result<()> {
     fat.obstacle.clone().map_or(Ok(()), Err)?;
     for bundle in &fat.bundles {
         if let Some(entry) = bundle.entries.iter().find(|entry| entry.purpose == Purpose::Unknown) {
-            return Err(error!(Refused, "it holds code for '{}', which is not a target that we know", entry.id));
+            return Err(error!(Obstacle, "it holds code for '{}', which is not a target that we know", entry.id));
         }
         let mut targets: Vec<_> = bundle.device_entries().map(|(target, _)| target).collect();
         targets.sort();
         if let Some(pair) = targets.windows(2).find(|pair| pair[0] == pair[1]) {
-            return Err(error!(Refused, "one of its bundles has two entries for {}", pair[0]));
+            return Err(error!(Obstacle, "one of its bundles has two entries for {}", pair[0]));
         }
         if targets.iter().any(|target| target.is_spirv()) {
             let why = "SPIR-V, which HIP does not load from an archive";
-            ensure!(targets.len() > 1, Refused, "its only code is {why}");
+            ensure!(targets.len() > 1, Obstacle, "its only code is {why}");
             if let Some(gpu) = selection.gpus().iter().find(|gpu| !has_machine_code(bundle, gpu)) {
-                return Err(error!(Refused, "{gpu} depends on its {why}"));
+                return Err(error!(Obstacle, "{gpu} depends on its {why}"));
             }
         }
     }

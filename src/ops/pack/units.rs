@@ -169,7 +169,7 @@ fn carried_units<'a>(
     earlier: &[(PathBuf, Arc<ArchiveFile>)],
     replaced: &HashSet<String>,
 ) -> Result<Vec<(Unit, Code<'a>)>> {
-    let mut by_key = BTreeMap::<_, BTreeMap<Target, (usize, &crate::formats::kpack::archive::Entry)>>::new();
+    let mut by_key = BTreeMap::<_, BTreeMap<Target, (usize, &crate::formats::kpack::archive::IndexEntry)>>::new();
     for (number, (_, archive)) in earlier.iter().enumerate() {
         for entry in archive.entries().iter().filter(|entry| entry.alias_of.is_none()) {
             let key = marker::split_key(&entry.key);
@@ -189,9 +189,10 @@ fn carried_units<'a>(
         let (first_archive, first) = code.values().next().copied().expect("a key is there for an entry");
         let (unit, _) = units.entry((name, records)).or_insert_with(|| {
             let facts = earlier[first_archive].1.facts(name).cloned().map(Arc::new);
-            let locate = |(target, (archive, entry)): (Target, (usize, &crate::formats::kpack::archive::Entry))| {
-                (target, (Location::Archive(earlier[archive].1.clone(), entry.clone()), None))
-            };
+            let locate =
+                |(target, (archive, entry)): (Target, (usize, &crate::formats::kpack::archive::IndexEntry))| {
+                    (target, (Location::Archive(earlier[archive].1.clone(), entry.clone()), None))
+                };
             (Unit { kernel_name: name.to_owned(), keys: Vec::new(), facts }, code.into_iter().map(locate).collect())
         });
         unit.keys.push(first.key.to_string());

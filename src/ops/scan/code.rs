@@ -25,11 +25,11 @@ pub enum Location<'a> {
         range: Range<u64>,
         coding: Option<&'a cuda::Coding>,
     },
-    Archive(Arc<ArchiveFile>, archive::Entry),
+    Archive(Arc<ArchiveFile>, archive::IndexEntry),
 }
 
 impl<'a> Location<'a> {
-    pub fn in_bundle(file: &'a Entry, bundle: &'a Bundle, entry: &'a bundle::Entry) -> Self {
+    pub fn in_bundle(file: &'a Entry, bundle: &'a Bundle, entry: &'a bundle::BundleEntry) -> Self {
         let base = if bundle.compressed.is_some() { 0 } else { bundle.range.start };
         Self::File {
             file,

@@ -12,9 +12,9 @@ use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::{archive, marker};
 use crate::gpu::Target;
 use crate::ops::job::{ArchiveSummary, Summary};
-use crate::system::files::{Entry, NewFile, Turn};
+use crate::system::files::{Entry, NewFile, Phase};
 
-fn stays(slimmer: &Slimmer<'_>, entry: &archive::Entry) -> bool {
+fn stays(slimmer: &Slimmer<'_>, entry: &archive::IndexEntry) -> bool {
     Target::parse(&entry.arch).is_none_or(|target| !slimmer.options.selection.drops(&target))
 }
 
@@ -25,7 +25,8 @@ pub fn slim(slimmer: &Slimmer<'_>, file: &Entry) -> Result<Outcome> {
     // Libraries that open an archive themselves keep it elsewhere, and may expect it whole.
     let is_for_markers =
         path.parent().is_some_and(|parent| parent.ends_with(ARCHIVE_DIRECTORY)) || !slimmer.tree.is_directory();
-    let has_debug = |entry: &&archive::Entry| archive.fetch(entry).is_ok_and(|code| debug::stripped(&code).is_some());
+    let has_debug =
+        |entry: &&archive::IndexEntry| archive.fetch(entry).is_ok_and(|code| debug::stripped(&code).is_some());
     let strips = is_for_markers && slimmer.options.strips_debug() && kept.iter().any(has_debug);
     if (kept.len() == archive.entries().len() && !strips) || !is_for_markers {
         return slimmer.output.keep(file, slimmer.workers).map(|()| Outcome::Kept);
@@ -35,7 +36,7 @@ pub fn slim(slimmer: &Slimmer<'_>, file: &Entry) -> Result<Outcome> {
         return slimmer.workers.step(file.size()).map(|()| Outcome::Removed);
     }
 
-    let new = slimmer.output.create(&file.path, Turn::Binaries)?;
+    let new = slimmer.output.create(&file.path, Phase::Binaries)?;
     let shown = new.path().to_owned();
     let mut writer = Writer::new(BufWriter::new(new), archive.compression()).in_file(&shown)?;
     let mut records = HashMap::new();

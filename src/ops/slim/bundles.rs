@@ -6,11 +6,12 @@ use super::File;
 use crate::base::error::{InFile, Result};
 use crate::base::plan::{Piece, Plan};
 use crate::formats::amdgpu::debug;
-use crate::formats::bundle::{Bundle, Entry};
+use crate::formats::bundle::{Bundle, BundleEntry as Entry};
 use crate::formats::clang::{Compressed, write};
 use crate::formats::content::Fat;
 use crate::formats::host::Edit;
 use crate::formats::{cuda, host};
+use crate::gpu::Vendor;
 use crate::ops::job::Options;
 use crate::system::files;
 use crate::system::files::Tree;
@@ -32,7 +33,7 @@ fn kept<'a>(bundle: &'a Bundle, options: &'a Options) -> impl Iterator<Item = &'
 
 /// Only a look at its code shows whether it has debug information.
 pub fn may_change(bundle: &Bundle, options: &Options) -> bool {
-    (options.strips_debug() && !bundle.is_cuda) || kept(bundle, options).count() < bundle.entries.len()
+    (options.strips_debug() && bundle.vendor == Vendor::Amd) || kept(bundle, options).count() < bundle.entries.len()
 }
 
 pub fn to_compress<'a>(file: &'a File<'_>, options: &Options) -> impl Iterator<Item = (&'a Bundle, &'a Compressed)> {
@@ -56,7 +57,7 @@ fn slimmed(bundle: &Bundle, source: &[u8], base: u64, options: &Options) -> Resu
         return Ok(None);
     }
     let starts = bundle.entries.iter().filter(|entry| entry.size() > 0).map(|entry| entry.range.start);
-    let plan = match bundle.is_cuda {
+    let plan = match bundle.vendor == Vendor::Nvidia {
         true => cuda::container(&contents),
         false => write::aligned(ids.into_iter().zip(contents).collect(), write::alignment_of(starts))?,
     };
@@ -76,7 +77,7 @@ fn payload(
     let mut removed = Vec::new();
     for bundle in bundles {
         let alignment = write::alignment_of([bundle.range.start - section_start]);
-        plan.align(if bundle.is_cuda { cuda::ALIGNMENT } else { alignment });
+        plan.align(if bundle.vendor == Vendor::Nvidia { cuda::ALIGNMENT } else { alignment });
         let start = plan.size();
         let new = match bundle.compressed {
             _ if !may_change(bundle, options) => None,

@@ -10,11 +10,12 @@ use bundles::Slimmed;
 pub use bundles::plan_file;
 
 use crate::base::error::{Error, ErrorKind, InFile, Result, ensure};
-use crate::containers::record::{self, Change, Installed};
+use crate::containers::changes::{Change, Changes, Fingerprint};
+use crate::containers::record::{self, Installed};
 use crate::formats::bundle::Bundle;
 use crate::formats::content;
 use crate::formats::content::{Content, Fat};
-use crate::gpu::{Selection, Target};
+use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::job::{ArchiveSummary, Claim, Databases, Options, Summary};
 use crate::ops::scan::Scanned;
 use crate::ops::{job, scan};
@@ -30,7 +31,7 @@ enum Outcome {
     /// With its digest if a `RECORD` wants that.
     Rewritten {
         size: u64,
-        digest: Option<String>,
+        digest: Option<crate::base::digest::Sha256Sum>,
         debug_removed: u64,
     },
     Archive {
@@ -48,7 +49,7 @@ struct File<'a> {
 
 impl<'a> File<'a> {
     fn new(Scanned { entry, content, cuda }: Scanned<'a>, selection: &Selection) -> Result<Self> {
-        match if selection.names_vendor(true) { cuda } else { Ok(Vec::new()) } {
+        match if selection.names_vendor(Vendor::Nvidia) { cuda } else { Ok(Vec::new()) } {
             Err(reason) if reason.kind() == ErrorKind::Refused => {
                 Ok(Self { entry, content: Content::Opaque(reason), cuda: Vec::new() })
             }
@@ -63,8 +64,14 @@ impl<'a> File<'a> {
     /// Those of a vendor that is named. With no GPU named, the job is only to strip AMD's.
     fn bundles(&self, selection: &Selection) -> Vec<&Bundle> {
         let all = self.content.bundles().iter().chain(self.cuda.iter().flat_map(|fat| &fat.bundles));
-        all.filter(|bundle| if bundle.is_cuda { selection.names_vendor(true) } else { selection.covers_amd() })
-            .collect()
+        all.filter(|bundle| {
+            if bundle.vendor == Vendor::Nvidia {
+                selection.names_vendor(Vendor::Nvidia)
+            } else {
+                selection.covers(Vendor::Amd)
+            }
+        })
+        .collect()
     }
 }
 
@@ -111,14 +118,14 @@ pub fn slim(input: &Path, options: &Options, workers: &Workers<'_>) -> Result<Su
 
     workers.expect(tree.size());
     let (quick_outcomes, slow_outcomes) = workers.beside(
-        || workers.map_largest_first(&quick, |file| file.entry.size(), |file| slimmer.file(file, Vec::new())),
-        || bundles::compress_again(&tree, &slow, options, workers, |file, new| slimmer.file(file, new)),
+        |workers| workers.map_largest_first(&quick, |file| file.entry.size(), |file| slimmer.file(file, Vec::new())),
+        |workers| bundles::compress_again(&tree, &slow, options, workers, |file, new| slimmer.file(file, new)),
     )?;
 
     let mut outcomes: Vec<_> =
         quick.into_iter().zip(quick_outcomes).chain(slow.into_iter().zip(slow_outcomes)).collect();
     outcomes.sort_by_key(|(file, _)| &file.entry.path);
-    let mut changes = std::collections::HashMap::new();
+    let mut changes = Changes::new();
     for (file, outcome) in outcomes {
         changes.extend(slimmer.account(file, outcome, &mut summary)?.map(|change| (file.entry.name(), change)));
     }
@@ -175,7 +182,8 @@ impl Slimmer<'_> {
             if is_emptied {
                 job::check_may_empty(self.tree, entry, self.options)?;
                 if let Content::Packed(_) = content {
-                    summary.warn(entry, format!("has no code for {}", crate::gpu::list(selection.gpus_of(false))));
+                    summary
+                        .warn(entry, format!("has no code for {}", crate::gpu::list(selection.gpus_of(Vendor::Amd))));
                 }
             }
         }
@@ -245,7 +253,7 @@ impl Slimmer<'_> {
                     self.options,
                 )?;
                 summary.rewrote(entry, size, None, file.sections().iter().any(|fat| fat.is_signed));
-                return Ok(Some(Change::Rewritten { size, digest }));
+                return Ok(Some(Change::Rewritten(Fingerprint { size, sha256: digest.unwrap_or_default() })));
             }
             Outcome::Archive { archive, debug_removed } => {
                 summary.stripped(debug_removed);
@@ -253,7 +261,7 @@ impl Slimmer<'_> {
                 let size = archive.size;
                 summary.bytes_after += size;
                 summary.archives.push(archive);
-                return Ok(Some(Change::Rewritten { size, digest: None }));
+                return Ok(Some(Change::Rewritten(Fingerprint { size, sha256: Default::default() })));
             }
         }
         Ok(None)

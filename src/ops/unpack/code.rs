@@ -22,7 +22,7 @@ const MOST_SPARE: u64 = 20 << 20;
 #[derive(Clone)]
 pub struct Code {
     pub archive: Arc<ArchiveFile>,
-    pub entry: archive::Entry,
+    pub entry: archive::IndexEntry,
     size: u64,
 }
 
@@ -30,7 +30,7 @@ pub struct Code {
 pub type Unit = BTreeMap<Target, Code>;
 
 impl Code {
-    pub fn new(archive: &Arc<ArchiveFile>, entry: &archive::Entry) -> Result<Self> {
+    pub fn new(archive: &Arc<ArchiveFile>, entry: &archive::IndexEntry) -> Result<Self> {
         Ok(Self {
             archive: archive.clone(),
             entry: entry.clone(),

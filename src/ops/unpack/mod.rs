@@ -23,7 +23,7 @@ use crate::gpu::Target;
 use crate::ops::job;
 use crate::ops::job::{Options, Summary};
 use crate::runtime::loader::{ArchiveFile, Loader};
-use crate::system::files::{Entry, Mapped, Output, Tree, Turn};
+use crate::system::files::{Entry, Mapped, Output, Phase, Tree};
 use crate::system::workers::Workers;
 
 /// A packed binary, and the code that each of its wrappers is to get.
@@ -72,7 +72,7 @@ pub fn unpack(input: &Path, options: &Options, progress: &dyn Progress) -> Resul
         workers.map_largest_first(entries, |entry| entry.size(), |entry| output.keep(entry, &workers))
     };
     let (_, spent) =
-        workers.beside(|| keep(&others), || unpacker.write_all(&packed, &binaries, &output, &mut summary))?;
+        workers.beside(|_| keep(&others), |_| unpacker.write_all(&packed, &binaries, &output, &mut summary))?;
     let spent = spent.files(&tree);
     let (gone, kept): (Vec<_>, Vec<_>) = in_doubt.into_iter().partition(|entry| spent.contains(&entry.path));
     keep(&kept)?;
@@ -177,7 +177,7 @@ impl Unpacker<'_> {
         let rebuilt = || rebuild::plan(self, binary, &data, form);
         let planned = if original.is_none() { Some(rebuilt()?) } else { None };
 
-        let mut file = output.create(&entry.path, Turn::Binaries)?;
+        let mut file = output.create(&entry.path, Phase::Binaries)?;
         let mut fidelity = None;
         let mut was_signed = false;
         if let Some(original) = original {

@@ -32,7 +32,7 @@ pub fn units(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &[u8]) -> R
         let other = facts.map(|facts| facts.wrappers as usize).filter(|&other| other != count);
         ensure!(
             other.is_none(),
-            Refused,
+            Obstacle,
             "it has {count} wrappers, but {} is from a binary with another number",
             archive.path.display()
         );
@@ -46,19 +46,19 @@ pub fn units(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &[u8]) -> R
             };
             let Some(index) = index else { continue };
             let target = Target::parse(&entry.arch).ok_or_else(|| {
-                error!(Refused, "it has code for '{}', which is not a target that we know", entry.arch)
+                error!(Obstacle, "it has code for '{}', which is not a target that we know", entry.arch)
             })?;
             let numbered = if facts.is_some() { &mut ours } else { &mut theirs }.entry(target).or_default();
             numbered.entry(index).or_insert(Code::new(archive, entry)?);
         }
     }
     let looked = || gpu::list(&packed.marker.search_paths);
-    ensure!(!ours.is_empty() || !theirs.is_empty(), Refused, "no archive with its code is at {}", looked());
+    ensure!(!ours.is_empty() || !theirs.is_empty(), Obstacle, "no archive with its code is at {}", looked());
 
     for code in theirs.values().flat_map(BTreeMap::values) {
         ensure!(
             !code_object::is_cut_short(&code.fetch()?),
-            Refused,
+            Obstacle,
             "AMD's tool has truncated {} for {}",
             code.entry.key,
             code.entry.arch
@@ -106,7 +106,7 @@ fn by_kernel_names(packed: &Packed, code: &BTreeMap<Target, Numbered>, binary: &
     let registered = registered.unwrap_or_else(|| vec![Names::new(); packed.indices.len()]);
 
     let doubt = |why: String| {
-        error!(Refused, "AMD's tool may have misnumbered its code, and kernel names do not settle it: {why}")
+        error!(Obstacle, "AMD's tool may have misnumbered its code, and kernel names do not settle it: {why}")
     };
     let mut units = vec![Unit::new(); packed.indices.len()];
     for (target, numbered) in code {

@@ -12,7 +12,7 @@ use crate::ErrorKind;
 use crate::base::error::Result;
 use crate::formats::bundle::{Bundle, Purpose};
 use crate::formats::cuda;
-use crate::gpu::{Selection, Target};
+use crate::gpu::{Selection, Target, Vendor};
 use crate::system::files::Mapped;
 
 struct Unit {
@@ -40,7 +40,7 @@ pub fn check(
         let Some(addresses) = addresses else { continue };
         let Some(section) = Section::check(binary, addresses.clone(), data, findings)? else { continue };
         targets.extend(fat::targets(&section.bundles));
-        let serves = |container| selection.gpus_of(true).map(|gpu| may_serve(container, gpu)).collect();
+        let serves = |container| selection.gpus_of(Vendor::Nvidia).map(|gpu| may_serve(container, gpu)).collect();
         let served: Vec<Rc<[bool]>> = section.bundles.iter().map(serves).collect();
         for (number, wrapper) in binary.wrappers.iter().enumerate().filter(|(_, w)| addresses.contains(&w.pointer)) {
             match section.position_of(wrapper.pointer) {
@@ -55,7 +55,7 @@ pub fn check(
     if let Some(number) = binary.wrappers.iter().position(|wrapper| is_outside(wrapper) && is_astray(wrapper)) {
         findings.fault("wrapper", format!("wrapper {number} will not point at a container"));
     }
-    for (position, gpu) in selection.gpus_of(true).enumerate() {
+    for (position, gpu) in selection.gpus_of(Vendor::Nvidia).enumerate() {
         let lacking = |is_linked: bool| {
             let lacking = units.iter().filter(|unit| unit.is_linked == is_linked && !unit.serves[position]);
             Vec::from_iter(lacking.map(|unit| unit.number))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::finding::{Finding, Findings, shown};
 use crate::base::error::{Result, ensure};
 use crate::formats::amdgpu::code_object;
-use crate::formats::kpack::archive::Entry;
+use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::kpack::marker;
 use crate::gpu::{Selection, Target};
 use crate::runtime::loader::ArchiveFile;
@@ -31,7 +31,7 @@ pub fn all(
 ) -> Result<Decoded> {
     let mut archives: Vec<_> = archives.iter().collect();
     archives.sort_by_key(|archive| &archive.path);
-    let is_wanted = |entry: &&Entry| Target::parse(&entry.arch).is_none_or(|target| selection.keeps(&target));
+    let is_wanted = |entry: &&IndexEntry| Target::parse(&entry.arch).is_none_or(|target| selection.keeps(&target));
     let entries = || {
         archives
             .iter()
@@ -39,13 +39,13 @@ pub fn all(
             .flat_map(|(at, archive)| archive.entries().iter().filter(is_wanted).map(move |entry| (at, entry)))
     };
     // Entries that share a record and agree on its size need it decoded once.
-    let record_of = |(archive, entry): (usize, &Entry)| (archive, entry.ordinal, entry.size);
+    let record_of = |(archive, entry): (usize, &IndexEntry)| (archive, entry.ordinal, entry.size);
     let records: Vec<_> =
         entries().map(|item| (record_of(item), item)).collect::<BTreeMap<_, _>>().into_values().collect();
     workers.expect(records.iter().fold(0, |sum, (_, entry)| entry.size.unwrap_or(0).saturating_add(sum)));
 
     let hasher = RandomState::new();
-    let size = |&(archive, entry): &(usize, &Entry)| archives[archive].size_of(entry);
+    let size = |&(archive, entry): &(usize, &IndexEntry)| archives[archive].size_of(entry);
     let spares =
         Spares::new(records.iter().filter_map(|(_, entry)| entry.size).max().unwrap_or(0).min(BUDGET_PER_WORKER));
     let kernels = workers.map_largest_first(

@@ -19,8 +19,8 @@ const CONTEXT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
 /// `None` if it has neither device code nor a marker.
 pub fn read(data: &[u8], is_cuda: bool, findings: &mut Findings) -> Result<Option<Binary>> {
     let header = Elf::parse_header(data).map_err(unreadable)?;
-    ensure!(header.e_ident[4..6] == [2, 1], Refused, "it is not a 64-bit little-endian ELF file");
-    ensure!(header.e_shoff != 0 && header.e_shnum != 0, Refused, "it has no section headers");
+    ensure!(header.e_ident[4..6] == [2, 1], Obstacle, "it is not a 64-bit little-endian ELF file");
+    ensure!(header.e_shoff != 0 && header.e_shnum != 0, Obstacle, "it has no section headers");
     let sections =
         SectionHeader::parse(data, header.e_shoff as usize, header.e_shnum.into(), CONTEXT).map_err(unreadable)?;
     let names =
@@ -38,13 +38,13 @@ pub fn read(data: &[u8], is_cuda: bool, findings: &mut Findings) -> Result<Optio
     if device.or(relocatable).or(marker).is_none() && (is_cuda || wrappers.is_none()) {
         return Ok(None);
     }
-    ensure!([header::ET_EXEC, header::ET_DYN].contains(&header.e_type), Refused, "it has not been linked");
+    ensure!([header::ET_EXEC, header::ET_DYN].contains(&header.e_type), Obstacle, "it has not been linked");
     ensure!(
         device.or(relocatable).or(marker).is_some() || named(".hip_fatbin").is_some(),
-        Refused,
+        Obstacle,
         "its device code is in no section of its own"
     );
-    let wrappers = wrappers.ok_or_else(|| error!(Refused, "it has device code but no wrapper table"))?;
+    let wrappers = wrappers.ok_or_else(|| error!(Obstacle, "it has device code but no wrapper table"))?;
     ensure!(usize::from(header.e_phnum) <= limits::SEGMENTS, Malformed, "it has {} segments", header.e_phnum);
 
     let segments =
@@ -156,7 +156,7 @@ fn relocate(
         header::EM_X86_64 => reloc::R_X86_64_RELATIVE,
         header::EM_AARCH64 => reloc::R_AARCH64_RELATIVE,
         header::EM_PPC64 => 22,
-        other => return Err(error!(Refused, "its processor (e_machine {other}) is not x86-64, aarch64 or ppc64le")),
+        other => return Err(error!(Obstacle, "its processor (e_machine {other}) is not x86-64, aarch64 or ppc64le")),
     };
     let table = tag(dynamic::DT_RELA).map_or(&[][..], |address| binary.bytes_at(data, address));
     let table = bytes::slice(table, 0, tag(dynamic::DT_RELASZ).unwrap_or(0), "the relocation table")?;

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use super::binary::Binary;
 use super::finding::{self, Findings};
-use crate::base::error::{Result, error};
+use crate::base::error::{Obstacle, Result, error};
 use crate::formats::bundle;
 use crate::formats::bundle::Bundle;
-use crate::gpu::{Selection, Target};
+use crate::gpu::{Selection, Target, Vendor};
 use crate::system::files;
 use crate::system::files::Mapped;
 
@@ -33,7 +33,7 @@ pub fn check(
     if let Some(which) = such_that(&|unit| unit.is_none()) {
         findings.fault("wrapper", format!("{which} will not point at a bundle"));
     }
-    for gpu in selection.gpus_of(false) {
+    for gpu in selection.gpus_of(Vendor::Amd) {
         if let Some(which) = such_that(&|unit| unit.is_some_and(|bundle| !bundle.serves(gpu))) {
             findings.fault("no-code", format!("no code for {gpu} in {which}"));
         }
@@ -60,12 +60,12 @@ impl Section {
         let size = addresses.end - addresses.start;
         let mapped = binary.offsets_at(address).filter(|range| range.end - range.start >= size);
         let offset = mapped.ok_or_else(|| error!(Malformed, "no segment maps its device code"))?.start;
-        match check_bundles(data, offset..offset + size) {
-            Err(error) if error.kind() == crate::ErrorKind::Refused => {
-                findings.not_checked(&error);
+        match Obstacle::catch(check_bundles(data, offset..offset + size))? {
+            Ok(bundles) => Ok(Some(Self { address, offset, bundles })),
+            Err(obstacle) => {
+                findings.not_checked(obstacle);
                 Ok(None)
             }
-            bundles => Ok(Some(Self { address, offset, bundles: bundles? })),
         }
     }
 

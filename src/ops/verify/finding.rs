@@ -60,7 +60,7 @@ impl Findings {
         self.add(Severity::Warning, code, message)
     }
 
-    pub fn not_checked(&mut self, reason: &Error) {
+    pub fn not_checked(&mut self, reason: impl std::fmt::Display) {
         self.warning("not-checked", format!("not checked: {reason}"));
     }
 

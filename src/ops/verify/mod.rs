@@ -22,7 +22,7 @@ pub use finding::{Finding, Findings, Severity};
 use resolve::PackedBinary;
 use serde::Serialize;
 
-use crate::base::error::{Result, error};
+use crate::base::error::{Obstacle, Result, error};
 use crate::formats::amdgpu::code_object;
 use crate::formats::bundle;
 use crate::formats::kpack::{archive, marker};
@@ -216,13 +216,12 @@ fn examine_cuda(
     match read_binary(data, true, findings) {
         Some(Ok(Some(binary))) => Ok(Some((binary.wrappers.len(), cuda::check(&binary, data, selection, findings)?))),
         // Damaged headers that hide no CUDA code have been reported already.
-        Some(Err(error)) if memchr::memmem::find(data, crate::formats::cuda::MAGIC).is_some() => match error.kind() {
-            crate::ErrorKind::Refused => {
-                findings.not_checked(&error);
-                Ok(None)
+        Some(Err(error)) if memchr::memmem::find(data, crate::formats::cuda::MAGIC).is_some() => {
+            if let Err(obstacle) = Obstacle::catch::<()>(Err(error))? {
+                findings.not_checked(obstacle);
             }
-            _ => Err(error),
-        },
+            Ok(None)
+        }
         _ => Ok(None),
     }
 }
@@ -266,11 +265,11 @@ fn examine(
         Err(error) => {
             let concerns_us =
                 mentions("kpack_search_paths") || bundle::seems_present(&data, &|range| data.release(range));
-            match error.kind() {
-                crate::ErrorKind::Refused if concerns_us => findings.not_checked(&error),
-                crate::ErrorKind::Refused => {}
-                _ if concerns_us || !tree.is_directory() => return Err(error),
-                _ => findings.not_checked(&error),
+            match Obstacle::catch::<()>(Err(error)) {
+                Ok(Err(obstacle)) if concerns_us => findings.not_checked(obstacle),
+                Ok(_) => {}
+                Err(error) if concerns_us || !tree.is_directory() => return Err(error),
+                Err(error) => findings.not_checked(error),
             }
             return Ok(Examined::Host);
         }

@@ -19,8 +19,8 @@ pub fn has_signature(data: &[u8]) -> bool {
 pub fn read(data: &[u8], is_cuda: bool, findings: &mut Findings) -> Result<Option<Binary>> {
     let header = Header::parse(data).map_err(unreadable)?;
     let optional = header.optional_header.filter(|optional| optional.standard_fields.magic == MAGIC_64);
-    let optional = optional.ok_or_else(|| error!(Refused, "it is not a 64-bit PE file"))?;
-    ensure!(header.coff_header.number_of_sections <= 96, Refused, "it has more than 96 sections");
+    let optional = optional.ok_or_else(|| error!(Obstacle, "it is not a 64-bit PE file"))?;
+    ensure!(header.coff_header.number_of_sections <= 96, Obstacle, "it has more than 96 sections");
     let headers_at = header.dos_header.pe_pointer as usize;
     let mut table_end = headers_at + 24 + usize::from(header.coff_header.size_of_optional_header);
     let sections = header.coff_header.sections(data, &mut table_end).map_err(unreadable)?;
@@ -39,7 +39,7 @@ pub fn read(data: &[u8], is_cuda: bool, findings: &mut Findings) -> Result<Optio
     if device_section.is_none() && relocatable_section.is_none() && marker_section.is_none() {
         return Ok(None);
     }
-    let wrappers = wrappers.ok_or_else(|| error!(Refused, "it has device code but no wrapper table"))?;
+    let wrappers = wrappers.ok_or_else(|| error!(Obstacle, "it has device code but no wrapper table"))?;
     for section in sections.iter().filter(|section| section.size_of_raw_data > 0) {
         bytes::slice(data, section.pointer_to_raw_data.into(), section.size_of_raw_data.into(), "a section")?;
     }

@@ -9,7 +9,7 @@ use super::finding::{self, Findings, Severity, shown};
 use super::missing;
 use crate::formats::kpack::marker;
 use crate::formats::kpack::marker::Marker;
-use crate::gpu::{SPIRV, Selection, Target, list};
+use crate::gpu::{SPIRV, Selection, Target, Vendor, list};
 use crate::runtime::loader::{ArchiveFile, Loader, Route};
 use crate::system::files::Tree;
 use crate::{Error, ErrorKind};
@@ -72,7 +72,7 @@ impl<'a> Resolver<'a> {
         Self {
             tree,
             loader,
-            gpus: if demanded { selection.gpus_of(false).cloned().collect() } else { present.collect() },
+            gpus: if demanded { selection.gpus_of(Vendor::Amd).cloned().collect() } else { present.collect() },
             demanded,
         }
     }

@@ -14,8 +14,9 @@ pub use config::Config;
 pub use recombine::{RecombineOptions, Recombined, recombine};
 pub use split::{SplitOptions, split};
 
-use crate::base::error::{InFile, Result, ensure};
+use crate::base::error::{InFile, Result, ensure, error};
 use crate::base::limits;
+use crate::base::relative_path::RelativePath;
 use crate::system::files;
 
 pub const MANIFEST: &str = "artifact_manifest.txt";
@@ -38,12 +39,10 @@ pub fn read_manifest(artifact: &Path) -> Result<Vec<Prefix>> {
 pub fn parse_manifest(text: &str) -> Result<Vec<Prefix>> {
     let mut prefixes = Vec::new();
     for line in text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()) {
-        let parts: Vec<_> = line.split(['/', '\\']).collect();
-        let is_inside = !parts[0].is_empty() && !parts[0].contains(':') && !parts.contains(&"..");
-        ensure!(is_inside, Malformed, "the prefix '{line}' is outside the artifact");
+        let path = RelativePath::from_any_system(line);
+        let path = path.ok_or_else(|| error!(Malformed, "the prefix '{line}' is outside the artifact"))?;
         ensure!(prefixes.len() < limits::PREFIXES, Malformed, "it has more than {} prefixes", limits::PREFIXES);
-        let path = parts.into_iter().filter(|part| !matches!(*part, "" | ".")).collect();
-        prefixes.push(Prefix { text: line.to_owned(), path });
+        prefixes.push(Prefix { text: line.to_owned(), path: path.into() });
     }
     Ok(prefixes)
 }

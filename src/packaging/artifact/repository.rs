@@ -1,16 +1,18 @@
 //! Artifacts as tarballs with checksums and an index, which makes any static web server a repository.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::{MANIFEST, read_manifest};
+use crate::base::digest::Hashing;
 use crate::base::error::{InFile, Result, ensure, error};
+use crate::base::relative_path::RelativePath;
 use crate::containers::tarball;
 use crate::system::files;
-use crate::system::files::{Kind, Output, Tree, Turn, os};
+use crate::system::files::{Kind, Output, Phase, Tree};
+use crate::system::lock::Lock;
 use crate::system::workers::Workers;
 
 pub const INDEX: &str = "kpack-index.json";
@@ -36,44 +38,12 @@ impl Index {
         let index: Self = files::versioned_json(text, "index")?;
         for Listed { file, .. } in &index.artifacts {
             ensure!(
-                tarball::stem(file).is_some() && !file.contains(['/', '\\']),
+                tarball::stem(file).is_some() && RelativePath::is_file_name(file),
                 Malformed,
                 "'{file}' is not the name of a tarball"
             );
         }
         Ok(index)
-    }
-}
-
-/// Counts and hashes what passes through it.
-pub struct Summing<T> {
-    pub inner: T,
-    pub size: u64,
-    hasher: Sha256,
-}
-
-impl<T> Summing<T> {
-    pub fn new(inner: T) -> Self {
-        Self { inner, size: 0, hasher: Sha256::new() }
-    }
-
-    pub fn note(&mut self, bytes: &[u8]) {
-        self.size += bytes.len() as u64;
-        self.hasher.update(bytes);
-    }
-
-    pub fn hex(&self) -> String {
-        crate::base::bytes::hex(&self.hasher.clone().finalize())
-    }
-}
-
-impl<W: Write> Write for Summing<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.inner.write(bytes).inspect(|&count| self.note(&bytes[..count]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.inner.flush()
     }
 }
 
@@ -100,15 +70,15 @@ pub fn publish(
         let entries: Vec<_> =
             tree.entry(Path::new(MANIFEST)).into_iter().chain(tree.entries.iter().filter(is_wanted)).collect();
         let file = format!("{name}.tar.{format}");
-        let new = Summing::new(BufWriter::new(output.create(Path::new(&file), Turn::First)?));
+        let new = Hashing::new(BufWriter::new(output.create(Path::new(&file), Phase::Dependencies)?));
         let mut new = tarball::pack(tree, &entries, format == "xz", new, workers).in_file(directory.join(&file))?;
         new.flush().in_file(directory.join(&file))?;
-        output.write(Path::new(&format!("{file}{CHECKSUM_EXTENSION}")), format!("{}\n", new.hex()).as_bytes())?;
-        Ok(Listed { file, architectures: architectures.clone(), size: new.size, sha256: new.hex() })
+        output.write(Path::new(&format!("{file}{CHECKSUM_EXTENSION}")), format!("{}\n", new.sum().hex()).as_bytes())?;
+        Ok(Listed { file, architectures: architectures.clone(), size: new.size(), sha256: new.sum().hex() })
     })?;
 
     // Other splits add to this index at the same time.
-    let _lock = os::lock_directory(directory, true).in_file(directory)?;
+    let _lock = Lock::on_directory(directory, || workers.step(0))?;
     let path = directory.join(INDEX);
     let mut listed =
         if path.exists() { Index::parse(&files::read_text(&path)?).in_file(&path)?.artifacts } else { Vec::new() };

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::ErrorKind::{NotADirectory, NotFound};
-use std::path::{Component, Path};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{InFile, Result, ensure};
+use crate::base::relative_path::RelativePath;
 use crate::system::files;
 use crate::system::files::os;
 
@@ -92,7 +93,7 @@ impl State {
 }
 
 pub fn check_inside(path: &str) -> Result<()> {
-    let is_inside = !path.is_empty() && Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
+    let is_inside = RelativePath::new(path).is_some_and(|path| *path != *"");
     ensure!(is_inside, Malformed, "'{path}' is not inside the prefix");
     Ok(())
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
 use super::http;
 use crate::base::error::{ErrorKind, InFile, Result, ensure, error};
 use crate::containers::tarball;
@@ -11,6 +13,9 @@ use crate::packaging::artifact;
 use crate::packaging::artifact::repository::{CHECKSUM_EXTENSION, INDEX, Index};
 use crate::packaging::artifact::{GENERIC, MANIFEST};
 use crate::system::files;
+
+/// What a file's name cannot have in a URL.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
 
 #[derive(Clone, PartialEq)]
 pub enum Shape {
@@ -122,7 +127,7 @@ pub fn all_offers(sources: &[String]) -> Result<Vec<Offer>> {
 fn offers(source: &str) -> Result<Vec<Offer>> {
     if http::is_url(source) {
         let public = http::public(source);
-        let file = public.rsplit('/').next().unwrap_or_default().replace("%3A", ":").replace("%2B", "+");
+        let file = percent_decode_str(public.rsplit('/').next().unwrap_or_default()).decode_utf8_lossy();
         if let Some(offer) = Offer::of_tarball(&file, source.to_owned()) {
             return Ok(vec![offer]);
         }
@@ -131,14 +136,7 @@ fn offers(source: &str) -> Result<Vec<Offer>> {
         let index = index.map_err(|error| {
             error.with_hint("name a tarball, or a directory that `kpack split --archive` has written")
         })?;
-        let encode = |c: u8| {
-            if c.is_ascii_alphanumeric() || b"._-".contains(&c) {
-                char::from(c).to_string()
-            } else {
-                format!("%{c:02X}")
-            }
-        };
-        return Ok(listed(index, |file| format!("{base}/{}", file.bytes().map(encode).collect::<String>())));
+        return Ok(listed(index, |file| format!("{base}/{}", utf8_percent_encode(file, RESERVED))));
     }
 
     let path = Path::new(source).canonicalize().in_file(source)?;

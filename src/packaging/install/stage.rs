@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use super::http;
 use super::receipt::{DIRECTORY, State};
 use super::sources::{Offer, Shape};
+use crate::base::digest::Hashing;
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::containers::tarball;
 use crate::gpu::Selection;
 use crate::ops::job::Options;
 use crate::packaging::artifact;
 use crate::packaging::artifact::MANIFEST;
-use crate::packaging::artifact::repository::Summing;
 use crate::system::files;
 use crate::system::files::{Destination, Kind, Output, Tree, slashed};
 use crate::system::workers::Workers;
@@ -23,15 +23,15 @@ pub type Staged = (String, State, PathBuf);
 
 /// Tells a failure of the stream from one of its content.
 struct Watched<'a> {
-    stream: Summing<&'a mut dyn Read>,
+    stream: Hashing<&'a mut dyn Read>,
     failure: Option<String>,
     workers: &'a Workers<'a>,
 }
 
 impl Read for Watched<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.stream.inner.read(buffer).inspect_err(|cause| self.failure = Some(cause.to_string()))?;
-        self.stream.note(&buffer[..count]);
+        let count = self.stream.read(buffer).inspect_err(|cause| self.failure = Some(cause.to_string()))?;
+
         self.workers.step(count as u64).map(|()| count).map_err(io::Error::other)
     }
 }
@@ -45,7 +45,7 @@ fn unpack(
     workers: &Workers<'_>,
 ) -> Result<Result<()>> {
     files::remove_tree(directory)?;
-    let mut watched = Watched { stream: Summing::new(stream), failure: None, workers };
+    let mut watched = Watched { stream: Hashing::new(stream), failure: None, workers };
     let unpacked = tarball::unpack(&mut watched, name, directory);
     // A wrong checksum explains any complaint about the content, and a full disk needs no more of it.
     if unpacked.as_ref().is_err_and(|error| error.kind() == crate::ErrorKind::Io) {
@@ -54,9 +54,9 @@ fn unpack(
     let _ = io::copy(&mut (&mut watched).take(offer.size.unwrap_or(crate::base::limits::TAR_BYTES)), &mut io::sink());
     workers.step(0)?;
     if let Some(cause) = watched.failure {
-        return Ok(Err(error!(Io, "cut off after {} bytes: {cause}", watched.stream.size)));
+        return Ok(Err(error!(Io, "cut off after {} bytes: {cause}", watched.stream.size())));
     }
-    let found = watched.stream.hex();
+    let found = watched.stream.sum().hex();
     match &offer.sha256 {
         Some(expected) if *expected != found => {
             Err(error!(Damaged, "wrong checksum: expected {expected}, found {found}"))

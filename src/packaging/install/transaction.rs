@@ -13,6 +13,7 @@ use super::receipt::{DIRECTORY, State, check_inside};
 use crate::base::error::{Error, InFile, Result, error};
 use crate::system::files;
 use crate::system::files::os;
+use crate::system::lock::Lock;
 use crate::system::workers::Workers;
 
 #[derive(Serialize, Deserialize)]
@@ -41,7 +42,7 @@ struct Journal {
 /// A prefix that is locked. Dropping it removes what is staged, unless a journal still needs that.
 pub struct Prefix {
     pub root: PathBuf,
-    _lock: Option<File>,
+    _lock: Lock,
 }
 
 /// What to do about a prefix that is marked unusable.
@@ -63,7 +64,7 @@ fn exists(path: &Path) -> bool {
 impl Prefix {
     /// Waits for other commands, and undoes what one that was killed has left. Returns whether it had to.
     pub fn lock(root: &Path, repair: Repair) -> Result<(Self, bool)> {
-        let prefix = Self { root: root.to_owned(), _lock: os::lock_directory(root, true).in_file(root)? };
+        let prefix = Self { root: root.to_owned(), _lock: Lock::on_directory(root, || Ok(()))? };
         let journal = journal_path(root);
         let verdict = prefix.verdict();
         let is_unfinished = exists(&journal);

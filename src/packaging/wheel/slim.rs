@@ -8,7 +8,7 @@ use crate::base::error::{InFile, Result};
 use crate::containers::wheel::layout::{Scratch, Wheel, copy, unreadable};
 use crate::containers::wheel::write::{end_zip, start_zip, zip_failed};
 use crate::ops::job::{Options, Summary};
-use crate::system::files::{Destination, Tree, Turn};
+use crate::system::files::{Destination, Phase, Tree};
 use crate::system::workers::Workers;
 
 pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Summary> {
@@ -31,7 +31,7 @@ pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Sum
     if removed.is_empty() && rewritten.is_empty() {
         output.keep(entry, workers)?;
     } else {
-        let (mut zip, shown) = start_zip(output.create(&entry.path, Turn::Binaries)?);
+        let (mut zip, shown) = start_zip(output.create(&entry.path, Phase::Binaries)?);
         let failed = |cause| zip_failed(cause).in_file(&shown);
         workers.expect(wheel.members.iter().map(|member| member.size).sum());
         wheel.with_zip(|input| {
@@ -40,8 +40,7 @@ pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Sum
                 let is_emptied = old.is_dir() && !scratch.root.join(&member.name).exists();
                 if rewritten.contains(&member.name) {
                     zip.start_file(&member.name, old.options()).map_err(failed)?;
-                    copy(&mut File::open(scratch.root.join(&member.name))?, &mut zip, false, workers)
-                        .in_file(&shown)?;
+                    copy(&mut File::open(scratch.root.join(&member.name))?, &mut zip, workers).in_file(&shown)?;
                 } else if !removed.contains(&member.name) && !is_emptied {
                     zip.raw_copy_file(old).map_err(failed)?;
                     workers.step(member.size)?;

@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::code::pack_code;
 use super::metadata::{Identity, Packages};
+use crate::base::digest::Sha256Sum;
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::containers::wheel::layout::{Scratch, Wheel, unreadable};
 use crate::containers::wheel::write::{Draft, Item, Source, zip_time};
@@ -71,7 +72,7 @@ pub fn split(input: &Path, options: &SplitOptions, workers: &Workers<'_>) -> Res
     output.publish(workers).map(|()| summary)
 }
 
-type Zipped<'a> = Option<(&'a Wheel, &'a [Option<String>])>;
+type Zipped<'a> = Option<(&'a Wheel, &'a [Option<Sha256Sum>])>;
 
 fn split_tree(
     tree: &Tree,
@@ -218,9 +219,9 @@ fn wheel_key(name: &str) -> String {
 /// Every file of the input.
 fn items<'a>(tree: &'a Tree, zipped: Zipped<'a>, summary: &mut Summary) -> Result<Vec<Item<'a>>> {
     if let Some((wheel, digests)) = zipped {
-        let files = wheel.members.iter().zip(digests).filter_map(|(member, digest)| Some((member, digest.as_deref()?)));
+        let files = wheel.members.iter().zip(digests).filter_map(|(member, digest)| Some((member, (*digest)?)));
         return wheel.with_zip(|zip| {
-            let item = |(member, digest): (&'a crate::containers::wheel::layout::Member, &'a str)| {
+            let item = |(member, digest): (&'a crate::containers::wheel::layout::Member, Sha256Sum)| {
                 let stored = zip.by_index_raw(member.index).map_err(unreadable)?;
                 let mode = stored.unix_mode().map(|mode| mode & 0o777).filter(|&mode| mode != 0).unwrap_or(PLAIN_MODE);
                 Ok(Item {

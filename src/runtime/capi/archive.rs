@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_void};
 use std::sync::OnceLock;
 
 use super::{Code, guarded, hand_over, os, required, text};
-use crate::formats::kpack::archive::Entry;
+use crate::formats::kpack::archive::IndexEntry;
 use crate::runtime::loader::ArchiveFile;
 
 /// `struct kpack_archive`
@@ -40,7 +40,7 @@ impl Archive {
         })
     }
 
-    unsafe fn entry(&self, key: *const c_char, arch: *const c_char) -> Result<&Entry, Code> {
+    unsafe fn entry(&self, key: *const c_char, arch: *const c_char) -> Result<&IndexEntry, Code> {
         let (key, arch) = unsafe { (text(key)?, text(arch)?) };
         key.to_str()
             .ok()

@@ -13,7 +13,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::base::error::{Error, ErrorKind, InFile, error};
-use crate::formats::kpack::archive::Entry;
+use crate::formats::kpack::archive::IndexEntry;
 use crate::runtime::loader::ArchiveFile;
 
 /// `kpack_error_t`
@@ -81,7 +81,7 @@ unsafe fn text<'a>(pointer: *const c_char) -> Result<&'a CStr, Code> {
 /// Decodes an entry straight into a block from the C allocator, so that callers who use `free` on it are right.
 unsafe fn hand_over(
     archive: &ArchiveFile,
-    entry: &Entry,
+    entry: &IndexEntry,
     data: *mut *mut c_void,
     size: *mut usize,
 ) -> crate::Result<()> {

@@ -15,7 +15,7 @@ pub use order::search_order;
 pub use paths::{expand, real_place, shown};
 
 use crate::base::error::{Error, InFile, Result, error};
-use crate::formats::kpack::archive::{Entry, Reader};
+use crate::formats::kpack::archive::{IndexEntry, Reader};
 use crate::formats::kpack::marker::Marker;
 use crate::gpu::list;
 
@@ -65,7 +65,7 @@ pub struct Route {
 }
 
 pub struct Search<'a> {
-    pub found: Option<(&'a Arc<ArchiveFile>, &'a Entry)>,
+    pub found: Option<(&'a Arc<ArchiveFile>, &'a IndexEntry)>,
     /// The first archive that lists a wanted target and lacks the key. AMD's loader of July 2026 gives up there.
     pub dead_end: Option<(&'a Arc<ArchiveFile>, &'a str)>,
 }

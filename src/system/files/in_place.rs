@@ -6,19 +6,29 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use super::{TEMPORARY_PREFIX, Tree, Turn, os};
-use crate::base::error::{Error, InFile, Result};
+use super::{TEMPORARY_PREFIX, Tree, os};
+use crate::base::error::{Error, InFile, Result, ensure};
+use crate::system::lock::Lock;
+
+/// When a change in place is published. What is pointed at comes before what points at it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// Archives, restore records and ledgers.
+    Dependencies,
+    Binaries,
+    Removals,
+}
 
 /// Dropping it removes whatever has not been published.
 pub struct InPlace {
-    _lock: Option<File>,
+    _lock: Lock,
     changes: Mutex<Vec<Change>>,
-    /// Those that we made, which a failure removes again.
+    /// The directories that we made, which a failure removes again.
     directories: Mutex<Vec<PathBuf>>,
 }
 
 struct Change {
-    turn: Turn,
+    phase: Phase,
     path: PathBuf,
     /// None removes the file.
     temporary: Option<PathBuf>,
@@ -33,14 +43,17 @@ impl InPlace {
     pub fn new(tree: &Tree) -> Result<Self> {
         // A build packs the files of one directory side by side, and they may share archives, so those take turns.
         let directory = if tree.is_directory() { &tree.root } else { directory_of(&tree.path) };
-        let lock = os::lock_directory(directory, !tree.is_directory()).in_file(&tree.path)?;
+        let lock = Lock::on_directory(directory, || {
+            ensure!(!tree.is_directory(), Io, "another kpack is changing this tree");
+            Ok(())
+        })?;
         for leftover in &tree.leftovers {
             fs::remove_file(leftover).in_file(leftover)?;
         }
         Ok(Self { _lock: lock, changes: Mutex::default(), directories: Mutex::default() })
     }
 
-    pub fn create(&self, path: &Path, turn: Turn) -> std::io::Result<File> {
+    pub fn create(&self, path: &Path, phase: Phase) -> std::io::Result<File> {
         let directory = directory_of(path);
         if fs::create_dir(directory).is_ok() {
             self.directories.lock().unwrap_or_else(PoisonError::into_inner).push(directory.to_owned());
@@ -49,12 +62,12 @@ impl InPlace {
         let created =
             builder.prefix(TEMPORARY_PREFIX).disable_cleanup(true).make_in(directory, |path| File::create_new(path));
         let (file, temporary) = created?.into_parts();
-        self.push(Change { turn, path: path.to_owned(), temporary: Some(temporary.to_path_buf()) });
+        self.push(Change { phase, path: path.to_owned(), temporary: Some(temporary.to_path_buf()) });
         Ok(file)
     }
 
     pub fn remove(&self, path: PathBuf) {
-        self.push(Change { turn: Turn::Last, path, temporary: None });
+        self.push(Change { phase: Phase::Removals, path, temporary: None });
     }
 
     fn push(&self, change: Change) {
@@ -63,14 +76,14 @@ impl InPlace {
 
     pub fn publish(mut self) -> Result<()> {
         let changes = self.changes.get_mut().unwrap_or_else(PoisonError::into_inner);
-        changes.sort_by(|a, b| (a.turn, &a.path).cmp(&(b.turn, &b.path)));
+        changes.sort_by(|a, b| (a.phase, &a.path).cmp(&(b.phase, &b.path)));
         let made = self.directories.get_mut().unwrap_or_else(PoisonError::into_inner);
         let mut touched: BTreeSet<_> = made.iter().map(|directory| directory_of(directory).to_owned()).collect();
         let failed = |cause: std::io::Error, path: &Path| {
             Error::from(cause).with_hint("the tree still works; run the same command again to finish").in_file(path)
         };
-        for turn in changes.chunk_by_mut(|a, b| a.turn == b.turn) {
-            for change in turn {
+        for phase in changes.chunk_by_mut(|a, b| a.phase == b.phase) {
+            for change in phase {
                 let done = match &change.temporary {
                     Some(temporary) => fs::rename(temporary, &change.path),
                     None => fs::remove_file(&change.path),
@@ -79,7 +92,7 @@ impl InPlace {
                 change.temporary = None;
                 touched.insert(directory_of(&change.path).to_owned());
             }
-            // After a power cut, no later turn may be on the disk without this one.
+            // After a power cut, no later phase may be on the disk without this one.
             while let Some(directory) = touched.pop_first() {
                 os::sync_directory(&directory).map_err(|cause| failed(cause, &directory))?;
             }

@@ -13,13 +13,18 @@ mod staging;
 mod text;
 mod tree;
 
+pub use in_place::Phase;
 pub use map::Mapped;
 pub use memory::{Spares, scratch};
 pub use new_file::NewFile;
-pub use output::{Destination, Output, Turn};
+pub use output::{Destination, Output};
 pub use staging::{real_path, remove_tree, scratch_in};
 pub use text::{read_text, versioned_json};
-pub use tree::{Entry, Kind, Tree, children, is_free, name_of, slashed};
+pub use tree::{Entry, Kind, Tree, children, is_free, name_of};
+
+pub use crate::base::relative_path::slashed;
 
 /// Starts the name of every temporary file and directory.
 const TEMPORARY_PREFIX: &str = ".kpack-tmp-";
+/// The file that stands for a locked directory on Windows. Walks skip it.
+const LOCK_NAME: &str = ".kpack-lock";

@@ -88,15 +88,9 @@ pub fn symlink(target: &Path, path: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(target, path)
 }
 
-/// Held while a tree is changed in place. Some network file systems have no locks, and then there is none.
-pub fn lock_directory(path: &Path, waits: bool) -> io::Result<Option<File>> {
-    let directory = File::open(path)?;
-    match directory.try_lock() {
-        Ok(()) => Ok(Some(directory)),
-        Err(fs::TryLockError::WouldBlock) if waits => directory.lock().map(|()| Some(directory)),
-        Err(fs::TryLockError::WouldBlock) => Err(io::Error::other("another kpack is changing this tree")),
-        Err(fs::TryLockError::Error(_)) => Ok(None),
-    }
+/// The file whose lock stands for a directory: here, the directory itself.
+pub fn open_directory_lock(path: &Path) -> io::Result<Option<File>> {
+    File::open(path).map(Some)
 }
 
 pub fn is_mount_point(directory: &Path) -> bool {

@@ -65,9 +65,18 @@ pub fn symlink(target: &Path, path: &Path) -> io::Result<()> {
     symlink_file(target, path)
 }
 
-/// A directory cannot be locked.
-pub fn lock_directory(_path: &Path, _waits: bool) -> io::Result<Option<File>> {
-    Ok(None)
+/// A directory cannot be locked, so a file in it stands in. Windows removes that file when its process ends.
+pub fn open_directory_lock(path: &Path) -> io::Result<Option<File>> {
+    const FILE_FLAG_DELETE_ON_CLOSE: u32 = 0x0400_0000;
+    const ERROR_SHARING_VIOLATION: i32 = 32;
+    let mut options = File::options();
+    options.write(true).create(true).truncate(false).share_mode(0).custom_flags(FILE_FLAG_DELETE_ON_CLOSE);
+    match options.open(path.join(super::LOCK_NAME)) {
+        Err(cause) if cause.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => Err(io::ErrorKind::WouldBlock.into()),
+        // Whoever may not write there can still read.
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        opened => opened.map(Some),
+    }
 }
 
 pub fn is_mount_point(directory: &Path) -> bool {

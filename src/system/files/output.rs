@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use super::in_place::InPlace;
-use super::staging::{self, Staging};
+use super::in_place::{InPlace, Phase};
+use super::staging::{self, Arrival, Staging};
 use super::{Entry, Kind, NewFile, Tree, os};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::plan::Plan;
@@ -23,14 +23,6 @@ pub enum Destination {
     Merge(PathBuf),
     /// The input itself.
     InPlace,
-}
-
-/// When a change in place is published. What is pointed at comes before what points at it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Turn {
-    First,
-    Binaries,
-    Last,
 }
 
 pub struct Output<'a> {
@@ -70,7 +62,7 @@ impl<'a> Output<'a> {
                 fs::create_dir(staging.root()).in_file(path)?;
                 Mode::New(staging)
             }
-            Destination::Merge(path) => return Self::inside(tree, path, staging::Entry::Merging, dry_run),
+            Destination::Merge(path) => return Self::inside(tree, path, Arrival::Merging, dry_run),
             Destination::InPlace if dry_run => Mode::DryRun,
             Destination::InPlace => Mode::InPlace(InPlace::new(tree)?),
         };
@@ -79,14 +71,14 @@ impl<'a> Output<'a> {
 
     /// Each top-level entry that is written replaces that of the same name in the directory `path`.
     pub fn among(tree: &'a Tree, path: &Path, dry_run: bool) -> Result<Self> {
-        Self::inside(tree, path, staging::Entry::Among, dry_run)
+        Self::inside(tree, path, Arrival::Among, dry_run)
     }
 
-    fn inside(tree: &'a Tree, path: &Path, entry: staging::Entry, dry_run: bool) -> Result<Self> {
+    fn inside(tree: &'a Tree, path: &Path, arrival: Arrival, dry_run: bool) -> Result<Self> {
         let mode = if dry_run {
             staging::check_outside(path, &tree.path).map(|_| Mode::DryRun)?
         } else {
-            let staging = Staging::inside(path, &tree.path, entry)?;
+            let staging = Staging::inside(path, &tree.path, arrival)?;
             fs::create_dir(staging.root()).in_file(path)?;
             Mode::New(staging)
         };
@@ -108,7 +100,7 @@ impl<'a> Output<'a> {
     }
 
     /// Starts the file at `path`, relative to the root.
-    pub fn create(&self, path: &Path, turn: Turn) -> Result<NewFile> {
+    pub fn create(&self, path: &Path, phase: Phase) -> Result<NewFile> {
         let (shown, file) = match &self.mode {
             Mode::New(staging) if self.is_file => (staging.shown.clone(), File::create_new(staging.root()).map(Some)),
             Mode::New(staging) => {
@@ -119,7 +111,7 @@ impl<'a> Output<'a> {
             }
             Mode::InPlace(changes) => {
                 let path = self.tree.root.join(path);
-                let file = changes.create(&path, turn).map(Some);
+                let file = changes.create(&path, phase).map(Some);
                 (path, file)
             }
             Mode::DryRun => (path.to_owned(), Ok(None)),
@@ -156,13 +148,13 @@ impl<'a> Output<'a> {
 
     pub fn rewrite_to(&self, entry: &Entry, plan: &Plan, path: &Path, workers: &Workers<'_>) -> Result<()> {
         let input = self.tree.open(entry)?;
-        let mut file = self.create(path, Turn::Binaries)?;
+        let mut file = self.create(path, Phase::Binaries)?;
         file.splice(plan.pieces(), &input, workers).in_file(self.tree.path_of(entry))?;
         file.finish_like(&input, &entry.metadata)
     }
 
     pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let mut file = self.create(path, Turn::First)?;
+        let mut file = self.create(path, Phase::Dependencies)?;
         file.write_bytes(bytes).and_then(|()| file.finish())
     }
 

@@ -13,14 +13,14 @@ pub struct Staging {
     target: PathBuf,
     /// Holds `new`, and on publishing whatever that replaces.
     scratch: PathBuf,
-    entry: Entry,
+    arrival: Arrival,
     /// With no symlink in it.
     input: PathBuf,
 }
 
 /// How the output enters its place.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Entry {
+pub enum Arrival {
     /// By one rename.
     Whole,
     /// Into an empty directory that must stay: a mount point, or the working directory.
@@ -105,15 +105,15 @@ impl Staging {
         let fills_target = !matches!(beside, Some(Ok(_))) && target.is_dir();
         let scratch = beside.filter(|_| !fills_target).unwrap_or_else(|| create(&target));
         let scratch = scratch.map_err(|error| error.within("cannot create the output")).in_file(path)?;
-        let entry = if fills_target { Entry::Filling } else { Entry::Whole };
-        Ok(Self { shown: path.to_owned(), target, scratch, entry, input: PathBuf::new() })
+        let arrival = if fills_target { Arrival::Filling } else { Arrival::Whole };
+        Ok(Self { shown: path.to_owned(), target, scratch, arrival, input: PathBuf::new() })
     }
 
     /// For a directory that may hold other things, and that others may be writing to.
-    pub fn inside(path: &Path, input: &Path, entry: Entry) -> Result<Self> {
+    pub fn inside(path: &Path, input: &Path, arrival: Arrival) -> Result<Self> {
         let (target, input) = check_outside(path, input)?;
         let scratch = scratch_in(&target).in_file(path)?.keep();
-        Ok(Self { shown: path.to_owned(), target, scratch, entry, input })
+        Ok(Self { shown: path.to_owned(), target, scratch, arrival, input })
     }
 
     /// Adds the renames that bring `from` to `to`, and that take what is there aside first.
@@ -123,11 +123,11 @@ impl Staging {
             let mut names = names_in(&from).in_file(&self.shown)?;
             // A build takes the generic artifact for the sign that all of a split is there.
             names.sort_by_key(|name| (name.as_encoded_bytes().ends_with(b"_generic"), name.clone()));
-            return names
-                .iter()
-                .try_for_each(|name| self.plan(from.join(name), to.join(name), self.entry == Entry::Merging, renames));
+            return names.iter().try_for_each(|name| {
+                self.plan(from.join(name), to.join(name), self.arrival == Arrival::Merging, renames)
+            });
         }
-        if self.input.starts_with(&to) || (self.entry == Entry::Merging && is_directory(&to)) {
+        if self.input.starts_with(&to) || (self.arrival == Arrival::Merging && is_directory(&to)) {
             return Err(error!(Refused, "the output would replace this")
                 .with_hint("name another output directory")
                 .in_file(&to));
@@ -140,7 +140,7 @@ impl Staging {
     }
 
     pub fn is_shared(&self) -> bool {
-        matches!(self.entry, Entry::Among | Entry::Merging)
+        matches!(self.arrival, Arrival::Among | Arrival::Merging)
     }
 
     /// Where the output is built. The caller makes it a directory or a file.
@@ -151,7 +151,7 @@ impl Staging {
     /// Returns where the output now is.
     pub fn publish(self) -> Result<PathBuf> {
         let mut renames = Vec::new();
-        if self.entry == Entry::Filling {
+        if self.arrival == Arrival::Filling {
             let others = names_in(&self.target).in_file(&self.shown)?.into_iter().map(|name| self.target.join(name));
             renames.extend(
                 others
@@ -162,7 +162,7 @@ impl Staging {
                 renames.push((self.root().join(&name), self.target.join(name)));
             }
         } else {
-            self.plan(self.root(), self.target.clone(), self.entry != Entry::Whole, &mut renames)?;
+            self.plan(self.root(), self.target.clone(), self.arrival != Arrival::Whole, &mut renames)?;
         }
         for (done, (from, to)) in renames.iter().enumerate() {
             // Moving a directory changes its `..`, which a read-only one does not allow.

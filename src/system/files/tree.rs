@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use super::{Destination, Mapped, TEMPORARY_PREFIX};
 use crate::base::bytes::ReadAt;
 use crate::base::error::{Error, InFile, Result, error};
+use crate::base::relative_path::slashed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -71,6 +72,9 @@ impl Tree {
         let mut walk = walkdir::WalkDir::new(path).min_depth(1).sort_by_file_name().into_iter();
         while let Some(found) = walk.next() {
             let found = found.map_err(failed)?;
+            if cfg!(windows) && found.file_name() == super::LOCK_NAME {
+                continue;
+            }
             let kind = match found.file_type() {
                 kind if kind.is_file() => Kind::File,
                 kind if kind.is_dir() => Kind::Directory,
@@ -212,9 +216,4 @@ pub fn is_free(path: &Path) -> bool {
 /// The last part of a path, as text.
 pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// The path with `/` between its parts, on any system.
-pub fn slashed(path: &Path) -> String {
-    path.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
 }

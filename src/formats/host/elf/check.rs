@@ -11,21 +11,21 @@ use crate::base::plan::{Piece, Plan};
 
 /// Checks that the file's tables are sound enough to be written anew.
 pub fn input(elf: &Elf<'_>) -> Result<()> {
-    check_loads(&elf.segments).map_err(|fault| error!(Refused, "{fault}"))?;
+    check_loads(&elf.segments).map_err(|fault| error!(Obstacle, "{fault}"))?;
     if let Some(section) = elf.sections.iter().find(|s| [elf::SHT_GROUP, elf::SHT_SYMTAB_SHNDX].contains(&s.sh_type)) {
-        return Err(error!(Refused, "section {} cannot be renumbered", elf.label(section)));
+        return Err(error!(Obstacle, "section {} cannot be renumbered", elf.label(section)));
     }
     let tables = [0..FILE_HEADER_SIZE, elf.segment_table(), elf.section_table()];
     let mut ranges: Vec<_> = elf.sections.iter().map(Section::range).chain(tables).filter(|r| !r.is_empty()).collect();
     ranges.sort_by_key(|range| range.start);
     if let Some(pair) = ranges.windows(2).find(|pair| overlap(&pair[0], &pair[1])) {
-        return Err(error!(Refused, "its headers and sections overlap at offset {:#x}", pair[1].start));
+        return Err(error!(Obstacle, "its headers and sections overlap at offset {:#x}", pair[1].start));
     }
     // A name that we append must not become part of another.
     let is_named = |section: &Section| (section.sh_name as usize) < elf.names.len();
     let names_end = elf.names.ends_with(b"\0") && elf.names.len() < 1 << 31 && elf.sections.iter().all(is_named);
     let is_usual = elf.sections[0].sh_type == elf::SHT_NULL && !elf.sections[elf.names_index()].is_allocated();
-    ensure!(names_end && is_usual, Refused, "its section table is not a linker's");
+    ensure!(names_end && is_usual, Obstacle, "its section table is not a linker's");
     Ok(())
 }
 
@@ -35,11 +35,11 @@ pub fn device(elf: &Elf<'_>, index: usize) -> Result<usize> {
     let range = elf.sections[index].range();
     let maps = |s: &Segment| s.is_load() && covers(&s.range(), &range) && s.address_of(range.start) == section.sh_addr;
     let load = elf.segments.iter().position(maps).filter(|_| section.is_allocated());
-    let load = load.ok_or_else(|| error!(Refused, "no segment maps its device section"))?;
+    let load = load.ok_or_else(|| error!(Obstacle, "no segment maps its device section"))?;
     let is_device = |other: &&Section| other.file_size() > 0 && elf.name(other) == elf.device_name;
-    ensure!(elf.sections.iter().filter(is_device).count() == 1, Refused, "it has two device sections");
+    ensure!(elf.sections.iter().filter(is_device).count() == 1, Obstacle, "it has two device sections");
     for (index, other) in elf.segments.iter().enumerate().filter(|(i, s)| *i != load && s.p_type != elf::PT_NULL) {
-        ensure!(!overlap(&other.range(), &range), Refused, "segment {index} overlaps its device section");
+        ensure!(!overlap(&other.range(), &range), Obstacle, "segment {index} overlaps its device section");
     }
     elf.check_exports(section.span())?;
     Ok(load)
@@ -69,7 +69,7 @@ pub fn plan(
     segments: &[Segment],
     plan: &Plan,
 ) -> Result<()> {
-    let unsound = |fault: String| error!(Refused, "its layout is one that we cannot edit: afterwards {fault}");
+    let unsound = |fault: String| error!(Obstacle, "its layout is one that we cannot edit: afterwards {fault}");
     check_loads(segments).map_err(unsound)?;
     if let Some(index) = segments.iter().position(|s| s.p_filesz > 0 && s.range().end > plan.size()) {
         return Err(unsound(format!("segment {index} would pass the end of the file")));

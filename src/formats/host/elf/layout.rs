@@ -92,7 +92,7 @@ impl Layout {
     }
 
     fn within(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Self> {
-        let section = elf.find(elf.device_name).ok_or_else(|| error!(Refused, "it has no device section"))?;
+        let section = elf.find(elf.device_name).ok_or_else(|| error!(Obstacle, "it has no device section"))?;
         let load = check::device(elf, section)?;
         let device = elf.sections[section].span();
         edit.check_fits(device)?;
@@ -126,7 +126,7 @@ impl Layout {
         let cuts = elf.sections.iter().map(|section| section.range()).chain([elf.section_table()]).any(is_cut);
         let is_behind =
             |section: &Section| section.is_allocated() && section.file_size() > 0 && section.sh_offset >= at;
-        ensure!(!cuts && !elf.sections.iter().any(is_behind), Refused, "its sections and segments disagree");
+        ensure!(!cuts && !elf.sections.iter().any(is_behind), Obstacle, "its sections and segments disagree");
 
         let page = elf.page_size();
         let offset = at.next_multiple_of(BUNDLE_ALIGNMENT);

@@ -128,12 +128,12 @@ pub struct Elf<'data> {
 impl<'data> Elf<'data> {
     pub fn parse(data: &'data [u8], device: Device) -> Result<(Self, Sections)> {
         let ident = bytes::slice(data, 4, 2, "the ELF header")?;
-        ensure!(ident == [2, 1], Refused, "it is not a 64-bit little-endian ELF file");
+        ensure!(ident == [2, 1], Obstacle, "it is not a 64-bit little-endian ELF file");
         let header: FileHeader64<LE> = record(data, 0, "the ELF header")?;
         let offset = header.e_shoff.get(LE);
         let count = header.e_shnum.get(LE);
-        ensure!(offset != 0, Refused, "it has no section headers");
-        ensure!((1..0xfe00).contains(&count), Refused, "it has more than 65,000 sections");
+        ensure!(offset != 0, Obstacle, "it has no section headers");
+        ensure!((1..0xfe00).contains(&count), Obstacle, "it has more than 65,000 sections");
         let entry_size = header.e_shentsize.get(LE);
         ensure!(u64::from(entry_size) == SECTION_SIZE, Malformed, "its section headers have size {entry_size}");
         let sections: Vec<_> =

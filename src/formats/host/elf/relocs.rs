@@ -48,13 +48,13 @@ impl Elf<'_> {
             elf::EM_X86_64 => Ok((elf::R_X86_64_RELATIVE, elf::R_X86_64_64)),
             elf::EM_AARCH64 => Ok((elf::R_AARCH64_RELATIVE, elf::R_AARCH64_ABS64)),
             elf::EM_PPC64 => Ok((elf::R_PPC64_RELATIVE, elf::R_PPC64_ADDR64)),
-            other => Err(error!(Refused, "its processor (e_machine {}) is not x86-64, aarch64 or ppc64le", other.0)),
+            other => Err(error!(Obstacle, "its processor (e_machine {}) is not x86-64, aarch64 or ppc64le", other.0)),
         }
     }
 
     pub fn check_linked(&self) -> Result<()> {
         let linked = [elf::ET_EXEC, elf::ET_DYN].contains(&self.header.e_type.get(LE));
-        ensure!(linked, Refused, "it is an object file that has not been linked");
+        ensure!(linked, Obstacle, "it is an object file that has not been linked");
         Ok(())
     }
 
@@ -89,7 +89,7 @@ impl Elf<'_> {
             }
         })?;
         if let Some(number) = undefined {
-            return Err(error!(Refused, "wrapper {number} points at code that another file defines"));
+            return Err(error!(Obstacle, "wrapper {number} points at code that another file defines"));
         }
         if self.header.e_type.get(LE) == elf::ET_EXEC {
             links.stray = links.stray.or_else(|| device.and_then(|device| self.unrelocated_pointer(device, links)));
@@ -97,7 +97,7 @@ impl Elf<'_> {
             // If we missed a wrapper's relocation, the loader would undo our edit.
             let applied = links.elf.of_wrappers.iter().filter(|(_, r)| !matches!(r.form, Form::Static { .. }));
             let relocated: HashSet<_> = applied.map(|(number, _)| number).collect();
-            ensure!(relocated.len() == links.wrappers.len(), Refused, "no section holds a wrapper's relocation");
+            ensure!(relocated.len() == links.wrappers.len(), Obstacle, "no section holds a wrapper's relocation");
         }
         Ok(())
     }
@@ -106,7 +106,7 @@ impl Elf<'_> {
         let (relative, absolute) = self.pointer_types()?;
         for table in &self.sections {
             let unreadable = [elf::SHT_CREL, elf::SHT_ANDROID_REL, elf::SHT_ANDROID_RELA, elf::SHT_ANDROID_RELR];
-            ensure!(!unreadable.contains(&table.sh_type), Refused, "{} has an unknown encoding", self.label(table));
+            ensure!(!unreadable.contains(&table.sh_type), Obstacle, "{} has an unknown encoding", self.label(table));
             let patched = self.sections.get(table.sh_info as usize);
             if !table.is_relocation_table() || !(table.is_allocated() || patched.is_some_and(Section::is_allocated)) {
                 continue;
@@ -174,7 +174,7 @@ impl Elf<'_> {
                     && device.holds(symbol.st_value.get(LE))
                 {
                     let name = String::from_utf8_lossy(name_at(names, symbol.st_name.get(LE).into()));
-                    ensure!(name.starts_with("__hip_fatbin"), Refused, "it exports its device code as '{name}'");
+                    ensure!(name.starts_with("__hip_fatbin"), Obstacle, "it exports its device code as '{name}'");
                 }
             }
         }

@@ -97,7 +97,7 @@ fn find(elf: &Elf<'_>, count: usize, pinned: &[usize], must_lead: bool) -> Resul
     let at = |start: u64| find_at(elf, start..start + count as u64 * SEGMENT_SIZE, &movable);
     at(FILE_HEADER_SIZE)
         .or_else(|| at(elf.segment_table().start).filter(|_| !must_lead))
-        .ok_or_else(|| error!(Refused, "there is no room for another program header"))
+        .ok_or_else(|| error!(Obstacle, "there is no room for another program header"))
 }
 
 /// Code may use a symbol that a linker script put on a note, and no relocation would show it.

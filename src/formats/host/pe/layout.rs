@@ -24,7 +24,7 @@ pub fn rewrite(pe: &Pe<'_>, links: &Links, edit: &Edit) -> Result<Plan> {
         }
         editor.append_section(b".hip_fat", &edit.payload)?
     } else {
-        let index = pe.find(pe.device_name).ok_or_else(|| error!(Refused, "it has no device section"))?;
+        let index = pe.find(pe.device_name).ok_or_else(|| error!(Obstacle, "it has no device section"))?;
         let device = pe.span(&pe.sections[index]);
         check_device(pe, index)?;
         pe.check_exports(device)?;
@@ -48,16 +48,16 @@ fn check_input(pe: &Pe<'_>) -> Result<()> {
     let file_align = optional.file_alignment.get(LE);
     let section_align = optional.section_alignment.get(LE);
     let usual = file_align.is_power_of_two() && (512..=65536).contains(&file_align) && section_align.is_power_of_two();
-    ensure!(usual && section_align >= file_align.max(4096), Refused, "its alignments are not those of a usual image");
+    ensure!(usual && section_align >= file_align.max(4096), Obstacle, "its alignments are not those of a usual image");
     let mut ranges: Vec<_> = pe.sections.iter().map(raw_range).filter(|range| !range.is_empty()).collect();
     ranges.push(0..optional.size_of_headers.get(LE).into());
     ranges.sort_by_key(|range| range.start);
     let aligned = ranges.iter().all(|range| (range.start | range.end) % u64::from(file_align) == 0);
-    ensure!(aligned, Refused, "its sections are not padded to its file alignment");
+    ensure!(aligned, Obstacle, "its sections are not padded to its file alignment");
     let table_end = pe.sections_offset + pe.sections.len() as u64 * SECTION_SIZE;
     let apart = table_end <= ranges[0].end && ranges.windows(2).all(|pair| pair[0].end <= pair[1].start);
     let ascends = |pair: &[ImageSectionHeader]| virtual_end(&pair[0]) <= pair[1].virtual_address.get(LE).into();
-    ensure!(apart && pe.sections.windows(2).all(ascends), Refused, "its sections overlap");
+    ensure!(apart && pe.sections.windows(2).all(ascends), Obstacle, "its sections overlap");
     Ok(())
 }
 
@@ -68,10 +68,10 @@ fn virtual_end(section: &ImageSectionHeader) -> u64 {
 fn check_device(pe: &Pe<'_>, device_index: usize) -> Result<()> {
     let device = pe.span(&pe.sections[device_index]);
     let others = pe.sections.iter().enumerate().filter(|(index, _)| *index != device_index);
-    ensure!(!others.into_iter().any(|(_, s)| pe.is_named(s, pe.device_name)), Refused, "it has two device sections");
+    ensure!(!others.into_iter().any(|(_, s)| pe.is_named(s, pe.device_name)), Obstacle, "it has two device sections");
     for index in (0..pe.directories.len()).filter(|&index| index != pe::IMAGE_DIRECTORY_ENTRY_SECURITY) {
         let inside = pe.directory(index).is_some_and(|(rva, _)| device.holds(pe.image_base() + rva));
-        ensure!(!inside, Refused, "data directory {index} lies in its device section");
+        ensure!(!inside, Obstacle, "data directory {index} lies in its device section");
     }
     Ok(())
 }
@@ -151,7 +151,7 @@ impl<'a, 'data> Editor<'a, 'data> {
         let first_rva = self.sections.iter().map(|section| section.virtual_address.get(LE)).min().unwrap_or(0);
         let needed = size.max((start + SECTION_SIZE).next_multiple_of(optional.file_alignment.get(LE).into()));
         let free = padding.iter().all(|&byte| byte == 0) && (needed == size || needed <= first_rva.into());
-        ensure!(free, Refused, "there is no room for another section header");
+        ensure!(free, Obstacle, "there is no room for another section header");
         optional.size_of_headers.set(LE, needed as u32);
         // The new header is written over this padding at the end; for now only the growth counts.
         self.replacements.replace(size..size, Piece::Zeros(needed - size).into());
@@ -164,7 +164,7 @@ impl<'a, 'data> Editor<'a, 'data> {
         let data_end = self.data_end();
         let mut directories = pe.directories.to_vec();
         if let Some(certificate) = pe.certificate() {
-            ensure!(certificate.start >= data_end, Refused, "its signature overlaps its sections");
+            ensure!(certificate.start >= data_end, Obstacle, "its signature overlaps its sections");
             self.replacements.replace(certificate.start.min(size)..certificate.end.min(size), Plan::default());
             directories[pe::IMAGE_DIRECTORY_ENTRY_SECURITY] =
                 pe::ImageDataDirectory { virtual_address: Default::default(), size: Default::default() };
@@ -213,7 +213,7 @@ impl<'a, 'data> Editor<'a, 'data> {
 }
 
 fn narrow(value: u64) -> Result<u32> {
-    value.try_into().map_err(|_| error!(Refused, "it would pass the 4 GiB that a PE file can have"))
+    value.try_into().map_err(|_| error!(Obstacle, "it would pass the 4 GiB that a PE file can have"))
 }
 
 /// The 16-bit ones' complement sum of the file, plus its length.

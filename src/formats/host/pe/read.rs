@@ -41,7 +41,7 @@ impl<'data> Pe<'data> {
         }
         let headers: ImageNtHeaders64 = record(data, headers_offset, "the PE header")?;
         let optional = &headers.optional_header;
-        ensure!(optional.magic.get(LE) == pe::IMAGE_NT_OPTIONAL_HDR64_MAGIC, Refused, "it is not a 64-bit PE file");
+        ensure!(optional.magic.get(LE) == pe::IMAGE_NT_OPTIONAL_HDR64_MAGIC, Obstacle, "it is not a 64-bit PE file");
         let directories_offset = headers_offset + size_of::<ImageNtHeaders64>() as u64;
         let sections_offset = headers_offset + 24 + u64::from(headers.file_header.size_of_optional_header.get(LE));
         let count = u64::from(optional.number_of_rva_and_sizes.get(LE)).min(16);
@@ -57,7 +57,7 @@ impl<'data> Pe<'data> {
         if indices[0].is_none() && indices[2].is_none() {
             return Ok(Some((pe, Sections::default())));
         }
-        ensure!(sections.len() < MOST_SECTIONS, Refused, "it has {MOST_SECTIONS} sections or more");
+        ensure!(sections.len() < MOST_SECTIONS, Obstacle, "it has {MOST_SECTIONS} sections or more");
         ensure!(pe.image_base() < 1 << 57, Malformed, "its image base is impossible");
         for (index, range) in sections.iter().map(raw_range).enumerate().filter(|(_, range)| !range.is_empty()) {
             bytes::slice(data, range.start, range.end - range.start, &format!("section {}", index + 1))?;
@@ -181,7 +181,7 @@ impl<'data> Pe<'data> {
             .collect();
         for (ordinal, rva) in addresses.iter().enumerate() {
             let exported = device.holds(self.image_base() + u64::from(rva.get())) && !bundles.contains(&ordinal);
-            ensure!(!exported, Refused, "it exports its device code");
+            ensure!(!exported, Obstacle, "it exports its device code");
         }
         Ok(())
     }

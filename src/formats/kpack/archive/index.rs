@@ -77,7 +77,7 @@ pub struct Origin {
 
 /// One code object of an archive.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct IndexEntry {
     pub(crate) key: Arc<str>,
     pub(crate) arch: String,
     pub(crate) ordinal: u32,

@@ -7,7 +7,7 @@ mod tests;
 mod writer;
 
 use bytemuck::{Pod, Zeroable};
-pub use index::{BinaryFacts, Entry, Origin};
+pub use index::{BinaryFacts, IndexEntry, Origin};
 pub use reader::Reader;
 pub use writer::{Frame, Notes, Writer};
 

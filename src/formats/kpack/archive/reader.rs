@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytemuck::Zeroable;
 use zstd::zstd_safe::{self, DCtx, WriteBuf};
 
-use super::index::{BinaryFacts, Blob, Entry, Index, SCHEME_NONE, SCHEME_ZSTD};
+use super::index::{BinaryFacts, Blob, Index, IndexEntry, SCHEME_NONE, SCHEME_ZSTD};
 use super::{Compression, Frame, Header, MAGIC, VERSION};
 use crate::base::bytes::{Le32, ReadAt};
 use crate::base::error::{Error, Result, ensure, error};
@@ -26,7 +26,7 @@ pub struct Reader<R> {
     /// A loader looks here only for these.
     pub arches: Vec<String>,
     /// Sorted by key, then by architecture.
-    entries: Vec<Entry>,
+    entries: Vec<IndexEntry>,
     /// Sorted by kernel name.
     binaries: Vec<(String, BinaryFacts)>,
     records: Records,
@@ -67,7 +67,7 @@ impl<R: ReadAt> Reader<R> {
                     Records::Plain(blobs) => blobs.get(ordinal as usize).map(|blob| blob.size),
                     _ => stored.original_size,
                 };
-                Entry { key: key.clone(), arch, ordinal, size, alias_of: stored.alias_of }
+                IndexEntry { key: key.clone(), arch, ordinal, size, alias_of: stored.alias_of }
             }));
         }
         entries.sort_by(|a, b| (&a.key, &a.arch).cmp(&(&b.key, &b.arch)));
@@ -79,22 +79,22 @@ impl<R: ReadAt> Reader<R> {
         Ok(Self { source, size, group, family, arches, entries, binaries, records })
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[IndexEntry] {
         &self.entries
     }
 
-    pub fn entries_of(&self, key: &str) -> &[Entry] {
+    pub fn entries_of(&self, key: &str) -> &[IndexEntry] {
         let rest = &self.entries[self.entries.partition_point(|entry| &*entry.key < key)..];
         &rest[..rest.partition_point(|entry| &*entry.key == key)]
     }
 
     /// The entries whose keys start with `prefix`.
-    pub fn entries_from(&self, prefix: &str) -> impl Iterator<Item = &Entry> + use<'_, R> {
+    pub fn entries_from(&self, prefix: &str) -> impl Iterator<Item = &IndexEntry> + use<'_, R> {
         let rest = &self.entries[self.entries.partition_point(|entry| &*entry.key < prefix)..];
         rest[..rest.partition_point(|entry| entry.key.starts_with(prefix))].iter()
     }
 
-    pub fn find(&self, key: &str, arch: &str) -> Option<&Entry> {
+    pub fn find(&self, key: &str, arch: &str) -> Option<&IndexEntry> {
         self.entries_of(key).iter().find(|entry| entry.arch == arch)
     }
 
@@ -105,7 +105,7 @@ impl<R: ReadAt> Reader<R> {
     }
 
     /// Where the entry's stored bytes lie in the file.
-    pub fn record(&self, entry: &Entry) -> Result<Range<u64>> {
+    pub fn record(&self, entry: &IndexEntry) -> Result<Range<u64>> {
         let ordinal = entry.ordinal as usize;
         let missing = || error!(NoMatch, "the index names record {ordinal}, which the archive does not have");
         let (offset, size, end) = match &self.records {
@@ -130,11 +130,11 @@ impl<R: ReadAt> Reader<R> {
     }
 
     /// The entry's decoded size, once that is known to be possible.
-    pub fn size_of(&self, entry: &Entry) -> Result<u64> {
+    pub fn size_of(&self, entry: &IndexEntry) -> Result<u64> {
         self.locate(entry).map(|(_, size)| size).map_err(|error| about(entry, error))
     }
 
-    fn locate(&self, entry: &Entry) -> Result<(Range<u64>, u64)> {
+    fn locate(&self, entry: &IndexEntry) -> Result<(Range<u64>, u64)> {
         let record = self.record(entry)?;
         let size = entry.size.ok_or_else(|| error!(Damaged, "the index gives no size"))?;
         let most = limits::CODE_OBJECT_BYTES;
@@ -150,12 +150,12 @@ impl<R: ReadAt> Reader<R> {
     }
 
     /// The entry as it is stored, for another archive with the same compression.
-    pub fn frame(&self, entry: &Entry) -> Result<Frame> {
+    pub fn frame(&self, entry: &IndexEntry) -> Result<Frame> {
         let (record, original_size) = self.locate(entry).map_err(|error| about(entry, error))?;
         Ok(Frame { bytes: read_range(&self.source, record)?, original_size })
     }
 
-    pub fn fetch(&self, entry: &Entry) -> Result<Vec<u8>> {
+    pub fn fetch(&self, entry: &IndexEntry) -> Result<Vec<u8>> {
         let decode = || match (self.locate(entry)?, &self.records) {
             ((record, _), Records::Plain(_)) => read_range(&self.source, record),
             ((record, size), _) => {
@@ -167,7 +167,7 @@ impl<R: ReadAt> Reader<R> {
     }
 
     /// Fills `code`, which has the size that `size_of` gave.
-    pub fn fetch_to(&self, entry: &Entry, code: &mut [u8]) -> Result<()> {
+    pub fn fetch_to(&self, entry: &IndexEntry, code: &mut [u8]) -> Result<()> {
         let mut decode = || match (self.locate(entry)?, &self.records) {
             ((record, _), Records::Plain(_)) => read_exact(&self.source, code, record.start),
             ((record, size), _) => decode_frame(&read_range(&self.source, record)?, code, size),
@@ -176,7 +176,7 @@ impl<R: ReadAt> Reader<R> {
     }
 }
 
-fn about(entry: &Entry, error: Error) -> Error {
+fn about(entry: &IndexEntry, error: Error) -> Error {
     error.within(format!("entry {} for {}", entry.key, entry.arch))
 }
 

@@ -82,7 +82,7 @@ fn a_false_size_is_refused_before_allocating() {
     let bytes = archive(Compression::Zstd(3), 1);
     let reader = Reader::open(&bytes[..]).unwrap();
     for (size, words) in [(1 << 63, "the limit is"), (1 << 31, "cannot expand"), (5001, "not 5001")] {
-        let error = reader.fetch(&Entry { size: Some(size), ..reader.entries()[0].clone() }).unwrap_err();
+        let error = reader.fetch(&IndexEntry { size: Some(size), ..reader.entries()[0].clone() }).unwrap_err();
         assert!(error.to_string().contains(words), "{error}");
     }
 }

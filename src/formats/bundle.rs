@@ -1,0 +1,265 @@
+//! One unit's code for several GPUs, whichever vendor stores it: a clang offload bundle or a CUDA container.
+
+#![cfg(feature = "tools")]
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use memchr::memmem;
+
+use super::clang::{Compressed, compressed, table};
+use super::cuda;
+use crate::base::error::{Result, ensure};
+use crate::base::{bytes, limits};
+use crate::gpu::{Selection, Target, Vendor, nvidia};
+
+/// Long searches go in steps, so that the pages behind them can be released.
+const STEP: u64 = 16 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    /// Where it lies in its file.
+    pub range: Range<u64>,
+    pub compressed: Option<Compressed>,
+    pub entries: Vec<BundleEntry>,
+    pub vendor: Vendor,
+}
+
+#[derive(Clone, Debug)]
+pub struct BundleEntry {
+    pub id: String,
+    pub purpose: Purpose,
+    /// Where it lies in the plain bundle.
+    pub range: Range<u64>,
+    /// None if those bytes are the code itself.
+    pub coding: Option<cuda::Coding>,
+}
+
+/// What a bundle entry is for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Host,
+    Device(Target),
+    Unknown,
+}
+
+impl Purpose {
+    /// An ID is `<kind>-<arch>-<vendor>-<os>[-<env>]-<target ID>`.
+    pub fn of(id: &str) -> Self {
+        match id.splitn(5, '-').collect::<Vec<_>>()[..] {
+            ["host", ..] => Self::Host,
+            ["hip" | "hipv4" | "openmp", _arch, _vendor, _os, rest] => {
+                // Old triples have no environment, and a processor may hold hyphens, so try that reading first.
+                let target = Target::parse(rest).or_else(|| Target::parse(rest.split_once('-')?.1));
+                target.filter(|target| !target.is_nvidia()).map_or(Self::Unknown, Self::Device)
+            }
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl BundleEntry {
+    pub fn code_size(&self) -> u64 {
+        self.coding.as_ref().map_or(self.size(), |coding| coding.size)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
+impl Bundle {
+    /// Says which entries these GPUs need. The host entry stays, and so does any that we do not understand.
+    pub fn keeper<'a>(&'a self, selection: &'a Selection) -> impl Fn(&BundleEntry) -> bool + 'a {
+        let is_understood = || self.entries.iter().all(|entry| entry.purpose != Purpose::Unknown);
+        let best =
+            (self.vendor == Vendor::Nvidia && selection.names_vendor(Vendor::Nvidia) && is_understood()).then(|| {
+                let targets: Vec<_> = self.device_entries().filter_map(|(target, _)| target.capability()).collect();
+                selection
+                    .gpus()
+                    .iter()
+                    .filter_map(Target::capability)
+                    .flat_map(|gpu| nvidia::best(&targets, gpu))
+                    .map(Target::from)
+                    .collect::<BTreeSet<_>>()
+            });
+        move |entry| match (&entry.purpose, &best) {
+            (Purpose::Device(target), Some(best)) => best.contains(target),
+            (Purpose::Device(target), None) => self.vendor == Vendor::Nvidia || !selection.drops(target),
+            _ => true,
+        }
+    }
+
+    pub fn serves(&self, gpu: &Target) -> bool {
+        self.device_entries().any(|(code, _)| code.serves(gpu))
+    }
+
+    /// The entries for GPUs.
+    pub fn device_entries(&self) -> impl Iterator<Item = (&Target, &BundleEntry)> {
+        self.entries.iter().filter_map(|entry| match &entry.purpose {
+            Purpose::Device(target) => Some((target, entry)),
+            _ => None,
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
+pub fn starts_bundle(data: &[u8]) -> bool {
+    data.starts_with(table::MAGIC) || Compressed::starts(data) || data.starts_with(cuda::MAGIC)
+}
+
+/// Whether a bundle's magic occurs anywhere. This only chooses a message for a file that cannot be parsed.
+pub fn seems_present(data: &[u8], done_with: &dyn Fn(Range<u64>)) -> bool {
+    (0..data.len()).step_by(STEP as usize).any(|start| {
+        let window = &data[start..data.len().min(start + STEP as usize + table::MAGIC.len())];
+        let is_header = |at| matches!(window[at..], [_, _, _, _, 1..=3, 0, 0 | 1, 0, ..]);
+        let found =
+            memmem::find(window, table::MAGIC).is_some() || memmem::find_iter(window, compressed::MAGIC).any(is_header);
+        done_with(start as u64..(start + window.len()) as u64);
+        found
+    })
+}
+
+/// The bundles in `range` of a file. Each one's end comes from its own sizes, never from a search for the next.
+/// Only headers are read, and only the first block of compressed data.
+pub fn read_all(file: &[u8], range: Range<u64>, done_with: &dyn Fn(Range<u64>)) -> Result<Vec<Bundle>> {
+    let data = &file[..range.end as usize];
+    let mut bundles = Vec::new();
+    let mut offset = range.start;
+    while offset < range.end {
+        let window = offset..range.end.min(offset + STEP);
+        let Some(fill) = bytes::first_nonzero(&data[offset as usize..window.end as usize]) else {
+            offset = window.end;
+            done_with(window);
+            continue;
+        };
+        offset += fill as u64;
+        ensure!(bundles.len() < limits::UNITS, Malformed, "more than {} bundles", limits::UNITS);
+        let bundle = read(data, offset).map_err(|error| error.within(format!("bundle at offset {offset:#x}")))?;
+        done_with(bundle.range.clone());
+        offset = bundle.range.end;
+        bundles.push(bundle);
+    }
+    Ok(bundles)
+}
+
+fn read(data: &[u8], start: u64) -> Result<Bundle> {
+    let rest = &data[start as usize..];
+    if rest.starts_with(cuda::MAGIC) {
+        let (entries, size) = cuda::read(data, start)?;
+        let entries = entries.into_iter().map(BundleEntry::from).collect();
+        return Ok(Bundle { range: start..start + size, compressed: None, entries, vendor: Vendor::Nvidia });
+    }
+    let (rows, end, compressed) = if rest.starts_with(compressed::MAGIC) {
+        let compressed = Compressed::read(data, start)?;
+        let (rows, _) = table::read(compressed.decoder(data)?, compressed.expanded_size)?;
+        (rows, compressed.stream.end, Some(compressed))
+    } else {
+        ensure!(rest.starts_with(table::MAGIC), Obstacle, "these bytes are not an offload bundle");
+        let (rows, size) = table::read(rest, rest.len() as u64)?;
+        (rows, start + size, None)
+    };
+    let entries = rows.into_iter().map(BundleEntry::from).collect();
+    Ok(Bundle { range: start..end, compressed, entries, vendor: Vendor::Amd })
+}
+
+impl From<table::Row> for BundleEntry {
+    fn from(table::Row { id, range }: table::Row) -> Self {
+        Self { purpose: Purpose::of(&id), id, range, coding: None }
+    }
+}
+
+impl From<cuda::Stored> for BundleEntry {
+    fn from(cuda::Stored { kind, target, range, coding }: cuda::Stored) -> Self {
+        match coding {
+            Some(_) => Self { id: target.to_string(), purpose: Purpose::Device(target), range, coding },
+            None => Self { id: format!("cuda-kind{kind}-{target}"), purpose: Purpose::Unknown, range, coding },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+    use crate::formats::clang::samples::{compressed, plain};
+
+    const GFX1100: &str = "hipv4-amdgcn-amd-amdhsa--gfx1100";
+
+    fn read_section(data: &[u8]) -> Result<Vec<Bundle>> {
+        read_all(data, 0..data.len() as u64, &|_| {})
+    }
+
+    #[test]
+    fn every_spelling_of_an_entry_id_is_understood() {
+        for (id, target) in [
+            ("hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-", "gfx90a:xnack-"),
+            ("hip-amdgcn-amd-amdhsa--gfx90a", "gfx90a"),
+            ("hipv4-amdgcn-amd-amdhsa--gfx11-generic", "gfx11-generic"),
+            ("hip-amdgcn-amd-amdhsa-gfx11-generic", "gfx11-generic"),
+            ("hip-spirv64-amd-amdhsa--amdgcnspirv", "amdgcnspirv"),
+            ("hip-spirv64-amd-amdhsa-unknown-amdgcnspirv", "amdgcnspirv"),
+            ("hip-amdgcn-amd-amdhsa-gfx906", "gfx906"),
+            ("openmp-amdgcn-amd-amdhsa--gfx1310", "gfx1310"),
+        ] {
+            assert_eq!(Purpose::of(id), Purpose::Device(Target::parse(target).unwrap()), "{id}");
+        }
+        assert_eq!(Purpose::of("host-x86_64-unknown-linux-gnu-"), Purpose::Host);
+        for id in ["", "hip-nvptx64-nvidia-cuda--sm_90", "hip-amdgcn-amd-amdhsa--", "sycl-amdgcn-amd-amdhsa--gfx90a"] {
+            assert_eq!(Purpose::of(id), Purpose::Unknown, "{id}");
+        }
+    }
+
+    #[test]
+    fn plain_and_all_six_compressed_forms_mix_in_one_section() {
+        let code = [&b"CCOB\x03\0\x01\0__CLANG_OFFLOAD_BUNDLE__"[..], &[7; 300_000]].concat();
+        let one = plain(&[("host-x86_64-unknown-linux-gnu-", b""), (GFX1100, &code), ("hip-a-b-c--gfx942", b"last")]);
+        let mut section = one.clone();
+        for (index, (version, method)) in [(1, 0), (1, 1), (2, 0), (2, 1), (3, 0), (3, 1)].into_iter().enumerate() {
+            section.extend(vec![0; index * 3]);
+            section.extend(compressed(&one, version, method));
+        }
+        section.extend([&one[..], &[0; 9]].concat());
+
+        let bundles = read_section(&section).unwrap();
+        assert_eq!(bundles.len(), 8);
+        for bundle in &bundles[1..7] {
+            let range = &bundle.entries[1].range;
+            for wanted in [range.end, one.len() as u64] {
+                let mut expanded = vec![0; one.len()];
+                bundle.compressed.as_ref().unwrap().expand(&section, &mut expanded, wanted).unwrap();
+                assert_eq!(expanded[range.start as usize..range.end as usize], code);
+            }
+        }
+    }
+
+    #[test]
+    fn unknown_versions_and_methods_are_refused_by_name() {
+        let one = plain(&[(GFX1100, b"code")]);
+        for (bundle, words) in [(compressed(&one, 4, 1), "version 4"), (compressed(&one, 3, 2), "method 2")] {
+            let error = read_section(&bundle).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Unsupported);
+            assert!(error.to_string().contains(words), "{error}");
+        }
+    }
+
+    #[test]
+    fn every_truncation_is_an_error() {
+        let one = plain(&[(GFX1100, b"code")]);
+        for bundle in [compressed(&one, 1, 0), compressed(&one, 1, 1), compressed(&one, 3, 1), one] {
+            for size in 1..bundle.len() {
+                assert!(read_section(&bundle[..size]).is_err(), "{size} of {}", bundle.len());
+            }
+        }
+    }
+
+    #[test]
+    fn a_false_expanded_size_is_refused_before_allocating() {
+        let mut bundle = compressed(&plain(&[(GFX1100, b"code")]), 3, 1);
+        bundle[16..24].copy_from_slice(&(4u64 << 30).to_le_bytes());
+        assert!(read_section(&bundle).unwrap_err().to_string().contains("cannot expand"));
+    }
+}

@@ -73,7 +73,8 @@ pub struct Arguments {
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("it has no =")
+    let (name, value) = text.split_once('=').ok_or("it has no =")?;
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
@@ -82,7 +83,8 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         Some("global") => Some(Method::Global),
         Some("none") => Some(Method::None),
         Some(_) => Some(Method::Venv),
-        None => arguments.venv.as_ref().map(|_| Method::Venv),
+        None if arguments.venv.is_some() => Some(Method::Venv),
+        None => None,
     };
     let options = Options {
         selection: arguments.arch.amd()?,
@@ -112,7 +114,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         News::Step(_) => {}
         News::Output(line) => text::detail(line),
         News::Warning(message) => text::warning(message),
-        News::Bytes(bytes) => *piped.borrow_mut() = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+        News::Bytes(bytes) => *piped.borrow_mut() = write_to_stdout(bytes),
     };
     status.catch_signals()?;
     let outcome = recipe::build(&arguments.recipe, &options, status, &tell)?;
@@ -127,12 +129,20 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     Ok(ExitCode::SUCCESS)
 }
 
+fn write_to_stdout(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    stdout.write_all(bytes)?;
+    stdout.flush()
+}
+
 fn print(outcome: &Outcome, verbose: bool) -> io::Result<()> {
     let mut page = Page::new();
     // A dry run prints a script.
     let mark = if outcome.dry_run { "# " } else { "" };
     let module = outcome.module.as_ref().zip(outcome.python.as_ref());
-    if let Some((module, python)) = module.filter(|_| outcome.was_installed) {
+    if outcome.was_installed
+        && let Some((module, python)) = module
+    {
         page.line(format_args!("{mark}{module} works already in {python}; --force builds it again"))?;
         return page.finish();
     }
@@ -149,7 +159,9 @@ fn print(outcome: &Outcome, verbose: bool) -> io::Result<()> {
             page.line(step)?;
         }
         page.line(format_args!("# kpack would {verb} and verify {}{gpus}, into {}", outcome.name, outcome.output))?;
-        outcome.files.iter().try_for_each(|file| page.line(format_args!("#   {file}")))?;
+        for file in &outcome.files {
+            page.line(format_args!("#   {file}"))?;
+        }
         return page.finish();
     }
     page.line(format_args!(
@@ -158,13 +170,13 @@ fn print(outcome: &Outcome, verbose: bool) -> io::Result<()> {
         count(outcome.files.len(), "file"),
         outcome.output
     ))?;
-    page.table(
-        "l",
-        outcome.files.iter().filter(|_| verbose || outcome.files.len() <= MOST_FILES).map(|file| vec![file.clone()]),
-    )?;
-    outcome.commits.iter().try_for_each(|(name, commit)| page.line(format_args!("Commit of {name}: {commit}")))?;
-    module
-        .iter()
-        .try_for_each(|(module, python)| page.line(format_args!("Installed, and imported {module} with {python}")))?;
+    let listed = if verbose || outcome.files.len() <= MOST_FILES { &outcome.files[..] } else { &[] };
+    page.table("l", listed.iter().map(|file| vec![file.clone()]))?;
+    for (name, commit) in &outcome.commits {
+        page.line(format_args!("Commit of {name}: {commit}"))?;
+    }
+    if let Some((module, python)) = module {
+        page.line(format_args!("Installed, and imported {module} with {python}"))?;
+    }
     page.finish()
 }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::Build;
-use super::directory::{Stamped, identity};
-use super::format::{Kind, Table};
+use super::directory::{BuildDirectory, identity};
+use super::format::{Kind, Table, Toolchain};
+use super::setup::Build;
 use super::shell::{Step, text};
 use super::toolchain::Tools;
 use super::units::Unit;
@@ -21,14 +21,14 @@ pub struct Job<'a> {
     pub unit: &'a Unit,
     pub scope: Scope<'a>,
     pub tools: Tools,
-    pub directory: Stamped,
+    pub directory: BuildDirectory,
     pub output: PathBuf,
     configure: Step,
     compile: Step,
 }
 
 impl<'a> Build<'a> {
-    fn toolchain_of(&self, unit: &Unit) -> super::format::Toolchain {
+    fn toolchain_of(&self, unit: &Unit) -> Toolchain {
         unit.target.toolchain.as_ref().map(|name| self.recipe.toolchains[name].clone()).unwrap_or_default()
     }
 
@@ -39,13 +39,18 @@ impl<'a> Build<'a> {
     }
 
     fn output_of(&self, unit: &Unit) -> Result<PathBuf> {
-        Ok(unit.directory(&self.root).join(self.own_scope(unit).optional(&unit.target.output)?.unwrap_or_default()))
+        let output = self.own_scope(unit).optional(&unit.target.output)?.unwrap_or_default();
+        Ok(unit.directory(&self.root).join(output))
     }
 
     fn scope_of(&self, unit: &Unit) -> Result<Scope<'a>> {
-        self.units.iter().filter(|other| unit.follows(other)).try_fold(self.own_scope(unit), |scope, other| {
-            Ok(scope.with(&format!("outputs.{}", other.name), text(self.output_of(other)?)))
-        })
+        let mut scope = self.own_scope(unit);
+        for other in self.units {
+            if unit.follows(other) {
+                scope = scope.with(&format!("outputs.{}", other.name), text(self.output_of(other)?));
+            }
+        }
+        Ok(scope)
     }
 
     pub fn tools_of(&self, unit: &Unit) -> Result<Tools> {
@@ -55,10 +60,28 @@ impl<'a> Build<'a> {
     /// A directory of the source. One that is still to be cloned cannot be checked.
     pub fn in_source(&self, path: &str, user: &str) -> Result<PathBuf> {
         let path: PathBuf = self.source.join(path).components().collect();
-        if path.is_dir() || (self.shell.dry_run && (self.is_fetched(&path) || text(&path).contains('<'))) {
+        let has_placeholder = text(&path).contains('<');
+        if path.is_dir() || (self.shell.dry_run && (self.is_fetched(&path) || has_placeholder)) {
             return Ok(path);
         }
         Err(error!(NotFound, "{user} needs this directory, which does not exist").in_file(&path))
+    }
+
+    /// The defines that the unit's variant sets, each to a list of the source's directories.
+    fn variant_defines(&self, unit: &Unit, scope: &Scope<'_>) -> Result<Vec<(String, String)>> {
+        let mut defines = Vec::new();
+        if let Some(variant) = &unit.variant
+            && let Some(lists) = self.recipe.variants[variant].get(&unit.name)
+        {
+            for (define, directories) in lists {
+                let mut absolute = Vec::new();
+                for directory in directories {
+                    absolute.push(text(self.in_source(&scope.text(directory)?, &unit.label())?));
+                }
+                defines.push((define.clone(), absolute.join(";")));
+            }
+        }
+        Ok(defines)
     }
 
     pub fn job(&self, unit: &'a Unit, commits: &Table<String>) -> Result<Job<'a>> {
@@ -66,21 +89,15 @@ impl<'a> Build<'a> {
         let scope = self.scope_of(unit)?;
         let tools = self.tools_of(unit)?;
         let source = self.in_source(&scope.optional(&unit.target.source)?.unwrap_or_default(), &label)?;
-        let lists = unit.variant.as_ref().and_then(|variant| self.recipe.variants[variant].get(&unit.name));
-        let mut others = Vec::new();
-        for (define, directories) in lists.into_iter().flatten() {
-            let absolute = directories.iter().map(|path| self.in_source(&scope.text(path)?, &label).map(text));
-            others.push((define.clone(), absolute.collect::<Result<Vec<_>>>()?.join(";")));
-        }
+        let of_variant = self.variant_defines(unit, &scope)?;
         let config = scope.optional(&self.recipe.config)?.unwrap_or("Release".to_owned());
-        let mut extra = Table::from(
-            [("CMAKE_BUILD_TYPE", &*config), ("CMAKE_EXPORT_COMPILE_COMMANDS", "ON")]
-                .map(|(a, b)| (a.into(), b.into())),
-        );
+        let mut extra = Table::new();
+        extra.insert("CMAKE_BUILD_TYPE".to_owned(), config);
+        extra.insert("CMAKE_EXPORT_COMPILE_COMMANDS".to_owned(), "ON".to_owned());
         extra.extend(scope.table(&unit.target.defines)?);
         let config = extra["CMAKE_BUILD_TYPE"].clone();
-        let defines = tools.arrange(others.into_iter().chain(extra)).into_iter();
-        let defines: Vec<_> = defines.map(|(define, value)| format!("-D{define}={value}")).collect();
+        let defines = tools.arrange(of_variant.into_iter().chain(extra));
+        let defines: Vec<_> = defines.iter().map(|(define, value)| format!("-D{define}={value}")).collect();
 
         let path = unit.directory(&self.root);
         let platform = &self.platforms[&unit.platform];
@@ -107,7 +124,7 @@ impl<'a> Build<'a> {
         Ok(Job {
             unit,
             output: self.output_of(unit)?,
-            directory: Stamped::new(path, inputs),
+            directory: BuildDirectory::new(path, inputs),
             scope,
             tools,
             configure,
@@ -121,7 +138,11 @@ impl<'a> Build<'a> {
             Err(first) if is_used && first.kind() == ErrorKind::Io => {
                 job.directory.enter(true)?;
                 let again = self.shell.run(Step { step: "configure afresh", ..job.configure.clone() });
-                again.map_err(|second| if second.kind() == ErrorKind::Interrupted { second } else { first })?;
+                match again {
+                    Ok(()) => {}
+                    Err(second) if second.kind() == ErrorKind::Interrupted => return Err(second),
+                    Err(_) => return Err(first),
+                }
             }
             outcome => outcome?,
         }
@@ -131,10 +152,9 @@ impl<'a> Build<'a> {
 }
 
 fn check_built(label: &str, output: &Path) -> Result<()> {
-    let missing = || error!(NotFound, "{label}: the build succeeded, but did not make {}", output.display());
     if output.is_file() {
-        Ok(())
-    } else {
-        Err(missing().with_hint("`output` is a path from the target's build directory"))
+        return Ok(());
     }
+    let error = error!(NotFound, "{label}: the build succeeded, but did not make {}", output.display());
+    Err(error.with_hint("`output` is a path from the target's build directory"))
 }

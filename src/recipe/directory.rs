@@ -3,17 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::shell::Shell;
+use super::shell::{Shell, text};
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::system::files;
 use crate::system::lock::Lock;
 
 const STAMP: &str = "kpack-stamp.json";
 
-/// Held for a whole build, since targets share the checkouts and the staged tree.
+/// Takes the lock that is held for a whole build, since targets share the checkouts and the staged tree.
 pub fn lock(root: &Path, shell: &Shell<'_>) -> Result<Lock> {
     if !root.exists() {
-        fs::create_dir_all(root).and_then(|()| fs::write(root.join(".gitignore"), "*\n")).in_file(root)?;
+        fs::create_dir_all(root).in_file(root)?;
+        fs::write(root.join(".gitignore"), "*\n").in_file(root)?;
     }
     let mut has_warned = false;
     Lock::on_file(&root.join("kpack.lock"), || {
@@ -26,12 +27,12 @@ pub fn lock(root: &Path, shell: &Shell<'_>) -> Result<Lock> {
     })
 }
 
-pub struct Stamped {
+pub struct BuildDirectory {
     pub path: PathBuf,
     pub stamp: String,
 }
 
-impl Stamped {
+impl BuildDirectory {
     pub fn new(path: PathBuf, inputs: serde_json::Value) -> Self {
         Self { path, stamp: format!("{:#}\n", serde_json::json!({ "version": 1, "inputs": inputs })) }
     }
@@ -57,7 +58,7 @@ impl Stamped {
         Err(error.with_hint("move it away, or name another --build-dir").in_file(&self.path))
     }
 
-    /// Makes it ready, and says whether an earlier build's files are still in it.
+    /// Makes the directory ready, and says whether an earlier build's files are still in it.
     pub fn enter(&self, afresh: bool) -> Result<bool> {
         self.check_is_ours()?;
         if self.is_current() && !afresh {
@@ -65,17 +66,22 @@ impl Stamped {
         }
         // The old stamp goes last, so that a directory that is half emptied is still known for ours.
         let stamp = self.path.join(STAMP);
-        for path in self.content().iter().chain(Some(&stamp).filter(|_| self.has_stamp())) {
+        let mut old = self.content();
+        if self.has_stamp() {
+            old.push(stamp.clone());
+        }
+        for path in &old {
             fs::remove_file(path).or_else(|_| files::remove_tree(path)).in_file(path)?;
         }
-        fs::create_dir_all(&self.path).and_then(|()| fs::write(&stamp, &self.stamp)).in_file(&stamp)?;
+        fs::create_dir_all(&self.path).in_file(&stamp)?;
+        fs::write(&stamp, &self.stamp).in_file(&stamp)?;
         Ok(false)
     }
 }
 
-/// A program that is upgraded keeps its path.
+/// What a stamp records of a program. The path is not enough, since an upgrade keeps it.
 pub fn identity(program: &str) -> serde_json::Value {
     let real = fs::canonicalize(program).ok();
     let file = real.as_ref().and_then(|path| path.metadata().ok()).filter(|metadata| metadata.is_file());
-    serde_json::json!([program, real.map(super::shell::text), file.map(|file| (file.len(), file.modified().ok()))])
+    serde_json::json!([program, real.map(text), file.map(|file| (file.len(), file.modified().ok()))])
 }

@@ -5,23 +5,23 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::Build;
 use super::cmake::Job;
-use super::directory::Stamped;
+use super::directory::BuildDirectory;
 use super::format::{Method, Table, Wheel};
 use super::python::{Python, probe};
+use super::setup::Build;
 use super::shell::{Step, text};
 use crate::base::error::{InFile, Result, error};
 use crate::system::files;
 
-/// In the build directory, once the wheel of its stamp has been installed and imported.
+/// The file that is put in the build directory once the wheel of its stamp has been installed and imported.
 const INSTALLED: &str = "installed";
 
 pub struct Extension<'a> {
     build: &'a Build<'a>,
     pub settings: &'a Wheel,
     pub python: &'a Python,
-    pub directory: Stamped,
+    pub directory: BuildDirectory,
     source: PathBuf,
     env: Table<String>,
 }
@@ -44,7 +44,7 @@ impl<'a> Extension<'a> {
             "inherited": (["CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS"].map(|name| build.shell.variable(name))),
             "targets": Vec::from_iter(jobs.iter().map(|job| blake3::hash(job.directory.stamp.as_bytes()).to_string())),
         });
-        let directory = Stamped::new(build.root.join("wheel"), inputs);
+        let directory = BuildDirectory::new(build.root.join("wheel"), inputs);
         Ok(Some(Self { build, settings, python, directory, source, env: scope.table(&written)? }))
     }
 
@@ -56,8 +56,11 @@ impl<'a> Extension<'a> {
     fn import(&self) -> Result<()> {
         let module = &self.settings.module;
         // Extensions link to torch's libraries, and find them only once it is loaded.
-        let modules: Vec<_> =
-            self.python.torch().map(|_| "torch".to_owned()).into_iter().chain([module.clone()]).collect();
+        let mut modules = Vec::new();
+        if self.python.torch().is_some() {
+            modules.push("torch".to_owned());
+        }
+        modules.push(module.clone());
         match probe(self.build.shell, &self.python.path, &modules, &self.env)?.missing.get(module) {
             Some(why) => Err(error!(Refused, "{module} is installed, but cannot be imported: {why}")),
             None => Ok(()),
@@ -101,16 +104,19 @@ impl<'a> Extension<'a> {
         made.ok_or_else(|| error!(NotFound, "pip succeeded, but left no wheel in {}", wheels.display()))
     }
 
-    /// With dependencies, a forced reinstall could put the CUDA build of torch in the place of ROCm's.
+    /// Installs without dependencies: a forced reinstall of those could put the CUDA build of torch in the place of ROCm's.
     pub fn install(&self, wheels: &[PathBuf]) -> Result<()> {
         let mut step = self.pip("install", &["--force-reinstall"]);
-        step.command.extend(self.python.is_managed.then(|| "--break-system-packages".to_owned()));
+        if self.python.is_managed {
+            step.command.push("--break-system-packages".to_owned());
+        }
         step.command.extend(wheels.iter().map(text));
         self.build.shell.run(step)?;
         if self.build.shell.dry_run {
             return Ok(());
         }
         let mark = self.directory.path.join(INSTALLED);
-        self.import().and_then(|()| fs::write(&mark, "").in_file(&mark))
+        self.import()?;
+        fs::write(&mark, "").in_file(&mark)
     }
 }

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read};
 use std::process::ExitStatus;
 
-use super::shell::Step;
 use crate::base::error::{Error, error};
 use crate::gpu::list;
 use crate::system::process;
 
-/// Each sign with its rank. Without a GPU, `hipcc` prints a traceback with the last ones and carries on.
+/// Signs of an error, each with its rank; the lines of the lowest rank are quoted. Without a GPU, `hipcc` prints a
+/// traceback with the signs of rank 2 and carries on.
 const SIGNS: [(&str, u8); 8] = [
     ("CMake Error", 0),
     ("fatal error:", 0),
@@ -24,9 +24,10 @@ const MOST_LINES: usize = 8;
 /// A template error can fill a screen by itself.
 const LINE_BYTES: usize = 400;
 
-pub fn explain(step: &Step, status: ExitStatus, output: impl Read) -> Error {
+/// The error for a `step` of `target` that ended with `status` and printed `output`.
+pub fn explain(target: &str, step: &str, status: ExitStatus, output: impl Read) -> Error {
     let mut seen = [false; SIGNS.len()];
-    let mut ranked = [const { Vec::new() }; 3];
+    let mut ranked: [Vec<String>; 3] = Default::default();
     let mut last = VecDeque::new();
     let mut output = BufReader::new(output);
     let mut bytes = Vec::new();
@@ -38,26 +39,46 @@ pub fn explain(step: &Step, status: ExitStatus, output: impl Read) -> Error {
         if line.is_empty() {
             continue;
         }
-        let found = || SIGNS.iter().enumerate().filter(|(_, (sign, _))| line.contains(sign));
-        found().for_each(|(number, _)| seen[number] = true);
         // CMake gives its reason on the indented lines that follow.
-        reason_lines = match line.contains("CMake Error") {
-            true => 4,
-            false => reason_lines.saturating_sub(1) * u8::from(line.starts_with(' ')),
-        };
-        let rank = found().map(|(_, (_, rank))| *rank).chain((reason_lines > 0).then_some(0)).min();
+        if line.contains("CMake Error") {
+            reason_lines = 4;
+        } else if line.starts_with(' ') {
+            reason_lines = reason_lines.saturating_sub(1);
+        } else {
+            reason_lines = 0;
+        }
+        let mut ranks = Vec::new();
+        if reason_lines > 0 {
+            ranks.push(0);
+        }
+        for (number, (sign, rank)) in SIGNS.into_iter().enumerate() {
+            if line.contains(sign) {
+                seen[number] = true;
+                ranks.push(usize::from(rank));
+            }
+        }
         let line = line[..line.floor_char_boundary(LINE_BYTES)].replace('\t', " ");
-        if let Some(lines) = rank.map(|rank| &mut ranked[usize::from(rank)]).filter(|lines| lines.len() < MOST_LINES) {
-            lines.push(line.clone());
+        if let Some(rank) = ranks.into_iter().min()
+            && ranked[rank].len() < MOST_LINES
+        {
+            ranked[rank].push(line.clone());
         }
         last.push_back(line);
-        last.drain(..last.len().saturating_sub(MOST_LINES));
+        if last.len() > MOST_LINES {
+            last.pop_front();
+        }
     }
-    let signs = list(SIGNS.iter().zip(seen).filter(|(_, seen)| *seen).map(|((sign, _), _)| format!("'{sign}'")));
+    let mut signs = Vec::new();
+    for ((sign, _), was_seen) in SIGNS.into_iter().zip(seen) {
+        if was_seen {
+            signs.push(format!("'{sign}'"));
+        }
+    }
+    let signs = list(signs);
     let (verdict, quoted) = match ranked.into_iter().find(|lines| !lines.is_empty()) {
         Some(lines) => (format!("its output has {signs}"), lines),
         None if last.is_empty() => ("it printed nothing".to_owned(), Vec::new()),
         None => ("none of the usual signs of an error is in its output, which ends".to_owned(), last.into()),
     };
-    error!(Io, "{}: {} failed with {}; {verdict}", step.target, step.step, process::ending(status)).with_details(quoted)
+    error!(Io, "{target}: {step} failed with {}; {verdict}", process::ending(status)).with_details(quoted)
 }

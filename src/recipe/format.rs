@@ -33,7 +33,7 @@ tables! {
         pub toolchains: Table<Toolchain>,
         pub targets: Table<Target>,
         pub platforms: Table<Platform>,
-        /// By variant, target and define: directories.
+        /// Lists of directories, by variant, then target, then define.
         pub variants: Table<Table<Table<Vec<String>>>>,
         pub wheel: Option<Wheel>,
     }
@@ -181,6 +181,9 @@ impl Recipe {
     }
 }
 
+/// Adds the entries of `common` whose keys `own` lacks.
 fn fill<T: Clone>(own: &mut Table<T>, common: &Table<T>) {
-    common.iter().for_each(|(key, value)| _ = own.entry(key.clone()).or_insert_with(|| value.clone()));
+    for (key, value) in common {
+        own.entry(key.clone()).or_insert_with(|| value.clone());
+    }
 }

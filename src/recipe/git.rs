@@ -23,9 +23,10 @@ impl Checkout<'_> {
         self.shell.ask(&self.step("git", &["rev-parse", "--verify", "--quiet", &commit])).ok()
     }
 
-    /// None outside a repository, or without git.
+    /// The commit that is checked out. None outside a repository, or without git.
     pub fn head(&self) -> Option<String> {
-        self.directory.ancestors().any(|directory| directory.join(".git").exists()).then(|| self.commit_of("HEAD"))?
+        let is_in_repository = self.directory.ancestors().any(|directory| directory.join(".git").exists());
+        if is_in_repository { self.commit_of("HEAD") } else { None }
     }
 
     /// Clones or fetches, and checks out. Returns the commit.
@@ -49,16 +50,12 @@ impl Checkout<'_> {
     }
 
     fn clone_from(&self, url: &str) -> Result<()> {
-        let is_free = crate::system::files::is_free(&self.directory);
+        let is_free = files::is_free(&self.directory);
         ensure!(is_free, Refused, "{} holds files, and is not a git checkout", self.directory.display());
         let parent = self.directory.parent().unwrap_or(&self.directory);
         let clone = |into: &Path| {
-            self.shell.run(Step::new(
-                self.name,
-                "clone",
-                parent,
-                ["git", "clone", "--no-checkout", "--", url, &text(into)],
-            ))
+            let words = ["git", "clone", "--no-checkout", "--", url, &text(into)];
+            self.shell.run(Step::new(self.name, "clone", parent, words))
         };
         if self.shell.dry_run {
             return clone(&self.directory);
@@ -90,21 +87,20 @@ impl Checkout<'_> {
             let error = error!(Refused, "commit {head} is on no branch, and would be lost");
             return Err(error.with_hint("keep it with `git branch NAME`").in_file(&self.directory));
         }
-        // So that the check above knows it for one of ours.
+        // This reference keeps the check above from taking the commit for unsaved work in the next build.
         self.shell.ask(&self.step("git", &["update-ref", "refs/kpack/built", &commit]))?;
         Ok(commit)
     }
 
-    /// For a checkout that the user keeps.
+    /// Checks that a checkout which the user keeps is at its pinned commit.
     pub fn check_is_at(&self, pin: &str) -> Result<()> {
-        match self.head().filter(|_| self.directory.join(".git").exists()) {
-            Some(head) if head == pin => Ok(()),
-            Some(head) => {
-                Err(error!(Refused, "it is at {head}, but is pinned to {pin}").with_hint("check that commit out"))
-            }
-            None => Err(error!(NotFound, "there is no git checkout here for the pin '{}'", self.name)),
-        }
-        .in_file(&self.directory)
+        let head = if self.directory.join(".git").exists() { self.head() } else { None };
+        let error = match head {
+            Some(head) if head == pin => return Ok(()),
+            Some(head) => error!(Refused, "it is at {head}, but is pinned to {pin}").with_hint("check that commit out"),
+            None => error!(NotFound, "there is no git checkout here for the pin '{}'", self.name),
+        };
+        Err(error.in_file(&self.directory))
     }
 }
 

@@ -9,11 +9,22 @@ use crate::base::error::{Result, error};
 use crate::gpu::{Selection, list};
 
 pub fn rocm_root(given: Option<&Path>) -> Result<PathBuf> {
-    let named = || env::var_os("ROCM_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let of_compiler = || Some(which::which("hipcc").ok()?.canonicalize().ok()?.parent()?.parent()?.to_owned());
-    Ok(std::path::absolute(
-        given.map(Path::to_owned).or_else(named).or_else(of_compiler).unwrap_or("/opt/rocm".into()),
-    )?)
+    let root = if let Some(given) = given {
+        given.to_owned()
+    } else if let Some(named) = env::var_os("ROCM_PATH")
+        && !named.is_empty()
+    {
+        PathBuf::from(named)
+    } else {
+        root_of_hipcc().unwrap_or("/opt/rocm".into())
+    };
+    Ok(std::path::absolute(root)?)
+}
+
+fn root_of_hipcc() -> Option<PathBuf> {
+    let hipcc = which::which("hipcc").ok()?.canonicalize().ok()?;
+    let bin = hipcc.parent()?;
+    Some(bin.parent()?.to_owned())
 }
 
 pub fn rocm_env(root: &Path) -> Result<Table<String>> {
@@ -23,19 +34,22 @@ pub fn rocm_env(root: &Path) -> Result<Table<String>> {
         // An empty element would mean the working directory.
         let rest = env::split_paths(&old).filter(|path| *path != *"" && *path != first);
         let joined = env::join_paths([first.clone()].into_iter().chain(rest));
-        added.insert(name.to_owned(), text(joined.map_err(|cause| error!(Refused, "{}: {cause}", root.display()))?));
+        let joined = joined.map_err(|cause| error!(Refused, "{}: {cause}", root.display()))?;
+        added.insert(name.to_owned(), text(joined));
     }
     Ok(added)
 }
 
-/// Those that were given, else the recipe's, else this machine's.
+/// The GPUs that were given, else the recipe's, else this machine's.
 pub fn gpus(recipe: &Recipe, given: &Selection) -> Result<Selection> {
-    match (given.is_everything(), &recipe.gpus[..]) {
-        (false, _) => Ok(given.clone()),
-        (_, []) => Selection::parse("native"),
-        (_, named) => Selection::parse(&named.join(",")),
-    }?
-    .amd()
+    let selection = if !given.is_everything() {
+        given.clone()
+    } else if recipe.gpus.is_empty() {
+        Selection::parse("native")?
+    } else {
+        Selection::parse(&recipe.gpus.join(","))?
+    };
+    selection.amd()
 }
 
 pub fn check_accepted(recipe: &Recipe, gpus: &Selection) -> Result<()> {
@@ -43,17 +57,20 @@ pub fn check_accepted(recipe: &Recipe, gpus: &Selection) -> Result<()> {
         return Ok(());
     }
     let accepted = Selection::parse(&recipe.accepted_gpus.join(","))?;
-    match list(gpus.gpus().iter().filter(|gpu| !accepted.gpus().iter().any(|known| known.may_run_on(gpu)))) {
-        refused if refused.is_empty() => Ok(()),
-        refused => Err(error!(NoMatch, "{} cannot be built for {refused}", recipe.name)
-            .with_hint(format!("it accepts {}", list(accepted.gpus())))),
+    let is_accepted = |gpu| accepted.gpus().iter().any(|known| known.may_run_on(gpu));
+    let refused = list(gpus.gpus().iter().filter(|gpu| !is_accepted(gpu)));
+    if refused.is_empty() {
+        return Ok(());
     }
+    let error = error!(NoMatch, "{} cannot be built for {refused}", recipe.name);
+    Err(error.with_hint(format!("it accepts {}", list(accepted.gpus()))))
 }
 
 pub fn default_jobs(memory_per_job_gb: Option<f64>) -> usize {
     let processors = std::thread::available_parallelism().map_or(4, usize::from);
-    let fitting = memory_per_job_gb.zip(free_memory()).map(|(each, free)| (free as f64 / 1e9 / each) as usize);
-    fitting.map_or(processors, |fitting| fitting.clamp(1, processors))
+    let (Some(each), Some(free)) = (memory_per_job_gb, free_memory()) else { return processors };
+    let fitting = (free as f64 / 1e9 / each) as usize;
+    fitting.clamp(1, processors)
 }
 
 fn free_memory() -> Option<u64> {

@@ -5,16 +5,22 @@ use std::collections::BTreeSet;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::format::{Finish, Recipe, Variable};
+use super::format::{Finish, Recipe, Table, Target, Variable};
+use super::names::{check_name, unknown};
 use super::units::{self, DEFAULT};
 use super::variables::{Part, parts};
 use crate::base::error::{Error, Result, ensure, error};
 use crate::base::limits;
-use crate::gpu::{Selection, list};
+use crate::gpu::Selection;
+
+/// The built-in variables that every string may use.
+const GLOBAL: &[&str] = &["gpus", "jobs", "python", "recipe", "rocm", "source"];
+/// The built-in variables that only the strings of targets, toolchains and variants may use.
+const OF_TARGETS: &[&str] = &["sanitizers", "target", "variant"];
 
 pub struct Parsed {
     pub recipe: Recipe,
-    /// The variables that occur in it.
+    /// The variables that occur in the recipe.
     pub uses: BTreeSet<String>,
 }
 
@@ -36,7 +42,9 @@ pub fn parse(text: &str) -> Result<Parsed> {
     // A later version may have other keys.
     let version = document.root.get_ref().get("version").map(|value| &text[value.span()]);
     document.check(version.is_some(), &[], "a recipe starts with `version = 1`")?;
-    if let Some(other) = version.filter(|version| *version != "1") {
+    if let Some(other) = version
+        && other != "1"
+    {
         return Err(document.at(&["version"], error!(Unsupported, "unknown recipe version {other}; only 1 is known")));
     }
     let recipe = toml::from_str(text).map_err(invalid)?;
@@ -48,24 +56,8 @@ pub fn parse(text: &str) -> Result<Parsed> {
 }
 
 fn at(text: &str, offset: usize, error: Error) -> Error {
-    error.within(format!("line {}", 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()))
-}
-
-pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a String>) -> Error {
-    let known = Some(list(known)).filter(|known| !known.is_empty());
-    error!(
-        NoMatch,
-        "unknown {what} '{name}'; {}",
-        known.map_or("there is none".into(), |known| format!("choose from {known}"))
-    )
-}
-
-/// Names become directories.
-fn check_name(name: &str) -> Result<()> {
-    let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    ensure!(is_plain, Malformed, "'{name}' is not a name: start with a letter or digit, then those or - _ .");
-    Ok(())
+    let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    error.within(format!("line {line}"))
 }
 
 impl Document<'_> {
@@ -75,7 +67,8 @@ impl Document<'_> {
         let mut offset = 0;
         for key in path {
             let Some(inner) = value.get_ref().get(*key) else { break };
-            (value, offset) = (inner, inner.span().start.max(offset));
+            value = inner;
+            offset = offset.max(inner.span().start);
         }
         offset
     }
@@ -109,15 +102,21 @@ impl Document<'_> {
         self.check(source.git.is_some() || source.submodules.is_empty(), &["source"], "`submodules` needs `git`")?;
         self.check(recipe.vars.len() <= limits::RECIPE_NAMES, &["vars"], "there are too many variables")?;
         for (name, variable) in &recipe.vars {
-            let is_free = !name.contains('.')
-                && !GLOBAL.iter().chain(OF_TARGETS).chain(&["platform", "stage"]).any(|taken| taken == name);
+            let is_built_in = [GLOBAL, OF_TARGETS, &["platform", "stage"]].concat().contains(&name.as_str());
+            let is_free = !name.contains('.') && !is_built_in;
             self.check(is_free, &["vars", name], &format!("a variable cannot be called '{name}'"))?;
             let is_empty = matches!(variable, Variable::Output { command } if command.is_empty());
             self.check(!is_empty, &["vars", name], "the command is empty")?;
         }
-        if let Some(name) = recipe.default_platform.as_ref().filter(|name| !recipe.platforms.contains_key(*name)) {
+        if let Some(name) = &recipe.default_platform
+            && !recipe.platforms.contains_key(name)
+        {
             return Err(self.at(&["default-platform"], unknown("platform", name, recipe.platforms.keys())));
         }
+        self.check_wheel(recipe)
+    }
+
+    fn check_wheel(&self, recipe: &Recipe) -> Result<()> {
         let Some(wheel) = &recipe.wheel else {
             return self.check(recipe.finish != Finish::SplitWheel, &["finish"], "`split-wheel` needs a [wheel]");
         };
@@ -143,54 +142,70 @@ impl Document<'_> {
                 return Err(self.at(&["variants", variant, name], unknown("target", name, names)));
             }
         }
-        let only = recipe.platforms.is_empty().then_some(DEFAULT);
-        for platform in recipe.platforms.keys().map(String::as_str).chain(only) {
-            self.check_name(platform, &["platforms", platform])?;
-            let merged = recipe.on(platform);
-            let own = recipe.platforms.get(platform);
-            let skipped = |is_own: bool| if is_own { 0 } else { 2 };
-            for (name, pin) in &merged.pins {
-                let is_own = own.is_some_and(|own| own.pins.contains_key(name));
-                let path = &["platforms", platform, "pins", name][skipped(is_own)..];
-                self.check_name(name, path)?;
-                let is_whole = !pin.commit_file.is_empty() && (pin.git.is_some() || pin.path.is_some());
-                self.check(is_whole, path, "a pin needs `commit-file`, and `git` or `path`")?;
-            }
-            for (name, target) in &merged.targets {
-                let own = own.and_then(|own| own.targets.get(name));
-                let fail = |is_own: bool, key: &str, error: Error| {
-                    Err(self.at(&["platforms", platform, "targets", name, key][skipped(is_own)..], error))
-                };
-                check_name(name).or_else(|error| fail(own.is_some(), "", error))?;
-                if target.output.is_none() {
-                    return fail(own.is_some(), "", error!(Malformed, "target '{name}' needs an `output`"));
-                }
-                if let Some(toolchain) = target.toolchain.as_ref().filter(|name| !recipe.toolchains.contains_key(*name))
-                {
-                    let is_own = own.is_some_and(|own| own.toolchain.is_some());
-                    return fail(is_own, "toolchain", unknown("toolchain", toolchain, recipe.toolchains.keys()));
-                }
-                for earlier in &target.after {
-                    let is_own = own.is_some_and(|own| own.after.contains(earlier));
-                    let Some(other) = merged.targets.get(earlier) else {
-                        return fail(is_own, "after", unknown("target", earlier, merged.targets.keys()));
-                    };
-                    if target.shared == Some(true) && other.shared != Some(true) {
-                        return fail(
-                            is_own,
-                            "after",
-                            error!(Malformed, "'{name}' is shared, so '{earlier}' must be too"),
-                        );
-                    }
-                }
-                if let Err(circle) = units::in_order(&merged.targets, [name]) {
-                    return fail(own.is_some_and(|own| !own.after.is_empty()), "after", circle);
-                }
-            }
+        if recipe.platforms.is_empty() {
+            self.check_platform(recipe, DEFAULT)?;
+        }
+        for platform in recipe.platforms.keys() {
+            self.check_platform(recipe, platform)?;
         }
         Ok(())
     }
 
+    fn check_platform(&self, recipe: &Recipe, platform: &str) -> Result<()> {
+        self.check_name(platform, &["platforms", platform])?;
+        let merged = recipe.on(platform);
+        let own = recipe.platforms.get(platform);
+        for (name, pin) in &merged.pins {
+            let is_own = own.is_some_and(|own| own.pins.contains_key(name));
+            let path: &[&str] = if is_own { &["platforms", platform, "pins", name] } else { &["pins", name] };
+            self.check_name(name, path)?;
+            let is_whole = !pin.commit_file.is_empty() && (pin.git.is_some() || pin.path.is_some());
+            self.check(is_whole, path, "a pin needs `commit-file`, and `git` or `path`")?;
+        }
+        for name in merged.targets.keys() {
+            self.check_target(recipe, platform, &merged.targets, name)?;
+        }
+        Ok(())
+    }
+
+    /// Checks one of `targets`, which are the top level's merged with the platform's own.
+    fn check_target(&self, recipe: &Recipe, platform: &str, targets: &Table<Target>, name: &String) -> Result<()> {
+        let target = &targets[name];
+        let own = recipe.platforms.get(platform).and_then(|own| own.targets.get(name));
+        // The error points into the platform's own table if the mistake is there, and else into the top level's.
+        let fail = |is_own: bool, key: &str, error: Error| {
+            let path: &[&str] =
+                if is_own { &["platforms", platform, "targets", name, key] } else { &["targets", name, key] };
+            Err(self.at(path, error))
+        };
+        if let Err(error) = check_name(name) {
+            return fail(own.is_some(), "", error);
+        }
+        if target.output.is_none() {
+            return fail(own.is_some(), "", error!(Malformed, "target '{name}' needs an `output`"));
+        }
+        if let Some(toolchain) = &target.toolchain
+            && !recipe.toolchains.contains_key(toolchain)
+        {
+            let is_own = own.is_some_and(|own| own.toolchain.is_some());
+            return fail(is_own, "toolchain", unknown("toolchain", toolchain, recipe.toolchains.keys()));
+        }
+        for earlier in &target.after {
+            let is_own = own.is_some_and(|own| own.after.contains(earlier));
+            let Some(other) = targets.get(earlier) else {
+                return fail(is_own, "after", unknown("target", earlier, targets.keys()));
+            };
+            if target.shared == Some(true) && other.shared != Some(true) {
+                return fail(is_own, "after", error!(Malformed, "'{name}' is shared, so '{earlier}' must be too"));
+            }
+        }
+        if let Err(cycle) = units::in_order(targets, [name]) {
+            return fail(own.is_some_and(|own| !own.after.is_empty()), "after", cycle);
+        }
+        Ok(())
+    }
+
+    /// Checks each string at or below `value`, and adds the variables that it names to `uses`.
     fn check_variables<'a>(
         &self,
         recipe: &Recipe,
@@ -199,27 +214,36 @@ impl Document<'_> {
         uses: &mut BTreeSet<String>,
     ) -> Result<()> {
         match value.get_ref() {
-            DeValue::Array(items) => items.iter().try_for_each(|item| self.check_variables(recipe, item, path, uses)),
-            DeValue::Table(table) => table.iter().try_for_each(|(key, inner)| {
-                path.push(key.get_ref());
-                self.check_variables(recipe, inner, path, uses).map(|()| _ = path.pop())
-            }),
+            DeValue::Array(items) => {
+                for item in items.iter() {
+                    self.check_variables(recipe, item, path, uses)?;
+                }
+            }
+            DeValue::Table(table) => {
+                for (key, inner) in table.iter() {
+                    path.push(key.get_ref());
+                    self.check_variables(recipe, inner, path, uses)?;
+                    path.pop();
+                }
+            }
             DeValue::String(text) if text.contains("${") => {
                 let here = |error| at(self.text, value.span().start, error);
                 let known = self.known_at(recipe, path);
                 for part in parts(text).map_err(here)? {
                     let Part::Variable(name) = part else { continue };
-                    if !known.contains(name) && name.strip_prefix("env.").is_none_or(str::is_empty) {
+                    let is_from_environment = name.strip_prefix("env.").is_some_and(|rest| !rest.is_empty());
+                    if !known.contains(name) && !is_from_environment {
                         return Err(here(unknown("variable", name, &known)));
                     }
                     uses.insert(name.to_owned());
                 }
-                Ok(())
             }
-            _ => Ok(()),
+            _ => {}
         }
+        Ok(())
     }
 
+    /// The variables that a string at this path may use.
     fn known_at(&self, recipe: &Recipe, path: &[&str]) -> BTreeSet<String> {
         let mut known: BTreeSet<_> = GLOBAL.iter().chain(&["env.NAME"]).map(|name| name.to_string()).collect();
         // A variable sees only those above it, so none can lead back to itself.
@@ -228,16 +252,16 @@ impl Document<'_> {
         let section = if path[0] == "platforms" { path[2] } else { path[0] };
         if ["env", "requires", "targets", "toolchains", "variants", "wheel"].contains(&section) {
             let pins = recipe.platforms.values().flat_map(|platform| platform.pins.keys()).chain(recipe.pins.keys());
-            known.extend(pins.map(|name| format!("pins.{name}")).chain(["platform".to_owned()]));
+            known.extend(pins.map(|name| format!("pins.{name}")));
+            known.insert("platform".to_owned());
         }
         if ["targets", "toolchains", "variants"].contains(&section) {
             known.extend(OF_TARGETS.iter().map(|name| name.to_string()));
             known.extend(units::target_names(recipe).into_iter().map(|name| format!("outputs.{name}")));
         }
-        known.extend((section == "wheel").then(|| "stage".to_owned()));
+        if section == "wheel" {
+            known.insert("stage".to_owned());
+        }
         known
     }
 }
-
-const GLOBAL: &[&str] = &["gpus", "jobs", "python", "recipe", "rocm", "source"];
-const OF_TARGETS: &[&str] = &["sanitizers", "target", "variant"];

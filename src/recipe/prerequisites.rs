@@ -2,20 +2,28 @@
 
 use std::path::Path;
 
-use super::Build;
-use crate::base::error::{ErrorKind, Result, error};
+use super::setup::{Build, Platform};
+use super::units::Unit;
+use crate::base::error::{ErrorKind, Result, ensure, error};
 
 impl Build<'_> {
     pub fn check_prerequisites(&self) -> Result<()> {
         let mut missing = Vec::new();
-        for failure in self.unmet() {
+        for check in self.run_checks() {
+            let Err(failure) = check else { continue };
             if failure.kind() == ErrorKind::Interrupted {
                 return Err(failure);
             }
-            missing.extend(Some(failure.to_string()).filter(|text| !missing.contains(text)));
+            let message = failure.to_string();
+            if !missing.contains(&message) {
+                missing.push(message);
+            }
         }
         if self.shell.dry_run {
-            missing.drain(..).for_each(|text| self.shell.warn(text));
+            for message in missing {
+                self.shell.warn(message);
+            }
+            return Ok(());
         }
         if missing.is_empty() {
             return Ok(());
@@ -23,62 +31,97 @@ impl Build<'_> {
         Err(error!(NotFound, "{} cannot be built on this machine", self.recipe.name).with_details(missing))
     }
 
-    fn unmet(&self) -> Vec<crate::Error> {
-        let need = |is_met: bool, complaint: String| if is_met { Ok(()) } else { Err(error!(NotFound, "{complaint}")) };
-        let is_coming = |path: &str| self.is_fetched(Path::new(path));
-        let program = |name: &str| {
-            need(
-                self.shell.find(name, &self.here).is_some() || is_coming(name),
-                format!("the program {name} was not found"),
-            )
-        };
-        let file = |path: &str| {
-            need(self.here.join(path).exists() || is_coming(path), format!("the file {path} was not found"))
-        };
+    /// The result of every check, in the order of the report.
+    fn run_checks(&self) -> Vec<Result<()>> {
         let mut checks = Vec::new();
         let has_pins = self.platforms.values().any(|platform| !platform.pins.is_empty());
-        checks.extend((self.recipe.source.git.is_some() || has_pins).then(|| program("git")));
-        checks.extend((!self.units.is_empty()).then(|| program("cmake")));
+        if self.recipe.source.git.is_some() || has_pins {
+            checks.push(self.need_program("git"));
+        }
+        if !self.units.is_empty() {
+            checks.push(self.need_program("cmake"));
+        }
         for platform in self.platforms.values() {
-            let requires = &platform.settings.requires;
-            let scope = &platform.scope;
-            checks.extend(requires.env.iter().map(|name| {
-                need(self.shell.variable(name).is_some(), format!("the environment variable {name} is not set"))
-            }));
-            checks.extend(requires.programs.iter().map(|name| program(&scope.text(name)?)));
-            checks.extend(requires.files.iter().map(|path| file(&scope.text(path)?)));
-            checks.extend(platform.pins.values().filter_map(|directory| directory.clone().err().map(Err)));
-            let root = self.shell.variable("ROCM_PATH").unwrap_or_default();
-            checks.extend(
-                requires.rocm.then(|| {
-                    need(Path::new(&root).is_dir(), format!("ROCm is not at {root}; name its root with --rocm"))
-                }),
-            );
-            if let Some(torch) = self.python.as_ref().and_then(|python| python.torch()).filter(|_| requires.rocm_torch)
-            {
-                let complaint = format!("torch {} at {} is not PyTorch for ROCm", torch.version, torch.path);
-                checks.push(need(torch.hip.is_some(), complaint));
+            self.check_platform(platform, &mut checks);
+        }
+        self.check_python(&mut checks);
+        for unit in self.units {
+            self.check_tools(unit, &mut checks);
+        }
+        checks
+    }
+
+    fn check_platform(&self, platform: &Platform<'_>, checks: &mut Vec<Result<()>>) {
+        let requires = &platform.settings.requires;
+        for name in &requires.env {
+            if self.shell.variable(name).is_none() {
+                checks.push(Err(error!(NotFound, "the environment variable {name} is not set")));
             }
         }
-        match self.python.as_ref().map(|python| &python.probe) {
-            Some(Ok(probe)) => checks.extend(
-                probe
-                    .missing
-                    .iter()
-                    .map(|(name, why)| need(false, format!("the Python module {name} cannot be imported: {why}"))),
-            ),
-            Some(Err(error)) => checks.push(Err(error.clone())),
-            None => {}
+        for name in &requires.programs {
+            checks.push(platform.scope.text(name).and_then(|name| self.need_program(&name)));
         }
-        for unit in self.units {
-            let tools = self.tools_of(unit).map_err(|error| checks.push(Err(error)));
-            let Ok(tools) = tools else { continue };
-            checks.extend(
-                tools.programs.iter().map(|name| program(name)).chain(tools.paths.iter().map(|path| file(path))),
-            );
-            checks
-                .extend((unit.target.strip == Some(true) && self.stripper(&tools).is_none()).then(|| program("strip")));
+        for path in &requires.files {
+            checks.push(platform.scope.text(path).and_then(|path| self.need_file(&path)));
         }
-        checks.into_iter().filter_map(Result::err).collect()
+        for place in platform.pins.values() {
+            if let Err(error) = place {
+                checks.push(Err(error.clone()));
+            }
+        }
+        let root = self.shell.variable("ROCM_PATH").unwrap_or_default();
+        if requires.rocm && !Path::new(&root).is_dir() {
+            checks.push(Err(error!(NotFound, "ROCm is not at {root}; name its root with --rocm")));
+        }
+        if requires.rocm_torch
+            && let Some(python) = &self.python
+            && let Some(torch) = python.torch()
+            && torch.hip.is_none()
+        {
+            checks.push(Err(error!(NotFound, "torch {} at {} is not PyTorch for ROCm", torch.version, torch.path)));
+        }
+    }
+
+    fn check_python(&self, checks: &mut Vec<Result<()>>) {
+        let Some(python) = &self.python else { return };
+        match &python.probe {
+            Ok(probe) => {
+                for (name, why) in &probe.missing {
+                    checks.push(Err(error!(NotFound, "the Python module {name} cannot be imported: {why}")));
+                }
+            }
+            Err(error) => checks.push(Err(error.clone())),
+        }
+    }
+
+    fn check_tools(&self, unit: &Unit, checks: &mut Vec<Result<()>>) {
+        let tools = match self.tools_of(unit) {
+            Ok(tools) => tools,
+            Err(error) => {
+                checks.push(Err(error));
+                return;
+            }
+        };
+        for name in &tools.programs {
+            checks.push(self.need_program(name));
+        }
+        for path in &tools.paths {
+            checks.push(self.need_file(path));
+        }
+        if unit.target.strip == Some(true) && self.stripper(&tools).is_none() {
+            checks.push(self.need_program("strip"));
+        }
+    }
+
+    fn need_program(&self, name: &str) -> Result<()> {
+        let is_met = self.shell.find(name, &self.here).is_some() || self.is_fetched(Path::new(name));
+        ensure!(is_met, NotFound, "the program {name} was not found");
+        Ok(())
+    }
+
+    fn need_file(&self, path: &str) -> Result<()> {
+        let is_met = self.here.join(path).exists() || self.is_fetched(Path::new(path));
+        ensure!(is_met, NotFound, "the file {path} was not found");
+        Ok(())
     }
 }

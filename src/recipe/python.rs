@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Options;
 use super::format::{Method, Table};
+use super::options::Options;
 use super::shell::{Shell, Step, text};
 use crate::base::error::{ErrorKind, InFile, Result, ensure, error};
+use crate::system::files;
 
 #[derive(Deserialize)]
 pub struct Probe {
@@ -16,7 +17,7 @@ pub struct Probe {
     site: PathBuf,
     /// A virtual environment's packages, which one that is made from it would not see.
     sites: Vec<String>,
-    /// With the reason.
+    /// The modules that cannot be imported, each with the reason.
     pub missing: Table<String>,
     pub torch: Option<Torch>,
 }
@@ -31,11 +32,11 @@ pub struct Torch {
 pub struct Python {
     /// The interpreter that builds, and that is installed into.
     pub path: String,
-    /// Of that one, or of the one that it will be made from.
+    /// What that interpreter says of itself or, if it is absent, what the one that will make it says.
     pub probe: Result<Probe>,
     /// A virtual environment that is still to be made, and its maker.
     pub absent: Option<(PathBuf, String)>,
-    /// Installing into it takes `--break-system-packages`.
+    /// Installing into the interpreter takes `--break-system-packages`.
     pub is_managed: bool,
 }
 
@@ -69,17 +70,23 @@ impl Python {
             return existing();
         }
         let probe = ask(&base)?;
-        let (base, is_managed) =
-            probe.as_ref().map_or((base, false), |probe| (probe.executable.clone(), probe.is_managed));
+        let base = match &probe {
+            Ok(probe) => probe.executable.clone(),
+            Err(_) => base,
+        };
+        let is_managed = probe.as_ref().is_ok_and(|probe| probe.is_managed);
         let is_barred = is_managed && !options.break_system_packages;
         if method == Method::Global && is_barred {
             return Err(error!(Refused, "{base} is externally managed, so pip does not install into it")
                 .with_hint("use --venv DIR, or overrule that with --break-system-packages"));
         }
-        match method == Method::Venv || (method == Method::Auto && is_barred) {
-            true if exists => existing(),
-            true => Ok(Self { path: inner, probe, absent: Some((venv, base)), is_managed: false }),
-            false => Ok(Self { path: base, probe, absent: None, is_managed }),
+        let wants_venv = method == Method::Venv || (method == Method::Auto && is_barred);
+        if !wants_venv {
+            Ok(Self { path: base, probe, absent: None, is_managed })
+        } else if exists {
+            existing()
+        } else {
+            Ok(Self { path: inner, probe, absent: Some((venv, base)), is_managed: false })
         }
     }
 
@@ -90,32 +97,30 @@ impl Python {
     /// Makes the virtual environment if need be, with a view of its maker's packages.
     pub fn create(&self, shell: &Shell<'_>, here: &Path) -> Result<()> {
         let Some((venv, base)) = &self.absent else { return Ok(()) };
-        let is_free = crate::system::files::is_free(venv);
+        let is_free = files::is_free(venv);
         ensure!(is_free, Refused, "{} holds files, and is not a virtual environment", venv.display());
-        let create = || {
-            shell.run(Step::new(
-                "python",
-                "venv",
-                here,
-                [&**base, "-m", "venv", "--system-site-packages", &text(venv)],
-            ))?;
-            let (false, Ok(maker)) = (shell.dry_run, &self.probe) else { return Ok(()) };
-            if !maker.sites.is_empty() {
-                let link = probe(shell, &self.path, &[], &Table::new())?.site.join("kpack-base.pth");
-                std::fs::write(&link, maker.sites.join("\n") + "\n").in_file(&link)?;
-            }
-            let sees = |torch: &Torch| {
-                probe(shell, &self.path, &["torch".to_owned()], &Table::new())
-                    .map(|new| new.torch.as_ref() == Some(torch))
-            };
-            ensure!(
-                maker.torch.as_ref().map_or(Ok(true), sees)?,
-                Refused,
-                "{} does not see the torch of {base}",
-                venv.display()
-            );
-            Ok(())
-        };
-        create().inspect_err(|_| _ = crate::system::files::remove_tree(venv))
+        let created = self.create_venv(shell, here, venv, base);
+        if created.is_err() {
+            let _ = files::remove_tree(venv);
+        }
+        created
+    }
+
+    fn create_venv(&self, shell: &Shell<'_>, here: &Path, venv: &Path, base: &str) -> Result<()> {
+        let words = [base, "-m", "venv", "--system-site-packages", &text(venv)];
+        shell.run(Step::new("python", "venv", here, words))?;
+        if shell.dry_run {
+            return Ok(());
+        }
+        let Ok(maker) = &self.probe else { return Ok(()) };
+        if !maker.sites.is_empty() {
+            let link = probe(shell, &self.path, &[], &Table::new())?.site.join("kpack-base.pth");
+            std::fs::write(&link, maker.sites.join("\n") + "\n").in_file(&link)?;
+        }
+        if maker.torch.is_some() {
+            let created = probe(shell, &self.path, &["torch".to_owned()], &Table::new())?;
+            ensure!(created.torch == maker.torch, Refused, "{} does not see the torch of {base}", venv.display());
+        }
+        Ok(())
     }
 }

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::format::{self, Finish, Method, Table, Value};
 use super::git::{self, Checkout};
+use super::options::Options;
 use super::parse::Parsed;
 use super::python::Python;
 use super::shell::{Shell, text};
 use super::units::Unit;
-use super::variables::{Declared, Scope};
-use super::{Options, machine, toolchain};
+use super::variables::{Declared, Scope, Substitute};
+use super::{machine, toolchain};
 use crate::base::error::{Result, ensure};
 use crate::gpu::Selection;
 
@@ -30,7 +31,7 @@ pub struct Build<'a> {
     /// The recipe's directory.
     pub here: PathBuf,
     pub source: PathBuf,
-    /// Of the build directories.
+    /// The directory that holds all build directories.
     pub root: PathBuf,
     pub output: PathBuf,
     pub prefix: Option<PathBuf>,
@@ -40,8 +41,26 @@ pub struct Build<'a> {
     pub python: Option<Python>,
 }
 
+/// A path of the recipe, which starts from the recipe's directory.
 fn beside(here: &Path, path: String) -> PathBuf {
     here.join(path).components().collect()
+}
+
+impl<'a> Platform<'a> {
+    fn new(name: &str, settings: format::Platform, common: &Scope<'a>, here: &Path, root: &Path) -> Self {
+        let mut scope = common.clone().with("platform", name);
+        let mut pins = Table::new();
+        for (name, pin) in &settings.pins {
+            let place = match common.optional(&pin.path) {
+                Ok(Some(path)) => Ok(beside(here, path)),
+                Ok(None) => Ok(root.join("pins").join(name)),
+                Err(error) => Err(error),
+            };
+            scope = scope.with(&format!("pins.{name}"), place.as_ref().map(text).unwrap_or_default());
+            pins.insert(name.clone(), place);
+        }
+        Self { settings, scope, pins }
+    }
 }
 
 impl<'a> Build<'a> {
@@ -58,8 +77,7 @@ impl<'a> Build<'a> {
         let sanitizers = toolchain::sanitizers(&options.sanitizers)?;
         let wants_gpus = uses.contains("gpus") || !recipe.accepted_gpus.is_empty() || recipe.finish == Finish::Slim;
         let gpus = if wants_gpus { machine::gpus(recipe, &options.selection) } else { Ok(options.selection.clone()) };
-        let names = gpus.clone().map(|gpus| Vec::from_iter(gpus.gpus().iter().map(ToString::to_string)).join(";"));
-        let names = shell.or_placeholder(names, "gpus")?;
+        let names = shell.or_placeholder(gpus.clone().map(|gpus| cmake_list(&gpus)), "gpus")?;
         let gpus = gpus.unwrap_or_default();
         machine::check_accepted(recipe, &gpus)?;
         if wants_gpus && shell.variable("HSA_OVERRIDE_GFX_VERSION").is_some() {
@@ -71,53 +89,36 @@ impl<'a> Build<'a> {
 
         let python = choose_python(recipe, uses.contains("python"), &platforms, options, &scope, declared)?;
         if let Some(python) = &python {
-            *declared.deputy.borrow_mut() =
-                python.absent.as_ref().map(|(_, maker)| (python.path.clone(), maker.clone()));
+            if let Some((_, base)) = &python.absent {
+                let substitute = Substitute { missing: python.path.clone(), replacement: base.clone() };
+                *declared.substitute.borrow_mut() = Some(substitute);
+            }
             scope = scope.with("python", &python.path);
         }
-        let usual = if recipe.source.git.is_some() { root.join("source") } else { here.clone() };
-        let source = scope.optional(&recipe.source.path)?.map_or(usual, |path| beside(&here, path));
+        let source = match scope.optional(&recipe.source.path)? {
+            Some(path) => beside(&here, path),
+            None if recipe.source.git.is_some() => root.join("source"),
+            None => here.clone(),
+        };
         let scope = scope.with("source", text(&source));
 
-        let platform = |(name, settings): (String, format::Platform)| {
-            let place = |(name, pin): (&String, &format::Pin)| {
-                let given = scope.optional(&pin.path);
-                (name.clone(), given.map(|path| path.map_or(root.join("pins").join(name), |path| beside(&here, path))))
-            };
-            let pins: Table<_> = settings.pins.iter().map(place).collect();
-            let with_pin = |scope: Scope<'a>, (name, path): (&String, &Result<PathBuf>)| {
-                scope.with(&format!("pins.{name}"), path.as_ref().map(text).unwrap_or_default())
-            };
-            let scope = pins.iter().fold(scope.clone().with("platform", &name), with_pin);
-            (name, Platform { settings, scope, pins })
-        };
-        let platforms = platforms.into_iter().map(platform).collect();
+        let mut settled = Table::new();
+        for (name, settings) in platforms {
+            let platform = Platform::new(&name, settings, &scope, &here, &root);
+            settled.insert(name, platform);
+        }
 
-        let output = options.output.as_ref().map_or(Ok(here.join("kpack-out")), std::path::absolute)?;
-        let prefix = match &options.prefix {
-            Some(given) => Some(std::path::absolute(given)?),
-            None if options.output.is_some() => None,
-            None => scope.optional(&recipe.prefix)?.map(|path| beside(&here, path)),
+        let output = match &options.output {
+            Some(given) => std::path::absolute(given)?,
+            None => here.join("kpack-out"),
         };
-        let has_place = prefix.is_some() || options.output.is_some() || recipe.finish != Finish::Install;
-        ensure!(has_place, InvalidArgument, "this recipe ends with an install: name a --prefix");
-        ensure!(
-            prefix.is_none() || recipe.wheel.is_none(),
-            InvalidArgument,
-            "a wheel goes into Python, and takes no --prefix"
-        );
-        let is_whole = options.targets.is_empty() && options.variants.is_empty();
-        ensure!(
-            prefix.is_none() || is_whole,
-            InvalidArgument,
-            "an install replaces the last one, so it needs every target and variant"
-        );
+        let prefix = choose_prefix(recipe, options, &scope, &here)?;
         Ok(Self {
             recipe,
             options,
             shell,
             units,
-            platforms,
+            platforms: settled,
             scope,
             here,
             source,
@@ -133,17 +134,25 @@ impl<'a> Build<'a> {
 
     /// Whether the path lies in a checkout that the build itself brings.
     pub fn is_fetched(&self, path: &Path) -> bool {
-        let is_cloned = |platform: &Platform<'_>| {
-            platform.pins.iter().any(|(name, place)| {
-                platform.settings.pins[name].git.is_some() && place.as_ref().is_ok_and(|place| path.starts_with(place))
-            })
-        };
-        (self.recipe.source.git.is_some() && path.starts_with(&self.source)) || self.platforms.values().any(is_cloned)
+        if self.recipe.source.git.is_some() && path.starts_with(&self.source) {
+            return true;
+        }
+        for platform in self.platforms.values() {
+            for (name, place) in &platform.pins {
+                let is_cloned = platform.settings.pins[name].git.is_some();
+                if is_cloned && place.as_ref().is_ok_and(|place| path.starts_with(place)) {
+                    return true;
+                }
+            }
+        }
+        false
     }
 
+    /// A repository as git should get it: a local one by its whole path.
     fn url(&self, written: &Option<String>) -> Result<Option<String>> {
-        let local = |url: String| Some(beside(&self.here, url.clone())).filter(|path| path.exists()).map_or(url, text);
-        Ok(self.scope.optional(written)?.map(local))
+        let Some(url) = self.scope.optional(written)? else { return Ok(None) };
+        let local = beside(&self.here, url.clone());
+        Ok(Some(if local.exists() { text(local) } else { url }))
     }
 
     /// Brings the source and the pins to their commits, and returns those: under `source`, and `pins.NAME`.
@@ -151,21 +160,26 @@ impl<'a> Build<'a> {
         let source = &self.recipe.source;
         let shell = self.shell;
         let checkout = Checkout { name: "source", directory: self.source.clone(), shell };
-        let commit = match self.url(&source.git)?.zip(self.scope.optional(&source.rev)?) {
+        let url = self.url(&source.git)?;
+        let revision = self.scope.optional(&source.rev)?;
+        let commit = match url.zip(revision) {
             Some((url, revision)) => Some(checkout.update(&url, &revision, &source.submodules)?),
             None => checkout.head(),
         };
-        let mut commits = Table::from_iter(commit.map(|commit| ("source".to_owned(), commit)));
+        let mut commits = Table::new();
+        if let Some(commit) = commit {
+            commits.insert("source".to_owned(), commit);
+        }
         for platform in self.platforms.values() {
             for (name, pin) in &platform.settings.pins {
                 let key = format!("pins.{name}");
                 let file = self.source.join(self.scope.text(&pin.commit_file)?);
                 let commit = shell.or_placeholder(git::read_pin(&file), &key)?;
                 let checkout = Checkout { name: &key, directory: platform.pins[name].clone()?, shell };
-                match self.url(&pin.git)? {
-                    Some(url) => _ = checkout.update(&url, &commit, &[])?,
-                    None if shell.dry_run => {}
-                    None => checkout.check_is_at(&commit)?,
+                if let Some(url) = self.url(&pin.git)? {
+                    checkout.update(&url, &commit, &[])?;
+                } else if !shell.dry_run {
+                    checkout.check_is_at(&commit)?;
                 }
                 let earlier = commits.insert(key, commit.clone());
                 ensure!(
@@ -178,12 +192,15 @@ impl<'a> Build<'a> {
         Ok(commits)
     }
 
-    /// Another platform's pins are no reason to build again.
+    /// The commits that concern one platform. Another platform's pins are no reason to build again.
     pub fn commits_for(&self, platform: &str, commits: &Table<String>) -> Table<String> {
-        let applies = |key: &String| {
-            key.strip_prefix("pins.").is_none_or(|name| self.platforms[platform].pins.contains_key(name))
-        };
-        commits.clone().into_iter().filter(|(key, _)| applies(key)).collect()
+        let pins = &self.platforms[platform].pins;
+        let mut commits = commits.clone();
+        commits.retain(|key, _| match key.strip_prefix("pins.") {
+            Some(name) => pins.contains_key(name),
+            None => true,
+        });
+        commits
     }
 
     /// The environment as a stamp has it: without the job count, and without search paths, which differ by terminal.
@@ -195,6 +212,40 @@ impl<'a> Build<'a> {
     }
 }
 
+fn cmake_list(gpus: &Selection) -> String {
+    let names: Vec<_> = gpus.gpus().iter().map(ToString::to_string).collect();
+    names.join(";")
+}
+
+/// Where the build installs its results, if it does.
+fn choose_prefix(
+    recipe: &format::Recipe,
+    options: &Options,
+    scope: &Scope<'_>,
+    here: &Path,
+) -> Result<Option<PathBuf>> {
+    let prefix = match &options.prefix {
+        Some(given) => Some(std::path::absolute(given)?),
+        None if options.output.is_some() => None,
+        None => scope.optional(&recipe.prefix)?.map(|path| beside(here, path)),
+    };
+    let has_place = prefix.is_some() || options.output.is_some() || recipe.finish != Finish::Install;
+    ensure!(has_place, InvalidArgument, "this recipe ends with an install: name a --prefix");
+    ensure!(
+        prefix.is_none() || recipe.wheel.is_none(),
+        InvalidArgument,
+        "a wheel goes into Python, and takes no --prefix"
+    );
+    let is_whole = options.targets.is_empty() && options.variants.is_empty();
+    ensure!(
+        prefix.is_none() || is_whole,
+        InvalidArgument,
+        "an install replaces the last one, so it needs every target and variant"
+    );
+    Ok(prefix)
+}
+
+/// The Python environment, if the recipe has any use for one.
 fn choose_python(
     recipe: &format::Recipe,
     is_mentioned: bool,
@@ -203,11 +254,16 @@ fn choose_python(
     scope: &Scope<'_>,
     Declared { shell, directory: here, .. }: &Declared<'_>,
 ) -> Result<Option<Python>> {
-    let all = || platforms.values().map(|platform| &platform.requires);
-    let mut modules = Vec::from_iter(all().any(|requires| requires.rocm_torch).then(|| "torch".to_owned()));
-    modules.extend(
-        all().flat_map(|requires| requires.modules.clone()).chain(recipe.wheel.as_ref().map(|_| "pip".to_owned())),
-    );
+    let mut modules = Vec::new();
+    if platforms.values().any(|platform| platform.requires.rocm_torch) {
+        modules.push("torch".to_owned());
+    }
+    for platform in platforms.values() {
+        modules.extend_from_slice(&platform.requires.modules);
+    }
+    if recipe.wheel.is_some() {
+        modules.push("pip".to_owned());
+    }
     if modules.is_empty() && !is_mentioned {
         return Ok(None);
     }
@@ -218,7 +274,9 @@ fn choose_python(
     };
     let method = recipe.wheel.as_ref().map_or(Method::None, |wheel| options.method.unwrap_or(wheel.install));
     let written = scope.optional(&recipe.wheel.as_ref().and_then(|wheel| wheel.venv.clone()))?;
-    let venv =
-        options.venv.as_ref().map_or(Ok(beside(here, written.unwrap_or(".venv".to_owned()))), std::path::absolute)?;
+    let venv = match &options.venv {
+        Some(given) => std::path::absolute(given)?,
+        None => beside(here, written.unwrap_or(".venv".to_owned())),
+    };
     Python::choose(shell, options, base, method, venv, &modules).map(Some)
 }

@@ -10,19 +10,30 @@ use std::{env, fmt};
 
 use serde::Serialize;
 
+use super::failure;
 use super::format::Table;
-use super::{News, failure};
 use crate::base::error::{ErrorKind, InFile, Result, error};
 use crate::base::limits;
 use crate::base::progress::Progress;
 use crate::system::process;
 
-/// These would turn git, ours and a project's, to another repository. Hooks run with them.
+/// Variables that would turn git, ours and a project's, to another repository. Git hooks run with them.
 const MISLEADING: [&str; 3] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"];
 
+/// An event in a build. A build takes long, so its caller hears of each as it happens.
+pub enum News<'a> {
+    Step(&'a Step),
+    /// A line that a step has printed, in a verbose build.
+    Output(&'a str),
+    Warning(&'a str),
+    /// The one output of a piped build.
+    Bytes(&'a [u8]),
+}
+
+/// One command of a build.
 #[derive(Clone, Serialize)]
 pub struct Step {
-    /// What it works on.
+    /// What the command works on.
     pub target: String,
     pub step: &'static str,
     pub directory: String,
@@ -51,8 +62,14 @@ impl Step {
 /// A line that a shell would run to the same effect.
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let env = self.env.iter().map(|(name, value)| format!("{name}={value}"));
-        let words = (!self.env.is_empty()).then(|| "env".to_owned()).into_iter().chain(env).chain(self.command.clone());
+        let mut words = Vec::new();
+        if !self.env.is_empty() {
+            words.push("env".to_owned());
+        }
+        for (name, value) in &self.env {
+            words.push(format!("{name}={value}"));
+        }
+        words.extend_from_slice(&self.command);
         write!(f, "(cd {} && {})", quoted([&self.directory]), quoted(words))
     }
 }
@@ -78,17 +95,17 @@ pub fn text(path: impl AsRef<OsStr>) -> String {
 pub struct Shell<'a> {
     pub dry_run: bool,
     pub verbose: bool,
-    /// What every command gets.
+    /// What is added to the environment of every command.
     pub env: Table<String>,
     pub logs: PathBuf,
     pub progress: &'a dyn Progress,
     pub tell: &'a dyn Fn(News<'_>),
-    /// Those that were run, or would be.
+    /// The steps that were run, or would be in a dry run.
     pub steps: RefCell<Vec<Step>>,
 }
 
 impl Shell<'_> {
-    /// As commands see it. An empty one counts as not set.
+    /// An environment variable as commands see it. An empty one counts as not set.
     pub fn variable(&self, name: &str) -> Option<String> {
         self.env.get(name).cloned().or_else(|| env::var_os(name).map(text)).filter(|value| !value.is_empty())
     }
@@ -119,12 +136,15 @@ impl Shell<'_> {
         }
         (self.tell)(News::Step(&step));
         let path = self.logs.join(format!("{}.{}.log", step.target.replace('/', "+"), step.step.replace(' ', "-")));
-        let log = fs::create_dir_all(&self.logs).and_then(|()| File::create(&path)).in_file(&path)?;
+        fs::create_dir_all(&self.logs).in_file(&path)?;
+        let log = File::create(&path).in_file(&path)?;
         let mut reader = BufReader::new(File::open(&path).in_file(&path)?);
         let mut line = Vec::new();
         let mut echo = || {
+            // A line that is not complete yet stays in `line` until the next call.
             while self.verbose && reader.read_until(b'\n', &mut line).is_ok_and(|_| line.ends_with(b"\n")) {
-                (self.tell)(News::Output(String::from_utf8_lossy(&std::mem::take(&mut line)).trim_end()));
+                (self.tell)(News::Output(String::from_utf8_lossy(&line).trim_end()));
+                line.clear();
             }
         };
         let status = self.spawn(&step, &log, &log, &mut echo)?;
@@ -132,7 +152,7 @@ impl Shell<'_> {
         if status.success() {
             return Ok(());
         }
-        let error = failure::explain(&step, status, File::open(&path).in_file(&path)?);
+        let error = failure::explain(&step.target, step.step, status, File::open(&path).in_file(&path)?);
         Err(error.with_hint(format!("the whole log is {}", path.display())))
     }
 
@@ -143,9 +163,10 @@ impl Shell<'_> {
         let mut output = tempfile::tempfile()?;
         let mut errors = tempfile::tempfile()?;
         let status = self.spawn(&step, &output, &errors, &mut || {})?;
-        output.rewind().and_then(|()| errors.rewind())?;
+        output.rewind()?;
+        errors.rewind()?;
         if !status.success() {
-            return Err(failure::explain(&step, status, errors.chain(output)));
+            return Err(failure::explain(&step.target, step.step, status, errors.chain(output)));
         }
         let mut answer = Vec::new();
         output.take(limits::RECIPE_BYTES as u64 + 1).read_to_end(&mut answer)?;
@@ -162,17 +183,23 @@ impl Shell<'_> {
             |cause: io::Error| error!(NotFound, "{}: {}: cannot start {program}: {cause}", step.target, step.step);
         let search = step.env.get("PATH").cloned().or_else(|| self.variable("PATH"));
         let mut command = Command::new(which::which_in(program, search, &step.directory).unwrap_or(program.into()));
-        MISLEADING.iter().for_each(|name| _ = command.env_remove(name));
+        for name in MISLEADING {
+            command.env_remove(name);
+        }
         command.args(&step.command[1..]).current_dir(&step.directory).envs(&step.env);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(errors.try_clone()?);
         // git may have to ask for a password.
         if program != "git" {
             process::detach(&mut command);
         }
-        let status = process::wait(command.spawn().map_err(unstarted)?, || {
+        let child = command.spawn().map_err(unstarted)?;
+        let status = process::wait(child, || {
             on_tick();
             !self.progress.cancelled()
         })?;
-        status.filter(|_| !self.progress.cancelled()).ok_or_else(interrupted)
+        match status {
+            Some(status) if !self.progress.cancelled() => Ok(status),
+            _ => Err(interrupted()),
+        }
     }
 }

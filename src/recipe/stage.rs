@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::Build;
 use super::cmake::Job;
 use super::format::Table;
+use super::setup::Build;
 use super::shell::{Step, text};
 use super::toolchain::Tools;
 use crate::base::error::{InFile, Result, ensure, error};
@@ -25,8 +25,8 @@ pub fn products<'a>(jobs: &'a [Job<'a>]) -> Result<Vec<Product<'a>>> {
     let mut makers = Table::new();
     for job in jobs {
         let usual = || ["lib"].into_iter().chain(job.unit.layout()).collect::<Vec<_>>().join("/");
-        let mut files =
-            vec![(job.output.clone(), job.scope.optional(&job.unit.target.into)?.unwrap_or_else(usual), false)];
+        let into = job.scope.optional(&job.unit.target.into)?.unwrap_or_else(usual);
+        let mut files = vec![(job.output.clone(), into, false)];
         for (file, into) in &job.unit.target.side_products {
             files.push((job.directory.path.join(file), job.scope.text(into)?, true));
         }
@@ -50,7 +50,7 @@ pub fn products<'a>(jobs: &'a [Job<'a>]) -> Result<Vec<Product<'a>>> {
 }
 
 impl Build<'_> {
-    /// GNU strip knows only its own processor.
+    /// The program that strips. LLVM's comes first, since GNU strip knows only its own processor.
     pub fn stripper(&self, tools: &Tools) -> Option<PathBuf> {
         let candidates = [Some("llvm-strip"), tools.strip.as_deref(), Some("strip")];
         candidates.into_iter().flatten().find_map(|name| self.shell.find(name, &self.here))
@@ -65,25 +65,27 @@ impl Build<'_> {
             }
             fs::create_dir_all(to.parent().unwrap_or(tree)).in_file(&to)?;
             // A versioned library is a chain of links, and programs ask for the one in the middle.
-            while let Some(next) = fs::read_link(&from).ok().filter(|next| next.iter().count() == 1) {
+            while let Ok(next) = fs::read_link(&from)
+                && next.iter().count() == 1
+            {
                 os::symlink(&next, &to).in_file(&to)?;
-                (from, to) = (from.with_file_name(&next), to.with_file_name(&next));
+                from = from.with_file_name(&next);
+                to = to.with_file_name(&next);
             }
-            std::io::copy(&mut File::open(&from).in_file(&from)?, &mut File::create_new(&to).in_file(&to)?)
-                .in_file(&to)?;
+            let mut original = File::open(&from).in_file(&from)?;
+            let mut copy = File::create_new(&to).in_file(&to)?;
+            std::io::copy(&mut original, &mut copy).in_file(&to)?;
         }
         if product.job.unit.target.strip == Some(true) {
             let stripper = self.stripper(&product.job.tools).map_or("strip".to_owned(), text);
-            self.shell.run(Step::new(
-                &product.job.unit.label(),
-                "strip",
-                &self.here,
-                [&*stripper, "-s", &text(&to)],
-            ))?;
+            let words = [&*stripper, "-s", &text(&to)];
+            self.shell.run(Step::new(&product.job.unit.label(), "strip", &self.here, words))?;
         }
         if self.shell.dry_run {
             return Ok(());
         }
-        File::options().write(true).open(&to).and_then(|file| os::imitate(&file, &from.metadata()?)).in_file(&to)
+        let copy = File::options().write(true).open(&to).in_file(&to)?;
+        let metadata = from.metadata().in_file(&to)?;
+        os::imitate(&copy, &metadata).in_file(&to)
     }
 }

@@ -7,7 +7,7 @@ use super::shell::{Shell, quoted, text};
 use super::variables::Scope;
 use crate::base::error::{Result, ensure, error};
 
-/// A preset or a list, as `-fsanitize=` takes it. Empty for none.
+/// Turns a preset or a list of sanitizers into what `-fsanitize=` takes. Empty for none.
 pub fn sanitizers(choice: &str) -> Result<String> {
     let choice = choice.to_ascii_lowercase();
     let mut names = Vec::new();
@@ -26,11 +26,12 @@ pub fn sanitizers(choice: &str) -> Result<String> {
             name => vec![name],
         });
     }
-    let rival =
-        ["address", "leak", "memory"].into_iter().find(|name| names.contains(name) && names.contains(&"thread"));
-    rival.map_or(Ok(names.join(",")), |rival| {
-        Err(error!(InvalidArgument, "the sanitizers thread and {rival} exclude each other"))
-    })
+    if names.contains(&"thread") {
+        for rival in ["address", "leak", "memory"] {
+            ensure!(!names.contains(&rival), InvalidArgument, "the sanitizers thread and {rival} exclude each other");
+        }
+    }
+    Ok(names.join(","))
 }
 
 #[derive(Default)]
@@ -38,12 +39,13 @@ pub struct Tools {
     pub defines: Table<String>,
     /// Flags that go before whatever else sets these defines.
     flags: Table<String>,
-    /// And those that go after it.
+    /// Flags that go after whatever else sets these defines.
     sanitizer_flags: Table<String>,
-    /// What must exist.
+    /// The programs that must exist.
     pub programs: Vec<String>,
+    /// The files and directories that must exist.
     pub paths: Vec<String>,
-    /// What makes the code, found or not.
+    /// The compilers that make the code, found or not.
     pub compilers: Vec<String>,
     pub strip: Option<String>,
 }
@@ -67,18 +69,23 @@ impl Tools {
             tools.defines.insert(define.clone(), path);
         }
         let is_sanitized = !sanitizers.is_empty() && toolchain.kind != Kind::Device;
+        // The compilers and flags of the environment are meant for the host.
+        let inherit = |name: &str| if toolchain.kind == Kind::Host { shell.variable(name) } else { None };
         for (language, variable, usual, named, pinned) in [
             ("C", "CC", "cc", &toolchain.cc, &toolchain.sanitizer_cc),
             ("CXX", "CXX", "c++", &toolchain.cxx, &toolchain.sanitizer_cxx),
         ] {
-            let given = shell.variable(variable).filter(|_| toolchain.kind == Kind::Host).unwrap_or_default();
+            let given = inherit(variable).unwrap_or_default();
             let words =
                 shlex::split(&given).ok_or_else(|| error!(Malformed, "{variable} has a quote that is not closed"))?;
-            let (given, flags) =
-                words.split_first().map_or((None, &[][..]), |(first, rest)| (Some(first.clone()), rest));
-            let compiler = match scope.optional(pinned)?.filter(|_| is_sanitized) {
-                Some(pin) => Some(given.filter(|given| is_form_of(given, &pin)).unwrap_or(pin)),
-                None => given.or(scope.optional(named)?),
+            let given = words.first().cloned();
+            let flags = words.get(1..).unwrap_or_default();
+            let compiler = match scope.optional(pinned)? {
+                Some(pin) if is_sanitized => match given {
+                    Some(given) if is_form_of(&given, &pin) => Some(given),
+                    _ => Some(pin),
+                },
+                _ => given.or(scope.optional(named)?),
             };
             let found = |name: &str| shell.find(name, here).map_or(name.to_owned(), text);
             tools.compilers.push(found(compiler.as_deref().unwrap_or(usual)));
@@ -87,43 +94,54 @@ impl Tools {
                 tools.programs.push(compiler);
             }
             // CMake reads CFLAGS only if nobody gives the define.
-            let inherited = shell.variable(&format!("{language}FLAGS")).filter(|_| toolchain.kind == Kind::Host);
+            let inherited = inherit(&format!("{language}FLAGS"));
             let flags = joined([&*quoted(flags), &inherited.unwrap_or_default()]);
             tools.flags.insert(format!("CMAKE_{language}_FLAGS"), flags);
         }
         if is_sanitized {
-            let flag = format!("-fsanitize={sanitizers}");
-            let plain = format!("{flag} -fno-omit-frame-pointer");
-            let mut set = |define: &str, flags: &str| {
-                tools.sanitizer_flags.insert(format!("CMAKE_{define}_FLAGS"), flags.to_owned())
-            };
-            if toolchain.kind == Kind::Hip {
-                ["CXX", "HIP"].into_iter().for_each(|language| _ = set(language, &format!("-Xarch_host {plain}")));
-                set("EXE_LINKER", &flag);
-            } else {
-                ["C", "CXX"].into_iter().for_each(|language| _ = set(language, &plain));
-            }
+            tools.sanitizer_flags = sanitizer_flags(toolchain.kind, sanitizers);
         }
         Ok(tools)
     }
 
-    /// The toolchain's defines, then these, then the sanitizers'. A later value replaces an earlier; flags add up.
+    /// The toolchain's defines, then `others`, then the sanitizers'. A later value replaces an earlier; flags add up.
     pub fn arrange(&self, others: impl IntoIterator<Item = (String, String)>) -> Vec<(String, String)> {
-        let flags = self
-            .flags
-            .iter()
-            .filter(|(_, flags)| !flags.is_empty())
-            .map(|(define, flags)| (define.clone(), flags.clone()));
+        let mut settings = Vec::from_iter(self.flags.clone());
+        settings.retain(|(_, flags)| !flags.is_empty());
+        settings.extend(self.defines.clone());
+        settings.extend(others);
+        settings.extend(self.sanitizer_flags.clone());
+
         let mut defines = Vec::<(String, String)>::new();
-        for (define, mut value) in flags.chain(self.defines.clone()).chain(others).chain(self.sanitizer_flags.clone()) {
-            let earlier = defines.iter().position(|(other, _)| *other == define).map(|at| defines.remove(at).1);
+        for (define, mut value) in settings {
+            let earlier = match defines.iter().position(|(other, _)| *other == define) {
+                Some(index) => defines.remove(index).1,
+                None => String::new(),
+            };
             if define.starts_with("CMAKE_") && define.ends_with("_FLAGS") {
-                value = joined([&*earlier.unwrap_or_default(), &value]);
+                value = joined([&earlier, &value]);
             }
             defines.push((define, value));
         }
         defines
     }
+}
+
+/// The defines that turn sanitizers on, for host code only.
+fn sanitizer_flags(kind: Kind, sanitizers: &str) -> Table<String> {
+    let link = format!("-fsanitize={sanitizers}");
+    let compile = format!("{link} -fno-omit-frame-pointer");
+    let mut flags = Table::new();
+    if kind == Kind::Hip {
+        let host_only = format!("-Xarch_host {compile}");
+        flags.insert("CMAKE_CXX_FLAGS".to_owned(), host_only.clone());
+        flags.insert("CMAKE_HIP_FLAGS".to_owned(), host_only);
+        flags.insert("CMAKE_EXE_LINKER_FLAGS".to_owned(), link);
+    } else {
+        flags.insert("CMAKE_C_FLAGS".to_owned(), compile.clone());
+        flags.insert("CMAKE_CXX_FLAGS".to_owned(), compile);
+    }
+    flags
 }
 
 fn joined(flags: [&str; 2]) -> String {

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::Options;
 use super::format::{Recipe, Table, Target};
-use super::parse::unknown;
+use super::names::check_known;
+use super::options::Options;
 use crate::base::error::{Result, ensure, error};
 use crate::gpu::list;
 
 /// The platform, or the variant, of a recipe that names none.
 pub const DEFAULT: &str = "default";
 
+/// One target, for one platform and one variant.
 pub struct Unit {
     pub platform: String,
     /// None for a target that all variants share, and in a recipe without variants.
@@ -26,8 +27,10 @@ impl Unit {
         self.layout().chain([&*self.name]).collect::<Vec<_>>().join("/")
     }
 
+    /// The platform and the variant, as far as the recipe names them.
     pub fn layout(&self) -> impl Iterator<Item = &str> {
-        Some(&*self.platform).filter(|platform| *platform != DEFAULT).into_iter().chain(self.variant.as_deref())
+        let platform = if self.platform == DEFAULT { None } else { Some(self.platform.as_str()) };
+        platform.into_iter().chain(self.variant.as_deref())
     }
 
     pub fn directory(&self, root: &Path) -> PathBuf {
@@ -46,20 +49,19 @@ pub fn target_names(recipe: &Recipe) -> BTreeSet<&String> {
     recipe.platforms.values().flat_map(|platform| platform.targets.keys()).chain(recipe.targets.keys()).collect()
 }
 
-fn check_known<'a>(what: &str, names: &[String], known: impl IntoIterator<Item = &'a String> + Clone) -> Result<()> {
-    let stranger = names.iter().find(|name| !known.clone().into_iter().any(|known| known == *name));
-    stranger.map_or(Ok(()), |name| Err(unknown(what, name, known)))
-}
-
 pub fn platforms(recipe: &Recipe, options: &Options) -> Result<BTreeSet<String>> {
     check_known("platform", &options.platforms, recipe.platforms.keys())?;
-    Ok(match (&options.platforms[..], &recipe.default_platform, recipe.platforms.len()) {
-        ([_, ..], ..) => options.platforms.iter().cloned().collect(),
-        (_, Some(default), _) => [default.clone()].into(),
-        (.., 0) => [DEFAULT.to_owned()].into(),
-        (.., 1) => recipe.platforms.keys().cloned().collect(),
-        _ => return Err(error!(InvalidArgument, "choose a --platform from {}", list(recipe.platforms.keys()))),
-    })
+    if !options.platforms.is_empty() {
+        return Ok(options.platforms.iter().cloned().collect());
+    }
+    if let Some(default) = &recipe.default_platform {
+        return Ok([default.clone()].into());
+    }
+    match recipe.platforms.len() {
+        0 => Ok([DEFAULT.to_owned()].into()),
+        1 => Ok(recipe.platforms.keys().cloned().collect()),
+        _ => Err(error!(InvalidArgument, "choose a --platform from {}", list(recipe.platforms.keys()))),
+    }
 }
 
 pub fn choose(recipe: &Recipe, platforms: &BTreeSet<String>, options: &Options) -> Result<Vec<Unit>> {
@@ -74,42 +76,55 @@ pub fn choose(recipe: &Recipe, platforms: &BTreeSet<String>, options: &Options) 
             let elsewhere = list(elsewhere.map(|(name, _)| name));
             return Err(error!(NoMatch, "target '{name}' exists only on {elsewhere}, not on {platform}"));
         }
-        for name in in_order(&targets, targets.keys().filter(|name| is_chosen(&options.targets, name)))? {
+        let wanted = targets.keys().filter(|name| is_chosen(&options.targets, name));
+        for name in in_order(&targets, wanted)? {
             let target = &targets[name];
             let unit =
                 |variant| Unit { platform: platform.clone(), variant, name: name.clone(), target: target.clone() };
             if target.shared == Some(true) || recipe.variants.is_empty() {
                 units.push(unit(None));
             } else {
-                let variants = recipe.variants.keys().filter(|name| is_chosen(&options.variants, name));
-                units.extend(variants.cloned().map(Some).map(unit));
+                for variant in recipe.variants.keys() {
+                    if is_chosen(&options.variants, variant) {
+                        units.push(unit(Some(variant.clone())));
+                    }
+                }
             }
         }
     }
     Ok(units)
 }
 
-/// These targets and all that they come after, each behind those.
+/// The `wanted` targets and all that they come after, sorted so that each follows what it waits for.
 pub fn in_order<'a>(
     targets: &'a Table<Target>,
     wanted: impl IntoIterator<Item = &'a String>,
 ) -> Result<Vec<&'a String>> {
-    fn visit<'a>(
-        targets: &'a Table<Target>,
-        name: &'a String,
-        open: &mut Vec<&'a String>,
-        order: &mut Vec<&'a String>,
-    ) -> Result<()> {
-        if !order.contains(&name) {
-            ensure!(!open.contains(&name), Malformed, "these targets wait for each other: {}", list(open));
-            open.push(name);
-            let mut earlier = targets.get(name).into_iter().flat_map(|target| &target.after);
-            earlier.try_for_each(|earlier| visit(targets, earlier, open, order))?;
-            order.extend(open.pop());
-        }
-        Ok(())
-    }
     let mut order = Vec::new();
-    wanted.into_iter().try_for_each(|name| visit(targets, name, &mut Vec::new(), &mut order))?;
+    for name in wanted {
+        visit(targets, name, &mut Vec::new(), &mut order)?;
+    }
     Ok(order)
+}
+
+/// Adds `name` to `order`, behind all that it waits for. `open` is the chain of targets that wait for `name`.
+fn visit<'a>(
+    targets: &'a Table<Target>,
+    name: &'a String,
+    open: &mut Vec<&'a String>,
+    order: &mut Vec<&'a String>,
+) -> Result<()> {
+    if order.contains(&name) {
+        return Ok(());
+    }
+    ensure!(!open.contains(&name), Malformed, "these targets wait for each other: {}", list(open));
+    open.push(name);
+    if let Some(target) = targets.get(name) {
+        for earlier in &target.after {
+            visit(targets, earlier, open, order)?;
+        }
+    }
+    open.pop();
+    order.push(name);
+    Ok(())
 }

@@ -33,11 +33,23 @@ pub fn parts(mut text: &str) -> Result<Vec<Part<'_>>> {
 /// The recipe's own variables. Each is worked out when it is first used, and once.
 pub struct Declared<'a> {
     pub variables: &'a Table<Variable>,
-    pub known: RefCell<Table<String>>,
-    /// A virtual environment's interpreter that does not exist yet, and the one that answers for it.
-    pub deputy: RefCell<Option<(String, String)>>,
+    /// The values that have been worked out so far.
+    known: RefCell<Table<String>>,
+    pub substitute: RefCell<Option<Substitute>>,
     pub directory: PathBuf,
     pub shell: &'a Shell<'a>,
+}
+
+impl<'a> Declared<'a> {
+    pub fn new(variables: &'a Table<Variable>, directory: PathBuf, shell: &'a Shell<'a>) -> Self {
+        Self { variables, known: RefCell::default(), substitute: RefCell::default(), directory, shell }
+    }
+}
+
+/// The interpreter that runs a variable's command in place of a virtual environment's, which does not exist yet.
+pub struct Substitute {
+    pub missing: String,
+    pub replacement: String,
 }
 
 #[derive(Clone)]
@@ -77,11 +89,18 @@ impl<'a> Scope<'a> {
         Ok(match value {
             Value::Text(text) => self.text(text)?,
             Value::Integer(number) => number.to_string(),
-            Value::Switch(on) => if *on { "TRUE" } else { "FALSE" }.to_owned(),
+            Value::Switch(true) => "TRUE".to_owned(),
+            Value::Switch(false) => "FALSE".to_owned(),
             Value::List(items) => {
                 let joined = self.text(&items.join(";"))?;
                 let mut seen = std::collections::HashSet::new();
-                joined.split(';').filter(|item| !item.is_empty() && seen.insert(*item)).collect::<Vec<_>>().join(";")
+                let mut distinct = Vec::new();
+                for item in joined.split(';') {
+                    if !item.is_empty() && seen.insert(item) {
+                        distinct.push(item);
+                    }
+                }
+                distinct.join(";")
             }
         })
     }
@@ -115,9 +134,12 @@ impl<'a> Scope<'a> {
 
     fn output(&self, name: &str, command: &[String]) -> Result<String> {
         let mut words = command.iter().map(|word| self.text(word)).collect::<Result<Vec<_>>>()?;
-        if let Some((_, deputy)) = self.declared.deputy.borrow().as_ref().filter(|(absent, _)| *absent == words[0]) {
-            words[0].clone_from(deputy);
+        if let Some(substitute) = &*self.declared.substitute.borrow()
+            && substitute.missing == words[0]
+        {
+            words[0].clone_from(&substitute.replacement);
         }
-        self.declared.shell.ask(&Step::new(&format!("${{{name}}}"), "its command", &self.declared.directory, words))
+        let step = Step::new(&format!("${{{name}}}"), "its command", &self.declared.directory, words);
+        self.declared.shell.ask(&step)
     }
 }

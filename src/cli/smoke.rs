@@ -39,8 +39,11 @@ pub struct Side {
 
 fn modes(lists: &[String]) -> crate::Result<Vec<Mode>> {
     let mut modes = Vec::new();
-    for mode in lists.iter().flat_map(|list| list.split(',')).map(Mode::parse) {
-        modes.extend(Some(mode?).filter(|mode| !modes.contains(mode)));
+    for name in lists.iter().flat_map(|list| list.split(',')) {
+        let mode = Mode::parse(name)?;
+        if !modes.contains(&mode) {
+            modes.push(mode);
+        }
     }
     Ok(modes)
 }
@@ -51,32 +54,47 @@ pub fn run_side(Side { vendor, library, record, modes: names }: Side) -> anyhow:
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let modes = match std::env::var_os(MODE_VARIABLE).filter(|value| arguments.mode.is_empty() && !value.is_empty()) {
-        Some(value) => modes(&[value.to_string_lossy().into_owned()]).map_err(|error| error.within(MODE_VARIABLE)),
-        None => modes(&arguments.mode),
-    }?;
+    let from_environment = std::env::var_os(MODE_VARIABLE).unwrap_or_default();
+    let modes = if arguments.mode.is_empty() && !from_environment.is_empty() {
+        modes(&[from_environment.to_string_lossy().into_owned()]).map_err(|error| error.within(MODE_VARIABLE))?
+    } else {
+        modes(&arguments.mode)?
+    };
     let vendor = arguments.library.as_deref().map(vendor::named).transpose()?;
-    let options = Options { vendor, modes, patience: Duration::from_secs(arguments.timeout.into()) };
+    let options = Options { vendor, modes, timeout: Duration::from_secs(arguments.timeout.into()) };
     status.catch_signals()?;
-    let report =
-        smoke::smoke(&Vec::from_iter([arguments.path].into_iter().chain(arguments.changed)), &options, status)?;
+    let mut inputs = vec![arguments.path];
+    inputs.extend(arguments.changed);
+    let report = smoke::smoke(&inputs, &options, status)?;
     let printed = if shared.json { text::json(&report) } else { print(&report, shared) };
-    Ok(if report.verdict == Verdict::Passed { printed.map(|()| ExitCode::SUCCESS)? } else { ExitCode::FAILURE })
+    // A closed pipe must not hide a failure.
+    if report.verdict != Verdict::Passed {
+        return Ok(ExitCode::FAILURE);
+    }
+    printed?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print(report: &Report, shared: &Shared) -> std::io::Result<()> {
     let mut page = Page::new();
     if !shared.quiet {
         print_details(&mut page, report, shared.verbose)?;
-        report.notes.iter().try_for_each(|note| page.line(format_args!("note: {note}")))?;
+        for note in &report.notes {
+            page.line(format_args!("note: {note}"))?;
+        }
     }
-    report.faults.iter().try_for_each(|fault| page.line(format_args!("fault: {fault}")))?;
-    report.not_run.iter().try_for_each(|why| page.line(format_args!("not run: {why}")))?;
-    match report.verdict {
-        _ if shared.quiet => {}
-        Verdict::Passed => page.line("PASSED")?,
-        Verdict::Failed => page.line(format_args!("FAILED: {}", count(report.faults.len(), "fault")))?,
-        Verdict::NotRun => page.line("NOT RUN")?,
+    for fault in &report.faults {
+        page.line(format_args!("fault: {fault}"))?;
+    }
+    for why in &report.not_run {
+        page.line(format_args!("not run: {why}"))?;
+    }
+    if !shared.quiet {
+        match report.verdict {
+            Verdict::Passed => page.line("PASSED")?,
+            Verdict::Failed => page.line(format_args!("FAILED: {}", count(report.faults.len(), "fault")))?,
+            Verdict::NotRun => page.line("NOT RUN")?,
+        }
     }
     page.finish()
 }
@@ -86,28 +104,44 @@ fn print_details(page: &mut Page, report: &Report, verbose: bool) -> std::io::Re
         let device = side.record.device.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
         page.line(format_args!("{}: {}{device}", side.input, report.library))?;
         let matters = |file: &Path| verbose || file.starts_with(&side.root) || smoke::companion(file).is_some();
-        let mapped = side.record.mapped.iter().filter(|file| matters(file.as_ref())).map(|file| ("mapped", file));
+        let mut rows = Vec::new();
+        for file in &side.record.mapped {
+            if matters(file.as_ref()) {
+                rows.push(vec!["mapped".to_owned(), file.clone()]);
+            }
+        }
         let has_failed = side.accident.is_some() || side.record.failure.is_some();
-        let printed = side.printed.iter().filter(|_| verbose || has_failed).map(|line| ("printed", line));
-        page.table("ll", mapped.chain(printed).map(|(label, text)| vec![label.to_owned(), text.clone()]))?;
+        if verbose || has_failed {
+            for line in &side.printed {
+                rows.push(vec!["printed".to_owned(), line.clone()]);
+            }
+        }
+        page.table("ll", rows)?;
     }
-    report.environment.iter().try_for_each(|(name, value)| page.line(format_args!("With {name}={value}")))?;
+    for (name, value) in &report.environment {
+        page.line(format_args!("With {name}={value}"))?;
+    }
     if report.results.is_empty() {
         return Ok(());
     }
-    let compares = report.sides.len() > 1;
+    // With one side there are no bits to compare.
+    let columns = if report.sides.len() > 1 { 5 } else { 4 };
     let rows = report.results.iter().map(|result| {
         let error = match result.error {
             Some(0.0) => "0".to_owned(),
             Some(error) => format!("{error:.1e}"),
             None => "not finite".to_owned(),
         };
-        let bits = result.same_bits.map_or("not compared", |is_same| if is_same { "same" } else { "DIFFERENT" });
+        let bits = match result.same_bits {
+            Some(true) => "same",
+            Some(false) => "DIFFERENT",
+            None => "not compared",
+        };
         let bound = if result.within_bound { "within" } else { "BEYOND" };
         [result.mode.to_string(), result.case.clone(), error, bound.to_owned(), bits.to_owned()]
     });
     let rows = [["mode", "case", "error", "bound", "bits"].map(str::to_owned)].into_iter().chain(rows);
     page.line("")?;
-    page.table("llrll", rows.map(|row| row[..4 + usize::from(compares)].to_vec()))?;
+    page.table("llrll", rows.map(|row| row[..columns].to_vec()))?;
     page.line("")
 }

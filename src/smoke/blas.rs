@@ -44,10 +44,13 @@ impl<F: Copy> Named<F> {
 }
 
 fn open(path: &Path) -> Result<&'static Library, Refusal> {
-    let library = unsafe { Library::new(path) };
-    let cause =
-        |error: libloading::Error| std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-    Ok(Box::leak(Box::new(library.map_err(|error| Refusal::new(cause(error)))?)))
+    match unsafe { Library::new(path) } {
+        Ok(library) => Ok(Box::leak(Box::new(library))),
+        Err(error) => {
+            let cause = std::error::Error::source(&error).unwrap_or(&error);
+            Err(Refusal::new(cause.to_string()))
+        }
+    }
 }
 
 enum Gemm {
@@ -79,9 +82,10 @@ impl Blas {
             stream: Named::new(library, vendor.stream)?,
             query: [Named::new(library, vendor.query[0])?, Named::new(library, vendor.query[1])?],
             update: [Named::new(library, vendor.update[0])?, Named::new(library, vendor.update[1])?],
-            gemm: match vendor.is_nvidia {
-                true => Gemm::Typed(Named::new(library, vendor.gemm)?),
-                false => Gemm::Plain(Named::new(library, vendor.gemm)?),
+            gemm: if vendor.is_nvidia {
+                Gemm::Typed(Named::new(library, vendor.gemm)?)
+            } else {
+                Gemm::Plain(Named::new(library, vendor.gemm)?)
             },
             axpy: Named::new(library, vendor.axpy)?,
         })
@@ -129,11 +133,12 @@ pub struct Device {
 }
 
 impl Device {
-    /// The memory is held until the process ends, which makes a few megabytes in all.
-    fn holding(&self, values: &[f32]) -> Result<Address, Refusal> {
+    /// Copies the values to the device. The memory is held until the process ends, which makes a few megabytes in all.
+    fn copy_of(&self, values: &[f32]) -> Result<Address, Refusal> {
         let mut address = 0;
         self.allocate.call(|f| unsafe { f(&mut address, size_of_val(values)) })?;
-        self.upload.call(|f| unsafe { f(address, values.as_ptr(), size_of_val(values)) }).map(|()| address)
+        self.upload.call(|f| unsafe { f(address, values.as_ptr(), size_of_val(values)) })?;
+        Ok(address)
     }
 }
 
@@ -146,19 +151,20 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(blas: &'a Blas, device: &'a Device) -> Result<Self, Refusal> {
         let mut handle = null_mut();
-        blas.create.call(|f| unsafe { f(&mut handle) }).map(|()| Self { blas, device, handle })
+        blas.create.call(|f| unsafe { f(&mut handle) })?;
+        Ok(Self { blas, device, handle })
     }
 
     /// `mode` is the vendor's mode that the handle is in.
     pub fn compute(&self, case: &Case, mode: Mode) -> Result<Vec<f32>, Refusal> {
         let handle = self.handle;
         let op = self.blas.vendor.no_transpose;
-        let a = self.device.holding(&case.a)?;
-        let b = self.device.holding(&case.b)?;
+        let a = self.device.copy_of(&case.a)?;
+        let b = self.device.copy_of(&case.b)?;
         let (result, count) = match case.shape {
             Shape::Product { m, n, k } => {
                 // A call that reports success and does nothing must not pass.
-                let c = self.device.holding(&vec![f32::NAN; m * n])?;
+                let c = self.device.copy_of(&vec![f32::NAN; m * n])?;
                 let count = m * n;
                 let [m, n, k] = [m, n, k].map(|size| size as i32);
                 let compute =
@@ -182,14 +188,16 @@ impl<'a> Session<'a> {
         };
         // The copy waits for the kernel, and reports its failure.
         let mut values = vec![0.0; count];
-        self.device.download.call(|f| unsafe { f(values.as_mut_ptr(), result, count * 4) }).map(|()| values)
+        self.device.download.call(|f| unsafe { f(values.as_mut_ptr(), result, count * 4) })?;
+        Ok(values)
     }
 }
 
 impl Handle for Session<'_> {
     fn query(&self, setting: Setting) -> Result<i32, Refusal> {
         let mut value = 0;
-        self.blas.query[setting as usize].call(|f| unsafe { f(self.handle, &mut value) }).map(|()| value)
+        self.blas.query[setting as usize].call(|f| unsafe { f(self.handle, &mut value) })?;
+        Ok(value)
     }
 
     fn update(&self, setting: Setting, value: i32) -> Result<(), Refusal> {
@@ -203,7 +211,8 @@ impl Handle for Session<'_> {
         let mut stream = null_mut();
         let mut state = 0;
         self.blas.stream.call(|f| unsafe { f(self.handle, &mut stream) })?;
-        self.device.is_capturing.call(|f| unsafe { f(stream, &mut state) }).map(|()| state != 0)
+        self.device.is_capturing.call(|f| unsafe { f(stream, &mut state) })?;
+        Ok(state != 0)
     }
 
     fn math_for(&self, mode: Mode) -> i32 {

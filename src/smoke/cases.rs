@@ -23,8 +23,17 @@ pub struct Case {
     pub b: Vec<f32>,
     /// The modes in which no rounding can happen, in any order of summation.
     exact_in: &'static [Mode],
-    /// The deterministic result, the sums in f64, and those of the terms' magnitudes.
-    known: OnceCell<(Vec<f32>, Vec<f64>, Vec<f64>)>,
+    expected: OnceCell<Expected>,
+}
+
+/// What a case's results are measured against.
+struct Expected {
+    /// The result of the deterministic mode.
+    reference: Vec<f32>,
+    /// Each value as a sum in f64.
+    sums: Vec<f64>,
+    /// The sum of the magnitudes of each value's terms.
+    magnitudes: Vec<f64>,
 }
 
 pub const LOW_BIT: &str = "low-bit";
@@ -44,7 +53,7 @@ pub fn all() -> [Case; 4] {
     const SIDE: usize = 64;
     let identity = (0..SIDE * SIDE).map(|at| f32::from(at % (SIDE + 1) == 0)).collect();
     let product = |m, n, k| Shape::Product { m, n, k };
-    let case = |name, shape, a, b, exact_in| Case { name, shape, a, b, exact_in, known: OnceCell::new() };
+    let case = |name, shape, a, b, exact_in| Case { name, shape, a, b, exact_in, expected: OnceCell::new() };
     [
         case("integers", product(35, 13, 1024), integers("a", 35 * 1024), integers("b", 1024 * 13), &Mode::ALL),
         case("random", product(64, 32, 256), random("c", 64 * 256), random("d", 256 * 32), &[]),
@@ -63,7 +72,7 @@ pub fn all() -> [Case; 4] {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Measured {
     pub name: String,
-    /// Of the result's bits.
+    /// A hash of the result's bits.
     pub digest: String,
     /// The largest distance from a sum in f64. None if a value is not finite.
     pub error: Option<f64>,
@@ -88,28 +97,35 @@ impl Case {
         }
     }
 
-    /// The deterministic mode.
+    /// The result of the deterministic mode.
     pub fn reference(&self) -> Vec<f32> {
         self.sums(|value| value)
     }
 
     pub fn measure(&self, mode: Mode, result: &[f32], rerun: &[f32]) -> Measured {
         let terms = if let Shape::Product { k, .. } = self.shape { k } else { 2 };
-        let share = match mode {
-            _ if self.exact_in.contains(&mode) => 0.0,
-            Mode::Fast => terms as f64 * 2f64.powi(-24) + 2f64.powi(-9),
-            _ => terms as f64 * 2f64.powi(-24),
+        let rounding = terms as f64 * 2f64.powi(-24);
+        let share = if self.exact_in.contains(&mode) {
+            0.0
+        } else if mode == Mode::Fast {
+            rounding + 2f64.powi(-9)
+        } else {
+            rounding
         };
-        let (reference, sums, magnitudes) = self
-            .known
-            .get_or_init(|| (self.reference(), self.sums(f64::from), self.sums(|value| f64::from(value.abs()))));
+        let Expected { reference, sums, magnitudes } = self.expected.get_or_init(|| Expected {
+            reference: self.reference(),
+            sums: self.sums(f64::from),
+            magnitudes: self.sums(|value| f64::from(value.abs())),
+        });
         let errors: Vec<_> = result.iter().zip(sums).map(|(&x, sum)| (f64::from(x) - sum).abs()).collect();
 
+        let is_finite = errors.iter().all(|error| error.is_finite());
+        let largest = errors.iter().copied().fold(0.0, f64::max);
         let digest = |values: &[f32]| blake3::hash(bytemuck::cast_slice(values));
         Measured {
             name: self.name.to_owned(),
             digest: digest(result).to_hex()[..32].to_owned(),
-            error: errors.iter().try_fold(0f64, |most, error| error.is_finite().then(|| most.max(*error))),
+            error: if is_finite { Some(largest) } else { None },
             within_bound: errors.iter().zip(magnitudes).all(|(error, magnitude)| *error <= share * magnitude),
             equals_reference: result == reference,
             repeats: digest(result) == digest(rerun),

@@ -6,24 +6,29 @@ use std::path::{Path, PathBuf};
 use super::vendor::{COMPANIONS, VENDORS, Vendor};
 use crate::base::error::{InFile, Result, error};
 use crate::gpu::list;
-use crate::system::files;
-use crate::system::files::{Kind, Tree};
+use crate::system::files::{self, Kind, Tree};
 
 pub struct Install {
-    /// With no symlink in it.
+    /// The tree, or the library's directory, by a path without symlinks.
     pub root: PathBuf,
     pub vendor: &'static Vendor,
     pub library: PathBuf,
     is_tree: bool,
-    /// Each [companion](COMPANIONS) that it has.
+    /// Each [companion](COMPANIONS) that the tree has.
     companions: Vec<PathBuf>,
 }
 
 /// `rocblas` for `librocblas.so.5.1`, and for the `librocblas-1a2b3c4d.so.5` of a wheel.
 pub fn companion(path: &Path) -> Option<&'static str> {
     let (stem, version) = path.file_name()?.to_str()?.strip_prefix("lib")?.split_once(".so")?;
-    let stem = stem.rsplit_once('-').filter(|(_, tag)| tag.len() == 8).map_or(stem, |(stem, _)| stem);
-    COMPANIONS.into_iter().find(|name| *name == stem && version.bytes().all(|c| c == b'.' || c.is_ascii_digit()))
+    if !version.bytes().all(|c| c == b'.' || c.is_ascii_digit()) {
+        return None;
+    }
+    let stem = match stem.rsplit_once('-') {
+        Some((untagged, tag)) if tag.len() == 8 => untagged,
+        _ => stem,
+    };
+    COMPANIONS.into_iter().find(|name| *name == stem)
 }
 
 impl Install {
@@ -46,22 +51,19 @@ impl Install {
             named.filter_map(|path| path.canonicalize().ok()).filter(|path| real.is_dir() || *path == real).collect()
         };
         let found = vendor.or_else(|| VENDORS.iter().find(|vendor| !candidates(vendor).is_empty()));
-        match found.map(|vendor| (vendor, Vec::from_iter(candidates(vendor)))) {
-            Some((vendor, mut libraries)) if libraries.len() == 1 => {
-                Ok(Self { root, vendor, library: libraries.remove(0), is_tree: real.is_dir(), companions })
-            }
-            Some((vendor, libraries)) if !libraries.is_empty() => {
-                Err(error!(NoMatch, "it has more than one lib{}.so", vendor.name)
-                    .with_hint(format!("name one of {}", list(libraries.iter().map(|path| path.display())))))
-            }
-            _ => {
-                let wanted = vendor.map_or("librocblas.so, libhipblas.so or libcublas.so".to_owned(), |vendor| {
-                    format!("lib{}.so", vendor.name)
-                });
-                Err(error!(NoMatch, "no {wanted} is there"))
-            }
+        let libraries = found.map(candidates).unwrap_or_default();
+        let (Some(found), Some(library)) = (found, libraries.first()) else {
+            let wanted = match vendor {
+                Some(vendor) => format!("lib{}.so", vendor.name),
+                None => "librocblas.so, libhipblas.so or libcublas.so".to_owned(),
+            };
+            return Err(error!(NoMatch, "no {wanted} is there").in_file(input));
+        };
+        if libraries.len() > 1 {
+            let hint = format!("name one of {}", list(libraries.iter().map(|path| path.display())));
+            return Err(error!(NoMatch, "it has more than one lib{}.so", found.name).with_hint(hint).in_file(input));
         }
-        .in_file(input)
+        Ok(Self { root, vendor: found, library: library.clone(), is_tree: real.is_dir(), companions })
     }
 
     /// Where the dynamic loader should look first.
@@ -77,8 +79,9 @@ impl Install {
         // A library that was named on its own may lie among the system's, and leaves its companions to the system.
         let other = other.filter(|other| self.is_tree && other.is_tree);
         let is_expected = [self].into_iter().chain(other).any(|install| install.namesakes(file).next().is_some());
-        other.is_some_and(|other| depth(other) > depth(self))
-            || (is_expected && !self.namesakes(file).any(|path| path.canonicalize().is_ok_and(|real| real == file)))
+        let is_from_other = other.is_some_and(|other| depth(other) > depth(self));
+        let is_own = self.namesakes(file).any(|path| path.canonicalize().is_ok_and(|real| real == file));
+        is_from_other || (is_expected && !is_own)
     }
 
     fn namesakes(&self, file: &Path) -> impl Iterator<Item = &PathBuf> {

@@ -1,32 +1,11 @@
-//! From what each side recorded to a verdict.
-
-use serde::Serialize;
+//! Turns what each side recorded into a verdict.
 
 use super::cases::{LOW_BIT, Measured};
 use super::install::Install;
+use super::mode::Mode;
+use super::report::{Comparison, Report, Side, Verdict};
 use super::side::State;
 use super::vendor::PATH_VARIABLES;
-use super::{Mode, Report, Side};
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Verdict {
-    Passed,
-    Failed,
-    NotRun,
-}
-
-/// One case in one mode.
-#[derive(Serialize)]
-pub struct Comparison {
-    pub mode: Mode,
-    pub case: String,
-    /// None unless two sides computed it.
-    pub same_bits: Option<bool>,
-    /// The worse of the sides'. None if a value is not finite.
-    pub error: Option<f64>,
-    pub within_bound: bool,
-}
 
 fn measurements(side: &Side) -> impl Iterator<Item = (Mode, &Measured)> {
     side.record.modes.iter().flat_map(|record| record.cases.iter().map(|case| (record.mode, case)))
@@ -34,56 +13,91 @@ fn measurements(side: &Side) -> impl Iterator<Item = (Mode, &Measured)> {
 
 /// `demanded` says that the user named the modes, so each of them must run.
 pub fn judge(report: &mut Report, installs: &[Install], demanded: bool) {
-    for (number, side) in report.sides.iter().enumerate() {
-        let name = &side.input;
-        let record = &side.record;
-        let mut fault = |message: String| report.faults.push(format!("{name}: {message}"));
-        side.accident.iter().for_each(|accident| fault(format!("while {}, it {accident}", record.step)));
-        record.failure.iter().for_each(|failure| fault(format!("while {}: {failure}", record.step)));
-        for file in
-            record.mapped.iter().filter(|file| installs[number].is_stray(file.as_ref(), installs.get(1 - number)))
-        {
-            fault(format!("it mapped {file}, which is not its own"));
-        }
-        report.not_run.extend(record.no_device.iter().map(|why| format!("{name}: no GPU: {why}")));
-        for (mode, state, why) in record.modes.iter().filter_map(|r| Some((r.mode, r.state, r.message.as_ref()?))) {
-            match state {
-                State::Unsupported if mode == Mode::Fast => {
-                    if demanded { &mut report.not_run } else { &mut report.notes }
-                        .push(format!("{name}: no {mode} mode (recoverable): {why}"))
-                }
-                State::Unusable => fault(format!("no {mode} mode (unusable): {why}")),
-                _ => fault(format!("no {mode} mode (recoverable): {why}")),
-            }
-        }
-        for (mode, case) in measurements(side) {
-            if !case.within_bound {
-                let by = case
-                    .error
-                    .map_or("has values that are not finite".to_owned(), |error| format!("is off by {error:.1e}"));
-                fault(format!("'{}' in {mode} mode {by}", case.name));
-            } else if !case.repeats {
-                fault(format!("'{}' in {mode} mode gives other bits each time", case.name));
-            }
-        }
+    for number in 0..report.sides.len() {
+        check_process(report, number, installs);
+        check_modes(report, number, demanded);
+        check_results(report, number);
     }
     compare(report);
     check_independence(report);
     explain(report, installs[0].vendor.is_nvidia);
-    report.verdict = match (&report.faults[..], &report.not_run[..]) {
-        ([], []) => Verdict::Passed,
-        ([], _) => Verdict::NotRun,
-        _ => Verdict::Failed,
+    report.verdict = if !report.faults.is_empty() {
+        Verdict::Failed
+    } else if !report.not_run.is_empty() {
+        Verdict::NotRun
+    } else {
+        Verdict::Passed
     };
+}
+
+/// Checks that a side ran to its end, on its own files and on a GPU.
+fn check_process(report: &mut Report, number: usize, installs: &[Install]) {
+    let Side { input, record, accident, .. } = &report.sides[number];
+    if let Some(accident) = accident {
+        report.faults.push(format!("{input}: while {}, it {accident}", record.step));
+    }
+    if let Some(failure) = &record.failure {
+        report.faults.push(format!("{input}: while {}: {failure}", record.step));
+    }
+    let other = installs.get(1 - number);
+    for file in &record.mapped {
+        if installs[number].is_stray(file.as_ref(), other) {
+            report.faults.push(format!("{input}: it mapped {file}, which is not its own"));
+        }
+    }
+    if let Some(why) = &record.no_device {
+        report.not_run.push(format!("{input}: no GPU: {why}"));
+    }
+}
+
+/// Reports the modes that a side could not enter. A GPU without the fast mode is no fault.
+fn check_modes(report: &mut Report, number: usize, demanded: bool) {
+    let side = &report.sides[number];
+    for record in &side.record.modes {
+        let Some(why) = &record.message else { continue };
+        let severity = if record.state == State::Unusable { "unusable" } else { "recoverable" };
+        let message = format!("{}: no {} mode ({severity}): {why}", side.input, record.mode);
+        let lacks_fast_mode = record.state == State::Unsupported && record.mode == Mode::Fast;
+        if !lacks_fast_mode {
+            report.faults.push(message);
+        } else if demanded {
+            report.not_run.push(message);
+        } else {
+            report.notes.push(message);
+        }
+    }
+}
+
+/// Checks that a side's results are accurate, and the same each time.
+fn check_results(report: &mut Report, number: usize) {
+    let side = &report.sides[number];
+    for (mode, case) in measurements(side) {
+        let fault = if !case.within_bound {
+            match case.error {
+                Some(error) => format!("is off by {error:.1e}"),
+                None => "has values that are not finite".to_owned(),
+            }
+        } else if !case.repeats {
+            "gives other bits each time".to_owned()
+        } else {
+            continue;
+        };
+        report.faults.push(format!("{}: '{}' in {mode} mode {fault}", side.input, case.name));
+    }
+}
+
+fn find_case<'a>(side: &'a Side, mode: Mode, name: &str) -> Option<&'a Measured> {
+    let (_, case) = measurements(side).find(|(other, case)| *other == mode && case.name == name)?;
+    Some(case)
 }
 
 fn compare(report: &mut Report) {
     let first = &report.sides[0];
     let second = report.sides.get(1);
     for (mode, case) in measurements(first) {
-        let twin = second.into_iter().flat_map(measurements).find(|twin| (twin.0, &twin.1.name) == (mode, &case.name));
-        let same_bits = twin.map(|(_, twin)| twin.digest == case.digest);
-        let twin = twin.map_or(case, |(_, twin)| twin);
+        let twin = second.and_then(|second| find_case(second, mode, &case.name));
+        let same_bits = twin.map(|twin| twin.digest == case.digest);
+        let twin = twin.unwrap_or(case);
         if same_bits == Some(false) {
             report.faults.push(format!("'{}' in {mode} mode gives other bits than before", case.name));
         }
@@ -91,19 +105,24 @@ fn compare(report: &mut Report) {
         let within_bound = case.within_bound && twin.within_bound;
         report.results.push(Comparison { mode, case: case.name.clone(), same_bits, error, within_bound });
     }
-    let is_uneven = |second: &&Side| measurements(first).count() != measurements(second).count();
-    if let Some(second) = second.filter(is_uneven).filter(|_| report.faults.is_empty()) {
+    if let Some(second) = second
+        && report.faults.is_empty()
+        && measurements(first).count() != measurements(second).count()
+    {
         report.faults.push(format!("{} and {} did not run the same modes", first.input, second.input));
     }
 }
 
 /// Two sides that could not have differed have not been compared.
 fn check_independence(report: &mut Report) {
-    let ([first, second], []) = (&report.sides[..], &report.not_run[..]) else { return };
-    for name in
-        PATH_VARIABLES.into_iter().filter(|name| report.environment.get(name).is_some_and(|value| !value.is_empty()))
-    {
-        report.not_run.push(format!("{name} gives both sides the same kernels; unset it"));
+    let [first, second] = &report.sides[..] else { return };
+    if !report.not_run.is_empty() {
+        return;
+    }
+    for name in PATH_VARIABLES {
+        if report.environment.get(name).is_some_and(|value| !value.is_empty()) {
+            report.not_run.push(format!("{name} gives both sides the same kernels; unset it"));
+        }
     }
     if first.record.mapped == second.record.mapped {
         report.not_run.push("both sides mapped the very same files".to_owned());

@@ -11,7 +11,7 @@ use crate::base::error::{Result, error};
 pub enum Mode {
     /// Our own fixed-order code on the CPU.
     Deterministic,
-    /// The vendor's, with TF32 allowed.
+    /// The vendor's code, with TF32 allowed.
     Fast,
     Pedantic,
 }
@@ -32,7 +32,11 @@ impl Mode {
 
 impl fmt::Display for Mode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["deterministic", "fast", "pedantic"][*self as usize])
+        f.write_str(match self {
+            Self::Deterministic => "deterministic",
+            Self::Fast => "fast",
+            Self::Pedantic => "pedantic",
+        })
     }
 }
 
@@ -44,7 +48,10 @@ pub enum Setting {
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["the math mode", "the atomics mode"][*self as usize])
+        f.write_str(match self {
+            Self::Math => "the math mode",
+            Self::Atomics => "the atomics mode",
+        })
     }
 }
 
@@ -96,9 +103,12 @@ impl<H: Handle> Context<H> {
             return Err(Failure::Unusable(message.clone()));
         }
         if self.mode != Some(mode) {
-            self.change(mode).inspect_err(|failure| {
-                self.unusable = if let Failure::Unusable(message) = failure { Some(message.clone()) } else { None }
-            })?;
+            if let Err(failure) = self.change(mode) {
+                if let Failure::Unusable(message) = &failure {
+                    self.unusable = Some(message.clone());
+                }
+                return Err(failure);
+            }
             self.mode = Some(mode);
         }
         Ok(&self.handle)
@@ -113,7 +123,8 @@ impl<H: Handle> Context<H> {
         // Atomics would let a rerun give other bits.
         match self.set(Setting::Atomics, 0) {
             Err(Failure::Recoverable(first)) if old_math != math => Err(self.restore(Setting::Math, old_math, first)),
-            result => result.map(drop),
+            Err(failure) => Err(failure),
+            Ok(_) => Ok(()),
         }
     }
 
@@ -123,7 +134,8 @@ impl<H: Handle> Context<H> {
         if old == wanted {
             return Ok(old);
         }
-        Err(match (self.handle.update(setting, wanted), self.handle.query(setting)) {
+        let updated = self.handle.update(setting, wanted);
+        let failure = match (updated, self.handle.query(setting)) {
             (Ok(()), Ok(found)) if found == wanted => return Ok(old),
             // rocBLAS reports success, and changes nothing, on a GPU without xf32.
             (Ok(()), Ok(found)) if found == old => Failure::Recoverable(Refusal {
@@ -135,7 +147,8 @@ impl<H: Handle> Context<H> {
                 self.restore(setting, old, Refusal::new(format!("{setting} became {found} when set to {wanted}")))
             }
             (Err(first), _) | (_, Err(first)) => self.restore(setting, old, first),
-        })
+        };
+        Err(failure)
     }
 
     fn restore(&self, setting: Setting, old: i32, first: Refusal) -> Failure {
@@ -145,7 +158,10 @@ impl<H: Handle> Context<H> {
             Ok(found) => format!("expected {old}, found {found}"),
             Err(last) => format!("expected {old}, but {}", last.message),
         };
-        let why = restored.map_or_else(|refusal| format!("; in restoring it, {}", refusal.message), |()| String::new());
+        let why = match restored {
+            Ok(()) => String::new(),
+            Err(refusal) => format!("; in restoring it, {}", refusal.message),
+        };
         Failure::Unusable(format!("{}; {setting} was not restored: {state}{why}", first.message))
     }
 }

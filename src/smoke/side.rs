@@ -15,12 +15,12 @@ use crate::base::error::{InFile, Result};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {
-    /// What it was doing last.
+    /// What the process was doing last.
     pub step: String,
     pub device: Option<String>,
-    /// Why there is none.
+    /// Why there is no device.
     pub no_device: Option<String>,
-    /// Why it stopped early.
+    /// Why the process stopped early.
     pub failure: Option<String>,
     pub modes: Vec<ModeRecord>,
     pub mapped: BTreeSet<String>,
@@ -38,7 +38,7 @@ pub struct ModeRecord {
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Entered,
-    /// Recoverable too, and no fault of the library's.
+    /// The device lacks the mode. That is recoverable too, and no fault of the library's.
     Unsupported,
     Recoverable,
     Unusable,
@@ -66,8 +66,12 @@ impl Side<'_> {
         self.begin("loading the library".to_owned());
         let blas = Blas::load(library, vendor)?;
         self.begin("looking for a GPU".to_owned());
-        let Ok(device) = blas.device().map_err(|refusal| self.record.no_device = Some(refusal.message)) else {
-            return Ok(());
+        let device = match blas.device() {
+            Ok(device) => device,
+            Err(refusal) => {
+                self.record.no_device = Some(refusal.message);
+                return Ok(());
+            }
         };
         self.record.device = Some(device.name.clone());
         self.begin("creating a handle".to_owned());
@@ -89,7 +93,9 @@ impl Side<'_> {
                 self.begin(format!("computing '{}' in {mode} mode", case.name));
                 let compute =
                     || if mode == Mode::Deterministic { Ok(case.reference()) } else { session.compute(case, mode) };
-                self.record.modes[position].cases.push(case.measure(mode, &compute()?, &compute()?));
+                let result = compute()?;
+                let rerun = compute()?;
+                self.record.modes[position].cases.push(case.measure(mode, &result, &rerun));
             }
         }
         self.begin("destroying the handle".to_owned());
@@ -98,7 +104,7 @@ impl Side<'_> {
 
     fn begin(&mut self, step: String) {
         self.record.step = step;
-        // If this cannot be saved, the last cannot either, and that is reported.
+        // If this step cannot be saved, the last one cannot either, and that is reported.
         let _ = self.save();
     }
 

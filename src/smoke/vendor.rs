@@ -3,14 +3,15 @@
 use crate::base::error::{Result, error};
 
 pub struct Vendor {
-    /// Its file is `lib<name>.so`.
+    /// The library's file is `lib<name>.so`.
     pub name: &'static str,
     pub is_nvidia: bool,
     pub create: &'static str,
     pub destroy: &'static str,
     pub stream: &'static str,
-    /// For the math mode and for atomics.
+    /// The functions that read the math mode and the atomics mode.
     pub query: [&'static str; 2],
+    /// The functions that set the math mode and the atomics mode.
     pub update: [&'static str; 2],
     pub gemm: &'static str,
     pub axpy: &'static str,
@@ -75,15 +76,15 @@ pub static VENDORS: [Vendor; 3] = [
     },
 ];
 
-/// Libraries that these load, and that must come from the same tree if it has them.
+/// Libraries that the BLAS libraries load, and that must come from the same tree if it has them.
 pub const COMPANIONS: [&str; 9] =
     ["rocblas", "hipblas", "hipblaslt", "amdhip64", "hsa-runtime64", "rocm_kpack", "cublas", "cublasLt", "cudart"];
 
-/// They change which kernel runs.
+/// Environment variables that change which kernel runs.
 pub const VARIABLES: [&str; 4] =
     ["NVIDIA_TF32_OVERRIDE", "CUBLAS_WORKSPACE_CONFIG", "ROCBLAS_USE_HIPBLASLT", "ROCBLAS_DEFAULT_ATOMICS_MODE"];
 
-/// They name the files that kernels come from, which would then be the same for both sides.
+/// Environment variables that name the files that kernels come from, which would then be the same for both sides.
 pub const PATH_VARIABLES: [&str; 4] =
     ["ROCBLAS_TENSILE_LIBPATH", "HIPBLASLT_TENSILE_LIBPATH", "ROCM_KPACK_PATH", "ROCM_KPACK_PATH_PREFIX"];
 

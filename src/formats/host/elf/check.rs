@@ -4,8 +4,8 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 
 use super::layout::Layout;
+use super::ranges::{covers, overlap};
 use super::read::{Elf, FILE_HEADER_SIZE, Section, Segment};
-use super::{covers, overlap};
 use crate::base::error::{Result, ensure, error};
 use crate::base::plan::{Piece, Plan};
 
@@ -32,10 +32,12 @@ pub fn input(elf: &Elf<'_>) -> Result<()> {
 /// Checks that the device section shares its bytes with nothing, and returns the segment that maps it.
 pub fn device(elf: &Elf<'_>, index: usize) -> Result<usize> {
     let section = &elf.sections[index];
-    let range = elf.sections[index].range();
+    let range = section.range();
     let maps = |s: &Segment| s.is_load() && covers(&s.range(), &range) && s.address_of(range.start) == section.sh_addr;
-    let load = elf.segments.iter().position(maps).filter(|_| section.is_allocated());
-    let load = load.ok_or_else(|| error!(Obstacle, "no segment maps its device section"))?;
+    let load = match elf.segments.iter().position(maps) {
+        Some(load) if section.is_allocated() => load,
+        _ => return Err(error!(Obstacle, "no segment maps its device section")),
+    };
     let is_device = |other: &&Section| other.file_size() > 0 && elf.name(other) == elf.device_name;
     ensure!(elf.sections.iter().filter(is_device).count() == 1, Obstacle, "it has two device sections");
     for (index, other) in elf.segments.iter().enumerate().filter(|(i, s)| *i != load && s.p_type != elf::PT_NULL) {
@@ -81,41 +83,54 @@ pub fn plan(
         return Err(unsound("old kernels would not find its program headers".to_owned()));
     }
 
-    // Each piece's place in the output, and its place in the input unless it is new.
+    // Where each piece starts in the output.
     let mut starts = Vec::with_capacity(plan.pieces().len());
-    plan.pieces().iter().fold(0, |start, piece| {
-        starts.push(start);
-        start + piece.size()
-    });
-    let kept = |s: &&Section| s.is_allocated() && s.file_size() > 0 && layout.moved(&s.range()).is_none();
-    for section in elf.sections.iter().filter(kept).filter(|section| section.sh_offset != layout.device.offset) {
-        let offset_in = |segments: &[Segment]| {
-            let maps = |s: &&Segment| {
-                covers(&(s.p_vaddr..s.p_vaddr + s.p_filesz), &(section.sh_addr..section.sh_addr + section.sh_size))
-            };
-            segments
-                .iter()
-                .filter(|s| s.is_load())
-                .find(maps)
-                .map(|s| (s.p_offset + (section.sh_addr - s.p_vaddr), s.p_flags))
+    let mut position = 0;
+    for piece in plan.pieces() {
+        starts.push(position);
+        position += piece.size();
+    }
+    for section in &elf.sections {
+        let is_kept = section.is_allocated() && section.file_size() > 0 && layout.moved(&section.range()).is_none();
+        if !is_kept || section.sh_offset == layout.device.offset {
+            continue;
+        }
+        let Some((old, old_flags)) = mapping_of(section, &elf.segments) else { continue };
+        let is_intact = match mapping_of(section, segments) {
+            Some((new, new_flags)) => new_flags == old_flags && is_copied(plan, &starts, old, new, section.sh_size),
+            None => false,
         };
-        let Some((old, flags)) = offset_in(&elf.segments) else { continue };
-        let intact = offset_in(segments).is_some_and(|(new, new_flags)| {
-            let first = starts.partition_point(|&start| start <= new) - 1;
-            let mut pieces =
-                plan.pieces().iter().zip(&starts).skip(first).take_while(|(_, start)| **start < new + section.sh_size);
-            new_flags == flags
-                && pieces.all(|(piece, start)| match piece {
-                    Piece::Copy(from) => from.start + new == old + start,
-                    Piece::Patch(from, _) => from + new == old + start,
-                    _ => false,
-                })
-        });
-        if !intact {
+        if !is_intact {
             return Err(unsound(format!("section {} would not be at its address", elf.label(section))));
         }
     }
     Ok(())
+}
+
+/// The file offset from which a loader fills the section's addresses, and the permissions that it gives them.
+fn mapping_of(section: &Section, segments: &[Segment]) -> Option<(u64, elf::ProgramFlags)> {
+    let addresses = section.sh_addr..section.sh_addr + section.sh_size;
+    let load = segments.iter().find(|s| s.is_load() && covers(&(s.p_vaddr..s.p_vaddr + s.p_filesz), &addresses))?;
+    Some((load.p_offset + (section.sh_addr - load.p_vaddr), load.p_flags))
+}
+
+/// Whether the `size` bytes at `new` in the output come from `old` in the input. `starts` has each piece's offset.
+fn is_copied(plan: &Plan, starts: &[u64], old: u64, new: u64, size: u64) -> bool {
+    let first = starts.partition_point(|&start| start <= new) - 1;
+    for (piece, &start) in plan.pieces().iter().zip(starts).skip(first) {
+        if start >= new + size {
+            break;
+        }
+        let from = match piece {
+            Piece::Copy(range) => range.start,
+            Piece::Patch(offset, _) => *offset,
+            _ => return false,
+        };
+        if from + new != old + start {
+            return false;
+        }
+    }
+    true
 }
 
 fn follows_old_kernel_rule(segments: &[Segment], table_offset: u64) -> bool {

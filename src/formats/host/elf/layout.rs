@@ -13,14 +13,17 @@
 
 use std::ops::Range;
 
-use object::{LittleEndian as LE, elf};
+use object::elf;
 
+use super::ranges::{covers, overlap};
 use super::read::{Elf, Section, Segment};
 use super::room::{self, Block, Room};
-use super::{BUNDLE_ALIGNMENT, check, covers, overlap, tables};
-use crate::base::error::{Result, ensure, error};
+use crate::base::error::{Result, ensure};
 use crate::base::plan::{Patches, Piece, Plan, Replacements};
 use crate::formats::host::{Edit, Links, Span};
+
+/// The alignment that clang gives the device section.
+pub const BUNDLE_ALIGNMENT: u64 = 4096;
 
 /// A block's new place. Offsets are those before the cut.
 pub struct Move {
@@ -45,45 +48,11 @@ pub struct Layout {
 
 #[derive(Clone, Copy)]
 pub enum Placement {
-    /// In the device section, from which `cut` bytes leave the file. The rest of its segment starts at `resume`.
+    /// The payload lies in the device section, from which `cut` bytes leave the file. The rest of its segment
+    /// starts at `resume`.
     Within { section: usize, load: usize, resume: Option<u64>, cut: u64 },
-    /// In a new segment, for which `growth` bytes enter the file behind all that is mapped.
+    /// The payload lies in a new segment, for which `growth` bytes enter the file behind all that is mapped.
     Appended { at: u64, growth: u64 },
-}
-
-pub fn rewrite(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Plan> {
-    check::input(elf)?;
-    let layout =
-        if links.are_packed() { Layout::appended(elf, links, edit)? } else { Layout::within(elf, links, edit)? };
-    let mut replacements = Replacements::default();
-    let mut patches = Patches::default();
-    let mut header = elf.header;
-
-    let segments = layout.segments(elf);
-    header.e_phnum.set(LE, segments.len() as u16);
-    header.e_phoff.set(LE, layout.offset(layout.segment_table(elf).start));
-    layout.place_segment_table(elf, &segments, &mut replacements, &mut patches)?;
-
-    let (range, size) = match layout.placement {
-        Placement::Within { resume, cut, .. } => {
-            let range = layout.device.offset..resume.unwrap_or(layout.device.range().end);
-            (range.clone(), range.end - range.start - cut)
-        }
-        Placement::Appended { at, growth } => (at..at, growth),
-    };
-    let mut content = Plan::from(Piece::Zeros(layout.device.offset - range.start));
-    content.append(&layout.content);
-    content.pad_to(size);
-    replacements.replace(range, content);
-
-    let sections = tables::SectionTable::new(elf, &layout, edit);
-    tables::update_references(elf, &layout, &sections, links, edit, &mut patches)?;
-    sections.place(elf, &mut header, &mut replacements);
-    patches.set(0, object::pod::bytes_of(&header))?;
-
-    let plan = replacements.into_plan(elf.data.len() as u64)?.patched(&patches);
-    check::plan(elf, &layout, &header, &segments, &plan)?;
-    Ok(plan)
 }
 
 impl Layout {
@@ -91,9 +60,8 @@ impl Layout {
         Self { placement, device, content: edit.payload.clone(), room: None, spare: None, moves: Vec::new() }
     }
 
-    fn within(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Self> {
-        let section = elf.find(elf.device_name).ok_or_else(|| error!(Obstacle, "it has no device section"))?;
-        let load = check::device(elf, section)?;
+    /// The layout with the payload in the device section, which has the index `section` and lies in the segment `load`.
+    pub fn within(elf: &Elf<'_>, links: &Links, edit: &Edit, section: usize, load: usize) -> Result<Self> {
         let device = elf.sections[section].span();
         edit.check_fits(device)?;
 
@@ -117,7 +85,8 @@ impl Layout {
         })
     }
 
-    fn appended(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Self> {
+    /// The layout with the payload in a new last segment.
+    pub fn appended(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Self> {
         let (room, spare) = room::for_headers(elf, true, false, &links.elf.pinned)?;
         let mapped = elf.segments.iter().map(Segment::range).filter(|range| !range.is_empty());
         let table_end = room.as_ref().map_or(elf.segment_table().end, |room| room.end);
@@ -141,7 +110,8 @@ impl Layout {
     fn make_room(&mut self, elf: &Elf<'_>, room: Option<Room>, spare: Option<usize>) {
         self.spare = spare;
         let Some(room) = room else { return };
-        if let Some(holder) = room.holder.map(|index| elf.segments[index]) {
+        if let Some(index) = room.holder {
+            let holder = elf.segments[index];
             let span =
                 |b: &Block| Span { offset: b.range.start, address: holder.address_of(b.range.start), size: b.size() };
             for (block, offset) in &room.slid {
@@ -165,7 +135,7 @@ impl Layout {
     }
 
     /// The new offset of something that is mapped and was not moved.
-    fn offset(&self, old: u64) -> u64 {
+    pub fn offset(&self, old: u64) -> u64 {
         let content_end = self.device.offset + self.content.size();
         match self.placement {
             Placement::Within { cut, .. } if old > content_end => old.saturating_sub(cut).max(content_end),
@@ -190,41 +160,62 @@ impl Layout {
         Some((block, self.offset(block.offset + inside), block.address + inside))
     }
 
-    fn segment_table(&self, elf: &Elf<'_>) -> Range<u64> {
+    pub fn segment_table(&self, elf: &Elf<'_>) -> Range<u64> {
         self.room.as_ref().map_or_else(|| elf.segment_table(), |room| room.table.clone())
     }
 
-    fn segments(&self, elf: &Elf<'_>) -> Vec<Segment> {
+    /// The new program header table.
+    pub fn segments(&self, elf: &Elf<'_>) -> Vec<Segment> {
         let mut segments = elf.segments.clone();
-        let room_holder = self.room.as_ref().and_then(|room| Some((room, room.holder?)));
         for (index, segment) in segments.iter_mut().enumerate() {
-            match (self.moved(&segment.range()), room_holder) {
-                (_, Some((room, holder))) if segment.p_type == elf::PT_PHDR => {
-                    segment.move_to(self.offset(room.table.start), elf.segments[holder].address_of(room.table.start));
-                    segment.resize(room.table.end - room.table.start);
-                }
-                (Some((_, offset, address)), _) if !segment.is_load() => segment.move_to(offset, address),
-                (_, holder) => {
-                    if let Some((room, _)) = holder.filter(|(room, at)| *at == index && room.end > segment.range().end)
-                    {
-                        segment.resize(room.end - segment.p_offset);
-                    }
-                    segment.p_offset = self.offset(segment.p_offset);
-                }
+            self.update_segment(elf, index, segment);
+        }
+        if let Some((index, segment)) = self.split_or_add_load(elf, &mut segments) {
+            segments.insert(index, segment);
+            if let Some(spare) = self.spare {
+                segments.remove(if spare >= index { spare + 1 } else { spare });
             }
         }
-        let added = match self.placement {
+        segments
+    }
+
+    /// Makes one of the input's program headers follow what it describes.
+    fn update_segment(&self, elf: &Elf<'_>, index: usize, segment: &mut Segment) {
+        if segment.p_type == elf::PT_PHDR
+            && let Some(room) = &self.room
+            && let Some(holder) = room.holder
+        {
+            segment.move_to(self.offset(room.table.start), elf.segments[holder].address_of(room.table.start));
+            segment.resize(room.table.end - room.table.start);
+        } else if !segment.is_load()
+            && let Some((_, offset, address)) = self.moved(&segment.range())
+        {
+            segment.move_to(offset, address);
+        } else {
+            if let Some(room) = &self.room
+                && room.holder == Some(index)
+                && room.end > segment.range().end
+            {
+                segment.resize(room.end - segment.p_offset);
+            }
+            segment.p_offset = self.offset(segment.p_offset);
+        }
+    }
+
+    /// Ends the device section's segment at a cut. Returns the `PT_LOAD` to add, if any, with its index in the table.
+    fn split_or_add_load(&self, elf: &Elf<'_>, segments: &mut [Segment]) -> Option<(usize, Segment)> {
+        match self.placement {
             Placement::Within { cut: 0, .. } => None,
             Placement::Within { load, resume, cut, .. } => {
                 let whole = segments[load];
                 segments[load].resize(self.device.offset + self.content.size() - whole.p_offset);
-                resume.map(|resume| {
-                    let mut rest = whole;
-                    let skipped = resume - whole.p_offset;
-                    rest.move_to(resume - cut, whole.p_vaddr + skipped);
-                    (rest.p_filesz, rest.p_memsz) = (whole.p_filesz - skipped, whole.p_memsz - skipped);
-                    (load + 1, rest)
-                })
+                let resume = resume?;
+                let mut rest = whole;
+                let skipped = resume - whole.p_offset;
+                rest.move_to(resume - cut, whole.p_vaddr + skipped);
+                rest.p_filesz = whole.p_filesz - skipped;
+                rest.p_memsz = whole.p_memsz - skipped;
+                Some((load + 1, rest))
             }
             Placement::Appended { .. } => {
                 let mut last = Segment {
@@ -235,19 +226,28 @@ impl Layout {
                 };
                 last.move_to(self.device.offset, self.device.address);
                 last.resize(self.content.size());
-                Some((segments.iter().rposition(Segment::is_load).map_or(0, |index| index + 1), last))
-            }
-        };
-        if let Some((index, segment)) = added {
-            segments.insert(index, segment);
-            if let Some(spare) = self.spare {
-                segments.remove(spare + usize::from(spare >= index));
+                let behind_loads = segments.iter().rposition(Segment::is_load).map_or(0, |index| index + 1);
+                Some((behind_loads, last))
             }
         }
-        segments
     }
 
-    fn place_segment_table(
+    /// Puts the payload and the evicted blocks into the file.
+    pub fn place_content(&self, replacements: &mut Replacements) {
+        let (range, size) = match self.placement {
+            Placement::Within { resume, cut, .. } => {
+                let range = self.device.offset..resume.unwrap_or(self.device.range().end);
+                (range.clone(), range.end - range.start - cut)
+            }
+            Placement::Appended { at, growth } => (at..at, growth),
+        };
+        let mut content = Plan::from(Piece::Zeros(self.device.offset - range.start));
+        content.append(&self.content);
+        content.pad_to(size);
+        replacements.replace(range, content);
+    }
+
+    pub fn place_segment_table(
         &self,
         elf: &Elf<'_>,
         segments: &[Segment],
@@ -278,6 +278,8 @@ fn resume_offset(elf: &Elf<'_>, device: Span, load: &Segment) -> Option<u64> {
     }
     let next =
         elf.sections.iter().filter(|s| s.is_allocated() && overlap(&s.range(), &rest)).min_by_key(|s| s.sh_offset);
-    let padded = next.filter(|next| next.sh_offset - rest.start < next.sh_addralign);
-    Some(padded.map_or(rest.start, |next| next.sh_offset))
+    match next {
+        Some(next) if next.sh_offset - rest.start < next.sh_addralign => Some(next.sh_offset),
+        _ => Some(rest.start),
+    }
 }

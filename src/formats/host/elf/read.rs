@@ -5,11 +5,11 @@ use std::ops::Range;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::{LittleEndian as LE, U32, U64};
 
-use super::MARKER_SECTION;
 use crate::base::error::{Result, ensure};
 use crate::base::{bytes, limits};
 use crate::formats::host::{Device, Sections, Span, name_at, record, table};
 
+pub const MARKER_SECTION: &[u8] = b".rocm_kpack_ref";
 pub const FILE_HEADER_SIZE: u64 = size_of::<FileHeader64<LE>>() as u64;
 pub const SEGMENT_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
 pub const SECTION_SIZE: u64 = size_of::<SectionHeader64<LE>>() as u64;
@@ -81,11 +81,13 @@ impl Segment {
 
     pub fn move_to(&mut self, offset: u64, address: u64) {
         self.p_paddr = self.p_paddr.wrapping_add(address.wrapping_sub(self.p_vaddr));
-        (self.p_offset, self.p_vaddr) = (offset, address);
+        self.p_offset = offset;
+        self.p_vaddr = address;
     }
 
     pub fn resize(&mut self, size: u64) {
-        (self.p_filesz, self.p_memsz) = (size, size);
+        self.p_filesz = size;
+        self.p_memsz = size;
     }
 }
 
@@ -115,7 +117,7 @@ impl Section {
     }
 }
 
-/// If it has one of our sections, all that the tables describe lies inside `data`.
+/// An ELF file. If it has one of our sections, all that the tables describe lies inside `data`.
 pub struct Elf<'data> {
     pub data: &'data [u8],
     pub header: FileHeader64<LE>,
@@ -146,7 +148,7 @@ impl<'data> Elf<'data> {
         let [device_name, wrapper_name] = device.section_names();
         let mut elf = Self { data, header, segments: Vec::new(), sections, names, device_name };
         let span = |name| elf.find(name).map(|index| elf.sections[index].span());
-        let marker = span(MARKER_SECTION).filter(|_| device == Device::Hip);
+        let marker = if device == Device::Hip { span(MARKER_SECTION) } else { None };
         let found = Sections { device: span(device_name), wrappers: span(wrapper_name), marker };
         // Separate debug files keep headers for bytes that they lack, so only files that concern us are held to more.
         if found.device.is_some() || found.marker.is_some() {
@@ -265,13 +267,14 @@ impl<'data> Elf<'data> {
         self.header.e_shstrndx.get(LE).0.into()
     }
 
-    /// The kernel loads it, and not only the dynamic loader.
+    /// Whether the kernel loads the file, and not only the dynamic loader.
     pub fn is_program(&self) -> bool {
+        let says_pie = |entry: &elf::Dyn64<LE>| {
+            entry.d_tag.get(LE) == elf::DT_FLAGS_1 && entry.d_val.get(LE) & elf::DF_1_PIE.0 != 0
+        };
         self.header.e_type.get(LE) == elf::ET_EXEC
             || self.segments.iter().any(|segment| segment.p_type == elf::PT_INTERP)
-            || self
-                .dynamic()
-                .any(|(_, entry)| entry.d_tag.get(LE) == elf::DT_FLAGS_1 && entry.d_val.get(LE) & elf::DF_1_PIE.0 != 0)
+            || self.dynamic().any(|(_, entry)| says_pie(entry))
     }
 
     /// The entries of the dynamic segment, each with its file offset.

@@ -15,7 +15,7 @@ use crate::formats::host::{Links, Span, name_at};
 
 #[derive(Default)]
 pub struct Relocations {
-    /// Those that set a wrapper's pointer.
+    /// The relocations that set a wrapper's pointer, each with that wrapper's number.
     of_wrappers: Vec<(usize, Relocation)>,
     /// Sections that must keep their address because a pointer leads into them.
     pub pinned: Vec<usize>,
@@ -23,7 +23,7 @@ pub struct Relocations {
 
 #[derive(Clone, Copy)]
 struct Relocation {
-    /// The address that it writes to.
+    /// The address that the relocation writes to.
     site: u64,
     target: Option<u64>,
     /// The value of its symbol, if this file defines one.
@@ -33,7 +33,7 @@ struct Relocation {
 
 #[derive(Clone, Copy)]
 enum Form {
-    /// The loader applies it. `offset` is that of the record in the file.
+    /// A relocation that the loader applies. `offset` is that of the record in the file.
     Dynamic { offset: u64, has_addend: bool },
     /// Left behind by `--emit-relocs`, for tools.
     Static { offset: u64 },
@@ -62,7 +62,10 @@ impl Elf<'_> {
         let movable: Vec<_> = room::movable_sections(self).map(|index| (index, self.sections[index].span())).collect();
         let mut undefined = None;
         // A large library has a million relocations, and nearly all are far from everything that concerns us.
-        let slots = links.wrappers.first().zip(links.wrappers.last()).map_or(0..=0, |(a, b)| a.slot..=b.slot);
+        let slots = match (links.wrappers.first(), links.wrappers.last()) {
+            (Some(first), Some(last)) => first.slot..=last.slot,
+            _ => 0..=0,
+        };
         self.each_relocation(|relocation| {
             if slots.contains(&relocation.site)
                 && let Ok(number) = links.wrappers.binary_search_by_key(&relocation.site, |wrapper| wrapper.slot)
@@ -92,7 +95,11 @@ impl Elf<'_> {
             return Err(error!(Obstacle, "wrapper {number} points at code that another file defines"));
         }
         if self.header.e_type.get(LE) == elf::ET_EXEC {
-            links.stray = links.stray.or_else(|| device.and_then(|device| self.unrelocated_pointer(device, links)));
+            if links.stray.is_none()
+                && let Some(device) = device
+            {
+                links.stray = self.unrelocated_pointer(device, links);
+            }
         } else {
             // If we missed a wrapper's relocation, the loader would undo our edit.
             let applied = links.elf.of_wrappers.iter().filter(|(_, r)| !matches!(r.form, Form::Static { .. }));
@@ -118,11 +125,21 @@ impl Elf<'_> {
                     symbol.st_shndx.get(LE).index().is_some_and(|index| index != 0) && symbol.st_type() != elf::STT_TLS
                 });
                 let symbol = defined.map(|symbol| symbol.st_value.get(LE));
-                let base = if kind == relative { Some(0) } else { symbol.filter(|_| kind == absolute) };
-                let target = base.and_then(|base| Some(base.wrapping_add(addend.or_else(|| self.word_at(site))?)));
-                let form = match table.is_allocated() {
-                    true => Form::Dynamic { offset, has_addend: addend.is_some() },
-                    false => Form::Static { offset },
+                let base = if kind == relative {
+                    Some(0)
+                } else if kind == absolute {
+                    symbol
+                } else {
+                    None
+                };
+                let target = base.and_then(|base| {
+                    let addend = addend.or_else(|| self.word_at(site))?;
+                    Some(base.wrapping_add(addend))
+                });
+                let form = if table.is_allocated() {
+                    Form::Dynamic { offset, has_addend: addend.is_some() }
+                } else {
+                    Form::Static { offset }
                 };
                 visit(Relocation { site, target, symbol, form });
             };
@@ -154,13 +171,17 @@ impl Elf<'_> {
             links.wrappers.iter().map(|wrapper| wrapper.target).filter(|&at| device.holds(at)).collect();
         let is_data =
             |s: &&Section| s.sh_type == elf::SHT_PROGBITS && s.sh_flags.contains(elf::SHF_ALLOC | elf::SHF_WRITE);
-        self.sections.iter().filter(is_data).take(256).find_map(|section| {
+        let is_wrapper = |site: u64| links.wrappers.binary_search_by_key(&site, |wrapper| wrapper.slot).is_ok();
+        for section in self.sections.iter().filter(is_data).take(256) {
             let skip = (section.sh_addr.next_multiple_of(8) - section.sh_addr).min(section.sh_size);
             let words = self.contents(section)[skip as usize..].as_chunks().0;
-            let is_wrapper = |at: &u64| links.wrappers.binary_search_by_key(at, |wrapper| wrapper.slot).is_ok();
-            let mut sites = (section.sh_addr + skip..).step_by(8).zip(words);
-            sites.find(|(at, word)| bundles.contains(&u64::from_le_bytes(**word)) && !is_wrapper(at)).map(|(at, _)| at)
-        })
+            for (site, word) in (section.sh_addr + skip..).step_by(8).zip(words) {
+                if bundles.contains(&u64::from_le_bytes(*word)) && !is_wrapper(site) {
+                    return Some(site);
+                }
+            }
+        }
+        None
     }
 
     /// Another file may bind to an exported symbol. Clang exports only the bundles of `-fgpu-rdc`, for wrappers.
@@ -190,7 +211,11 @@ fn each_packed_site(words: &[U64<LE>], mut visit: impl FnMut(u64)) {
             visit(word);
             next = word.wrapping_add(8);
         } else {
-            (0..63).filter(|bit| word >> (bit + 1) & 1 != 0).for_each(|bit| visit(next.wrapping_add(8 * bit)));
+            for bit in 0..63 {
+                if word >> (bit + 1) & 1 != 0 {
+                    visit(next.wrapping_add(8 * bit));
+                }
+            }
             next = next.wrapping_add(8 * 63);
         }
     }
@@ -206,12 +231,16 @@ impl Relocations {
         follow: impl Fn(u64) -> u64,
         patches: &mut Patches,
     ) -> Result<()> {
-        let relative = u64::from(elf.pointer_types()?.0.0);
+        let (relative, _) = elf.pointer_types()?;
         for (number, relocation) in &self.of_wrappers {
             match relocation.form {
                 Form::Dynamic { offset, has_addend } => {
-                    let fields = [relative, pointer(*number)].map(u64::to_le_bytes);
-                    patches.set(offset + 8, fields[..1 + usize::from(has_addend)].concat())?;
+                    // `r_info`, and `r_addend` behind it.
+                    let mut fields = u64::from(relative.0).to_le_bytes().to_vec();
+                    if has_addend {
+                        fields.extend(pointer(*number).to_le_bytes());
+                    }
+                    patches.set(offset + 8, fields)?;
                 }
                 Form::Static { offset } => {
                     let addend = pointer(*number).wrapping_sub(relocation.symbol.map_or(0, &follow));

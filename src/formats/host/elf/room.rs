@@ -14,8 +14,8 @@ use std::ops::Range;
 use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
 
+use super::ranges::{covers, overlap};
 use super::read::{Elf, FILE_HEADER_SIZE, SEGMENT_SIZE, Section, Segment};
-use super::{covers, overlap};
 use crate::base::error::{Result, error};
 use crate::formats::host::name_at;
 
@@ -46,9 +46,9 @@ impl Block {
 pub struct Room {
     /// Where the table goes.
     pub table: Range<u64>,
-    /// The segment that maps it, if one does.
+    /// The segment that maps the table, if one does.
     pub holder: Option<usize>,
-    /// Each with its new offset.
+    /// The blocks that slide along, each with its new offset.
     pub slid: Vec<(Block, u64)>,
     pub evicted: Vec<Block>,
     /// The end of the table and of what slid.
@@ -78,26 +78,32 @@ pub fn for_headers(
     must_lead: bool,
     pinned: &[usize],
 ) -> Result<(Option<Room>, Option<usize>)> {
-    let with = |spare: Option<usize>| {
+    let with = |spare: Option<usize>| -> Result<_> {
         let count = elf.segments.len() + usize::from(grows && spare.is_none());
         let is_needed = must_lead || count > elf.segments.len();
-        Ok((is_needed.then(|| find(elf, count, pinned, must_lead)).transpose()?, spare))
+        let room = if is_needed { Some(find(elf, count, pinned, must_lead)?) } else { None };
+        Ok((room, spare))
     };
-    with(elf.segments.iter().rposition(|segment| segment.p_type == elf::PT_NULL)).or_else(|full| {
-        // The last resort: the property note is described twice, and today's loaders use its own header.
-        let property = elf.segments.iter().find(|segment| segment.p_type == elf::PT_GNU_PROPERTY).map(Segment::range);
-        let twin = elf.segments.iter().position(|s| s.p_type == elf::PT_NOTE && Some(s.range()) == property);
-        if twin.is_some() { with(twin) } else { Err(full) }
-    })
+    let unused = elf.segments.iter().rposition(|segment| segment.p_type == elf::PT_NULL);
+    let outcome = with(unused);
+    if outcome.is_ok() {
+        return outcome;
+    }
+    // The last resort: the property note is described twice, and today's loaders use its own header.
+    let property = elf.segments.iter().find(|segment| segment.p_type == elf::PT_GNU_PROPERTY).map(Segment::range);
+    let twin = elf.segments.iter().position(|s| s.p_type == elf::PT_NOTE && Some(s.range()) == property);
+    if twin.is_some() { with(twin) } else { outcome }
 }
 
 fn find(elf: &Elf<'_>, count: usize, pinned: &[usize], must_lead: bool) -> Result<Room> {
     let mut movable: Vec<_> = movable_sections(elf).filter(|index| !pinned.contains(index)).collect();
     drop_named(elf, &mut movable);
     let at = |start: u64| find_at(elf, start..start + count as u64 * SEGMENT_SIZE, &movable);
-    at(FILE_HEADER_SIZE)
-        .or_else(|| at(elf.segment_table().start).filter(|_| !must_lead))
-        .ok_or_else(|| error!(Obstacle, "there is no room for another program header"))
+    let mut room = at(FILE_HEADER_SIZE);
+    if room.is_none() && !must_lead {
+        room = at(elf.segment_table().start);
+    }
+    room.ok_or_else(|| error!(Obstacle, "there is no room for another program header"))
 }
 
 /// Code may use a symbol that a linker script put on a note, and no relocation would show it.
@@ -131,29 +137,45 @@ fn find_at(elf: &Elf<'_>, table: Range<u64>, movable: &[usize]) -> Option<Room> 
 
     let mut singles: Vec<_> = (0..leading).collect();
     singles.sort_by_key(|&index| (blocks[index].has_build_id, blocks[index].size()));
-    let nothing = std::iter::once(0..0);
-    let mut choices = nothing.chain(singles.into_iter().map(|i| i..i + 1)).chain((2..=leading).map(|count| 0..count));
-    choices.find_map(|evicted| {
-        let mut room = Room {
-            table: table.clone(),
-            holder,
-            slid: Vec::new(),
-            evicted: blocks[evicted.clone()].to_vec(),
-            end: table.end,
-        };
-        for (_, block) in blocks.iter().enumerate().filter(|(index, _)| !evicted.contains(index)) {
-            if block.range.start >= room.end {
-                break;
-            }
-            if !block.movable {
-                return None;
-            }
-            let offset = block.place(room.end);
-            room.slid.push((block.clone(), offset));
-            room.end = offset + block.size();
+    // The blocks to evict, the best choice first: none, a single one, or several from the start.
+    let nothing = 0..0;
+    let mut choices = vec![nothing];
+    choices.extend(singles.into_iter().map(|index| index..index + 1));
+    choices.extend((2..=leading).map(|count| 0..count));
+    for evicted in choices {
+        if let Some(room) = slide(&table, holder, &blocks, evicted)
+            && holder.is_none_or(|holder| can_reach(elf, &elf.segments[holder], room.end))
+        {
+            return Some(room);
         }
-        holder.is_none_or(|holder| can_reach(elf, &elf.segments[holder], room.end)).then_some(room)
-    })
+    }
+    None
+}
+
+/// Slides the blocks that are not `evicted` out of the table's way. `None` if one that cannot move is in the way.
+fn slide(table: &Range<u64>, holder: Option<usize>, blocks: &[Block], evicted: Range<usize>) -> Option<Room> {
+    let mut room = Room {
+        table: table.clone(),
+        holder,
+        slid: Vec::new(),
+        evicted: blocks[evicted.clone()].to_vec(),
+        end: table.end,
+    };
+    for (index, block) in blocks.iter().enumerate() {
+        if evicted.contains(&index) {
+            continue;
+        }
+        if block.range.start >= room.end {
+            break;
+        }
+        if !block.movable {
+            return None;
+        }
+        let offset = block.place(room.end);
+        room.slid.push((block.clone(), offset));
+        room.end = offset + block.size();
+    }
+    Some(room)
 }
 
 /// Whether the segment maps, or can grow to map, everything up to `end`.
@@ -193,15 +215,15 @@ fn blocks_from(elf: &Elf<'_>, start: u64, holder: Option<usize>, movable: &[usiz
 
     let mut blocks: Vec<Block> = Vec::new();
     for part in parts {
-        match blocks.last_mut().filter(|block| overlap(&block.range, &part.range)) {
-            Some(block) => {
+        match blocks.last_mut() {
+            Some(block) if overlap(&block.range, &part.range) => {
                 block.range.end = block.range.end.max(part.range.end);
                 block.align = block.align.max(part.align);
                 block.movable &= part.movable;
                 block.has_section |= part.has_section;
                 block.has_build_id |= part.has_build_id;
             }
-            None => blocks.push(part),
+            _ => blocks.push(part),
         }
     }
     for block in &mut blocks {

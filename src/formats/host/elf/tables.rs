@@ -6,107 +6,160 @@ use std::ops::Range;
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, Sym64};
 
-use super::layout::{Layout, Placement};
-use super::read::{Elf, Section};
-use super::{BUNDLE_ALIGNMENT, MARKER_SECTION, RETIRED_SECTION};
+use super::layout::{BUNDLE_ALIGNMENT, Layout, Placement};
+use super::read::{Elf, MARKER_SECTION, Section};
 use crate::base::error::Result;
 use crate::base::plan::{Patches, Piece, Plan, Replacements};
-use crate::formats::host::{Edit, Links, Span};
+use crate::formats::host::{Edit, Links};
+
+/// What a marker's section is called once the binary has its code back.
+const RETIRED_SECTION: &[u8] = b".kpack_unused";
 
 /// The new section header table. The table of names is its last section.
 pub struct SectionTable {
     sections: Vec<Section>,
-    /// By old number.
+    /// Each section's new number, by its old one.
     numbers: Vec<u16>,
     added_names: Vec<u8>,
 }
 
-impl SectionTable {
-    /// Tools lay a file out again in the order of this table, so evicted sections follow the payload in it too.
-    pub fn new(elf: &Elf<'_>, layout: &Layout, edit: &Edit) -> Self {
-        let mut updated = elf.sections.clone();
+/// The section table while it is edited. Sections keep their old indices, and a new one comes last.
+struct Draft<'a> {
+    elf: &'a Elf<'a>,
+    sections: Vec<Section>,
+    added_names: Vec<u8>,
+    /// The sections that are taken from their place in the table.
+    inserted: Vec<usize>,
+    /// The section that the inserted ones follow.
+    anchor: usize,
+    /// A section that leaves the table.
+    dropped: Option<usize>,
+}
+
+impl<'a> Draft<'a> {
+    /// Gives each section its new offset and address. Tools lay a file out again in the order of the table, so evicted
+    /// sections follow the payload in it too.
+    fn new(elf: &'a Elf<'a>, layout: &Layout) -> Self {
+        let mut sections = elf.sections.clone();
         let mut evicted = Vec::new();
-        for (index, section) in updated.iter_mut().enumerate().skip(1) {
+        for (index, section) in sections.iter_mut().enumerate().skip(1) {
             match layout.moved(&section.range()) {
                 Some((block, offset, address)) => {
-                    (section.sh_offset, section.sh_addr) = (offset, address);
-                    evicted.extend(block.evicted.then_some(index));
+                    section.sh_offset = offset;
+                    section.sh_addr = address;
+                    if block.evicted {
+                        evicted.push(index);
+                    }
                 }
                 None => section.sh_offset = layout.section_offset(section),
             }
         }
-        evicted.sort_by_key(|&index| updated[index].sh_addr);
+        evicted.sort_by_key(|&index| sections[index].sh_addr);
+        Self { elf, sections, added_names: Vec::new(), inserted: evicted, anchor: 0, dropped: None }
+    }
 
-        let mut added_names = Vec::new();
-        let mut add_name = |name: &[u8]| {
-            added_names.extend([name, b"\0"].concat());
-            (elf.names.len() + added_names.len() - name.len() - 1) as u32
-        };
-        // The sections that are taken from their place in the table, and the one that they then follow.
-        let mut inserted = evicted;
-        let Span { offset, address, .. } = layout.device;
-        let added = updated.len();
-        let (anchor, dropped) = match layout.placement {
-            Placement::Within { section, .. } => {
-                let device = &mut updated[section];
-                device.sh_size = edit.payload.size();
-                if edit.is_marker {
-                    // If this were not allocated, GNU strip would grow the file back.
-                    let sh_addr = address + layout.content.size();
-                    let sh_offset = offset + layout.content.size();
-                    let emptied = Section {
-                        sh_type: elf::SHT_NOBITS,
-                        sh_addr,
-                        sh_offset,
-                        sh_size: 0,
-                        sh_addralign: 1,
-                        ..*device
-                    };
-                    (device.sh_name, device.sh_addralign) = (add_name(MARKER_SECTION), 1);
-                    updated.push(emptied);
-                    inserted.push(added);
-                }
-                (section, None)
-            }
-            Placement::Appended { .. } => {
-                let named = |name| {
-                    elf.sections.iter().position(|section| elf.name(section) == name).filter(|&index| index != 0)
-                };
-                named(MARKER_SECTION).into_iter().for_each(|index| updated[index].sh_name = add_name(RETIRED_SECTION));
-                updated.push(Section {
-                    sh_name: add_name(elf.device_name),
-                    sh_type: elf::SHT_PROGBITS,
-                    sh_flags: elf::SHF_ALLOC,
-                    sh_addr: address,
-                    sh_offset: offset,
-                    sh_size: edit.payload.size(),
-                    sh_addralign: BUNDLE_ALIGNMENT,
-                    ..Section::default()
-                });
-                // AMD's tool leaves the old section its addresses, in a segment that tools would drop without it.
-                let old = named(elf.device_name).filter(|&index| index != elf.names_index());
-                old.into_iter().for_each(|index| updated[index].sh_name = add_name(RETIRED_SECTION));
-                let stays = |index: &usize| updated[*index].is_allocated() && !inserted.contains(index);
-                let last = (0..elf.sections.len()).rfind(stays).unwrap_or(0);
-                inserted.insert(0, added);
-                (last, old.filter(|&index| updated[index].sh_size == 0 && index != last))
-            }
-        };
+    /// Returns the name's offset in the table of names.
+    fn add_name(&mut self, name: &[u8]) -> u32 {
+        let offset = self.elf.names.len() + self.added_names.len();
+        self.added_names.extend(name);
+        self.added_names.push(0);
+        offset as u32
+    }
 
-        let mut order = Vec::new();
-        for index in (0..elf.sections.len()).filter(|index| !inserted.contains(index) && *index != elf.names_index()) {
-            order.extend(Some(index).filter(|_| Some(index) != dropped));
-            if index == anchor {
-                order.extend(&inserted);
+    /// Makes the device section at `index` describe the payload. A marker renames it, and an empty one gets its name.
+    fn reuse_device_section(&mut self, index: usize, layout: &Layout, edit: &Edit) {
+        self.anchor = index;
+        self.sections[index].sh_size = edit.payload.size();
+        if !edit.is_marker {
+            return;
+        }
+        // If this were not allocated, GNU strip would grow the file back.
+        let emptied = Section {
+            sh_type: elf::SHT_NOBITS,
+            sh_addr: layout.device.address + layout.content.size(),
+            sh_offset: layout.device.offset + layout.content.size(),
+            sh_size: 0,
+            sh_addralign: 1,
+            ..self.sections[index]
+        };
+        self.sections[index].sh_name = self.add_name(MARKER_SECTION);
+        self.sections[index].sh_addralign = 1;
+        self.inserted.push(self.sections.len());
+        self.sections.push(emptied);
+    }
+
+    /// Adds a device section for the payload, and retires the marker's section and the old device section.
+    fn add_device_section(&mut self, layout: &Layout, edit: &Edit) {
+        let elf = self.elf;
+        let named =
+            |name| elf.sections.iter().position(|section| elf.name(section) == name).filter(|&index| index != 0);
+        if let Some(marker) = named(MARKER_SECTION) {
+            self.sections[marker].sh_name = self.add_name(RETIRED_SECTION);
+        }
+        let stays = |index: &usize| self.sections[*index].is_allocated() && !self.inserted.contains(index);
+        self.anchor = (0..elf.sections.len()).rfind(stays).unwrap_or(0);
+
+        let device = Section {
+            sh_name: self.add_name(elf.device_name),
+            sh_type: elf::SHT_PROGBITS,
+            sh_flags: elf::SHF_ALLOC,
+            sh_addr: layout.device.address,
+            sh_offset: layout.device.offset,
+            sh_size: edit.payload.size(),
+            sh_addralign: BUNDLE_ALIGNMENT,
+            ..Section::default()
+        };
+        self.inserted.insert(0, self.sections.len());
+        self.sections.push(device);
+
+        // AMD's tool leaves the old section its addresses, in a segment that tools would drop without it.
+        if let Some(old) = named(elf.device_name)
+            && old != elf.names_index()
+        {
+            self.sections[old].sh_name = self.add_name(RETIRED_SECTION);
+            if self.sections[old].sh_size == 0 && old != self.anchor {
+                self.dropped = Some(old);
             }
         }
-        order.push(elf.names_index());
-        let mut numbers = vec![0; updated.len()];
-        order.iter().enumerate().for_each(|(new, &old)| numbers[old] = new as u16);
+    }
+
+    /// The indices of the sections, in the order of the new table.
+    fn order(&self) -> Vec<usize> {
+        let names = self.elf.names_index();
+        let mut order = Vec::new();
+        for index in 0..self.elf.sections.len() {
+            if self.inserted.contains(&index) || index == names {
+                continue;
+            }
+            if Some(index) != self.dropped {
+                order.push(index);
+            }
+            if index == self.anchor {
+                order.extend(&self.inserted);
+            }
+        }
+        order.push(names);
+        order
+    }
+}
+
+impl SectionTable {
+    pub fn new(elf: &Elf<'_>, layout: &Layout, edit: &Edit) -> Self {
+        let mut draft = Draft::new(elf, layout);
+        match layout.placement {
+            Placement::Within { section, .. } => draft.reuse_device_section(section, layout, edit),
+            Placement::Appended { .. } => draft.add_device_section(layout, edit),
+        }
+        let order = draft.order();
+        let mut numbers = vec![0; draft.sections.len()];
+        for (new, &old) in order.iter().enumerate() {
+            numbers[old] = new as u16;
+        }
         numbers.truncate(elf.sections.len());
 
-        let mut table = Self { sections: Vec::new(), numbers, added_names };
-        for mut section in order.into_iter().map(|index| updated[index]) {
+        let mut table = Self { sections: Vec::new(), numbers, added_names: draft.added_names };
+        for index in order {
+            let mut section = draft.sections[index];
             section.sh_link = table.renumber(section.sh_link);
             if section.is_relocation_table() || section.sh_flags.contains(elf::SHF_INFO_LINK) {
                 section.sh_info = table.renumber(section.sh_info);
@@ -136,7 +189,9 @@ impl SectionTable {
         let mut plan = Plan::from(Piece::Copy(old_names));
         plan.bytes(self.added_names);
         let names = self.sections.last_mut().expect("the names are always there");
-        (names.sh_offset, names.sh_size, names.sh_addralign) = (start, plan.size(), 1);
+        names.sh_offset = start;
+        names.sh_size = plan.size();
+        names.sh_addralign = 1;
         plan.pad_to((start + plan.size()).next_multiple_of(8) - start);
 
         header.e_shoff.set(LE, start + plan.size());
@@ -189,7 +244,9 @@ fn update_symbols(
             if matches!(layout.placement, Placement::Within { section, .. } if section == usize::from(old)) {
                 let target = follow(value);
                 symbol.st_value.set(LE, target.start);
-                symbol.st_size.set(LE, if symbol.st_size.get(LE) == 0 { 0 } else { target.end - target.start });
+                if symbol.st_size.get(LE) != 0 {
+                    symbol.st_size.set(LE, target.end - target.start);
+                }
             } else {
                 symbol.st_value.set(LE, table.sections[new as usize].sh_addr + (value - home.sh_addr));
             }

@@ -170,7 +170,7 @@ fn link(shape: &Shape) -> Vec<u8> {
         b.data(".past", shape.after_align, shape.after);
         place
     };
-    let early = (!shape.in_last_segment).then(|| device(&mut b));
+    let early = if shape.in_last_segment { None } else { Some(device(&mut b)) };
     let first_end = b.file.len() as u64;
     b.bias += 2 * shape.page;
     let dynamic = b.section(".dynamic", sh::SHT_DYNAMIC, 3, 8, 0, &[0; 128]);

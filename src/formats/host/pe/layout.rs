@@ -5,8 +5,7 @@ use object::LittleEndian as LE;
 use object::pe::{self, ImageDebugDirectory, ImageNtHeaders64, ImageSectionHeader};
 use object::pod::{bytes_of, bytes_of_slice};
 
-use super::MARKER_SECTION;
-use super::read::{Pe, SECTION_SIZE, raw_range};
+use super::read::{MARKER_SECTION, Pe, SECTION_SIZE, raw_range};
 use crate::base::bytes;
 use crate::base::error::{Result, ensure, error};
 use crate::base::plan::{Patches, Piece, Plan, Replacements};
@@ -67,8 +66,8 @@ fn virtual_end(section: &ImageSectionHeader) -> u64 {
 
 fn check_device(pe: &Pe<'_>, device_index: usize) -> Result<()> {
     let device = pe.span(&pe.sections[device_index]);
-    let others = pe.sections.iter().enumerate().filter(|(index, _)| *index != device_index);
-    ensure!(!others.into_iter().any(|(_, s)| pe.is_named(s, pe.device_name)), Obstacle, "it has two device sections");
+    let mut others = pe.sections.iter().enumerate().filter(|(index, _)| *index != device_index);
+    ensure!(!others.any(|(_, s)| pe.is_named(s, pe.device_name)), Obstacle, "it has two device sections");
     for index in (0..pe.directories.len()).filter(|&index| index != pe::IMAGE_DIRECTORY_ENTRY_SECURITY) {
         let inside = pe.directory(index).is_some_and(|(rva, _)| device.holds(pe.image_base() + rva));
         ensure!(!inside, Obstacle, "data directory {index} lies in its device section");
@@ -87,8 +86,13 @@ struct Editor<'a, 'data> {
 
 impl<'a, 'data> Editor<'a, 'data> {
     fn new(pe: &'a Pe<'data>) -> Self {
-        let (replacements, patches) = Default::default();
-        Self { pe, headers: pe.headers, sections: pe.sections.to_vec(), replacements, patches }
+        Self {
+            pe,
+            headers: pe.headers,
+            sections: pe.sections.to_vec(),
+            replacements: Replacements::default(),
+            patches: Patches::default(),
+        }
     }
 
     fn padded(&self, content: &Plan) -> Plan {
@@ -132,14 +136,8 @@ impl<'a, 'data> Editor<'a, 'data> {
     }
 
     fn data_end(&self) -> u64 {
-        self.pe
-            .sections
-            .iter()
-            .map(raw_range)
-            .filter(|range| !range.is_empty())
-            .map(|range| range.end)
-            .max()
-            .unwrap_or(0)
+        let filled = self.pe.sections.iter().map(raw_range).filter(|range| !range.is_empty());
+        filled.map(|range| range.end).max().unwrap_or(0)
     }
 
     /// Uses the padding behind the section table, and lengthens that if the first section's address leaves room.
@@ -158,17 +156,9 @@ impl<'a, 'data> Editor<'a, 'data> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Plan> {
+    /// Changes every file offset in the headers and the debug directory to the output's.
+    fn update_offsets(&mut self) -> Result<()> {
         let pe = self.pe;
-        let size = self.pe.data.len() as u64;
-        let data_end = self.data_end();
-        let mut directories = pe.directories.to_vec();
-        if let Some(certificate) = pe.certificate() {
-            ensure!(certificate.start >= data_end, Obstacle, "its signature overlaps its sections");
-            self.replacements.replace(certificate.start.min(size)..certificate.end.min(size), Plan::default());
-            directories[pe::IMAGE_DIRECTORY_ENTRY_SECURITY] =
-                pe::ImageDataDirectory { virtual_address: Default::default(), size: Default::default() };
-        }
         let follow = |field: &mut object::U32<LE>| -> Result<()> {
             if field.get(LE) != 0 {
                 field.set(LE, narrow(self.replacements.moved(field.get(LE).into()))?);
@@ -176,7 +166,7 @@ impl<'a, 'data> Editor<'a, 'data> {
             Ok(())
         };
         follow(&mut self.headers.file_header.pointer_to_symbol_table)?;
-        let end = self.replacements.moved(data_end);
+        let end = self.replacements.moved(self.data_end());
         for (index, section) in self.sections.iter_mut().enumerate() {
             if section.size_of_raw_data.get(LE) == 0 {
                 section.pointer_to_raw_data.set(LE, 0);
@@ -191,8 +181,24 @@ impl<'a, 'data> Editor<'a, 'data> {
         let (offset, debug) = pe.directory_data(pe::IMAGE_DIRECTORY_ENTRY_DEBUG, "the debug directory")?;
         let count = debug.len() / size_of::<ImageDebugDirectory>();
         let mut records = table::<ImageDebugDirectory>(debug, 0, count as u64, "")?.to_vec();
-        records.iter_mut().try_for_each(|record| follow(&mut record.pointer_to_raw_data))?;
-        self.patches.set(offset, bytes_of_slice(&records))?;
+        for record in &mut records {
+            follow(&mut record.pointer_to_raw_data)?;
+        }
+        self.patches.set(offset, bytes_of_slice(&records))
+    }
+
+    fn finish(mut self) -> Result<Plan> {
+        let pe = self.pe;
+        let size = self.pe.data.len() as u64;
+        let data_end = self.data_end();
+        let mut directories = pe.directories.to_vec();
+        if let Some(certificate) = pe.certificate() {
+            ensure!(certificate.start >= data_end, Obstacle, "its signature overlaps its sections");
+            self.replacements.replace(certificate.start.min(size)..certificate.end.min(size), Plan::default());
+            directories[pe::IMAGE_DIRECTORY_ENTRY_SECURITY] =
+                pe::ImageDataDirectory { virtual_address: Default::default(), size: Default::default() };
+        }
+        self.update_offsets()?;
 
         self.headers.file_header.number_of_sections.set(LE, self.sections.len() as u16);
         let body = self.replacements.into_plan(size)?.patched(&self.patches);

@@ -5,5 +5,3 @@ mod read;
 
 pub use layout::rewrite;
 pub use read::Pe;
-
-const MARKER_SECTION: &[u8; 8] = b".kpackrf";

@@ -1,21 +1,22 @@
 //! The headers of a PE file, and the pointers that it declares.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use object::LittleEndian as LE;
 use object::pe::{self, ImageDataDirectory, ImageNtHeaders64, ImageSectionHeader};
 
-use super::MARKER_SECTION;
 use crate::base::bytes;
 use crate::base::bytes::{Le16, Le32, Le64};
 use crate::base::error::{Result, ensure, error};
 use crate::formats::host::{Device, Links, Sections, Span, name_at, record, table};
 
+pub const MARKER_SECTION: &[u8; 8] = b".kpackrf";
 pub const SECTION_SIZE: u64 = size_of::<ImageSectionHeader>() as u64;
 /// Windows XP's limit, which linkers stay far below.
 const MOST_SECTIONS: usize = 96;
 
-/// If it has one of our sections, the raw data of all its sections lies inside `data`.
+/// A PE file. If it has one of our sections, the raw data of all its sections lies inside `data`.
 pub struct Pe<'data> {
     pub data: &'data [u8],
     pub headers_offset: u64,
@@ -52,9 +53,9 @@ impl<'data> Pe<'data> {
 
         let [device_name, wrapper_name] = device.section_names();
         let pe = Self { data, headers_offset, headers, directories, sections_offset, sections, device_name };
-        let indices =
-            [pe.find(device_name), pe.find(wrapper_name), pe.find(MARKER_SECTION).filter(|_| device == Device::Hip)];
-        if indices[0].is_none() && indices[2].is_none() {
+        let device_index = pe.find(device_name);
+        let marker_index = if device == Device::Hip { pe.find(MARKER_SECTION) } else { None };
+        if device_index.is_none() && marker_index.is_none() {
             return Ok(Some((pe, Sections::default())));
         }
         ensure!(sections.len() < MOST_SECTIONS, Obstacle, "it has {MOST_SECTIONS} sections or more");
@@ -62,8 +63,13 @@ impl<'data> Pe<'data> {
         for (index, range) in sections.iter().map(raw_range).enumerate().filter(|(_, range)| !range.is_empty()) {
             bytes::slice(data, range.start, range.end - range.start, &format!("section {}", index + 1))?;
         }
-        let [device, wrappers, marker] = indices.map(|index| Some(pe.span(&sections[index?])));
-        Ok(Some((pe, Sections { device, wrappers, marker })))
+        let span = |index: usize| pe.span(&sections[index]);
+        let found = Sections {
+            device: device_index.map(span),
+            wrappers: pe.find(wrapper_name).map(span),
+            marker: marker_index.map(span),
+        };
+        Ok(Some((pe, found)))
     }
 
     /// The first section of this name that has bytes in the file.
@@ -139,9 +145,9 @@ impl<'data> Pe<'data> {
             && size >= 8
         {
             let entries = bytes::slice(blocks, 8, u64::from(size) - 8, "a relocation block")?;
-            for entry in
-                bytemuck::cast_slice::<u8, Le16>(&entries[..entries.len() & !1]).iter().map(|entry| entry.get())
-            {
+            let entries: &[Le16] = bytemuck::cast_slice(&entries[..entries.len() & !1]);
+            for entry in entries {
+                let entry = entry.get();
                 let rva = u64::from(page) + u64::from(entry & 0xfff);
                 let site = self.image_base() + rva;
                 let target = || bytes::read::<Le64>(self.data, self.offset_of(rva)?, "").ok();
@@ -173,12 +179,12 @@ impl<'data> Pe<'data> {
         let is_bundle = |name: &Le32| {
             self.offset_of(name.get().into()).is_some_and(|at| name_at(self.data, at).starts_with(b"__hip_fatbin"))
         };
-        let bundles: std::collections::HashSet<_> = names
-            .iter()
-            .zip(ordinals)
-            .filter(|(name, _)| is_bundle(name))
-            .map(|(_, at)| usize::from(at.get()))
-            .collect();
+        let mut bundles = HashSet::new();
+        for (name, ordinal) in names.iter().zip(ordinals) {
+            if is_bundle(name) {
+                bundles.insert(usize::from(ordinal.get()));
+            }
+        }
         for (ordinal, rva) in addresses.iter().enumerate() {
             let exported = device.holds(self.image_base() + u64::from(rva.get())) && !bundles.contains(&ordinal);
             ensure!(!exported, Obstacle, "it exports its device code");

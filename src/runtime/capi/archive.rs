@@ -3,7 +3,9 @@
 use std::ffi::{CString, c_char, c_void};
 use std::sync::OnceLock;
 
-use super::{Code, guarded, hand_over, os, required, text};
+use super::boundary::{guarded, hand_over, required, text};
+use super::code::Code;
+use super::os;
 use crate::formats::kpack::archive::IndexEntry;
 use crate::runtime::loader::ArchiveFile;
 
@@ -11,7 +13,7 @@ use crate::runtime::loader::ArchiveFile;
 pub struct Archive {
     file: ArchiveFile,
     arches: Vec<CString>,
-    /// Most callers never list them.
+    /// The keys, made on first use, since most callers never list them.
     keys: OnceLock<Vec<CString>>,
 }
 
@@ -41,18 +43,21 @@ impl Archive {
     }
 
     unsafe fn entry(&self, key: *const c_char, arch: *const c_char) -> Result<&IndexEntry, Code> {
-        let (key, arch) = unsafe { (text(key)?, text(arch)?) };
-        key.to_str()
-            .ok()
-            .zip(arch.to_str().ok())
-            .and_then(|(key, arch)| self.file.find(key, arch))
-            .ok_or(Code::KernelNotFound)
+        let key = unsafe { text(key) }?;
+        let arch = unsafe { text(arch) }?;
+        let (Ok(key), Ok(arch)) = (key.to_str(), arch.to_str()) else { return Err(Code::KernelNotFound) };
+        self.file.find(key, arch).ok_or(Code::KernelNotFound)
     }
 }
 
 /// Writes the value to an output that must not be null, and only on success.
 unsafe fn answer<T>(output: *mut T, value: impl FnOnce() -> Result<T, Code>) -> Code {
-    guarded(|| required(output).and_then(|()| value()).map(|value| unsafe { output.write(value) }))
+    guarded(|| {
+        required(output)?;
+        let value = value()?;
+        unsafe { output.write(value) };
+        Ok(())
+    })
 }
 
 fn name_at(names: &[CString], index: usize) -> Result<*const c_char, Code> {
@@ -104,9 +109,11 @@ pub unsafe extern "C" fn kpack_get_kernel(
     kernel_size: *mut usize,
 ) -> Code {
     guarded(|| unsafe {
-        required(kernel_data).and(required(kernel_size))?;
+        required(kernel_data)?;
+        required(kernel_size)?;
         let archive = Archive::at(archive)?;
-        hand_over(&archive.file, archive.entry(binary_name, arch)?, kernel_data, kernel_size).map_err(Code::of_fetching)
+        let entry = archive.entry(binary_name, arch)?;
+        hand_over(&archive.file, entry, kernel_data, kernel_size).map_err(Code::of_fetching)
     })
 }
 
@@ -120,7 +127,9 @@ pub unsafe extern "C" fn kpack_get_kernel_size(
     unsafe {
         answer(kernel_size, || {
             let archive = Archive::at(archive)?;
-            archive.file.size_of(archive.entry(binary_name, arch)?).map(|size| size as usize).map_err(Code::of_fetching)
+            let entry = archive.entry(binary_name, arch)?;
+            let size = archive.file.size_of(entry).map_err(Code::of_fetching)?;
+            Ok(size as usize)
         })
     }
 }
@@ -133,7 +142,12 @@ pub unsafe extern "C" fn kpack_enumerate_architectures(
 ) -> Code {
     guarded(|| unsafe {
         let callback = callback.ok_or(Code::InvalidArgument)?;
-        let _ = Archive::open(archive_path)?.arches.iter().all(|arch| callback(arch.as_ptr(), user_data));
+        let archive = Archive::open(archive_path)?;
+        for arch in &archive.arches {
+            if !callback(arch.as_ptr(), user_data) {
+                break;
+            }
+        }
         Ok(())
     })
 }

@@ -3,7 +3,9 @@
 use std::ffi::{c_char, c_void};
 use std::io::{self, Read, Write};
 
-use super::{Code, guarded, hand_over, os, required, text};
+use super::boundary::{guarded, hand_over, required, text};
+use super::code::Code;
+use super::os;
 use crate::formats::kpack::marker::Marker;
 use crate::runtime::loader::Loader;
 
@@ -74,21 +76,27 @@ pub unsafe extern "C" fn kpack_load_code_object(
     code_object_size_out: *mut usize,
 ) -> Code {
     guarded(|| {
-        required(hipk_metadata)
-            .and(required(arch_list))
-            .and(required(code_object_out))
-            .and(required(code_object_size_out))?;
-        let cache = unsafe { cache.as_ref() }.filter(|_| arch_count > 0).ok_or(Code::InvalidArgument)?;
-        let binary = os::path(unsafe { text(binary_path) }?);
-        let failed = |code, why: &dyn std::fmt::Display| {
-            cache.trace(|| [format!("{}: {why}", binary.display())]);
-            code
-        };
-        if cache.is_disabled {
-            return Err(failed(Code::NotImplemented, &"ROCM_KPACK_DISABLE is set"));
+        required(hipk_metadata)?;
+        required(arch_list)?;
+        required(code_object_out)?;
+        required(code_object_size_out)?;
+        if arch_count == 0 {
+            return Err(Code::InvalidArgument);
         }
-        let marker =
-            Marker::read(Unbounded(hipk_metadata.cast())).map_err(|error| failed(Code::InvalidMetadata, &error))?;
+        let cache = unsafe { cache.as_ref() }.ok_or(Code::InvalidArgument)?;
+        let binary = os::path(unsafe { text(binary_path) }?);
+        let trace_failure = |why: &dyn std::fmt::Display| cache.trace(|| [format!("{}: {why}", binary.display())]);
+        if cache.is_disabled {
+            trace_failure(&"ROCM_KPACK_DISABLE is set");
+            return Err(Code::NotImplemented);
+        }
+        let marker = match Marker::read(Unbounded(hipk_metadata.cast())) {
+            Ok(marker) => marker,
+            Err(error) => {
+                trace_failure(&error);
+                return Err(Code::InvalidMetadata);
+            }
+        };
         let items = unsafe { std::slice::from_raw_parts(arch_list, arch_count) };
         let request: Vec<_> =
             items.iter().filter_map(|&item| unsafe { text(item) }.ok()).map(|item| item.to_string_lossy()).collect();
@@ -104,8 +112,10 @@ pub unsafe extern "C" fn kpack_load_code_object(
                 _ => Code::KernelNotFound,
             });
         };
-        unsafe { hand_over(archive, entry, code_object_out, code_object_size_out) }
-            .map_err(|error| failed(Code::of_fetching(error.clone()), &error))?;
+        if let Err(error) = unsafe { hand_over(archive, entry, code_object_out, code_object_size_out) } {
+            trace_failure(&error);
+            return Err(Code::of_fetching(error));
+        }
         cache.trace(|| [format!("loaded {key} for {} from {}", entry.arch, archive.path.display())]);
         Ok(())
     })

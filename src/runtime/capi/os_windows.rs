@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsString, c_void};
 use std::os::windows::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use super::Code;
+use super::code::Code;
 
 #[link(name = "kernel32")]
 unsafe extern "system" {

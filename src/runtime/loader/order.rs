@@ -1,7 +1,7 @@
 //! The order in which a loader tries targets.
 
 const TRIPLE: &str = "amdgcn-amd-amdhsa--";
-/// GPUs have two. More than this are tried only all together and all left out, not in every subset.
+/// GPUs have two features. More than this are tried only all together and all left out, not in every subset.
 const MOST_FEATURES: usize = 8;
 
 /// Each requested target with every subset of its features, the fuller ones first. Names are compared as strings, so
@@ -11,13 +11,22 @@ pub fn search_order(request: &[impl AsRef<str>]) -> Vec<String> {
     for item in request.iter().map(AsRef::as_ref) {
         let mut parts = item.strip_prefix(TRIPLE).unwrap_or(item).split(':');
         let processor = parts.next().unwrap_or_default();
+        if processor.is_empty() {
+            continue;
+        }
         let mut features: Vec<_> = parts.filter(|part| !part.is_empty()).map(|part| format!(":{part}")).collect();
         if features.len() > MOST_FEATURES {
             features = vec![features.concat()];
         }
-        for mask in (0..1u32 << features.len()).rev().filter(|_| !processor.is_empty()) {
-            let chosen = features.iter().enumerate().filter(|(bit, _)| mask >> (features.len() - 1 - bit) & 1 != 0);
-            let candidate = chosen.fold(processor.to_owned(), |name, (_, feature)| name + feature);
+        // The first feature has the highest bit.
+        for mask in (0..1u32 << features.len()).rev() {
+            let mut candidate = processor.to_owned();
+            for (index, feature) in features.iter().enumerate() {
+                let bit = features.len() - 1 - index;
+                if mask >> bit & 1 != 0 {
+                    candidate += feature;
+                }
+            }
             if !order.contains(&candidate) {
                 order.push(candidate);
             }

@@ -57,7 +57,8 @@ pub fn targets_present(marker: &Marker, binary: &Path, more: &[OsString]) -> Vec
 
 /// The path from the working directory, if it lies below that.
 pub fn shown(path: &Path) -> &Path {
-    fs::canonicalize(".").ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path)
+    let Ok(here) = fs::canonicalize(".") else { return path };
+    path.strip_prefix(here).unwrap_or(path)
 }
 
 /// HIP looks from where a file really is, not from a symlink to it. An open archive may have been removed since, and

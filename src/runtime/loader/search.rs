@@ -1,0 +1,169 @@
+//! Open archives, and the order in which a marker's code is looked for in them.
+
+use std::collections::{HashMap, HashSet};
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::order::search_order;
+use super::paths::{self, real_place};
+use crate::base::error::{Error, InFile, Result, error};
+use crate::formats::kpack::archive::{IndexEntry, Reader};
+use crate::formats::kpack::marker::Marker;
+use crate::gpu::list;
+
+/// An open archive.
+pub struct ArchiveFile {
+    pub path: PathBuf,
+    reader: Reader<File>,
+}
+
+impl ArchiveFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        // Opening a pipe would wait for ever.
+        if !fs::metadata(path).in_file(path)?.is_file() {
+            return Err(error!(Io, "not a regular file").in_file(path));
+        }
+        let reader = Reader::open(File::open(path).in_file(path)?).in_file(path)?;
+        Ok(Self { path: path.to_owned(), reader })
+    }
+}
+
+impl Deref for ArchiveFile {
+    type Target = Reader<File>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.reader
+    }
+}
+
+/// Keeps archives open, by their real paths. Misses are not remembered.
+#[derive(Default)]
+pub struct Loader {
+    archives: Mutex<HashMap<PathBuf, Arc<ArchiveFile>>>,
+    /// Paths that are tried instead of all others.
+    only: Vec<PathBuf>,
+    /// Paths that are tried before a marker's.
+    first: Vec<PathBuf>,
+    /// Archives that are not yet where markers look for them, by file name.
+    overlay: HashMap<OsString, PathBuf>,
+}
+
+/// The archives that one request of one binary leads to. It serves all the binary's wrappers.
+pub struct Route {
+    /// The targets to try, the best first.
+    pub order: Vec<String>,
+    /// Each path, and the archive there or why there is none.
+    pub tried: Vec<(PathBuf, Result<Arc<ArchiveFile>, Error>)>,
+}
+
+pub struct Search<'a> {
+    pub found: Option<(&'a Arc<ArchiveFile>, &'a IndexEntry)>,
+    /// The first archive that lists a wanted target and lacks the key. AMD's loader of July 2026 gives up there.
+    pub dead_end: Option<(&'a Arc<ArchiveFile>, &'a str)>,
+}
+
+impl Route {
+    pub fn archives(&self) -> impl Iterator<Item = &Arc<ArchiveFile>> {
+        self.tried.iter().filter_map(|(_, archive)| archive.as_ref().ok())
+    }
+
+    pub fn search(&self, key: &str) -> Search<'_> {
+        let mut dead_end = None;
+        for target in &self.order {
+            for archive in self.archives().filter(|archive| archive.arches.contains(target)) {
+                if let Some(entry) = archive.find(key, target) {
+                    return Search { found: Some((archive, entry)), dead_end };
+                }
+                dead_end.get_or_insert((archive, target.as_str()));
+            }
+        }
+        Search { found: None, dead_end }
+    }
+
+    /// What was looked for, and what each path gave.
+    pub fn explain(&self, key: &str) -> Vec<String> {
+        let describe = |(path, archive): &(PathBuf, Result<Arc<ArchiveFile>>)| match archive {
+            Ok(archive) => {
+                let has = list(archive.entries_of(key).iter().map(|entry| &entry.arch));
+                let has = if has.is_empty() { "lacks the key".to_owned() } else { format!("has the key for {has}") };
+                format!("tried {}: it lists {}, and {has}", path.display(), list(&archive.arches))
+            }
+            Err(error) => format!("tried {}: {}", path.display(), error.cause()),
+        };
+        let mut lines = vec![format!("no code for {key} on {}", list(&self.order))];
+        lines.extend(self.tried.iter().map(describe));
+        lines
+    }
+}
+
+impl Loader {
+    /// A loader that obeys `ROCM_KPACK_PATH` and `ROCM_KPACK_PATH_PREFIX`, as they are now.
+    pub fn from_environment() -> Self {
+        let list =
+            |name| env::split_paths(&env::var_os(name).unwrap_or_default()).filter(|path| *path != *"").collect();
+        Self { only: list("ROCM_KPACK_PATH"), first: list("ROCM_KPACK_PATH_PREFIX"), ..Self::default() }
+    }
+
+    /// A loader that finds these archives as if their trees had been merged, as installation merges artifacts.
+    pub fn overlaying(archives: impl Iterator<Item = PathBuf>) -> Self {
+        Self {
+            overlay: archives.filter_map(|path| Some((path.file_name()?.to_owned(), path))).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_overlaying(&self) -> bool {
+        !self.overlay.is_empty()
+    }
+
+    fn overlaid(&self, path: PathBuf) -> PathBuf {
+        match path.file_name().and_then(|name| self.overlay.get(name)) {
+            Some(elsewhere) if !path.exists() => elsewhere.clone(),
+            _ => path,
+        }
+    }
+
+    /// The archives that the marker of `binary` finds for any target.
+    pub fn present(&self, marker: &Marker, binary: &Path) -> Vec<PathBuf> {
+        let targets = paths::targets_present(marker, binary, &Vec::from_iter(self.overlay.keys().cloned()));
+        let mut seen = HashSet::new();
+        let mut present = Vec::new();
+        for path in paths::expand(marker, binary, &targets) {
+            let path = self.overlaid(path);
+            if path.is_file() && seen.insert(path.clone()) {
+                present.push(path);
+            }
+        }
+        present
+    }
+
+    pub fn open(&self, path: &Path) -> Result<Arc<ArchiveFile>> {
+        let real = real_place(path);
+        let archives = || self.archives.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(archive) = archives().get(&real) {
+            return Ok(archive.clone());
+        }
+        // Parsed outside the lock, so that one large index holds nobody else up.
+        let archive = Arc::new(ArchiveFile::open(path)?);
+        Ok(archives().entry(real).or_insert(archive).clone())
+    }
+
+    /// Opens all that the marker of `binary` leads to. `request` lists targets, the most wanted first.
+    pub fn route(&self, marker: &Marker, binary: &Path, request: &[impl AsRef<str>]) -> Route {
+        let order = search_order(request);
+        let open = |path: PathBuf| {
+            let path = self.overlaid(path);
+            let archive = self.open(&path);
+            (path, archive)
+        };
+        let paths = match &self.only[..] {
+            [] => [self.first.clone(), paths::expand(marker, binary, &order)].concat(),
+            only => only.to_vec(),
+        };
+        Route { tried: paths.into_iter().map(open).collect(), order }
+    }
+}

@@ -34,10 +34,12 @@ fn main() {
         let script = String::from_utf8(build().arg("--dry-run").output().unwrap().stdout).unwrap();
         let script = Vec::from_iter(script.lines().filter(|line| line.contains("&& cmake "))).join("\n");
         // In turns, so that both meet the same load.
-        let both =
-            |_| [seconds(&mut build(), &directory), seconds(Command::new("bash").args(["-ec", &script]), &directory)];
-        let [ours, by_hand] =
-            (0..RUNS).map(both).fold([f64::MAX; 2], |best, run| [best[0].min(run[0]), best[1].min(run[1])]);
+        let mut ours = f64::MAX;
+        let mut by_hand = f64::MAX;
+        for _ in 0..RUNS {
+            ours = ours.min(seconds(&mut build(), &directory));
+            by_hand = by_hand.min(seconds(Command::new("bash").args(["-ec", &script]), &directory));
+        }
         println!("| {name} | {ours:.3} s | {by_hand:.3} s | {:+.1}% |", (ours / by_hand - 1.0) * 100.0);
     }
 }

@@ -51,12 +51,13 @@ fn expand(stream: &[u8], output: &mut [u8], wanted: usize) {
 pub fn frames(archive: &[u8]) -> Vec<&[u8]> {
     let number = |bytes: &[u8]| u32::from_le_bytes(bytes[..4].try_into().unwrap()) as usize;
     let mut rest = &archive[68..];
-    let next = |_| {
-        let frame;
-        (frame, rest) = rest[4..].split_at(number(rest));
-        frame
-    };
-    (0..number(&archive[64..])).map(next).collect()
+    let mut frames = Vec::new();
+    for _ in 0..number(&archive[64..]) {
+        let (frame, after) = rest[4..].split_at(number(rest));
+        frames.push(frame);
+        rest = after;
+    }
+    frames
 }
 
 /// The seconds that `jobs` threads need to decode every frame.

@@ -16,7 +16,7 @@ const KPACK: &str = env!("CARGO_BIN_EXE_kpack");
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 const JOBS: usize = 2;
 
-/// Each with the one GPU that it is cut down to.
+/// Members of the corpus, each with the one GPU that it is cut down to.
 type Members = &'static [(&'static str, &'static str)];
 const ROCSPARSE: (&str, &str) = ("rocsparse", "gfx1030");
 const CUPY: (&str, &str) = ("cupy", "gfx1100");
@@ -33,11 +33,13 @@ struct Member {
 }
 
 impl Member {
-    /// `line` is a command with its flags. One that writes puts its result at `self.output()`.
+    /// `line` is a command with its flags. A command that writes puts its result at `self.output()`.
     fn kpack(&self, line: &str, input: &Path) -> Cost {
         let mut words = words![KPACK];
         words.extend(line.split_whitespace().map(Into::into).chain([input.into()]));
-        words.extend((!line.contains(" -j")).then(|| format!("-j{JOBS}").into()));
+        if !line.contains(" -j") {
+            words.push(format!("-j{JOBS}").into());
+        }
         if !["inspect", "verify"].iter().any(|job| line.starts_with(job)) {
             words.extend(words!["-o", self.output()]);
         }
@@ -54,14 +56,14 @@ impl Member {
         packed
     }
 
-    /// For packing into `self.output()`.
+    /// The least seconds that packing into `self.output()` could take.
     fn floor(&self, arch: Option<&str>) -> f64 {
         let write = self.copy * size(&files(&self.output())) / size(&files(&self.tree));
         (floor::expand_and_compress(&self.tree, arch) + write) / JOBS as f64
     }
 }
 
-/// Its name, its members, its columns, and what prints a member's rows.
+/// A table's name, its members, its columns, and what prints a member's rows.
 type Table = (&'static str, Members, &'static str, fn(&Member));
 
 const TABLES: &[Table] = &[

@@ -33,10 +33,13 @@ pub fn split(member: &Member) {
         let Cost { seconds, peak_mib } = command(RUNS, &member.output(), &line);
         let ratio = seconds / member.floor(arch);
         let bytes = size(&archives(&member.output()));
-        let peer = peer_split(member, arch).map_or("not run | | ".to_owned(), |cost| {
-            let larger = (bytes / size(&archives(&member.output())) - 1.0) * 100.0;
-            format!("{:.1} s | {:.0} MiB | {larger:+.2}%", cost.seconds, cost.peak_mib)
-        });
+        let peer = match peer_split(member, arch) {
+            None => "not run | | ".to_owned(),
+            Some(cost) => {
+                let larger = (bytes / size(&archives(&member.output())) - 1.0) * 100.0;
+                format!("{:.1} s | {:.0} MiB | {larger:+.2}%", cost.seconds, cost.peak_mib)
+            }
+        };
         let name = member.name;
         let arch = arch.unwrap_or("all");
         println!("| {name} | {arch} | {seconds:.2} s | {ratio:.2} | {peak_mib:.0} MiB | {peer} |");
@@ -64,10 +67,13 @@ pub fn split_wheel(member @ Member { name, .. }: &Member) {
     ];
     let run = |runs, tool| (command(runs, &output, &[tool, flags.clone()].concat()), size(&[wheel_in(output.clone())]));
     let (ours, bytes) = run(RUNS, words![KPACK, "split-wheel"]);
-    let peer = peer("split_python_wheels").map_or("not run | | ".to_owned(), |tool| {
-        let (Cost { seconds, .. }, their_bytes) = run(1, tool);
-        format!("{seconds:.1} s | {:.1} | {:+.2}%", seconds / ours.seconds, (bytes / their_bytes - 1.0) * 100.0)
-    });
+    let peer = match peer("split_python_wheels") {
+        None => "not run | | ".to_owned(),
+        Some(tool) => {
+            let (Cost { seconds, .. }, their_bytes) = run(1, tool);
+            format!("{seconds:.1} s | {:.1} | {:+.2}%", seconds / ours.seconds, (bytes / their_bytes - 1.0) * 100.0)
+        }
+    };
     println!("| {name} | {:.2} s | {:.0} MiB | {peer} |", ours.seconds, ours.peak_mib);
 }
 

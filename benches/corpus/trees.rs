@@ -15,7 +15,9 @@ pub fn sizes(member @ Member { name, arch, tree, .. }: &Member) {
     for line in ["slim", "slim --strip-device-debug", "pack", "pack --strip-device-debug"] {
         row(&format!("`kpack {line}`"), member.kpack(&format!("{line} --arch {arch}"), tree));
     }
-    pipeline::peer_split(member, Some(arch)).into_iter().for_each(|cost| row("AMD's `split_artifacts`", cost));
+    if let Some(cost) = pipeline::peer_split(member, Some(arch)) {
+        row("AMD's `split_artifacts`", cost);
+    }
 }
 
 pub fn pack(member: &Member) {
@@ -78,7 +80,7 @@ pub fn unpack(member: &Member) {
     from_archives(member, "unpack", member.copy);
 }
 
-/// On one library, which is what `cuobjdump` takes, and on the whole package.
+/// Measures one library, which is what `cuobjdump` takes, and the whole package.
 pub fn cuda(member: &Member) {
     let alone = member.work.join("alone");
     let file = "libbitsandbytes_cuda128.so";
@@ -86,9 +88,10 @@ pub fn cuda(member: &Member) {
     fs::copy(member.tree.join(member.name).join(file), alone.join(file)).unwrap();
     let time = |words: Vec<_>| format!("{:.1} ms", command(RUNS, &member.output(), &words).seconds * 1e3);
     for (name, tree) in [(file, &alone), (member.name, &member.tree)] {
-        let theirs = env::var("KPACK_CUDA").ok().filter(|_| name == file);
-        let theirs = theirs
-            .map_or("not run".to_owned(), |root| time(words![root + "/bin/cuobjdump", "-lelf", alone.join(file)]));
+        let theirs = match env::var("KPACK_CUDA") {
+            Ok(root) if name == file => time(words![root + "/bin/cuobjdump", "-lelf", alone.join(file)]),
+            _ => "not run".to_owned(),
+        };
         let copy = time(words!["cp", "-a", tree, member.output()]);
         let lines = ["inspect".to_owned(), format!("slim --arch {}", member.arch)];
         let [inspect, slim] = lines.map(|line| member.kpack(&line, tree).seconds * 1e3);

@@ -16,7 +16,7 @@ pub fn read<T: DeserializeOwned>(input: impl std::io::Read) -> Result<T, Error> 
     T::deserialize(&mut decoder)
 }
 
-/// The same, without copying strings that are skipped.
+/// Decodes the value that `input` starts with, without copying strings that are skipped.
 pub fn from_slice<T: DeserializeOwned>(input: &[u8]) -> Result<T, Error> {
     let mut decoder = rmp_serde::Deserializer::from_read_ref(input);
     decoder.set_max_depth(limits::NESTING + 1);
@@ -77,7 +77,9 @@ macro_rules! lenient_struct {
                         while let Some(key) = map.next_key_seed($crate::base::message_pack::Key(known))? {
                             match key {
                                 $(Some($key) => value.$field = map.next_value()?,)*
-                                _ => _ = map.next_value::<serde::de::IgnoredAny>()?,
+                                _ => {
+                                    map.next_value::<serde::de::IgnoredAny>()?;
+                                }
                             }
                         }
                         Ok(value)
@@ -127,7 +129,9 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Collect<V> {
         while let Some(key) = map.next_key_seed(Key(|key: &str| Some(key.to_owned())))? {
             match key {
                 Some(key) => pairs.push((key, map.next_value()?)),
-                None => _ = map.next_value::<IgnoredAny>()?,
+                None => {
+                    map.next_value::<IgnoredAny>()?;
+                }
             }
         }
         Ok(Pairs(pairs))

@@ -18,7 +18,7 @@ pub enum Piece {
 }
 
 impl Piece {
-    /// Its output, as slices of `input` and of itself. What comes later reads as zeros.
+    /// The piece's output, as slices of `input` and of itself. What comes later reads as zeros.
     pub fn chunks<'a>(&'a self, input: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
         static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
         let (whole, zeros): (&[u8], usize) = match self {
@@ -101,10 +101,12 @@ impl Plan {
     }
 
     pub fn append(&mut self, other: &Plan) {
-        other.pieces.iter().for_each(|piece| self.push(piece.clone()));
+        for piece in &other.pieces {
+            self.push(piece.clone());
+        }
     }
 
-    /// The same plan, with `bytes` in place of as many bytes at the start of its output.
+    /// This plan, with `bytes` in place of as many bytes at the start of its output.
     pub fn starting_with(&self, bytes: Vec<u8>) -> Plan {
         let rest = (bytes.len() as u64).min(self.size)..self.size;
         let mut result = Plan::from(Piece::Bytes(bytes));
@@ -114,17 +116,24 @@ impl Plan {
 
     /// One plan for running `first`, and then this one on its output.
     pub fn after(&self, first: &Plan) -> Plan {
-        let ends: Vec<_> =
-            first.pieces.iter().scan(0, |end, piece| Some(*end + piece.size()).inspect(|new| *end = *new)).collect();
+        // Where each piece of `first` ends in its output.
+        let mut ends = Vec::with_capacity(first.pieces.len());
+        let mut position = 0;
+        for piece in &first.pieces {
+            position += piece.size();
+            ends.push(position);
+        }
         let mut result = Plan::default();
         for piece in &self.pieces {
             match piece {
                 Piece::Copy(range) => {
-                    let overlapping =
-                        first.pieces.iter().zip(&ends).skip(ends.partition_point(|&end| end <= range.start));
-                    for (source, end) in overlapping.take_while(|(source, end)| **end - source.size() < range.end) {
+                    let skipped = ends.partition_point(|&end| end <= range.start);
+                    for (source, &end) in first.pieces.iter().zip(&ends).skip(skipped) {
                         let start = end - source.size();
-                        result.push(source.part(range.start.max(start) - start..range.end.min(*end) - start));
+                        if start >= range.end {
+                            break;
+                        }
+                        result.push(source.part(range.start.max(start) - start..range.end.min(end) - start));
                     }
                 }
                 Piece::Patch(_, bytes) => result.bytes(bytes.clone()),
@@ -134,7 +143,7 @@ impl Plan {
         result
     }
 
-    /// The same plan for an input whose bytes have moved by `distance`, which wraps.
+    /// This plan, for an input whose bytes have moved by `distance`, which wraps.
     pub fn shifted(mut self, distance: u64) -> Plan {
         for piece in &mut self.pieces {
             if let Piece::Copy(range) = piece {
@@ -170,7 +179,7 @@ impl Plan {
         output
     }
 
-    /// The same plan, run on an input that has had `patches` applied.
+    /// This plan, run on an input that has had `patches` applied.
     pub fn patched(self, patches: &Patches) -> Plan {
         let mut result = Plan::default();
         for piece in self.pieces {
@@ -214,8 +223,13 @@ impl Replacements {
 
     /// Where the input's byte at `offset` will be, if it is outside the replaced ranges.
     pub fn moved(&self, offset: u64) -> u64 {
-        let earlier = self.0.iter().filter(|(range, _)| range.end <= offset);
-        earlier.fold(offset, |at, (range, with)| at.wrapping_add(with.size()).wrapping_sub(range.end - range.start))
+        let mut moved = offset;
+        for (range, with) in &self.0 {
+            if range.end <= offset {
+                moved = moved.wrapping_add(with.size()).wrapping_sub(range.end - range.start);
+            }
+        }
+        moved
     }
 
     pub fn into_plan(mut self, input_size: u64) -> Result<Plan> {

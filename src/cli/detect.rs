@@ -7,29 +7,27 @@ use serde_json::json;
 use super::flags::Shared;
 use super::text::{self, Page};
 use crate::gpu::detect::Gpu;
-use crate::gpu::{Target, detect, generic_of};
+use crate::gpu::{Target, detect, generic_of, list};
 
 pub fn run(shared: &Shared) -> anyhow::Result<ExitCode> {
     let machine = detect::detect()?;
-    machine.warnings.iter().for_each(text::warning);
-    let mut targets = Vec::new();
-    for target in
-        machine.gpus.iter().flat_map(|gpu| [Some(&gpu.target), gpu.poses_as.as_ref()]).flatten().map(Target::to_string)
-    {
-        if !targets.contains(&target) {
-            targets.push(target);
-        }
+    for warning in &machine.warnings {
+        text::warning(warning);
     }
+    let targets = distinct_targets(&machine.gpus);
     if shared.json {
-        text::json(
-            &json!({ "source": machine.source, "targets": targets, "gpus": Vec::from_iter(machine.gpus.iter().map(describe)) }),
-        )?;
+        let gpus: Vec<_> = machine.gpus.iter().map(describe).collect();
+        text::json(&json!({ "source": machine.source, "targets": targets, "gpus": gpus }))?;
     } else {
         let mut page = Page::new();
         if shared.verbose {
-            machine.gpus.iter().try_for_each(|gpu| page.line(in_words(gpu)))?;
+            for gpu in &machine.gpus {
+                page.line(in_words(gpu))?;
+            }
         } else {
-            targets.iter().try_for_each(|target| page.line(target))?;
+            for target in &targets {
+                page.line(target)?;
+            }
         }
         page.finish()?;
     }
@@ -37,13 +35,29 @@ pub fn run(shared: &Shared) -> anyhow::Result<ExitCode> {
         if machine.gpus.is_empty() {
             text::note(format_args!("{}; {}", machine.why_none(), detect::HOW_TO_NAME));
         }
-        let unusual = machine
-            .gpus
-            .iter()
-            .filter(|gpu| !shared.verbose && !shared.json && (gpu.poses_as.is_some() || !gpu.is_known()));
-        unusual.for_each(|gpu| text::note(in_words(gpu)));
+        if !shared.verbose && !shared.json {
+            for gpu in &machine.gpus {
+                if gpu.poses_as.is_some() || !gpu.is_known() {
+                    text::note(in_words(gpu));
+                }
+            }
+        }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The targets that the GPUs are or pose as, each once.
+fn distinct_targets(gpus: &[Gpu]) -> Vec<String> {
+    let mut targets = Vec::new();
+    for gpu in gpus {
+        for target in std::iter::once(&gpu.target).chain(&gpu.poses_as) {
+            let name = target.to_string();
+            if !targets.contains(&name) {
+                targets.push(name);
+            }
+        }
+    }
+    targets
 }
 
 fn describe(gpu: &Gpu) -> serde_json::Value {
@@ -65,5 +79,6 @@ fn in_words(gpu: &Gpu) -> String {
         gpu.poses_as.as_ref().map(|posed| format!("poses as {posed} through HSA_OVERRIDE_GFX_VERSION")),
         (!gpu.is_known()).then(|| "unknown to this kpack".to_owned()),
     ];
-    format!("{}: {}", gpu.target, crate::gpu::list(facts.into_iter().flatten())).trim_end_matches([':', ' ']).to_owned()
+    let facts = list(facts.into_iter().flatten());
+    if facts.is_empty() { gpu.target.to_string() } else { format!("{}: {facts}", gpu.target) }
 }

@@ -67,72 +67,92 @@ pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::
         };
         let mut outcome = Outcome::default();
         let (_, receipt) = install::open(&prefix, repair, &mut outcome)?;
-        outcome.warnings.iter().for_each(text::warning);
-        return Ok(print_receipt(&receipt, shared).map(|()| ExitCode::SUCCESS)?);
+        for warning in &outcome.warnings {
+            text::warning(warning);
+        }
+        print_receipt(&receipt, shared)?;
+        return Ok(ExitCode::SUCCESS);
     }
-    let selection = Some(arch.amd()?)
-        .filter(|named| !named.is_everything())
-        .map_or_else(|| Selection::parse("native"), Ok)?
-        .amd()?;
+    let named = arch.amd()?;
+    let selection = if named.is_everything() { Selection::parse("native")? } else { named };
+    let selection = selection.amd()?;
     let options = Options { prefix, selection, allows_unchecked: allow_unchecked, force, dry_run };
     status.catch_signals()?;
-    report(&install::install(&sources, &options, &Workers::new(shared.jobs(), status)?)?, &options, shared, status)
+    let workers = Workers::new(shared.jobs(), status)?;
+    let outcome = install::install(&sources, &options, &workers)?;
+    report(&outcome, &options, shared, status)
 }
 
 pub fn uninstall(arguments: Uninstall, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let Uninstall { names, prefix, arch, dry_run } = arguments;
     let options = Options { prefix, selection: arch.selection()?, allows_unchecked: false, force: false, dry_run };
     status.catch_signals()?;
-    report(&install::uninstall(&names, &options, &Workers::new(shared.jobs(), status)?)?, &options, shared, status)
+    let workers = Workers::new(shared.jobs(), status)?;
+    let outcome = install::uninstall(&names, &options, &workers)?;
+    report(&outcome, &options, shared, status)
 }
 
 fn report(outcome: &Outcome, options: &Options, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     status.clear();
-    outcome.warnings.iter().for_each(text::warning);
-    outcome.kept.iter().for_each(|path| text::warning(format_args!("{path}: kept, because you added or changed it")));
+    for warning in &outcome.warnings {
+        text::warning(warning);
+    }
+    for path in &outcome.kept {
+        text::warning(format_args!("{path}: kept, because you added or changed it"));
+    }
     if shared.json {
         text::json(outcome)?;
     } else if !shared.quiet {
         let mut page = Page::new();
-        page.table(
-            "llr",
-            outcome
-                .parts
-                .iter()
-                .map(|part| vec![part.action.to_owned(), part.name.clone(), part.size.map(size).unwrap_or_default()]),
-        )?;
+        let mut rows = Vec::new();
+        for part in &outcome.parts {
+            rows.push(vec![part.action.to_owned(), part.name.clone(), part.size.map(size).unwrap_or_default()]);
+        }
+        page.table("llr", rows)?;
         if !outcome.skipped.is_empty() {
             page.line(format_args!("Skipped {} for other GPUs", count(outcome.skipped.len(), "artifact")))?;
         }
         let prefix = options.prefix.display();
-        page.line(match (options.dry_run, outcome.written, outcome.removed) {
-            (true, ..) => format!("Dry run: {prefix} is unchanged"),
-            (_, 0, 0) => format!("Nothing to do in {prefix}"),
-            (_, written, removed) => format!("Wrote {} and removed {removed} in {prefix}", count(written, "file")),
-        })?;
+        if options.dry_run {
+            page.line(format_args!("Dry run: {prefix} is unchanged"))?;
+        } else if outcome.written == 0 && outcome.removed == 0 {
+            page.line(format_args!("Nothing to do in {prefix}"))?;
+        } else {
+            let written = count(outcome.written, "file");
+            page.line(format_args!("Wrote {written} and removed {} in {prefix}", outcome.removed))?;
+        }
         page.finish()?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn print_receipt(receipt: &Receipt, shared: &Shared) -> std::io::Result<()> {
-    let parts = || {
-        receipt
-            .parts
-            .iter()
-            .map(|(name, part)| (name, part, part.files.values().map(|state| state.size()).sum::<u64>()))
-    };
+    let mut parts = Vec::new();
+    for (name, part) in &receipt.parts {
+        let bytes: u64 = part.files.values().map(|state| state.size()).sum();
+        parts.push((name, part, bytes));
+    }
     if shared.json {
-        let parts = parts().map(|(name, part, size)| json!({"name": name, "component": part.component, "gpus": part.gpus, "size": size, "source": part.source}));
-        return text::json(&json!({ "parts": Vec::from_iter(parts) }));
+        let mut described = Vec::new();
+        for (name, part, bytes) in parts {
+            described.push(json!({
+                "name": name,
+                "component": part.component,
+                "gpus": part.gpus,
+                "size": bytes,
+                "source": part.source,
+            }));
+        }
+        return text::json(&json!({ "parts": described }));
     }
     let mut page = Page::new();
-    if receipt.parts.is_empty() {
+    if parts.is_empty() {
         page.line("Nothing is installed")?;
     }
-    page.table(
-        "lrll",
-        parts().map(|(name, part, bytes)| vec![name.clone(), size(bytes), list(&part.gpus), part.source.clone()]),
-    )?;
+    let mut rows = Vec::new();
+    for (name, part, bytes) in parts {
+        rows.push(vec![name.clone(), size(bytes), list(&part.gpus), part.source.clone()]);
+    }
+    page.table("lrll", rows)?;
     page.finish()
 }

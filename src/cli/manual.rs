@@ -17,8 +17,7 @@ pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
 }
 
 pub fn man(directory: &Path) -> anyhow::Result<ExitCode> {
-    std::fs::create_dir_all(directory)
-        .and_then(|()| clap_mangen::generate_to(Arguments::command(), directory))
-        .in_file(directory)?;
+    std::fs::create_dir_all(directory).in_file(directory)?;
+    clap_mangen::generate_to(Arguments::command(), directory).in_file(directory)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -24,14 +24,16 @@ impl Status {
         Self { bar: ProgressBar::hidden().with_style(style), is_shown, signal: Arc::default() }
     }
 
-    /// For commands that write files. A second signal ends the process at once.
+    /// Lets a command that writes files clean up after a signal. A second signal ends the process at once.
     pub fn catch_signals(&self) -> std::io::Result<()> {
         let seen = Arc::new(AtomicBool::new(false));
         let mut signals = vec![consts::SIGINT, consts::SIGTERM];
         #[cfg(unix)]
         {
             // Under nohup, which takes the terminal away, a hang-up must stay ignored.
-            signals.extend(std::io::stderr().is_terminal().then_some(consts::SIGHUP));
+            if std::io::stderr().is_terminal() {
+                signals.push(consts::SIGHUP);
+            }
             // Passing the limit on file size is then a failed write like any other.
             flag::register(consts::SIGXFSZ, Arc::default())?;
         }

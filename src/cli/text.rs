@@ -32,7 +32,9 @@ pub fn detail(text: impl Display) {
 
 pub fn error(error: &crate::Error) {
     labelled("error", AnsiColor::Red, error);
-    error.details().iter().for_each(detail);
+    for line in error.details() {
+        detail(line);
+    }
     if let Some(hint) = error.hint() {
         labelled("hint", AnsiColor::Cyan, hint);
     }
@@ -55,13 +57,13 @@ impl Page {
         let mut table = Table::new();
         table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.into_iter().map(printable)));
         for (column, side) in table.column_iter_mut().zip(layout.chars()) {
-            column.set_padding((2, 0)).set_cell_alignment(if side == 'r' {
-                CellAlignment::Right
-            } else {
-                CellAlignment::Left
-            });
+            let alignment = if side == 'r' { CellAlignment::Right } else { CellAlignment::Left };
+            column.set_padding((2, 0)).set_cell_alignment(alignment);
         }
-        table.lines().try_for_each(|line| writeln!(self.0, "{}", line.trim_end()))
+        for line in table.lines() {
+            writeln!(self.0, "{}", line.trim_end())?;
+        }
+        Ok(())
     }
 
     pub fn finish(mut self) -> io::Result<()> {
@@ -76,13 +78,20 @@ pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
     page.finish()
 }
 
-/// In powers of 1,000, as download sizes are given.
+/// A size to three digits, in powers of 1,000, as download sizes are given.
 pub fn size(bytes: u64) -> String {
     let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
     match units.into_iter().find(|(scale, _)| bytes as f64 >= scale * 0.9995 && bytes >= 1000) {
         Some((scale, unit)) => {
             let value = bytes as f64 / scale;
-            format!("{value:.*} {unit}", if value < 9.995 { 2 } else { usize::from(value < 99.95) })
+            let decimals = if value < 9.995 {
+                2
+            } else if value < 99.95 {
+                1
+            } else {
+                0
+            };
+            format!("{value:.decimals$} {unit}")
         }
         None => format!("{bytes} B"),
     }

@@ -60,10 +60,17 @@ pub fn target(data: &[u8]) -> Option<Target> {
     let header = header(data)?;
     let flags = header.e_flags(LE).0;
     let known = PROCESSORS.iter().find(|(code, _)| *code == flags as u8);
-    let processor = known.map_or_else(|| format!("unknown-{:#04x}", flags as u8), |(_, name)| (*name).to_owned());
+    let processor = match known {
+        Some((_, name)) => (*name).to_owned(),
+        None => format!("unknown-{:#04x}", flags as u8),
+    };
     // From code object version 4 (ABI version 2), each feature has two bits: absent, any, off, on.
-    let setting =
-        |shift: u32| (header.e_ident.abi_version >= 2 && flags >> shift & 2 != 0).then_some(flags >> shift & 1 != 0);
+    let has_feature_bits = header.e_ident.abi_version >= 2;
+    let setting = |shift: u32| match (flags >> shift) & 3 {
+        2 if has_feature_bits => Some(false),
+        3 if has_feature_bits => Some(true),
+        _ => None,
+    };
     Some(Target { processor, features: [setting(10), setting(8)] })
 }
 
@@ -84,8 +91,8 @@ pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
         let note = note.map_err(|cause| malformed(&cause))?;
         // Objects that were linked from several files have several notes.
         if note.name() == b"AMDGPU" && note.n_type(LE).0 == NT_AMDGPU_METADATA {
-            kernels
-                .extend(message_pack::from_slice::<Metadata>(note.desc()).map_err(|cause| malformed(&cause))?.kernels);
+            let metadata: Metadata = message_pack::from_slice(note.desc()).map_err(|cause| malformed(&cause))?;
+            kernels.extend(metadata.kernels);
         }
     }
     Ok(kernels)
@@ -97,16 +104,22 @@ pub fn kernel_names(data: &[u8]) -> Vec<&[u8]> {
     let Some(symbols) = symbols() else { return Vec::new() };
     // Symbols may share their bytes, so a false table could name far more than the file holds.
     let mut budget = data.len();
-    let names = symbols.iter().map_while(|symbol| {
-        let name = symbols.symbol_name(LE, symbol).ok()?;
-        budget = budget.checked_sub(name.len())?;
-        Some(name)
-    });
-    names.filter_map(|name| name.strip_suffix(b".kd")).collect()
+    let mut names = Vec::new();
+    for symbol in symbols.iter() {
+        let Ok(name) = symbols.symbol_name(LE, symbol) else { break };
+        if name.len() > budget {
+            break;
+        }
+        budget -= name.len();
+        if let Some(kernel) = name.strip_suffix(b".kd") {
+            names.push(kernel);
+        }
+    }
+    names
 }
 
-/// Whether its end is missing. AMD's splitter cuts an object wherever it holds a bundle's magic, and leaves the
-/// entries after it empty.
+/// Whether an object's end is missing. AMD's splitter cuts an object wherever it holds a bundle's magic, and
+/// leaves the entries after it empty.
 pub fn is_cut_short(data: &[u8]) -> bool {
     data.is_empty() || header(data).is_some_and(|header| header.section_headers(LE, data).is_err())
 }

@@ -77,15 +77,20 @@ pub fn stripped(data: &[u8]) -> Option<Plan> {
     header.e_shnum.set(LE, headers.len() as u16);
     header.e_shstrndx.set(LE, elf::SymbolSection(renumbered(header.shstrndx(LE, data).ok()?) as u16));
     plan.bytes(pod::bytes_of_slice(&headers));
-    Some(plan.starting_with(pod::bytes_of(&header).to_vec())).filter(|plan| plan.size() < data.len() as u64)
+    let plan = plan.starting_with(pod::bytes_of(&header).to_vec());
+    if plan.size() < data.len() as u64 { Some(plan) } else { None }
 }
 
-/// The same, for code that is in memory.
+/// Code that is in memory, without its debug information if [`stripped`] can take that out.
 pub fn without(code: &[u8]) -> Cow<'_, [u8]> {
-    stripped(code).map_or(code.into(), |plan| plan.run(code).into())
+    match stripped(code) {
+        Some(plan) => Cow::Owned(plan.run(code)),
+        None => Cow::Borrowed(code),
+    }
 }
 
-/// `None` if something else holds section numbers, as a group does.
+/// The highest section number that a symbol or a relocation table holds. `None` if something else holds section
+/// numbers, as a group does.
 fn last_named_section(data: &[u8], sections: &[SectionHeader64<LE>]) -> Option<usize> {
     let mut last = 0;
     let mut tables = 0;
@@ -93,11 +98,11 @@ fn last_named_section(data: &[u8], sections: &[SectionHeader64<LE>]) -> Option<u
         match section.sh_type(LE) {
             elf::SHT_SYMTAB | elf::SHT_DYNSYM if tables < 2 => {
                 let symbols: &[Sym64<LE>] = section.data_as_array(LE, data).ok()?;
-                last = symbols
-                    .iter()
-                    .filter_map(|symbol| symbol.st_shndx.get(LE).index())
-                    .map(usize::from)
-                    .fold(last, usize::max);
+                for symbol in symbols {
+                    if let Some(index) = symbol.st_shndx.get(LE).index() {
+                        last = last.max(usize::from(index));
+                    }
+                }
                 tables += 1;
             }
             elf::SHT_SYMTAB | elf::SHT_DYNSYM | elf::SHT_GROUP | elf::SHT_SYMTAB_SHNDX => return None,

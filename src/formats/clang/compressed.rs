@@ -31,7 +31,7 @@ pub struct Form {
 #[derive(Clone, Debug)]
 pub struct Compressed {
     pub form: Form,
-    /// Of the plain bundle, if its producer computed that.
+    /// The hash of the plain bundle, if its producer computed that.
     pub hash: [u8; 8],
     /// Where the compressed data lies in the file.
     pub stream: Range<u64>,
@@ -106,7 +106,8 @@ impl Compressed {
                 let mut decoder = self.decoder(file)?;
                 decoder.read_exact(&mut output[..wanted]).map_err(damaged)?;
                 // zlib checks its sum on reaching the end of the stream.
-                decoder.read(&mut [0]).map(drop).map_err(damaged)
+                let _count = decoder.read(&mut [0]).map_err(damaged)?;
+                Ok(())
             }
             Method::Zstd => expand_zstd(self.stream(file)?, output, wanted),
         }
@@ -118,7 +119,9 @@ impl Form {
     pub fn compress(self, plain: &[u8], level: i32, room: u64) -> Result<(Vec<u8>, [u8; 8])> {
         let hash: [u8; 8] = *Md5::digest(plain).first_chunk().expect("MD5 has 16 bytes");
         let mut bundle = Vec::new();
-        for level in [level].into_iter().chain([9, 19].into_iter().filter(|&harder| harder > level)) {
+        let mut levels = vec![level];
+        levels.extend([9, 19].into_iter().filter(|&harder| harder > level));
+        for level in levels {
             let stream = self.stream(plain, level)?;
             let narrow = |size: usize| {
                 u32::try_from(size).map(u32::to_le_bytes).map_err(|_| error!(Obstacle, "a bundle passes 4 GiB"))
@@ -148,11 +151,10 @@ impl Form {
         // As clang does: the entries are one program for several GPUs, so they repeat each other from far away.
         let mut context = CCtx::create();
         let mut stream = bytes::buffer(zstd_safe::compress_bound(plain.len()) as u64)?;
-        context
-            .set_parameter(CParameter::CompressionLevel(level))
-            .and_then(|_| context.set_parameter(CParameter::EnableLongDistanceMatching(true)))
-            .and_then(|_| context.compress2(&mut stream, plain))
-            .map_err(|code| error!(Io, "cannot compress: {}", zstd_safe::get_error_name(code)))?;
+        let failed = |code| error!(Io, "cannot compress: {}", zstd_safe::get_error_name(code));
+        context.set_parameter(CParameter::CompressionLevel(level)).map_err(failed)?;
+        context.set_parameter(CParameter::EnableLongDistanceMatching(true)).map_err(failed)?;
+        context.compress2(&mut stream, plain).map_err(failed)?;
         Ok(stream)
     }
 }

@@ -12,7 +12,9 @@ pub fn plain(entries: &[(&str, &[u8])]) -> Vec<u8> {
         bundle.extend(id.as_bytes());
         offset += code.len();
     }
-    entries.iter().for_each(|(_, code)| bundle.extend(*code));
+    for (_, code) in entries {
+        bundle.extend(*code);
+    }
     bundle
 }
 

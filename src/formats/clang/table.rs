@@ -18,7 +18,7 @@ pub struct Header {
     pub count: Le64,
 }
 
-/// The ID's bytes follow it.
+/// The fixed part of a row of the table. The ID's bytes follow it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Descriptor {

@@ -26,12 +26,14 @@ fn table_size<'a>(ids: impl Iterator<Item = &'a str>) -> u64 {
 /// A bundle with these entries, one after the other.
 pub fn aligned(entries: Vec<(&str, impl Into<Plan>)>, alignment: u64) -> Result<Plan> {
     let mut end = table_size(entries.iter().map(|(id, _)| *id));
-    let place = |(id, content): (_, Plan)| {
+    let mut rows = Vec::new();
+    for (id, content) in entries {
+        let content: Plan = content.into();
         let offset = end.next_multiple_of(alignment);
         end = offset + content.size();
-        (id, offset, content)
-    };
-    placed(entries.into_iter().map(|(id, content)| (id, content.into())).map(place).collect())
+        rows.push((id, offset, content));
+    }
+    placed(rows)
 }
 
 /// A bundle with each entry at its given offset.

@@ -32,7 +32,7 @@ impl Marker {
         Self { search_paths: vec![format!("{up}{ARCHIVE_DIRECTORY}/{pattern}")], kernel_name: path.to_owned() }
     }
 
-    /// The same for a tree that is a prefix of an artifact.
+    /// This marker as it must be if its tree is a prefix of an artifact.
     pub(crate) fn within(self, prefix: &str) -> Self {
         Self { kernel_name: format!("{prefix}/{}", self.kernel_name), ..self }
     }
@@ -64,10 +64,12 @@ pub fn key(kernel_name: &str, index: u32) -> String {
 
 /// The kernel name and the wrapper number of a key. Keys from before 2026 have no number.
 pub fn split_key(key: &str) -> (&str, Option<u32>) {
-    match key.rsplit_once('#').and_then(|(name, index)| Some((name, index.parse().ok()?))) {
-        Some((name, index)) => (name, Some(index)),
-        None => (key, None),
+    if let Some((name, digits)) = key.rsplit_once('#')
+        && let Ok(index) = digits.parse()
+    {
+        return (name, Some(index));
     }
+    (key, None)
 }
 
 /// The record that a constructor hands to `__hipRegisterFatBinary`.
@@ -81,11 +83,11 @@ pub struct WrapperRecord {
 }
 
 impl WrapperRecord {
-    /// Points at a bundle.
+    /// The magic of a wrapper that points at a bundle.
     pub const FAT: u32 = 0x4849_5046;
-    /// Points at a marker.
+    /// The magic of a wrapper that points at a marker.
     pub const PACKED: u32 = 0x4b50_4948;
-    /// Points at a CUDA container. In version 2, `index` is a pointer too.
+    /// The magic of a wrapper that points at a CUDA container. In version 2, `index` is a pointer too.
     pub const CUDA: u32 = 0x4662_43b1;
     pub const POINTER_OFFSET: u64 = 8;
 
@@ -99,11 +101,8 @@ impl WrapperRecord {
             let number = records.len();
             let magic = record.magic.get();
             let version = record.version.get();
-            ensure!(
-                if is_cuda { magic == Self::CUDA } else { matches!(magic, Self::FAT | Self::PACKED) },
-                Obstacle,
-                "wrapper {number} has unknown magic {magic:#x}"
-            );
+            let is_known = if is_cuda { magic == Self::CUDA } else { matches!(magic, Self::FAT | Self::PACKED) };
+            ensure!(is_known, Obstacle, "wrapper {number} has unknown magic {magic:#x}");
             ensure!(
                 version == 1 || (is_cuda && version == 2),
                 Obstacle,

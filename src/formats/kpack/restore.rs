@@ -6,7 +6,7 @@
 #![cfg(feature = "tools")]
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,13 +21,13 @@ pub const EXTENSION: &str = "restore";
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
-    /// Of the binary as it was packed.
+    /// The size of the binary as it was packed.
     pub packed_size: u64,
     /// BLAKE3 of the original, leaving out its compressed bundles, which may come back as other bytes.
     pub digest: String,
-    /// BLAKE3 of those.
+    /// BLAKE3 of the original's compressed bundles.
     pub compressed_digest: String,
-    /// The original, from its start.
+    /// The steps that give the original, from its start.
     pub steps: Vec<Step>,
     #[serde(skip)]
     pub bytes: Vec<u8>,
@@ -38,7 +38,8 @@ pub struct Record {
 pub enum Step {
     /// An offset in the packed binary, and a size.
     Same(u64, u64),
-    /// The same, with the record's next bytes XORed in. Renumbered symbol tables thus come to almost nothing.
+    /// An offset in the packed binary and a size, with the record's next bytes XORed in. Renumbered symbol tables thus
+    /// come to almost nothing.
     Changed(u64, u64),
     /// This many of the record's next bytes.
     Literal(u64),
@@ -48,9 +49,9 @@ pub enum Step {
 
 #[derive(Serialize, Deserialize)]
 pub struct Framing {
-    /// A wrapper that points at it.
+    /// The number of a wrapper that points at the bundle.
     pub wrapper: u32,
-    /// In the file.
+    /// The bundle's size in the file.
     pub size: u64,
     pub compressed: Option<(Form, [u8; 8])>,
     /// Each ID with its offset and size.
@@ -59,7 +60,8 @@ pub struct Framing {
 
 /// The record of the binary with this marker, from the root of its tree.
 pub fn path_for(marker: &Marker) -> PathBuf {
-    [ARCHIVE_DIRECTORY, &format!("{}.{EXTENSION}", &blake3::hash(&marker.to_bytes()).to_hex()[..16])].iter().collect()
+    let hash = blake3::hash(&marker.to_bytes()).to_hex();
+    Path::new(ARCHIVE_DIRECTORY).join(format!("{}.{EXTENSION}", &hash[..16]))
 }
 
 impl Record {
@@ -74,7 +76,7 @@ impl Record {
         Ok(Some([&MAGIC[..], &VERSION.to_le_bytes(), &compressor.compress(&content)?].concat()))
     }
 
-    /// All that its steps name is within its own bytes and within `packed_size`.
+    /// Reads and checks a record: all that its steps name is within its own bytes and within `packed_size`.
     pub fn read(file: &[u8]) -> Result<Self> {
         ensure!(file.starts_with(MAGIC), Malformed, "not a restore record");
         let version = bytes::read::<bytes::Le32>(file, 4, "the header")?.get();
@@ -103,7 +105,9 @@ impl Record {
             if !fits || total > MOST || !entries.iter().all(is_sane) {
                 return Err(damaged(&"a step is impossible"));
             }
-            own += if matches!(step, Step::Changed(..) | Step::Literal(_)) { size } else { 0 };
+            if matches!(step, Step::Changed(..) | Step::Literal(_)) {
+                own += size;
+            }
         }
         if own == record.bytes.len() as u64 { Ok(record) } else { Err(damaged(&"its steps and its bytes disagree")) }
     }

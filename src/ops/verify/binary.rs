@@ -1,33 +1,43 @@
-//! An ELF or PE file as HIP will see it once it is loaded.
+//! An ELF or PE file as the GPU runtime will see it once it is loaded.
 
 use std::ops::Range;
 
 use super::finding::{self, Findings};
 use crate::base::error::{Error, Result, error};
 use crate::formats::kpack::marker::{Marker, WrapperRecord};
+use crate::gpu::Vendor;
 
+/// Sections are given as ranges of addresses, by the section headers.
 pub struct Binary {
     pub wrappers: Vec<Wrapper>,
-    /// Address, and the bytes of the file that are mapped there.
+    /// Each segment's address, and the range of the file that is mapped there.
     pub mapped: Vec<(u64, Range<u64>)>,
-    /// Addresses, by the section headers.
     pub marker_section: Option<Range<u64>>,
     pub device_section: Option<Range<u64>>,
     pub relocatable_section: Option<Range<u64>>,
     pub build_id: Option<String>,
 }
 
-/// Of the device section, of the relocatable code and of the wrappers.
-pub fn section_names(is_cuda: bool) -> [Option<&'static str>; 3] {
-    if is_cuda {
-        [".nv_fatbin", "__nv_relfatbin", ".nvFatBinSegment"].map(Some)
-    } else {
-        [Some(".hip_fatbin"), None, Some(".hipFatBinSegment")]
+/// The names of the sections that one vendor's compiler writes.
+pub struct SectionNames {
+    pub device: &'static str,
+    pub relocatable: Option<&'static str>,
+    pub wrappers: &'static str,
+}
+
+impl SectionNames {
+    pub fn of(vendor: Vendor) -> Self {
+        match vendor {
+            Vendor::Amd => Self { device: ".hip_fatbin", relocatable: None, wrappers: ".hipFatBinSegment" },
+            Vendor::Nvidia => {
+                Self { device: ".nv_fatbin", relocatable: Some("__nv_relfatbin"), wrappers: ".nvFatBinSegment" }
+            }
+        }
     }
 }
 
 pub struct Wrapper {
-    /// The address of its pointer.
+    /// The address of the wrapper's pointer field.
     pub slot: u64,
     pub packed: bool,
     pub index: u32,
@@ -39,45 +49,62 @@ pub fn unreadable(cause: goblin::error::Error) -> Error {
 }
 
 impl Binary {
-    /// The file's bytes from this address to the end of its segment.
+    pub fn is_packed(&self) -> bool {
+        self.wrappers.iter().any(|wrapper| wrapper.packed)
+    }
+
+    /// The range of the file from this address to the end of its segment.
     pub fn offsets_at(&self, address: u64) -> Option<Range<u64>> {
-        let inside =
-            |(start, file): &(u64, Range<u64>)| Some(file.start.checked_add(address.checked_sub(*start)?)?..file.end);
-        self.mapped.iter().filter_map(inside).find(|range| !range.is_empty())
+        for (segment_address, offsets) in &self.mapped {
+            if let Some(distance) = address.checked_sub(*segment_address)
+                && let Some(start) = offsets.start.checked_add(distance)
+                && start < offsets.end
+            {
+                return Some(start..offsets.end);
+            }
+        }
+        None
     }
 
+    /// The bytes from this address to the end of its segment, or no bytes if nothing is mapped there.
     pub fn bytes_at<'data>(&self, data: &'data [u8], address: u64) -> &'data [u8] {
-        self.offsets_at(address)
-            .and_then(|range| data.get(range.start as usize..range.end as usize))
-            .unwrap_or_default()
+        let Some(range) = self.offsets_at(address) else { return &[] };
+        data.get(range.start as usize..range.end as usize).unwrap_or_default()
     }
 
-    pub fn read_wrappers(&mut self, data: &[u8], table: Range<u64>, is_cuda: bool) -> Result<()> {
-        let bytes = self.bytes_at(data, table.start).get(..(table.end - table.start) as usize);
-        let bytes = bytes.ok_or_else(|| error!(Malformed, "no segment maps its wrappers"))?;
-        let wrapper = |(offset, record): (u64, WrapperRecord)| Wrapper {
-            slot: table.start.wrapping_add(offset + WrapperRecord::POINTER_OFFSET),
-            packed: record.magic.get() == WrapperRecord::PACKED,
-            index: record.index.get() as u32,
-            pointer: record.pointer.get(),
+    pub fn read_wrappers(&mut self, data: &[u8], table: Range<u64>, vendor: Vendor) -> Result<()> {
+        let size = (table.end - table.start) as usize;
+        let Some(bytes) = self.bytes_at(data, table.start).get(..size) else {
+            return Err(error!(Malformed, "no segment maps its wrappers"));
         };
-        self.wrappers = WrapperRecord::read_all(bytes, is_cuda)?.into_iter().map(wrapper).collect();
+        for (offset, record) in WrapperRecord::read_all(bytes, vendor == Vendor::Nvidia)? {
+            self.wrappers.push(Wrapper {
+                slot: table.start.wrapping_add(offset + WrapperRecord::POINTER_OFFSET),
+                packed: record.magic.get() == WrapperRecord::PACKED,
+                index: record.index.get() as u32,
+                pointer: record.pointer.get(),
+            });
+        }
         Ok(())
     }
 
+    /// The number of the wrapper whose pointer field is at this address.
     pub fn wrapper_at(&self, slot: u64) -> Option<usize> {
         self.wrappers.binary_search_by_key(&slot, |wrapper| wrapper.slot).ok()
     }
 
-    /// Reads the marker where the program will, once all wrappers are known to point there.
+    /// Checks that all wrappers point at the marker, and reads it where the program will.
     pub fn marker(&self, data: &[u8], findings: &mut Findings) -> Result<Option<Marker>> {
         let Some(section) = &self.marker_section else {
             findings.fault("wrapper", "its wrappers are packed, but it has no marker section");
             return Ok(None);
         };
-        let astray: Vec<_> = (0..self.wrappers.len())
-            .filter(|&n| !self.wrappers[n].packed || self.wrappers[n].pointer != section.start)
-            .collect();
+        let mut astray = Vec::new();
+        for (number, wrapper) in self.wrappers.iter().enumerate() {
+            if !wrapper.packed || wrapper.pointer != section.start {
+                astray.push(number);
+            }
+        }
         if let Some(&first) = astray.first() {
             let which = finding::wrappers(&astray, self.wrappers.len());
             let pointer = self.wrappers[first].pointer;

@@ -1,6 +1,7 @@
-//! Decodes every archived code object, and checks that each key's objects are one unit built for several GPUs.
+//! Decodes every archived code object, and checks that each key's objects are one translation unit built for several
+//! GPUs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
@@ -22,6 +23,32 @@ pub struct Decoded {
     pub findings: Vec<Finding>,
 }
 
+/// An index entry, with the archive that it is in.
+#[derive(Clone, Copy)]
+struct ArchiveEntry<'a> {
+    archive: &'a ArchiveFile,
+    /// The archive's position among all archives, and so that of its findings.
+    archive_number: usize,
+    entry: &'a IndexEntry,
+}
+
+/// An archive's number, a record's ordinal there, and the size that an entry gives the record.
+type RecordId = (usize, u32, Option<u64>);
+
+/// The hashes of the names of one code object's kernels, sorted.
+type KernelHashes = Vec<u64>;
+
+impl ArchiveEntry<'_> {
+    fn record_id(&self) -> RecordId {
+        (self.archive_number, self.entry.ordinal, self.entry.size)
+    }
+
+    fn listed_size(&self) -> u64 {
+        self.entry.size.unwrap_or(0)
+    }
+}
+
+/// `are_merged` says that the archives will be installed into one directory, wherever they are now.
 pub fn all(
     tree: &Tree,
     archives: &[Arc<ArchiveFile>],
@@ -29,90 +56,132 @@ pub fn all(
     selection: &Selection,
     workers: &Workers<'_>,
 ) -> Result<Decoded> {
-    let mut archives: Vec<_> = archives.iter().collect();
+    let mut archives: Vec<_> = archives.iter().map(Arc::as_ref).collect();
     archives.sort_by_key(|archive| &archive.path);
-    let is_wanted = |entry: &&IndexEntry| Target::parse(&entry.arch).is_none_or(|target| selection.keeps(&target));
-    let entries = || {
-        archives
-            .iter()
-            .enumerate()
-            .flat_map(|(at, archive)| archive.entries().iter().filter(is_wanted).map(move |entry| (at, entry)))
-    };
+    let entries = selected_entries(&archives, selection);
     // Entries that share a record and agree on its size need it decoded once.
-    let record_of = |(archive, entry): (usize, &IndexEntry)| (archive, entry.ordinal, entry.size);
-    let records: Vec<_> =
-        entries().map(|item| (record_of(item), item)).collect::<BTreeMap<_, _>>().into_values().collect();
-    workers.expect(records.iter().fold(0, |sum, (_, entry)| entry.size.unwrap_or(0).saturating_add(sum)));
-
-    let hasher = RandomState::new();
-    let size = |&(archive, entry): &(usize, &IndexEntry)| archives[archive].size_of(entry);
-    let spares =
-        Spares::new(records.iter().filter_map(|(_, entry)| entry.size).max().unwrap_or(0).min(BUDGET_PER_WORKER));
-    let kernels = workers.map_largest_first(
-        &records,
-        |(_, entry)| entry.size.unwrap_or(0),
-        |record @ &(archive, entry)| {
-            let kernels = size(record).and_then(|size| {
-                let mut memory = spares.take(size)?;
-                let code = &mut memory[..size as usize];
-                archives[archive].fetch_to(entry, code)?;
-                let is_ours = archives[archive].facts(marker::split_key(&entry.key).0).is_some();
-                let key = &entry.key;
-                let arch = &entry.arch;
-                ensure!(
-                    is_ours || !code_object::is_cut_short(code),
-                    Damaged,
-                    "entry {key} for {arch} was truncated before it was archived"
-                );
-                let mut names: Vec<_> =
-                    code_object::kernel_names(code).into_iter().map(|name| hasher.hash_one(name)).collect();
-                names.sort_unstable();
-                spares.give_back(memory, size);
-                Ok(names)
-            });
-            workers.step(entry.size.unwrap_or(0)).map(|()| kernels)
-        },
-    )?;
+    let by_record: BTreeMap<_, _> = entries.iter().map(|entry| (entry.record_id(), *entry)).collect();
+    let records: Vec<_> = by_record.into_values().collect();
+    let results = decode_records(&records, workers)?;
 
     let mut findings: Vec<_> = archives.iter().map(|archive| Findings::about(shown(tree, &archive.path))).collect();
-    let mut names = HashMap::new();
-    let mut damaged = vec![0; archives.len()];
-    for (&item, kernels) in records.iter().zip(&kernels) {
-        match kernels {
-            Ok(kernels) => _ = names.insert(record_of(item), &kernels[..]),
-            Err(error) => {
-                damaged[item.0] += 1;
-                if damaged[item.0] <= MOST_LISTED {
-                    findings[item.0].damage(error);
-                }
-            }
-        }
-    }
-    for (findings, count) in findings.iter_mut().zip(damaged).filter(|(_, count)| *count > MOST_LISTED) {
-        findings.fault("damaged", format!("{} more of its entries are damaged", count - MOST_LISTED));
-    }
-
-    // Two groups in one directory, or one group in two directories, may use a key for different things.
-    let mut first_of_key = HashMap::new();
-    let mut reported = std::collections::HashSet::new();
-    for (at, entry) in entries() {
-        let Some(kernels) = names.get(&record_of((at, entry))).filter(|kernels| !kernels.is_empty()) else { continue };
-        let scope = (archives[at].path.parent().filter(|_| !are_merged), &archives[at].group);
-        let (other, other_kernels) = *first_of_key.entry((scope, &entry.key)).or_insert((entry, *kernels));
-        if !kernels.iter().any(|name| other_kernels.binary_search(name).is_ok())
-            && reported.insert((at, marker::split_key(&entry.key).0))
-        {
-            let message = format!(
-                "the code of {} for {} and for {} has no kernel in common, so one of them is another wrapper's",
-                entry.key, other.arch, entry.arch
-            );
-            findings[at].fault("wrong-wrapper", message).hint(
-                "AMD's tool misnumbers units that were built for different targets; pack the original with kpack",
-            );
-        }
-    }
+    let kernels = report_damage(&records, results, &mut findings);
+    check_common_kernels(&entries, &kernels, are_merged, &mut findings);
     Ok(Decoded {
         records: records.len() as u64,
         findings: findings.into_iter().flat_map(|findings| findings.list).collect(),
     })
+}
+
+fn selected_entries<'a>(archives: &[&'a ArchiveFile], selection: &Selection) -> Vec<ArchiveEntry<'a>> {
+    let mut entries = Vec::new();
+    for (archive_number, &archive) in archives.iter().enumerate() {
+        for entry in archive.entries() {
+            if Target::parse(&entry.arch).is_none_or(|target| selection.keeps(&target)) {
+                entries.push(ArchiveEntry { archive, archive_number, entry });
+            }
+        }
+    }
+    entries
+}
+
+/// Gives each record's kernels or its damage. Only an interruption fails the whole.
+fn decode_records(records: &[ArchiveEntry<'_>], workers: &Workers<'_>) -> Result<Vec<Result<KernelHashes>>> {
+    let sizes = records.iter().map(ArchiveEntry::listed_size);
+    workers.expect(sizes.clone().fold(0, u64::saturating_add));
+    let spares = Spares::new(sizes.max().unwrap_or(0).min(BUDGET_PER_WORKER));
+    let hasher = RandomState::new();
+    workers.map_largest_first(records, ArchiveEntry::listed_size, |record| {
+        let kernels = decode_record(record.archive, record.entry, &spares, &hasher);
+        workers.step(record.listed_size())?;
+        Ok(kernels)
+    })
+}
+
+fn decode_record(
+    archive: &ArchiveFile,
+    entry: &IndexEntry,
+    spares: &Spares,
+    hasher: &RandomState,
+) -> Result<KernelHashes> {
+    let size = archive.size_of(entry)?;
+    let mut memory = spares.take(size)?;
+    let code = &mut memory[..size as usize];
+    archive.fetch_to(entry, code)?;
+    let IndexEntry { key, arch, .. } = entry;
+    let (kernel_name, _) = marker::split_key(key);
+    let is_ours = archive.facts(kernel_name).is_some();
+    ensure!(
+        is_ours || !code_object::is_cut_short(code),
+        Damaged,
+        "entry {key} for {arch} was truncated before it was archived"
+    );
+    let mut hashes: Vec<_> = code_object::kernel_names(code).into_iter().map(|name| hasher.hash_one(name)).collect();
+    hashes.sort_unstable();
+    spares.give_back(memory, size);
+    Ok(hashes)
+}
+
+/// Reports the records that failed to decode, and returns the kernels of the others.
+fn report_damage(
+    records: &[ArchiveEntry<'_>],
+    results: Vec<Result<KernelHashes>>,
+    findings: &mut [Findings],
+) -> HashMap<RecordId, KernelHashes> {
+    let mut kernels = HashMap::new();
+    let mut damaged = vec![0; findings.len()];
+    for (record, result) in records.iter().zip(results) {
+        match result {
+            Ok(hashes) => {
+                kernels.insert(record.record_id(), hashes);
+            }
+            Err(error) => {
+                damaged[record.archive_number] += 1;
+                if damaged[record.archive_number] <= MOST_LISTED {
+                    findings[record.archive_number].damage(&error);
+                }
+            }
+        }
+    }
+    for (findings, count) in findings.iter_mut().zip(damaged) {
+        if count > MOST_LISTED {
+            findings.fault("damaged", format!("{} more of its entries are damaged", count - MOST_LISTED));
+        }
+    }
+    kernels
+}
+
+/// Each code object must share a kernel with the first one of its key. A binary is reported once for each archive.
+fn check_common_kernels(
+    entries: &[ArchiveEntry<'_>],
+    kernels_by_record: &HashMap<RecordId, KernelHashes>,
+    are_merged: bool,
+    findings: &mut [Findings],
+) {
+    let mut first_of_key = HashMap::new();
+    let mut reported = HashSet::new();
+    for located in entries {
+        let ArchiveEntry { archive, archive_number, entry } = *located;
+        let Some(kernels) = kernels_by_record.get(&located.record_id()) else { continue };
+        if kernels.is_empty() {
+            continue;
+        }
+        // Two groups in one directory, or one group in two directories, may use a key for different things.
+        let directory = if are_merged { None } else { archive.path.parent() };
+        let scoped_key = (directory, &archive.group, &entry.key);
+        let (first, first_kernels) = *first_of_key.entry(scoped_key).or_insert((entry, kernels));
+        if kernels.iter().any(|hash| first_kernels.binary_search(hash).is_ok()) {
+            continue;
+        }
+        let (kernel_name, _) = marker::split_key(&entry.key);
+        if reported.insert((archive_number, kernel_name)) {
+            let message = format!(
+                "the code of {} for {} and for {} has no kernel in common, so one of them is another wrapper's",
+                entry.key, first.arch, entry.arch
+            );
+            findings[archive_number].fault("wrong-wrapper", message).hint(
+                "AMD's tool misnumbers units that were built for different targets; pack the original with kpack",
+            );
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! What `verify` has to say about a file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -19,7 +19,7 @@ pub enum Severity {
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub severity: Severity,
-    /// For scripts. `docs/verify.md` lists them.
+    /// The name that scripts know this kind of finding by. `docs/verify.md` lists the names.
     pub code: &'static str,
     pub path: String,
     pub message: String,
@@ -30,12 +30,17 @@ pub struct Finding {
 }
 
 impl Finding {
+    pub fn is_fault(&self) -> bool {
+        self.severity == Severity::Fault
+    }
+
     pub fn hint(&mut self, hint: impl Into<String>) -> &mut Self {
         self.hint = Some(hint.into());
         self
     }
 }
 
+/// Collects the findings about one path.
 pub struct Findings {
     pub path: String,
     pub list: Vec<Finding>,
@@ -64,40 +69,50 @@ impl Findings {
         self.warning("not-checked", format!("not checked: {reason}"));
     }
 
-    /// The file is there, and cannot be used.
+    /// Reports that the file is there, but cannot be used.
     pub fn damage(&mut self, error: &Error) {
+        let cause = error.cause();
         match error.kind() {
             ErrorKind::Io | ErrorKind::NotFound | ErrorKind::OutOfMemory => {
-                self.fault("unreadable", format!("cannot be read: {}", error.cause()))
+                self.fault("unreadable", format!("cannot be read: {cause}"));
             }
-            ErrorKind::Unsupported => self.fault("unsupported", error.cause()),
-            _ if error.cause().contains("damaged") => {
-                self.fault("damaged", error.cause()).hint("install or copy it again")
+            ErrorKind::Unsupported => {
+                self.fault("unsupported", cause);
             }
-            _ => self.fault("damaged", format!("damaged: {}", error.cause())).hint("install or copy it again"),
-        };
+            _ => {
+                let message = if cause.contains("damaged") { cause.to_owned() } else { format!("damaged: {cause}") };
+                self.fault("damaged", message).hint("install or copy it again");
+            }
+        }
     }
 }
 
 /// A path as findings give it: from the tree's root if it lies below that.
 pub fn shown(tree: &Tree, path: &Path) -> String {
-    let real = || Some((tree.root.canonicalize().ok()?, path.canonicalize().unwrap_or_else(|_| path.to_owned())));
-    let below =
-        real().filter(|_| tree.is_directory()).and_then(|(root, path)| Some(path.strip_prefix(root).ok()?.to_owned()));
-    match below {
+    match path_from_root(tree, path) {
         Some(path) => crate::system::files::slashed(&path),
         None => crate::runtime::loader::shown(path).display().to_string(),
     }
 }
 
-/// "wrapper 3", or "wrappers 0, 1, 2, 3, 4 and 106 more of 111".
+fn path_from_root(tree: &Tree, path: &Path) -> Option<PathBuf> {
+    if !tree.is_directory() {
+        return None;
+    }
+    let root = tree.root.canonicalize().ok()?;
+    let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    Some(real.strip_prefix(root).ok()?.to_owned())
+}
+
+/// Names some of a binary's `total` wrappers: "wrapper 3", "all 4 wrappers" or "wrappers 0, 1, 2, 3, 4 and 106 more".
 pub fn wrappers(numbers: &[usize], total: usize) -> String {
-    match numbers {
-        [number] => format!("wrapper {number}"),
-        _ if numbers.len() == total => format!("all {total} wrappers"),
-        _ if numbers.len() > 6 => {
-            format!("wrappers {} and {} more", crate::gpu::list(&numbers[..5]), numbers.len() - 5)
-        }
-        _ => format!("wrappers {}", crate::gpu::list(numbers)),
+    if let [number] = numbers {
+        format!("wrapper {number}")
+    } else if numbers.len() == total {
+        format!("all {total} wrappers")
+    } else if numbers.len() > 6 {
+        format!("wrappers {} and {} more", crate::gpu::list(&numbers[..5]), numbers.len() - 5)
+    } else {
+        format!("wrappers {}", crate::gpu::list(numbers))
     }
 }

@@ -1,25 +1,39 @@
 //! Checks a PE file by the rules of Windows' loader, which is stricter than wine.
 
+use std::ops::Range;
+
+use goblin::pe::data_directories::DataDirectory;
 use goblin::pe::header::Header;
 use goblin::pe::optional_header::{MAGIC_64, OptionalHeader};
 use goblin::pe::section_table::SectionTable;
 
-use super::binary::{Binary, section_names, unreadable};
+use super::binary::{Binary, SectionNames, unreadable};
 use super::finding::Findings;
 use crate::base::bytes;
 use crate::base::bytes::{Le16, Le32};
 use crate::base::error::{Result, ensure, error};
+use crate::gpu::Vendor;
 
+pub const MAGIC: &[u8] = b"MZ";
+/// The type of a base relocation that changes a 64-bit address.
+const IMAGE_REL_BASED_DIR64: u16 = 10;
+
+/// Whether the file starts with a DOS header that leads to a PE header.
 pub fn has_signature(data: &[u8]) -> bool {
-    bytes::read::<Le32>(data, 0x3c, "")
-        .is_ok_and(|at| bytes::slice(data, at.get().into(), 4, "").is_ok_and(|magic| magic == b"PE\0\0"))
+    if !data.starts_with(MAGIC) {
+        return false;
+    }
+    let Ok(offset) = bytes::read::<Le32>(data, 0x3c, "") else { return false };
+    bytes::slice(data, offset.get().into(), 4, "").is_ok_and(|signature| signature == b"PE\0\0")
 }
 
-/// `None` if it has neither device code nor a marker.
-pub fn read(data: &[u8], is_cuda: bool, findings: &mut Findings) -> Result<Option<Binary>> {
+/// Returns `None` if the file has neither this vendor's device code nor a marker.
+pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Option<Binary>> {
     let header = Header::parse(data).map_err(unreadable)?;
-    let optional = header.optional_header.filter(|optional| optional.standard_fields.magic == MAGIC_64);
-    let optional = optional.ok_or_else(|| error!(Obstacle, "it is not a 64-bit PE file"))?;
+    let optional = match header.optional_header {
+        Some(optional) if optional.standard_fields.magic == MAGIC_64 => optional,
+        _ => return Err(error!(Obstacle, "it is not a 64-bit PE file")),
+    };
     ensure!(header.coff_header.number_of_sections <= 96, Obstacle, "it has more than 96 sections");
     let headers_at = header.dos_header.pe_pointer as usize;
     let mut table_end = headers_at + 24 + usize::from(header.coff_header.size_of_optional_header);
@@ -27,34 +41,27 @@ pub fn read(data: &[u8], is_cuda: bool, findings: &mut Findings) -> Result<Optio
 
     let base = optional.windows_fields.image_base;
     ensure!(base < 1 << 57, Malformed, "its image base is impossible");
-    let address = |section: &SectionTable| base + u64::from(section.virtual_address);
-    let size = |section: &SectionTable| u64::from(section.virtual_size.min(section.size_of_raw_data));
-    let filled = |name: &str| {
-        let named =
-            sections.iter().find(|section| section.name().is_ok_and(|found| [name, &name[..8]].contains(&found)));
-        named.filter(|section| size(section) > 0).map(|section| address(section)..address(section) + size(section))
-    };
-    let [device_section, relocatable_section, wrappers] = section_names(is_cuda).map(|name| filled(name?));
-    let marker_section = filled(".kpackrf").filter(|_| !is_cuda);
+    let filled = |name| filled_section(&sections, name, base);
+    let names = SectionNames::of(vendor);
+    let device_section = filled(names.device);
+    let relocatable_section = names.relocatable.and_then(filled);
+    let wrappers = filled(names.wrappers);
+    let marker_section = if vendor == Vendor::Amd { filled(".kpackrf") } else { None };
     if device_section.is_none() && relocatable_section.is_none() && marker_section.is_none() {
         return Ok(None);
     }
     let wrappers = wrappers.ok_or_else(|| error!(Obstacle, "it has device code but no wrapper table"))?;
-    for section in sections.iter().filter(|section| section.size_of_raw_data > 0) {
-        bytes::slice(data, section.pointer_to_raw_data.into(), section.size_of_raw_data.into(), "a section")?;
+    let mut mapped = Vec::new();
+    for section in &sections {
+        let offset = u64::from(section.pointer_to_raw_data);
+        if section.size_of_raw_data > 0 {
+            bytes::slice(data, offset, section.size_of_raw_data.into(), "a section")?;
+        }
+        mapped.push((base + u64::from(section.virtual_address), offset..offset + mapped_size(section)));
     }
-    let mapped = sections
-        .iter()
-        .map(|s| (address(s), u64::from(s.pointer_to_raw_data)..u64::from(s.pointer_to_raw_data) + size(s)));
-    let mut binary = Binary {
-        wrappers: Vec::new(),
-        mapped: mapped.collect(),
-        marker_section,
-        device_section,
-        relocatable_section,
-        build_id: None,
-    };
-    binary.read_wrappers(data, wrappers, is_cuda)?;
+    let mut binary =
+        Binary { wrappers: Vec::new(), mapped, marker_section, device_section, relocatable_section, build_id: None };
+    binary.read_wrappers(data, wrappers, vendor)?;
 
     check_layout(&optional, &sections, table_end as u64, findings);
     check_directories(data, &optional, &binary, findings);
@@ -62,10 +69,24 @@ pub fn read(data: &[u8], is_cuda: bool, findings: &mut Findings) -> Result<Optio
     Ok(Some(binary))
 }
 
+/// The number of a section's bytes that come from the file.
+fn mapped_size(section: &SectionTable) -> u64 {
+    u64::from(section.virtual_size.min(section.size_of_raw_data))
+}
+
+/// The addresses of the section of this name, if it has bytes in the file. Linkers may cut names to eight bytes.
+fn filled_section(sections: &[SectionTable], name: &str, base: u64) -> Option<Range<u64>> {
+    let spellings = [name, &name[..8]];
+    let section = sections.iter().find(|section| section.name().is_ok_and(|found| spellings.contains(&found)))?;
+    let start = base + u64::from(section.virtual_address);
+    let size = mapped_size(section);
+    if size > 0 { Some(start..start + size) } else { None }
+}
+
 fn check_layout(optional: &OptionalHeader, sections: &[SectionTable], table_end: u64, findings: &mut Findings) {
     let fields = &optional.windows_fields;
-    let [file_align, memory_align] =
-        [fields.file_alignment, fields.section_alignment].map(|align| u64::from(align.max(1)));
+    let file_align = u64::from(fields.file_alignment.max(1));
+    let memory_align = u64::from(fields.section_alignment.max(1));
     let mut file_end = u64::from(fields.size_of_headers);
     let mut memory_end = u64::from(fields.size_of_headers);
     if table_end > file_end {
@@ -100,20 +121,31 @@ fn check_layout(optional: &OptionalHeader, sections: &[SectionTable], table_end:
 fn check_directories(data: &[u8], optional: &OptionalHeader, binary: &Binary, findings: &mut Findings) {
     let directories = &optional.data_directories;
     let base = optional.windows_fields.image_base;
-    let table = |entry: &goblin::pe::data_directories::DataDirectory| {
+    let table = |entry: &DataDirectory| {
         let bytes = binary.bytes_at(data, base + u64::from(entry.virtual_address));
         &bytes[..bytes.len().min(entry.size as usize)]
     };
     if let Some(entry) = directories.get_certificate_table() {
-        // A certificate starts with its length and revision 2.0.
-        let start = bytes::slice(data, entry.virtual_address.into(), entry.size.into(), "")
-            .ok()
-            .and_then(|bytes| bytes.get(4..6));
-        if start != Some(&[0, 2]) {
-            findings.fault("structure", "its certificate entry points at no certificate");
-        }
+        check_certificate(data, entry, findings);
     }
-    for record in directories.get_debug_table().map_or(&[][..], table).chunks_exact(28) {
+    if let Some(entry) = directories.get_debug_table() {
+        check_debug_records(table(entry), base, binary, findings);
+    }
+    if let Some(entry) = directories.get_base_relocation_table() {
+        check_relocations(table(entry), base, binary, findings);
+    }
+}
+
+fn check_certificate(data: &[u8], entry: &DataDirectory, findings: &mut Findings) {
+    // A certificate starts with its length and revision 2.0.
+    let certificate = bytes::slice(data, entry.virtual_address.into(), entry.size.into(), "").unwrap_or_default();
+    if certificate.get(4..6) != Some(&[0, 2]) {
+        findings.fault("structure", "its certificate entry points at no certificate");
+    }
+}
+
+fn check_debug_records(table: &[u8], base: u64, binary: &Binary, findings: &mut Findings) {
+    for record in table.chunks_exact(28) {
         let [size, rva, offset] =
             bytemuck::pod_read_unaligned::<[Le32; 3]>(&record[16..]).map(|field| u64::from(field.get()));
         if size > 0 && rva > 0 && binary.offsets_at(base + rva).map(|range| range.start) != Some(offset) {
@@ -122,20 +154,24 @@ fn check_directories(data: &[u8], optional: &OptionalHeader, binary: &Binary, fi
             break;
         }
     }
-    let Some(mut blocks) = directories.get_base_relocation_table().map(table) else { return };
+}
+
+/// Each block holds a page's address, the block's size, and 16-bit entries: 4 bits of type and 12 of offset.
+fn check_relocations(mut blocks: &[u8], base: u64, binary: &Binary, findings: &mut Findings) {
     let mut relocated = vec![false; binary.wrappers.len()];
-    while let Ok([page, size]) = bytes::read::<[Le32; 2]>(blocks, 0, "").map(|fields| fields.map(Le32::get))
-        && let Some(entries) = blocks.get(8..size as usize & !1)
-    {
-        for entry in
-            bytemuck::cast_slice::<u8, Le16>(entries).iter().map(|entry| entry.get()).filter(|entry| entry >> 12 == 10)
-        {
-            binary
-                .wrapper_at(base + u64::from(page) + u64::from(entry & 0xfff))
-                .into_iter()
-                .for_each(|number| relocated[number] = true);
+    while let Ok([page, size]) = bytes::read::<[Le32; 2]>(blocks, 0, "") {
+        let even_size = size.get() as usize & !1;
+        let Some(entries) = blocks.get(8..even_size) else { break };
+        for entry in bytemuck::cast_slice::<u8, Le16>(entries) {
+            let kind = entry.get() >> 12;
+            let offset = entry.get() & 0xfff;
+            if kind == IMAGE_REL_BASED_DIR64
+                && let Some(number) = binary.wrapper_at(base + u64::from(page.get()) + u64::from(offset))
+            {
+                relocated[number] = true;
+            }
         }
-        blocks = &blocks[size as usize & !1..];
+        blocks = &blocks[even_size..];
     }
     if let Some(number) = relocated.iter().position(|relocated| !relocated) {
         findings
@@ -147,8 +183,14 @@ fn check_sum(data: &[u8], field_offset: usize, recorded: u32, findings: &mut Fin
     if recorded == 0 {
         return;
     }
-    let bytes = data.iter().enumerate().filter(|(offset, _)| !(field_offset..field_offset + 4).contains(offset));
-    let sum: u64 = bytes.map(|(offset, &byte)| u64::from(byte) << (offset % 2 * 8)).sum();
+    // The sum is over the file's 16-bit words, without the checksum's own field.
+    let field = field_offset..field_offset + 4;
+    let mut sum = 0;
+    for (offset, &byte) in data.iter().enumerate() {
+        if !field.contains(&offset) {
+            sum += u64::from(byte) << (offset % 2 * 8);
+        }
+    }
     // Folding carries is the remainder by 0xffff, except that it never gives zero.
     if u64::from(recorded) != (sum - 1) % 0xffff + 1 + data.len() as u64 {
         findings.warning("structure", "its checksum is stale");

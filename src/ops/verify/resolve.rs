@@ -2,79 +2,47 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use super::binary::Binary;
 use super::finding::{self, Findings, Severity, shown};
 use super::missing;
+use super::packed::PackedBinary;
+use crate::ErrorKind;
 use crate::formats::kpack::marker;
-use crate::formats::kpack::marker::Marker;
 use crate::gpu::{SPIRV, Selection, Target, Vendor, list};
 use crate::runtime::loader::{ArchiveFile, Loader, Route};
 use crate::system::files::Tree;
-use crate::{Error, ErrorKind};
 
-pub struct PackedBinary {
-    pub name: String,
-    /// With no symlink in it.
-    pub path: PathBuf,
-    pub marker: Marker,
-    pub indices: Vec<u32>,
-    build_id: Option<String>,
-    /// What its marker finds for any target.
-    pub archives: Vec<Arc<ArchiveFile>>,
-    broken: Vec<(PathBuf, Error)>,
-}
-
-impl PackedBinary {
-    pub fn new(name: String, path: PathBuf, marker: Marker, binary: Binary, loader: &Loader) -> Self {
-        let mut archives = Vec::new();
-        let mut broken = Vec::new();
-        for path in loader.present(&marker, &path) {
-            match loader.open(&path) {
-                Ok(archive) => archives.push(archive),
-                Err(error) => broken.push((path, error)),
-            }
-        }
-        let indices = binary.wrappers.iter().map(|wrapper| wrapper.index).collect();
-        Self { name, path, marker, indices, build_id: binary.build_id, archives, broken }
-    }
-
-    fn listed(&self) -> impl Iterator<Item = Target> {
-        self.archives.iter().flat_map(|archive| &archive.arches).filter_map(|arch| Target::parse(arch))
-    }
-
-    /// The targets that it was packed with, if our tool did that.
-    fn recorded_targets(&self) -> Option<Vec<Target>> {
-        let facts = self.archives.iter().find_map(|archive| archive.facts(&self.marker.kernel_name))?;
-        Some(facts.targets.iter().filter_map(|target| Target::parse(target)).collect())
-    }
-
-    fn has_entry(&self, key: &str, wanted: impl Fn(&str) -> bool) -> bool {
-        self.archives.iter().any(|archive| archive.entries_of(key).iter().any(|entry| wanted(&entry.arch)))
-    }
-}
+/// When the user names no GPU, at most this many of the archives' processors are tried.
+const MOST_GPUS: usize = 256;
 
 pub struct Resolver<'a> {
     tree: &'a Tree,
     loader: &'a Loader,
     gpus: Vec<Target>,
-    /// The user named the GPUs. Otherwise a unit that was never built for one of them is no fault.
-    demanded: bool,
+    /// Whether the user named the GPUs. If not, a wrapper that was never built for one of them is no fault.
+    are_gpus_named: bool,
+}
+
+/// What the loader finds for one binary on all the GPUs. Wrappers are given by their positions in the binary.
+struct Coverage<'a> {
+    /// The archive key of each wrapper.
+    keys: Vec<String>,
+    /// Whether each wrapper has code for at least one GPU.
+    is_served: Vec<bool>,
+    /// The GPUs, grouped by the wrappers that have no code for them.
+    gpus_by_lacking: BTreeMap<Vec<usize>, Vec<&'a Target>>,
+    /// The GPUs that have no archive, each with the paths that were tried.
+    without_archive: Vec<(&'a Target, Vec<PathBuf>)>,
+    /// Whether an archive is there, but cannot be read.
+    has_damage: bool,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(tree: &'a Tree, loader: &'a Loader, selection: &Selection, packed: &[PackedBinary]) -> Self {
-        let processors: BTreeSet<_> =
-            packed.iter().flat_map(PackedBinary::listed).map(|target| target.processor).collect();
-        let present = processors.iter().filter(|name| *name != SPIRV).take(256).map(|name| Target::bare(name));
-        let demanded = !selection.is_everything();
-        Self {
-            tree,
-            loader,
-            gpus: if demanded { selection.gpus_of(Vendor::Amd).cloned().collect() } else { present.collect() },
-            demanded,
-        }
+        let are_gpus_named = !selection.is_everything();
+        let gpus =
+            if are_gpus_named { selection.gpus_of(Vendor::Amd).cloned().collect() } else { listed_processors(packed) };
+        Self { tree, loader, gpus, are_gpus_named }
     }
 
     pub fn resolve(&self, binary: &PackedBinary) -> Findings {
@@ -84,80 +52,88 @@ impl<'a> Resolver<'a> {
             about_archive.damage(error);
             findings.list.extend(about_archive.list);
         }
-        if binary.archives.is_empty() && binary.broken.is_empty() && !self.demanded {
+        if binary.archives.is_empty() && binary.broken.is_empty() && !self.are_gpus_named {
             missing::report_all(self.tree, binary, &mut findings);
             return findings;
         }
         self.check_origin(binary, &mut findings);
 
-        let listed: BTreeSet<_> = binary.listed().collect();
+        let listed: BTreeSet<_> = binary.listed_targets().collect();
         let recorded = binary.recorded_targets();
-        let keys: Vec<_> = binary.indices.iter().map(|&index| binary.marker.key(index)).collect();
-        let mut lacking = BTreeMap::<Vec<usize>, Vec<&Target>>::new();
-        let mut served = vec![false; keys.len()];
-        let mut absent = Vec::new();
-        let mut has_damage = !binary.broken.is_empty();
-        for gpu in &self.gpus {
-            let routes = variants(gpu, &listed)
-                .into_iter()
-                .map(|gpu| (self.loader.route(&binary.marker, &binary.path, &gpu.hip_request()), gpu));
-            let routes: Vec<_> = routes.collect();
-            let tried = || routes.iter().flat_map(|(route, _)| &route.tried);
-            // Damage has been reported as such, and is not absence.
-            if tried().any(|(_, archive)| archive.as_ref().is_err_and(|error| error.kind() != ErrorKind::NotFound)) {
-                tried().filter_map(|(path, archive)| Some((path, archive.as_ref().err()?))).for_each(
-                    |(path, error)| {
-                        if error.kind() != ErrorKind::NotFound && !binary.broken.iter().any(|(known, _)| known == path)
-                        {
-                            findings.fault("unreadable", format!("its archive {error}"));
-                        }
-                    },
-                );
-                has_damage = true;
-                continue;
-            }
-            let never_had = recorded.as_ref().is_some_and(|targets| !targets.iter().any(|code| code.may_run_on(gpu)));
-            if tried().all(|(_, archive)| archive.is_err()) && !never_had {
-                absent.push((gpu, tried().map(|(path, _)| path.clone()).collect()));
-                continue;
-            }
-            let mut found = vec![false; keys.len()];
-            routes.iter().for_each(|(route, gpu)| self.search(route, gpu, &keys, &mut found, &mut findings));
-            found.iter().zip(&mut served).for_each(|(found, served)| *served |= found);
-            lacking.entry((0..keys.len()).filter(|&number| !found[number]).collect()).or_default().push(gpu);
+        let coverage = self.search_all_gpus(binary, &listed, recorded.as_deref(), &mut findings);
+        if !coverage.without_archive.is_empty() {
+            missing::report(self.tree, binary, &coverage.without_archive, &mut findings);
         }
-        if !absent.is_empty() {
-            missing::report(self.tree, binary, &absent, &mut findings);
-        }
-        // With all the archives that we made for it, a wrapper without code was built for other GPUs alone.
-        let is_complete = recorded.as_ref().is_some_and(|targets| targets.iter().all(|code| listed.contains(code)));
-        let is_lost = |number: &usize| !served[*number] && !has_damage && absent.is_empty() && !is_complete;
-        let unserved: Vec<_> = (0..keys.len()).filter(is_lost).collect();
-        self.report_lacking(binary, &keys, lacking, &unserved, &mut findings);
 
-        let uninstalled = recorded
-            .iter()
-            .flatten()
-            .filter(|code| !listed.contains(code) && !self.gpus.iter().any(|gpu| code.may_run_on(gpu)));
-        if let uninstalled @ [_, ..] = &Vec::from_iter(uninstalled.filter(|_| !self.demanded && !has_damage))[..] {
-            findings.add(
-                Severity::Note,
-                "not-installed",
-                format!("it was also packed for {}, whose archives are not here", list(uninstalled)),
-            );
+        // If all the archives that we made for the binary are here, a wrapper without code was built for other GPUs.
+        let is_complete = recorded.as_ref().is_some_and(|targets| targets.iter().all(|code| listed.contains(code)));
+        let is_explained = is_complete || coverage.has_damage || !coverage.without_archive.is_empty();
+        let unserved = if is_explained { Vec::new() } else { positions_of_false(&coverage.is_served) };
+        self.report_lacking(binary, &coverage, &unserved, &mut findings);
+
+        if let Some(recorded) = &recorded
+            && !self.are_gpus_named
+            && !coverage.has_damage
+        {
+            self.note_uninstalled(recorded, &listed, &mut findings);
         }
         findings
     }
 
-    fn search(&self, route: &Route, gpu: &Target, keys: &[String], found: &mut [bool], findings: &mut Findings) {
+    fn search_all_gpus(
+        &self,
+        binary: &PackedBinary,
+        listed: &BTreeSet<Target>,
+        recorded: Option<&[Target]>,
+        findings: &mut Findings,
+    ) -> Coverage<'_> {
+        let mut coverage = Coverage {
+            keys: binary.indices.iter().map(|&index| binary.marker.key(index)).collect(),
+            is_served: vec![false; binary.indices.len()],
+            gpus_by_lacking: BTreeMap::new(),
+            without_archive: Vec::new(),
+            has_damage: !binary.broken.is_empty(),
+        };
+        for gpu in &self.gpus {
+            let variants = variants(gpu, listed);
+            let mut routes = Vec::new();
+            for variant in &variants {
+                routes.push(self.loader.route(&binary.marker, &binary.path, &variant.hip_request()));
+            }
+            if report_unreadable(binary, &routes, findings) {
+                coverage.has_damage = true;
+                continue;
+            }
+            let has_archive = routes.iter().flat_map(Route::archives).next().is_some();
+            let was_never_built = recorded.is_some_and(|targets| !targets.iter().any(|code| code.may_run_on(gpu)));
+            if !has_archive && !was_never_built {
+                let tried = routes.iter().flat_map(|route| &route.tried).map(|(path, _)| path.clone());
+                coverage.without_archive.push((gpu, tried.collect()));
+                continue;
+            }
+            let mut is_found = vec![false; coverage.keys.len()];
+            for (route, variant) in routes.iter().zip(&variants) {
+                self.search(route, variant, &coverage.keys, &mut is_found, findings);
+            }
+            for (is_served, is_found) in coverage.is_served.iter_mut().zip(&is_found) {
+                *is_served |= is_found;
+            }
+            coverage.gpus_by_lacking.entry(positions_of_false(&is_found)).or_default().push(gpu);
+        }
+        coverage
+    }
+
+    /// Marks in `is_found` each key that the route has code for, and reports the keys that an old loader would miss.
+    fn search(&self, route: &Route, gpu: &Target, keys: &[String], is_found: &mut [bool], findings: &mut Findings) {
         let mut shadowed = Vec::new();
         let mut example = None;
         for (number, key) in keys.iter().enumerate() {
             let search = route.search(key);
-            found[number] |= search.found.is_some();
-            if let Some(pair) = search.found.zip(search.dead_end) {
+            let Some(found) = search.found else { continue };
+            is_found[number] = true;
+            if let Some(dead_end) = search.dead_end {
                 shadowed.push(number);
-                example.get_or_insert(pair);
+                example.get_or_insert((found, dead_end));
             }
         }
         if let Some(((holder, entry), (shadow, listed))) = example {
@@ -174,38 +150,33 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// `unserved` are the wrappers that have code for no GPU at all, for no reason that is known.
     fn report_lacking(
         &self,
         binary: &PackedBinary,
-        keys: &[String],
-        lacking: BTreeMap<Vec<usize>, Vec<&Target>>,
+        coverage: &Coverage<'_>,
         unserved: &[usize],
         findings: &mut Findings,
     ) {
-        let has_spirv = |number: &usize| binary.has_entry(&keys[*number], |arch| arch == SPIRV);
-        let why = |numbers: &[usize]| match numbers {
-            _ if binary.has_entry(&binary.marker.kernel_name, |_| true) => Some(
-                "its archive's keys lack the #N that the loader adds, as AMD's pack_tree writes them; pack the original with kpack",
-            ),
-            _ if numbers.iter().any(has_spirv) => {
-                Some("there is SPIR-V, but HIP never asks an archive for it; keep this binary fat")
-            }
-            _ => None,
-        };
-        if !self.demanded && !unserved.is_empty() {
-            let fault = findings
-                .fault("no-code", format!("no code for any GPU in {}", finding::wrappers(unserved, keys.len())));
+        let keys = &coverage.keys;
+        if !self.are_gpus_named && !unserved.is_empty() {
+            let message = format!("no code for any GPU in {}", finding::wrappers(unserved, keys.len()));
             let usual = "it was packed for other GPUs, its archives are another binary's, or AMD's tool misnumbered its wrappers";
-            fault.hint(why(unserved).unwrap_or(usual));
+            findings.fault("no-code", message).hint(why_lacking(binary, keys, unserved).unwrap_or(usual));
         }
-        for (numbers, gpus) in
-            lacking.iter().filter(|(numbers, _)| !numbers.is_empty() && (self.demanded || *numbers != unserved))
-        {
-            let severity = if self.demanded { Severity::Fault } else { Severity::Warning };
+        let severity = if self.are_gpus_named { Severity::Fault } else { Severity::Warning };
+        for (numbers, gpus) in &coverage.gpus_by_lacking {
+            let is_reported = !self.are_gpus_named && numbers == unserved;
+            if numbers.is_empty() || is_reported {
+                continue;
+            }
             let message = format!("no code for {} in {}", list(gpus), finding::wrappers(numbers, keys.len()));
-            findings.add(severity, "no-code", message).hint = why(numbers).map(str::to_owned);
+            let finding = findings.add(severity, "no-code", message);
+            if let Some(why) = why_lacking(binary, keys, numbers) {
+                finding.hint(why);
+            }
         }
-        if (0..keys.len()).any(|number| has_spirv(&number)) {
+        if keys.iter().any(|key| binary.has_entry(key, SPIRV)) {
             findings.warning(
                 "spirv",
                 "its SPIR-V is archived, where HIP will not ask for it: only GPUs with code of their own can run it",
@@ -213,61 +184,120 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Whether the archives were made from a binary like this one.
+    fn note_uninstalled(&self, recorded: &[Target], listed: &BTreeSet<Target>, findings: &mut Findings) {
+        let mut uninstalled = Vec::new();
+        for code in recorded {
+            if !listed.contains(code) && !self.gpus.iter().any(|gpu| code.may_run_on(gpu)) {
+                uninstalled.push(code);
+            }
+        }
+        if !uninstalled.is_empty() {
+            let message = format!("it was also packed for {}, whose archives are not here", list(uninstalled));
+            findings.add(Severity::Note, "not-installed", message);
+        }
+    }
+
+    /// Checks that the archives were made from a binary like this one.
     fn check_origin(&self, binary: &PackedBinary, findings: &mut Findings) {
         let name = &binary.marker.kernel_name;
         let count = binary.indices.len();
         let mut other_builds = Vec::new();
         for archive in &binary.archives {
-            let facts = archive.facts(name);
-            let numbered =
-                archive.entries_from(&format!("{name}#")).filter_map(|entry| match marker::split_key(&entry.key) {
-                    (stem, index) if stem == name => index,
-                    _ => None,
-                });
-            let made_for = facts
-                .map(|facts| facts.wrappers as usize)
-                .or_else(|| Some(numbered.max()? as usize + 1).filter(|&least| least > count));
-            if let Some(other) = made_for.filter(|&other| other != count) {
-                let least = if facts.is_some() { "" } else { "at least " };
-                let message = format!(
-                    "it has {count} wrappers, but {} was made from a binary with {least}{other}",
-                    shown(self.tree, &archive.path)
-                );
+            if let Some(other) = other_wrapper_count(archive, name, count) {
+                let archive = shown(self.tree, &archive.path);
+                let message = format!("it has {count} wrappers, but {archive} was made from a binary with {other}");
                 findings
                     .fault("wrong-wrapper", message)
                     .hint("install the binary and its archives from the same sources");
-            } else if facts.is_some_and(|facts| facts.build_id != binary.build_id) {
+            } else if archive.facts(name).is_some_and(|facts| facts.build_id != binary.build_id) {
                 other_builds.push(shown(self.tree, &archive.path));
             }
         }
         if !other_builds.is_empty() {
-            findings.add(
-                Severity::Note,
-                "other-build",
-                format!("its build id is not that of the binary that gave {}", list(other_builds)),
-            );
+            let message = format!("its build id is not that of the binary that gave {}", list(other_builds));
+            findings.add(Severity::Note, "other-build", message);
         }
     }
 }
 
-/// A real GPU reports each feature as on or off, so try both settings of those that the code tells apart.
+fn listed_processors(packed: &[PackedBinary]) -> Vec<Target> {
+    let targets = packed.iter().flat_map(PackedBinary::listed_targets);
+    let mut processors: BTreeSet<_> = targets.map(|target| target.processor).collect();
+    processors.remove(SPIRV);
+    processors.iter().take(MOST_GPUS).map(|name| Target::bare(name)).collect()
+}
+
+fn positions_of_false(flags: &[bool]) -> Vec<usize> {
+    (0..flags.len()).filter(|&position| !flags[position]).collect()
+}
+
+/// Returns whether the routes meet an archive that is there but cannot be read, which is not the same as a missing one.
+fn report_unreadable(binary: &PackedBinary, routes: &[Route], findings: &mut Findings) -> bool {
+    let mut has_unreadable = false;
+    for (path, archive) in routes.iter().flat_map(|route| &route.tried) {
+        let Err(error) = archive else { continue };
+        if error.kind() == ErrorKind::NotFound {
+            continue;
+        }
+        has_unreadable = true;
+        let is_reported = binary.broken.iter().any(|(known, _)| known == path);
+        if !is_reported {
+            findings.fault("unreadable", format!("its archive {error}"));
+        }
+    }
+    has_unreadable
+}
+
+/// The reason why the wrappers at these positions have no code, if the archives show one.
+fn why_lacking(binary: &PackedBinary, keys: &[String], numbers: &[usize]) -> Option<&'static str> {
+    if binary.has_key(&binary.marker.kernel_name) {
+        Some(
+            "its archive's keys lack the #N that the loader adds, as AMD's pack_tree writes them; pack the original with kpack",
+        )
+    } else if numbers.iter().any(|&number| binary.has_entry(&keys[number], SPIRV)) {
+        Some("there is SPIR-V, but HIP never asks an archive for it; keep this binary fat")
+    } else {
+        None
+    }
+}
+
+/// The number of wrappers that the archive was made for, as "3" or "at least 3", if that cannot be `count`.
+fn other_wrapper_count(archive: &ArchiveFile, kernel_name: &str, count: usize) -> Option<String> {
+    if let Some(facts) = archive.facts(kernel_name) {
+        return if facts.wrappers as usize == count { None } else { Some(facts.wrappers.to_string()) };
+    }
+    // AMD's archives record no count, but their highest key gives a lower bound.
+    let mut least = 0;
+    for entry in archive.entries_from(&format!("{kernel_name}#")) {
+        if let (stem, Some(index)) = marker::split_key(&entry.key)
+            && stem == kernel_name
+        {
+            least = least.max(index as usize + 1);
+        }
+    }
+    if least > count { Some(format!("at least {least}")) } else { None }
+}
+
+/// A real GPU reports each feature as on or off, so try both settings of the features that the code tells apart.
 fn variants(gpu: &Target, listed: &BTreeSet<Target>) -> Vec<Target> {
     let mut variants = vec![gpu.clone()];
-    for feature in (0..gpu.features.len()).filter(|&feature| gpu.features[feature].is_none()) {
-        if listed.iter().any(|code| code.may_run_on(gpu) && code.features[feature].is_some()) {
-            let set = |mut variant: Target, on| {
-                variant.features[feature] = Some(on);
-                variant
-            };
-            variants =
-                variants.into_iter().flat_map(|variant| [set(variant.clone(), false), set(variant, true)]).collect();
+    for (feature, setting) in gpu.features.iter().enumerate() {
+        if setting.is_some() || !listed.iter().any(|code| code.may_run_on(gpu) && code.features[feature].is_some()) {
+            continue;
         }
+        let mut doubled = Vec::new();
+        for mut variant in variants {
+            for is_on in [false, true] {
+                variant.features[feature] = Some(is_on);
+                doubled.push(variant.clone());
+            }
+        }
+        variants = doubled;
     }
     variants
 }
 
-/// Checks what an archive's index says about itself.
+/// Checks that an archive's index lists each target that the archive holds code for.
 pub fn check_index(archive: &ArchiveFile, findings: &mut Findings) {
     let listed: BTreeSet<_> = archive.arches.iter().collect();
     let unlisted: BTreeSet<_> =

@@ -1,0 +1,93 @@
+//! Checks that HIP bundles and CUDA containers decode, whether they are a section of a binary or a file of their own.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::binary::Binary;
+use super::finding::Findings;
+use crate::base::error::{ErrorKind, Obstacle, Result, error};
+use crate::formats::bundle::{self, Bundle};
+use crate::gpu::Target;
+use crate::system::files::{self, Mapped};
+
+/// A device section whose bundles all decode.
+pub struct Section {
+    address: u64,
+    offset: u64,
+    pub bundles: Vec<Bundle>,
+}
+
+impl Section {
+    /// Returns `None`, with a warning, if the section holds something other than bundles.
+    pub fn check(
+        binary: &Binary,
+        addresses: Range<u64>,
+        data: &Mapped,
+        findings: &mut Findings,
+    ) -> Result<Option<Self>> {
+        let address = addresses.start;
+        let size = addresses.end - addresses.start;
+        let offset = match binary.offsets_at(address) {
+            Some(mapped) if mapped.end - mapped.start >= size => mapped.start,
+            _ => return Err(error!(Malformed, "no segment maps its device code")),
+        };
+        match Obstacle::catch(check(data, offset..offset + size))? {
+            Ok(bundles) => Ok(Some(Self { address, offset, bundles })),
+            Err(obstacle) => {
+                findings.not_checked(obstacle);
+                Ok(None)
+            }
+        }
+    }
+
+    /// Which of the bundles starts at this address.
+    pub fn position_of(&self, pointer: u64) -> Option<usize> {
+        let offset = pointer.checked_sub(self.address)?.checked_add(self.offset)?;
+        self.bundles.binary_search_by_key(&offset, |bundle| bundle.range.start).ok()
+    }
+}
+
+/// Reads the bundles in a range of the file, and decodes all that is compressed in them.
+pub fn check(data: &Mapped, range: Range<u64>) -> Result<Vec<Bundle>> {
+    let bundles = bundle::read_all(data, range, &|range| data.release(range))?;
+    for compressed in bundles.iter().filter_map(|bundle| bundle.compressed.as_ref()) {
+        let mut expanded = files::scratch(compressed.expanded_size)?;
+        compressed.expand(data, &mut expanded, compressed.expanded_size)?;
+        data.release(compressed.stream.clone());
+    }
+    decode_cuda_entries(data, &bundles)?;
+    Ok(bundles)
+}
+
+/// CUDA compresses each entry alone, where HIP compresses a whole bundle.
+fn decode_cuda_entries(data: &Mapped, bundles: &[Bundle]) -> Result<()> {
+    let mut coded = Vec::new();
+    for bundle in bundles {
+        for entry in &bundle.entries {
+            if let Some(coding) = &entry.coding {
+                let start = bundle.range.start + entry.range.start;
+                coded.push((start..start + entry.size(), coding));
+            }
+        }
+    }
+    let failure = coded.par_iter().find_map_first(|(range, coding)| {
+        let failure = coding.decode(&data[range.start as usize..range.end as usize]).err();
+        data.release(range.clone());
+        match failure {
+            // The driver knows codecs that we do not.
+            Some(error) if error.kind() == ErrorKind::Unsupported => None,
+            Some(error) => Some(error.within(format!("at offset {:#x}", range.start))),
+            None => None,
+        }
+    });
+    match failure {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
+}
+
+pub fn targets(bundles: &[Bundle]) -> BTreeSet<Target> {
+    bundles.iter().flat_map(Bundle::device_entries).map(|(target, _)| target.clone()).collect()
+}

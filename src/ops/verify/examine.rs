@@ -1,0 +1,177 @@
+//! Finds out what one file is, and runs the checks that need no other file.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::binary::Binary;
+use super::finding::Findings;
+use super::packed::PackedBinary;
+use super::{bundles, cuda, elf, fat, pe};
+use crate::base::error::{Error, Obstacle, Result};
+use crate::formats::amdgpu::code_object;
+use crate::formats::bundle;
+use crate::formats::kpack::{archive, marker};
+use crate::gpu::{Selection, Target, Vendor};
+use crate::runtime::loader::{ArchiveFile, Loader, real_place};
+use crate::system::files::{Entry, Mapped, Tree};
+
+pub struct Examined {
+    pub kind: FileKind,
+    /// A binary of any kind may hold CUDA code as well.
+    pub cuda: Option<FatCode>,
+    pub findings: Findings,
+}
+
+/// What a file is to HIP.
+pub enum FileKind {
+    Packed(Box<PackedBinary>),
+    Fat(FatCode),
+    /// A bare bundle or code object, with its targets.
+    Bundle(BTreeSet<Target>),
+    Archive(Arc<ArchiveFile>),
+    /// A HIP runtime that cannot load archives.
+    OldRuntime,
+    /// A binary in which no HIP code could be checked.
+    Host,
+    Other,
+}
+
+/// One vendor's device code in a binary.
+pub struct FatCode {
+    pub wrappers: usize,
+    pub targets: BTreeSet<Target>,
+}
+
+/// A failure to read the file becomes one of its findings.
+pub fn examine(tree: &Tree, entry: &Entry, selection: &Selection, loader: &Loader) -> Examined {
+    let name = if tree.is_directory() { entry.name() } else { tree.path.display().to_string() };
+    let mut findings = Findings::about(name);
+    let kind = match examine_hip(tree, entry, selection, loader, &mut findings) {
+        Ok(kind) => kind,
+        Err(error) => {
+            findings.damage(&error);
+            FileKind::Other
+        }
+    };
+    let mut cuda = None;
+    if matches!(kind, FileKind::Host | FileKind::Fat(_) | FileKind::Packed(_)) {
+        match examine_cuda(tree, entry, selection, &mut findings) {
+            Ok(code) => cuda = code,
+            Err(error) => findings.damage(&error),
+        }
+    }
+    Examined { kind, cuda, findings }
+}
+
+fn examine_hip(
+    tree: &Tree,
+    entry: &Entry,
+    selection: &Selection,
+    loader: &Loader,
+    findings: &mut Findings,
+) -> Result<FileKind> {
+    let (file, start) = tree.peek(entry)?;
+    let path = tree.path_of(entry);
+    // An archive that has lost its first bytes is still meant to be one.
+    let is_named_archive =
+        entry.name().ends_with(archive::EXTENSION) && entry.path.iter().any(|part| part == marker::ARCHIVE_DIRECTORY);
+    if start.starts_with(archive::MAGIC) || is_named_archive {
+        return Ok(FileKind::Archive(loader.open(&path)?));
+    }
+    if !bundle::starts_bundle(&start) && !start.starts_with(elf::MAGIC) && !start.starts_with(pe::MAGIC) {
+        return Ok(FileKind::Other);
+    }
+    let data = Mapped::new(&file)?;
+    if bundle::starts_bundle(&data) {
+        let bundles = bundles::check(&data, 0..data.len() as u64)?;
+        return Ok(FileKind::Bundle(bundles::targets(&bundles)));
+    }
+    if let Some(target) = code_object::target(&data) {
+        return Ok(FileKind::Bundle([target].into()));
+    }
+    if !data.starts_with(elf::MAGIC) && !pe::has_signature(&data) {
+        return Ok(FileKind::Other);
+    }
+    let binary = match read_binary(&data, Vendor::Amd, findings) {
+        Ok(Some(binary)) => binary,
+        Ok(None) if is_old_runtime(entry, &data) => return Ok(FileKind::OldRuntime),
+        Ok(None) => return Ok(FileKind::Host),
+        Err(error) => {
+            report_unparsed(tree, &data, error, findings)?;
+            return Ok(FileKind::Host);
+        }
+    };
+    if binary.is_packed() {
+        let Some(marker) = binary.marker(&data, findings)? else { return Ok(FileKind::Host) };
+        let packed = PackedBinary::new(findings.path.clone(), real_place(&path), marker, binary, loader);
+        return Ok(FileKind::Packed(Box::new(packed)));
+    }
+    let targets = fat::check(&binary, &data, selection, findings)?;
+    Ok(FileKind::Fat(FatCode { wrappers: binary.wrappers.len(), targets }))
+}
+
+fn examine_cuda(tree: &Tree, entry: &Entry, selection: &Selection, findings: &mut Findings) -> Result<Option<FatCode>> {
+    let data = tree.map(entry)?;
+    match read_binary(&data, Vendor::Nvidia, findings) {
+        Ok(Some(binary)) => {
+            let targets = cuda::check(&binary, &data, selection, findings)?;
+            Ok(Some(FatCode { wrappers: binary.wrappers.len(), targets }))
+        }
+        Err(error) if contains(&data, crate::formats::cuda::MAGIC) => {
+            if let Err(obstacle) = Obstacle::catch::<()>(Err(error))? {
+                findings.not_checked(obstacle);
+            }
+            Ok(None)
+        }
+        // Damaged headers that hide no CUDA code have been reported already.
+        Err(_) | Ok(None) => Ok(None),
+    }
+}
+
+/// Returns `None` unless the file is ELF or PE, and has this vendor's device code or a marker.
+fn read_binary(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Option<Binary>> {
+    if data.starts_with(elf::MAGIC) {
+        elf::read(data, vendor, findings)
+    } else if pe::has_signature(data) {
+        pe::read(data, vendor, findings)
+    } else {
+        Ok(None)
+    }
+}
+
+/// Decides what a failure to parse a binary means. Damage is a fault if the binary seems to hold HIP code, or is the
+/// very file that the user named.
+fn report_unparsed(tree: &Tree, data: &Mapped, error: Error, findings: &mut Findings) -> Result<()> {
+    let seems_hip = contains(data, b"kpack_search_paths") || bundle::seems_present(data, &|range| data.release(range));
+    match Obstacle::catch::<()>(Err(error)) {
+        Ok(Err(obstacle)) if seems_hip => findings.not_checked(obstacle),
+        Ok(_) => {}
+        Err(error) if seems_hip || !tree.is_directory() => return Err(error),
+        Err(error) => findings.not_checked(error),
+    }
+    Ok(())
+}
+
+fn is_old_runtime(entry: &Entry, data: &[u8]) -> bool {
+    entry.path.file_name().is_some_and(|name| name.to_string_lossy().contains("amdhip64"))
+        && contains(data, b"__hipRegisterFatBinary")
+        && !contains(data, b"kpack_load_code_object")
+        && !contains(data, b"ROCM_KPACK_PATH")
+}
+
+fn contains(data: &[u8], needle: &[u8]) -> bool {
+    memchr::memmem::find(data, needle).is_some()
+}
+
+/// What `verify` says of a binary's structure and, if the binary is packed, of the way to its marker.
+#[cfg(any(test, feature = "internals"))]
+pub fn structure(data: &[u8]) -> Result<Vec<super::finding::Finding>> {
+    let mut findings = Findings::about(String::new());
+    let _ = read_binary(data, Vendor::Nvidia, &mut findings);
+    if let Some(binary) = read_binary(data, Vendor::Amd, &mut findings)?
+        && binary.is_packed()
+    {
+        binary.marker(data, &mut findings)?;
+    }
+    Ok(findings.list)
+}

@@ -1,0 +1,59 @@
+//! A packed binary, with the archives that its marker leads to.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::binary::Binary;
+use crate::Error;
+use crate::formats::kpack::marker::Marker;
+use crate::gpu::Target;
+use crate::runtime::loader::{ArchiveFile, Loader};
+
+pub struct PackedBinary {
+    /// The binary's path as findings give it.
+    pub name: String,
+    /// The binary's real path, with no symlink in it.
+    pub path: PathBuf,
+    pub marker: Marker,
+    /// The index that each wrapper adds to the marker's kernel name to make its key.
+    pub indices: Vec<u32>,
+    pub build_id: Option<String>,
+    /// The archives that the marker finds for any target.
+    pub archives: Vec<Arc<ArchiveFile>>,
+    /// The archives that the marker finds, but that cannot be opened.
+    pub broken: Vec<(PathBuf, Error)>,
+}
+
+impl PackedBinary {
+    pub fn new(name: String, path: PathBuf, marker: Marker, binary: Binary, loader: &Loader) -> Self {
+        let mut archives = Vec::new();
+        let mut broken = Vec::new();
+        for path in loader.present(&marker, &path) {
+            match loader.open(&path) {
+                Ok(archive) => archives.push(archive),
+                Err(error) => broken.push((path, error)),
+            }
+        }
+        let indices = binary.wrappers.iter().map(|wrapper| wrapper.index).collect();
+        Self { name, path, marker, indices, build_id: binary.build_id, archives, broken }
+    }
+
+    /// The targets that the binary's archives list.
+    pub fn listed_targets(&self) -> impl Iterator<Item = Target> {
+        self.archives.iter().flat_map(|archive| &archive.arches).filter_map(|arch| Target::parse(arch))
+    }
+
+    /// The targets that the binary was packed with. Only our tool records them.
+    pub fn recorded_targets(&self) -> Option<Vec<Target>> {
+        let facts = self.archives.iter().find_map(|archive| archive.facts(&self.marker.kernel_name))?;
+        Some(facts.targets.iter().filter_map(|target| Target::parse(target)).collect())
+    }
+
+    pub fn has_key(&self, key: &str) -> bool {
+        self.archives.iter().any(|archive| !archive.entries_of(key).is_empty())
+    }
+
+    pub fn has_entry(&self, key: &str, arch: &str) -> bool {
+        self.archives.iter().flat_map(|archive| archive.entries_of(key)).any(|entry| entry.arch == arch)
+    }
+}

@@ -1,0 +1,48 @@
+//! The result of `verify`: what was checked, and what is wrong.
+
+use serde::Serialize;
+
+use super::finding::{Finding, Findings};
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub ok: bool,
+    pub packed_binaries: u64,
+    pub fat_binaries: u64,
+    pub bundles: u64,
+    pub archives: u64,
+    pub wrappers: u64,
+    /// The number of archive records that were decoded.
+    pub code_objects: u64,
+    pub gpus: Vec<String>,
+    pub findings: Vec<Finding>,
+    /// The paths of the fat binaries.
+    #[serde(skip)]
+    pub fat: Vec<String>,
+}
+
+impl Report {
+    /// Adds the findings of a further check to a finished report.
+    pub fn add(&mut self, findings: Findings) {
+        if findings.list.iter().any(Finding::is_fault) {
+            self.ok = false;
+        }
+        self.findings.extend(findings.list);
+        self.sort_findings();
+    }
+
+    pub(super) fn has_fault(&self) -> bool {
+        self.findings.iter().any(Finding::is_fault)
+    }
+
+    /// Puts the findings in order, drops repeated ones, and sets `ok`.
+    pub(super) fn finish(&mut self) {
+        self.sort_findings();
+        self.findings.dedup();
+        self.ok = !self.has_fault();
+    }
+
+    fn sort_findings(&mut self) {
+        self.findings.sort_by(|a, b| (a.severity, &a.path).cmp(&(b.severity, &b.path)));
+    }
+}

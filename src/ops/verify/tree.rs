@@ -1,0 +1,179 @@
+//! Checks a whole tree: each file alone, then packed binaries against their archives, then the GPUs that were named.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::decode;
+use super::examine::{Examined, FileKind, examine};
+use super::finding::Findings;
+use super::packed::PackedBinary;
+use super::report::Report;
+use super::resolve::{self, Resolver};
+use crate::base::error::{Result, error};
+use crate::gpu::{Selection, Target};
+use crate::runtime::loader::{ArchiveFile, Loader};
+use crate::system::files::{Kind, Tree};
+use crate::system::workers::Workers;
+
+pub fn verify(input: &Path, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
+    verify_tree(&Tree::read(input)?, &Loader::default(), selection, workers)
+}
+
+pub fn verify_tree(tree: &Tree, loader: &Loader, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
+    let mut report = Report::default();
+    let mut inventory = Inventory::default();
+    for file in examine_files(tree, loader, selection, workers)? {
+        inventory.add(file, &mut report);
+    }
+    inventory.add_archives_of_binaries();
+    report.packed_binaries = inventory.packed.len() as u64;
+    report.archives = inventory.archives.len() as u64;
+
+    check_runtimes(&inventory, &mut report);
+
+    let resolver = Resolver::new(tree, loader, selection, &inventory.packed);
+    for findings in workers.map(&inventory.packed, |binary| Ok(resolver.resolve(binary)))? {
+        report.findings.extend(findings.list);
+    }
+
+    let decoded = decode::all(tree, &inventory.archives, loader.is_overlaying(), selection, workers)?;
+    report.code_objects = decoded.records;
+    report.findings.extend(decoded.findings);
+
+    check_gpus(tree, &inventory, selection, &mut report);
+    report.finish();
+    Ok(report)
+}
+
+fn examine_files(tree: &Tree, loader: &Loader, selection: &Selection, workers: &Workers<'_>) -> Result<Vec<Examined>> {
+    let files: Vec<_> = tree.entries.iter().filter(|entry| entry.kind == Kind::File).collect();
+    let examined =
+        workers.map_largest_first(&files, |entry| entry.size(), |entry| Ok(examine(tree, entry, selection, loader)))?;
+    if let [file] = &examined[..]
+        && matches!(file.kind, FileKind::Other)
+        && file.findings.list.is_empty()
+        && !tree.is_directory()
+    {
+        let unknown = error!(Malformed, "not an ELF or PE binary, an offload bundle or a kpack archive");
+        return Err(unknown.in_file(&tree.path));
+    }
+    Ok(examined)
+}
+
+/// What the checks that span several files need to know about a tree.
+#[derive(Default)]
+struct Inventory {
+    packed: Vec<PackedBinary>,
+    archives: Vec<Arc<ArchiveFile>>,
+    /// The paths of HIP runtimes that cannot load archives.
+    old_runtimes: Vec<String>,
+    /// The targets that any binary, bundle or archive has code for.
+    targets: BTreeSet<Target>,
+}
+
+impl Inventory {
+    /// Takes in one file, and adds its counts and findings to the report.
+    fn add(&mut self, file: Examined, report: &mut Report) {
+        let Examined { kind, cuda, mut findings } = file;
+        let lacks_hip_code = matches!(&kind, FileKind::Fat(code) if code.targets.is_empty());
+        let lacks_cuda_code = cuda.as_ref().is_some_and(|code| code.targets.is_empty());
+        if (lacks_hip_code || lacks_cuda_code) && findings.list.is_empty() {
+            findings.warning("no-code", "its wrappers lead to no code for any GPU");
+        }
+        if let Some(code) = cuda {
+            // A binary that also has HIP code is counted once, below.
+            if matches!(kind, FileKind::Host) {
+                report.fat_binaries += 1;
+            }
+            report.wrappers += code.wrappers as u64;
+            self.targets.extend(code.targets);
+        }
+        match kind {
+            FileKind::Packed(binary) => {
+                report.wrappers += binary.indices.len() as u64;
+                self.packed.push(*binary);
+            }
+            FileKind::Fat(code) => {
+                report.fat_binaries += 1;
+                report.fat.push(findings.path.clone());
+                report.wrappers += code.wrappers as u64;
+                self.targets.extend(code.targets);
+            }
+            FileKind::Bundle(targets) => {
+                report.bundles += 1;
+                self.targets.extend(targets);
+            }
+            FileKind::Archive(archive) => {
+                resolve::check_index(&archive, &mut findings);
+                self.archives.push(archive);
+            }
+            FileKind::OldRuntime => self.old_runtimes.push(findings.path.clone()),
+            FileKind::Host | FileKind::Other => {}
+        }
+        report.findings.extend(findings.list);
+    }
+
+    /// Markers may lead to archives outside the tree. Adds those, and then the targets of all archives.
+    fn add_archives_of_binaries(&mut self) {
+        for binary in &self.packed {
+            self.archives.extend_from_slice(&binary.archives);
+        }
+        self.archives.sort_by_key(Arc::as_ptr);
+        self.archives.dedup_by_key(|archive| Arc::as_ptr(archive));
+        for archive in &self.archives {
+            self.targets.extend(archive.arches.iter().filter_map(|arch| Target::parse(arch)));
+        }
+    }
+
+    /// Whether the resolver has looked for this GPU's code, and so has reported any that is missing.
+    fn is_resolved(&self, gpu: &Target) -> bool {
+        !self.packed.is_empty() && !gpu.is_nvidia()
+    }
+
+    fn has_vendor_of(&self, gpu: &Target) -> bool {
+        self.is_resolved(gpu) || self.targets.iter().any(|code| code.vendor() == gpu.vendor())
+    }
+
+    fn serves(&self, gpu: &Target) -> bool {
+        self.is_resolved(gpu) || self.targets.iter().any(|code| code.serves(gpu))
+    }
+}
+
+fn check_runtimes(inventory: &Inventory, report: &mut Report) {
+    if inventory.packed.is_empty() {
+        return;
+    }
+    for path in &inventory.old_runtimes {
+        let mut findings = Findings::about(path.clone());
+        findings
+            .fault("old-runtime", "this HIP runtime cannot load archives, so it will refuse every packed binary")
+            .hint("make the tree with `kpack slim` instead, which any runtime loads, or use a HIP built with ROCM_KPACK_ENABLED");
+        report.findings.extend(findings.list);
+    }
+}
+
+/// Checks that the tree has code for each GPU that was named, and lists in the report the GPUs that were checked.
+fn check_gpus(tree: &Tree, inventory: &Inventory, selection: &Selection, report: &mut Report) {
+    if selection.is_everything() {
+        report.gpus = inventory.targets.iter().map(Target::to_string).collect();
+        return;
+    }
+    let mut findings = Findings::about(tree.path.display().to_string());
+    // On a machine with GPUs of both vendors, `native` names one that a tree may have nothing to do with.
+    let has_any_vendor = selection.gpus().iter().any(|gpu| inventory.has_vendor_of(gpu));
+    let has_other_faults = report.has_fault();
+    for gpu in selection.gpus() {
+        if has_any_vendor && !inventory.has_vendor_of(gpu) {
+            let message = format!("{gpu} is not checked, since there is no code for any GPU of its vendor");
+            findings.warning("no-code", message);
+            continue;
+        }
+        report.gpus.push(gpu.to_string());
+        if !has_other_faults && !inventory.serves(gpu) {
+            let no_match = selection.no_match(&inventory.targets);
+            findings.fault("no-code", format!("no code for {gpu}")).hint(no_match.hint().unwrap_or_default());
+        }
+    }
+    report.findings.extend(findings.list);
+}

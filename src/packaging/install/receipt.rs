@@ -12,29 +12,29 @@ use crate::base::relative_path::RelativePath;
 use crate::system::files;
 use crate::system::files::os;
 
-/// Holds all our bookkeeping.
+/// The directory of a prefix that holds all our bookkeeping.
 pub const DIRECTORY: &str = ".kpack-install";
 pub const RECEIPT: &str = ".kpack-install/receipt.json";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     version: u32,
-    /// By name.
+    /// The installed parts, by name.
     pub parts: BTreeMap<String, Part>,
-    /// Those that we made, and so may remove.
+    /// The directories that we made, and so may remove.
     pub directories: BTreeSet<String>,
 }
 
 /// One artifact, tarball or tree.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Part {
-    /// What the artifacts of one build have in common. For a tree, its name.
+    /// The name that the artifacts of one build have in common, or a tree's own name.
     pub component: String,
-    /// It holds only device code.
+    /// Whether the part holds only device code.
     pub is_device: bool,
     pub source: String,
     pub sha256: Option<String>,
-    /// Those that it was installed for.
+    /// The GPUs that the part was installed for.
     pub gpus: BTreeSet<String>,
     pub files: BTreeMap<String, State>,
 }
@@ -50,26 +50,30 @@ pub enum State {
 }
 
 impl State {
+    /// Returns `None` if nothing is there.
     pub fn at(path: &Path) -> Result<Option<Self>> {
-        let read = || {
-            let metadata = fs::symlink_metadata(path)?;
-            Ok::<_, std::io::Error>(match metadata.file_type() {
-                kind if kind.is_dir() => Self::Directory,
-                kind if kind.is_symlink() => Self::Symlink(fs::read_link(path)?.to_string_lossy().into_owned()),
-                kind if kind.is_file() => {
-                    let blake3 = blake3::Hasher::new().update_reader(fs::File::open(path)?)?.finalize().to_string();
-                    Self::File { blake3, size: metadata.len(), mode: os::mode(&metadata) }
-                }
-                _ => Self::Special,
-            })
-        };
-        match read() {
-            Err(cause) if [NotFound, NotADirectory].contains(&cause.kind()) => Ok(None),
-            state => state.map(Some).in_file(path),
+        match Self::read(path) {
+            Ok(state) => Ok(Some(state)),
+            Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => Ok(None),
+            Err(cause) => Err(cause).in_file(path),
         }
     }
 
-    /// For a symlink at `path`, the path that its text gives.
+    fn read(path: &Path) -> std::io::Result<Self> {
+        let metadata = fs::symlink_metadata(path)?;
+        if metadata.is_dir() {
+            Ok(Self::Directory)
+        } else if metadata.is_symlink() {
+            Ok(Self::Symlink(fs::read_link(path)?.to_string_lossy().into_owned()))
+        } else if metadata.is_file() {
+            let blake3 = blake3::Hasher::new().update_reader(fs::File::open(path)?)?.finalize().to_string();
+            Ok(Self::File { blake3, size: metadata.len(), mode: os::mode(&metadata) })
+        } else {
+            Ok(Self::Special)
+        }
+    }
+
+    /// The path that this symlink leads to, given that the symlink is at `path`.
     pub fn link_beside(&self, path: &str) -> Option<String> {
         let Self::Symlink(target) = self else { return None };
         Some(files::slashed(&Path::new(path).with_file_name(target.trim_start_matches("./"))))
@@ -99,24 +103,24 @@ pub fn check_inside(path: &str) -> Result<()> {
 }
 
 impl Receipt {
-    /// A prefix without one has nothing installed.
+    /// A prefix without a receipt has nothing installed.
     pub fn read(prefix: &Path) -> Result<Self> {
         let path = prefix.join(RECEIPT);
         if !path.is_file() {
             return Ok(Self { version: 1, parts: BTreeMap::new(), directories: BTreeSet::new() });
         }
-        let receipt: Self =
-            files::versioned_json(&fs::read_to_string(&path).in_file(&path)?, "receipt").in_file(&path)?;
-        receipt
-            .files()
-            .into_keys()
-            .chain(receipt.directories.iter().map(String::as_str))
-            .try_for_each(check_inside)
-            .in_file(&path)?;
+        let text = fs::read_to_string(&path).in_file(&path)?;
+        let receipt: Self = files::versioned_json(&text, "receipt").in_file(&path)?;
+        for file in receipt.files().into_keys() {
+            check_inside(file).in_file(&path)?;
+        }
+        for directory in &receipt.directories {
+            check_inside(directory).in_file(&path)?;
+        }
         Ok(receipt)
     }
 
-    /// Parts may share a path, and then agree on it.
+    /// The files of all parts. Parts may share a path, and then agree on it.
     pub fn files(&self) -> BTreeMap<&str, &State> {
         self.parts.values().flat_map(|part| &part.files).map(|(path, state)| (path.as_str(), state)).collect()
     }

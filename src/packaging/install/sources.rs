@@ -6,7 +6,7 @@ use std::path::Path;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::http;
-use crate::base::error::{ErrorKind, InFile, Result, ensure, error};
+use crate::base::error::{Error, ErrorKind, InFile, Result, ensure, error};
 use crate::containers::tarball;
 use crate::gpu::{Target, members_of};
 use crate::packaging::artifact;
@@ -14,29 +14,32 @@ use crate::packaging::artifact::repository::{CHECKSUM_EXTENSION, INDEX, Index};
 use crate::packaging::artifact::{GENERIC, MANIFEST};
 use crate::system::files;
 
-/// What a file's name cannot have in a URL.
+/// The characters of a file's name that must be escaped in a URL.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
 
+/// Whose code an offer holds.
 #[derive(Clone, PartialEq)]
 pub enum Shape {
     /// A tree or a flat tarball, with any GPUs' code.
     Flat,
+    /// An artifact with host code only.
     Generic,
-    /// Its targets and families. None are known for a group with a name of its own and no index.
+    /// An artifact for these targets and families. None are known for a group with a name of its own and no index.
     Device(Vec<String>),
 }
 
+/// One artifact, tarball or tree that a source has, and that may be installed.
 pub struct Offer {
     pub name: String,
     pub component: String,
     pub shape: Shape,
     /// A path or a URL.
     pub location: String,
-    /// `None` for a directory.
+    /// The tarball's file name, or `None` for a directory.
     pub tarball: Option<String>,
     pub size: Option<u64>,
     pub sha256: Option<String>,
-    /// It comes from a listing, which has all that its component has.
+    /// Whether the offer comes from an index or a directory of artifacts, and so with all the others of its component.
     pub is_listed: bool,
 }
 
@@ -44,9 +47,7 @@ impl Offer {
     fn artifact(name: &str, location: String, tarball: Option<&str>) -> Self {
         let (component, target) =
             artifact::split_name(name).or_else(|| name.rsplit_once('_')).unwrap_or((name, GENERIC));
-        let family = [target.to_owned(), format!("{target}-all")].into_iter().find(|name| members_of(name).is_some());
-        let known = family.or_else(|| Target::parse(target).map(|_| target.to_owned()));
-        let shape = if target == GENERIC { Shape::Generic } else { Shape::Device(known.into_iter().collect()) };
+        let shape = if target == GENERIC { Shape::Generic } else { Shape::Device(targets_named(target)) };
         let name = name.to_owned();
         let component = component.to_owned();
         let tarball = tarball.map(str::to_owned);
@@ -61,10 +62,26 @@ impl Offer {
 
     fn of_tarball(file: &str, location: String) -> Option<Self> {
         let name = tarball::stem(file)?.0;
-        let is_artifact = (file.ends_with(".zst") || file.ends_with(".xz"))
-            && (name.matches('_').count() >= 2 || artifact::split_name(name).is_some());
+        let has_artifact_extension = file.ends_with(".zst") || file.ends_with(".xz");
+        let has_artifact_name = name.matches('_').count() >= 2 || artifact::split_name(name).is_some();
+        let is_artifact = has_artifact_extension && has_artifact_name && !name.starts_with("therock-dist-");
         let offer = Self::artifact(name, location, Some(file));
-        Some(if is_artifact && !name.starts_with("therock-dist-") { offer } else { offer.flat() })
+        Some(if is_artifact { offer } else { offer.flat() })
+    }
+
+    /// Returns `None` unless the path is a tarball, or a directory with a manifest.
+    fn of_path(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_str()?;
+        let location = path.to_str()?.to_owned();
+        if !path.is_dir() {
+            let mut offer = Self::of_tarball(name, location)?;
+            offer.size = path.metadata().ok().map(|metadata| metadata.len());
+            Some(offer)
+        } else if path.join(MANIFEST).is_file() {
+            Some(Self::artifact(name, location, None))
+        } else {
+            None
+        }
     }
 
     /// Looks beside a tarball for its checksum, unless an index has given that.
@@ -72,116 +89,161 @@ impl Offer {
         if self.tarball.is_none() || self.sha256.is_some() {
             return Ok(());
         }
-        let is_remote = http::is_url(&self.location);
-        let (path, query) =
-            self.location.split_at(self.location.find('?').filter(|_| is_remote).unwrap_or(self.location.len()));
-        let location = format!("{path}{CHECKSUM_EXTENSION}{query}");
-        let text = match if is_remote { http::text(&location) } else { files::read_text(location.as_ref()) } {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            text => text?,
+        let (location, text) = if http::is_url(&self.location) {
+            let query_start = self.location.find('?').unwrap_or(self.location.len());
+            let (path, query) = self.location.split_at(query_start);
+            let url = format!("{path}{CHECKSUM_EXTENSION}{query}");
+            let text = http::text(&url);
+            (url, text)
+        } else {
+            let path = format!("{}{CHECKSUM_EXTENSION}", self.location);
+            let text = files::read_text(path.as_ref());
+            (path, text)
         };
-        let digest =
-            text.trim_start_matches('\u{feff}').split_whitespace().next().unwrap_or_default().to_ascii_lowercase();
-        let is_digest = digest.len() == 64 && digest.bytes().all(|c| c.is_ascii_hexdigit());
-        self.sha256 = Some(
-            is_digest
-                .then_some(digest)
-                .ok_or_else(|| error!(Malformed, "it does not start with a SHA-256 digest"))
-                .in_file(http::public(&location))?,
-        );
+        match text {
+            Ok(text) => self.sha256 = Some(parse_checksum(&text).in_file(http::public(&location))?),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 }
 
-pub fn all_offers(sources: &[String]) -> Result<Vec<Offer>> {
-    let mut all = Vec::<Offer>::new();
-    for offer in sources.iter().map(|source| offers(source)).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
-        match all.iter().find(|other| other.name == offer.name) {
-            Some(other)
-                if other.location == offer.location || (other.sha256.is_some() && other.sha256 == offer.sha256) => {}
-            Some(other) => {
-                let first = http::public(&other.location);
-                let second = http::public(&offer.location);
-                let twins = error!(
-                    Refused,
-                    "{first} and {second} are both called {}, so one would replace the other", offer.name
-                );
-                return Err(twins.with_hint("rename one of them, or install only one"));
-            }
-            None => all.push(offer),
+/// The family or target that the end of an artifact's name stands for, if it stands for one.
+fn targets_named(name: &str) -> Vec<String> {
+    for family in [name.to_owned(), format!("{name}-all")] {
+        if members_of(&family).is_some() {
+            return vec![family];
         }
     }
-    // A group's name may have underscores of its own, so its component is that of the generic artifact beside it.
-    let components: Vec<_> =
-        all.iter().filter(|offer| offer.shape == Shape::Generic).map(|offer| offer.component.clone()).collect();
-    for offer in all
-        .iter_mut()
-        .filter(|offer| matches!(offer.shape, Shape::Device(_)) && artifact::split_name(&offer.name).is_none())
-    {
-        let owners = components.iter().filter(|component| offer.name.starts_with(&format!("{component}_")));
-        offer.component = owners.max_by_key(|component| component.len()).unwrap_or(&offer.component).clone();
-    }
-    Ok(all)
+    if Target::parse(name).is_some() { vec![name.to_owned()] } else { Vec::new() }
 }
 
-fn offers(source: &str) -> Result<Vec<Offer>> {
-    if http::is_url(source) {
-        let public = http::public(source);
-        let file = percent_decode_str(public.rsplit('/').next().unwrap_or_default()).decode_utf8_lossy();
-        if let Some(offer) = Offer::of_tarball(&file, source.to_owned()) {
-            return Ok(vec![offer]);
-        }
-        let base = source.trim_end_matches(INDEX).trim_end_matches('/');
-        let index = http::text(&format!("{base}/{INDEX}")).and_then(|text| Index::parse(&text).in_file(&public));
-        let index = index.map_err(|error| {
-            error.with_hint("name a tarball, or a directory that `kpack split --archive` has written")
-        })?;
-        return Ok(listed(index, |file| format!("{base}/{}", utf8_percent_encode(file, RESERVED))));
-    }
+fn parse_checksum(text: &str) -> Result<String> {
+    let digest = text.trim_start_matches('\u{feff}').split_whitespace().next().unwrap_or_default();
+    let is_digest = digest.len() == 64 && digest.bytes().all(|c| c.is_ascii_hexdigit());
+    ensure!(is_digest, Malformed, "it does not start with a SHA-256 digest");
+    Ok(digest.to_ascii_lowercase())
+}
 
-    let path = Path::new(source).canonicalize().in_file(source)?;
-    let local = |path: &Path| {
-        let name = path.file_name()?.to_str()?;
-        let location = path.to_str()?.to_owned();
-        match path.is_dir() {
-            true => path.join(MANIFEST).is_file().then(|| Offer::artifact(name, location, None)),
-            false => Offer::of_tarball(name, location)
-                .map(|offer| Offer { size: path.metadata().ok().map(|file| file.len()), ..offer }),
+/// What all the sources offer, each offer once.
+pub fn all_offers(sources: &[String]) -> Result<Vec<Offer>> {
+    let mut offers = Vec::new();
+    for source in sources {
+        if http::is_url(source) {
+            offers.extend(remote_offers(source)?);
+        } else {
+            offers.extend(local_offers(source)?);
         }
-    };
-    if let Some(offer) = local(&path) {
+    }
+    let mut offers = without_repeats(offers)?;
+    correct_components(&mut offers);
+    Ok(offers)
+}
+
+/// Two offers may have one name only if they are the same file.
+fn without_repeats(offers: Vec<Offer>) -> Result<Vec<Offer>> {
+    let mut distinct = Vec::<Offer>::new();
+    for offer in offers {
+        let Some(other) = distinct.iter().find(|other| other.name == offer.name) else {
+            distinct.push(offer);
+            continue;
+        };
+        let is_same = other.location == offer.location || (other.sha256.is_some() && other.sha256 == offer.sha256);
+        if !is_same {
+            let first = http::public(&other.location);
+            let second = http::public(&offer.location);
+            let name = &offer.name;
+            let clash = error!(Refused, "{first} and {second} are both called {name}, so one would replace the other");
+            return Err(clash.with_hint("rename one of them, or install only one"));
+        }
+    }
+    Ok(distinct)
+}
+
+/// A group's name may have underscores of its own, so its component is that of the generic artifact beside it.
+fn correct_components(offers: &mut [Offer]) {
+    let components: Vec<_> =
+        offers.iter().filter(|offer| offer.shape == Shape::Generic).map(|offer| offer.component.clone()).collect();
+    for offer in offers {
+        let is_named_group = matches!(offer.shape, Shape::Device(_)) && artifact::split_name(&offer.name).is_none();
+        if !is_named_group {
+            continue;
+        }
+        let candidates = components.iter().filter(|component| offer.name.starts_with(&format!("{component}_")));
+        if let Some(longest) = candidates.max_by_key(|component| component.len()) {
+            offer.component = longest.clone();
+        }
+    }
+}
+
+/// The URL is that of a tarball, of an index, or of a directory with an index.
+fn remote_offers(url: &str) -> Result<Vec<Offer>> {
+    let public = http::public(url);
+    let file = percent_decode_str(public.rsplit('/').next().unwrap_or_default()).decode_utf8_lossy();
+    if let Some(offer) = Offer::of_tarball(&file, url.to_owned()) {
+        return Ok(vec![offer]);
+    }
+    let base = url.trim_end_matches(INDEX).trim_end_matches('/');
+    let add_hint =
+        |error: Error| error.with_hint("name a tarball, or a directory that `kpack split --archive` has written");
+    let text = http::text(&format!("{base}/{INDEX}")).map_err(add_hint)?;
+    let index = Index::parse(&text).in_file(&public).map_err(add_hint)?;
+    Ok(indexed_offers(index, |file| format!("{base}/{}", utf8_percent_encode(file, RESERVED))))
+}
+
+/// The source is a tarball, an artifact, a directory of those, or else a tree.
+fn local_offers(source: &str) -> Result<Vec<Offer>> {
+    let path = Path::new(source).canonicalize().in_file(source)?;
+    if let Some(offer) = Offer::of_path(&path) {
         return Ok(vec![offer]);
     }
     ensure!(path.is_dir(), Malformed, "{source} is not a tarball, an artifact or a tree");
-    // A tarball is preferred to a directory, and zstd to xz.
-    let mut found = BTreeMap::new();
-    let mut children: Vec<_> = files::children(&path)?.iter().filter_map(|path| local(path)).collect();
-    children.sort_by_key(|offer| offer.tarball.as_deref().and_then(tarball::stem).map_or(usize::MAX, |(_, rank)| rank));
-    if path.join(INDEX).exists() {
-        let index = Index::parse(&files::read_text(&path.join(INDEX))?).in_file(path.join(INDEX))?;
-        children.splice(0..0, listed(index, |file| path.join(file).to_string_lossy().into_owned()));
+    let artifacts = artifacts_in(&path)?;
+    let has_artifact_name = artifacts.iter().any(|offer| artifact::split_name(&offer.name).is_some());
+    if has_artifact_name || path.join(INDEX).exists() {
+        return Ok(artifacts);
     }
-    for offer in children.into_iter().filter(|offer| offer.shape != Shape::Flat) {
-        found.entry(offer.name.clone()).or_insert(Offer { is_listed: true, ..offer });
-    }
-    if !found.keys().any(|name| artifact::split_name(name).is_some()) && !path.join(INDEX).exists() {
-        let name = files::name_of(&path);
-        return Ok(vec![Offer::artifact(&name, path.to_string_lossy().into_owned(), None).flat()]);
-    }
-    Ok(found.into_values().collect())
+    let tree = Offer::artifact(&files::name_of(&path), path.to_string_lossy().into_owned(), None).flat();
+    Ok(vec![tree])
 }
 
-fn listed(index: Index, locate: impl Fn(&str) -> String) -> Vec<Offer> {
-    let offers = index.artifacts.into_iter().filter_map(|listed| {
-        let offer = Offer::artifact(tarball::stem(&listed.file)?.0, locate(&listed.file), Some(&listed.file));
-        let shape = if listed.architectures.is_empty() { Shape::Generic } else { Shape::Device(listed.architectures) };
-        Some(Offer {
-            shape,
-            size: Some(listed.size),
-            sha256: Some(listed.sha256.to_ascii_lowercase()),
-            is_listed: true,
-            ..offer
-        })
+/// Of the forms that an artifact may have there, the indexed one is preferred, then a tarball, then a directory.
+fn artifacts_in(directory: &Path) -> Result<Vec<Offer>> {
+    let mut children: Vec<_> = files::children(directory)?.iter().filter_map(|path| Offer::of_path(path)).collect();
+    children.sort_by_key(|offer| match offer.tarball.as_deref().and_then(tarball::stem) {
+        Some((_, rank)) => rank,
+        None => usize::MAX,
     });
-    offers.collect()
+    let mut candidates = Vec::new();
+    let index_path = directory.join(INDEX);
+    if index_path.exists() {
+        let index = Index::parse(&files::read_text(&index_path)?).in_file(&index_path)?;
+        candidates = indexed_offers(index, |file| directory.join(file).to_string_lossy().into_owned());
+    }
+    candidates.extend(children);
+
+    let mut by_name = BTreeMap::new();
+    for offer in candidates {
+        if offer.shape != Shape::Flat {
+            by_name.entry(offer.name.clone()).or_insert(Offer { is_listed: true, ..offer });
+        }
+    }
+    Ok(by_name.into_values().collect())
+}
+
+/// `locate` gives the path or URL of a file beside the index.
+fn indexed_offers(index: Index, locate: impl Fn(&str) -> String) -> Vec<Offer> {
+    let mut offers = Vec::new();
+    for listed in index.artifacts {
+        let Some((name, _)) = tarball::stem(&listed.file) else { continue };
+        let mut offer = Offer::artifact(name, locate(&listed.file), Some(&listed.file));
+        offer.shape =
+            if listed.architectures.is_empty() { Shape::Generic } else { Shape::Device(listed.architectures) };
+        offer.size = Some(listed.size);
+        offer.sha256 = Some(listed.sha256.to_ascii_lowercase());
+        offer.is_listed = true;
+        offers.push(offer);
+    }
+    offers
 }

@@ -8,35 +8,50 @@ use super::http;
 use super::receipt::{DIRECTORY, State};
 use super::sources::{Offer, Shape};
 use crate::base::digest::Hashing;
-use crate::base::error::{InFile, Result, ensure, error};
+use crate::base::error::{ErrorKind, InFile, Result, ensure, error};
+use crate::base::limits;
 use crate::containers::tarball;
 use crate::gpu::Selection;
 use crate::ops::job::Options;
 use crate::packaging::artifact;
 use crate::packaging::artifact::MANIFEST;
 use crate::system::files;
-use crate::system::files::{Destination, Kind, Output, Tree, slashed};
+use crate::system::files::{Destination, Entry, Kind, Output, Tree, slashed};
 use crate::system::workers::Workers;
 
-/// Its path in the prefix, what it is, and its path in the staged directory.
-pub type Staged = (String, State, PathBuf);
+/// A file, symlink or directory that waits in an offer's staged directory.
+#[derive(Clone)]
+pub struct StagedFile {
+    /// Where the file goes, relative to the prefix.
+    pub path: String,
+    pub state: State,
+    /// Where the file is, relative to the staged directory.
+    pub staged_path: PathBuf,
+}
 
-/// Tells a failure of the stream from one of its content.
-struct Watched<'a> {
+/// Hashes a tarball as it is read, and reports progress. It remembers a failure to read, so that a broken connection
+/// can be told from bad content.
+struct SourceReader<'a> {
     stream: Hashing<&'a mut dyn Read>,
     failure: Option<String>,
     workers: &'a Workers<'a>,
 }
 
-impl Read for Watched<'_> {
+impl Read for SourceReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.stream.read(buffer).inspect_err(|cause| self.failure = Some(cause.to_string()))?;
-
-        self.workers.step(count as u64).map(|()| count).map_err(io::Error::other)
+        let count = match self.stream.read(buffer) {
+            Ok(count) => count,
+            Err(cause) => {
+                self.failure = Some(cause.to_string());
+                return Err(cause);
+            }
+        };
+        self.workers.step(count as u64).map_err(io::Error::other)?;
+        Ok(count)
     }
 }
 
-/// A failure of the stream, which another attempt may not meet, is on the inside.
+/// The inner error is a failure of the stream, which another attempt may not meet. The outer error is final.
 fn unpack(
     offer: &Offer,
     name: &str,
@@ -45,93 +60,107 @@ fn unpack(
     workers: &Workers<'_>,
 ) -> Result<Result<()>> {
     files::remove_tree(directory)?;
-    let mut watched = Watched { stream: Hashing::new(stream), failure: None, workers };
-    let unpacked = tarball::unpack(&mut watched, name, directory);
-    // A wrong checksum explains any complaint about the content, and a full disk needs no more of it.
-    if unpacked.as_ref().is_err_and(|error| error.kind() == crate::ErrorKind::Io) {
-        return unpacked.map(Ok);
-    }
-    let _ = io::copy(&mut (&mut watched).take(offer.size.unwrap_or(crate::base::limits::TAR_BYTES)), &mut io::sink());
+    let mut reader = SourceReader { stream: Hashing::new(stream), failure: None, workers };
+    let content_error = match tarball::unpack(&mut reader, name, directory) {
+        Ok(()) => None,
+        // A failure to write, as on a full disk, needs no more of the stream to explain it.
+        Err(error) if error.kind() == ErrorKind::Io => return Err(error),
+        Err(error) => Some(error),
+    };
+    // A broken stream or a wrong checksum explains any complaint about the content, so read to the end first.
+    let mut rest = reader.by_ref().take(offer.size.unwrap_or(limits::TAR_BYTES));
+    let _ = io::copy(&mut rest, &mut io::sink());
     workers.step(0)?;
-    if let Some(cause) = watched.failure {
-        return Ok(Err(error!(Io, "cut off after {} bytes: {cause}", watched.stream.size())));
+    if let Some(cause) = reader.failure {
+        return Ok(Err(error!(Io, "cut off after {} bytes: {cause}", reader.stream.size())));
     }
-    let found = watched.stream.sum().hex();
-    match &offer.sha256 {
-        Some(expected) if *expected != found => {
-            Err(error!(Damaged, "wrong checksum: expected {expected}, found {found}"))
-        }
-        _ => unpacked.map(Ok),
+    if let Some(expected) = &offer.sha256 {
+        let found = reader.stream.sum().hex();
+        ensure!(*expected == found, Damaged, "wrong checksum: expected {expected}, found {found}");
+    }
+    match content_error {
+        Some(error) => Err(error),
+        None => Ok(Ok(())),
     }
 }
 
+/// Fills `directory` with the offer's files. Unless the offer is an artifact, only the selected GPUs' code is kept.
 pub fn stage(offer: &Offer, directory: &Path, selection: &Selection, workers: &Workers<'_>) -> Result<()> {
     let location = Path::new(&offer.location);
-    let is_flat = offer.shape == Shape::Flat;
-    let slim = |input: &Path, destination| {
-        let options = Options {
-            destination: Some(destination),
-            selection: selection.clone(),
-            force: true,
-            may_be_plain: true,
-            ..Options::default()
-        };
-        crate::ops::slim::slim(input, &options, workers).map(drop)
-    };
     match &offer.tarball {
         Some(name) if http::is_url(&offer.location) => {
             http::get(&offer.location, |body| unpack(offer, name, body, directory, workers))?
         }
         Some(name) => unpack(offer, name, &mut File::open(location)?, directory, workers)??,
-        None if is_flat && !selection.is_everything() => return slim(location, Destination::New(directory.to_owned())),
-        None => {
-            let tree = Tree::read(location)?;
-            let output = Output::empty(&tree, &Destination::New(directory.to_owned()), false, false)?;
-            workers.map(&tree.entries, |entry| output.copy_to(entry, &entry.path, workers))?;
-            output.publish(workers)?;
+        None if offer.shape == Shape::Flat && !selection.is_everything() => {
+            return slim(location, Destination::New(directory.to_owned()), selection, workers);
         }
+        None => copy_tree(location, directory, workers)?,
     }
-    if has_manifest(directory) || selection.is_everything() { Ok(()) } else { slim(directory, Destination::InPlace) }
+    if !has_manifest(directory) && !selection.is_everything() {
+        slim(directory, Destination::InPlace, selection, workers)?;
+    }
+    Ok(())
 }
 
-/// A tarball's name only suggests that it is an artifact. This decides.
+fn slim(input: &Path, destination: Destination, selection: &Selection, workers: &Workers<'_>) -> Result<()> {
+    let options = Options {
+        destination: Some(destination),
+        selection: selection.clone(),
+        force: true,
+        may_be_plain: true,
+        ..Options::default()
+    };
+    crate::ops::slim::slim(input, &options, workers)?;
+    Ok(())
+}
+
+fn copy_tree(input: &Path, directory: &Path, workers: &Workers<'_>) -> Result<()> {
+    let tree = Tree::read(input)?;
+    let output = Output::empty(&tree, &Destination::New(directory.to_owned()), false, false)?;
+    workers.map(&tree.entries, |entry| output.copy_to(entry, &entry.path, workers))?;
+    output.publish(workers)
+}
+
+/// A tarball's name only suggests that it is an artifact. The manifest decides.
 fn has_manifest(directory: &Path) -> bool {
     directory.join(MANIFEST).is_file()
 }
 
-/// An artifact's prefixes are merged into one root.
-pub fn list(offer: &Offer, directory: &Path, workers: &Workers<'_>) -> Result<Vec<Staged>> {
+/// The files that a staged offer installs. An artifact's prefixes are merged into one root.
+pub fn list(offer: &Offer, directory: &Path, workers: &Workers<'_>) -> Result<Vec<StagedFile>> {
     let tree = Tree::read(directory)?;
-    let is_flat = !has_manifest(directory);
-    let roots = if is_flat {
-        vec![PathBuf::new()]
-    } else {
+    let is_artifact = has_manifest(directory);
+    let roots = if is_artifact {
         artifact::read_manifest(directory)?.into_iter().map(|prefix| prefix.path).collect()
+    } else {
+        vec![PathBuf::new()]
     };
     let staged = workers.map(&tree.entries, |entry| {
         if entry.kind == Kind::Directory {
             files::os::allow_removal(&tree.path_of(entry));
         }
-        let path = roots
-            .iter()
-            .filter_map(|root| entry.path.strip_prefix(root).ok())
-            .min_by_key(|path| path.as_os_str().len());
-        let is_framing = entry.kind == Kind::Directory || (!is_flat && entry.path == *MANIFEST);
-        ensure!(
-            path.is_some() || is_framing || offer.tarball.is_none(),
-            Malformed,
-            "member '{}' is in no prefix of the manifest",
-            entry.name()
-        );
-        let Some(path) = path.filter(|path| *path != "" && (is_flat || entry.path != *MANIFEST)) else {
-            return Ok(None);
-        };
-        // A tree may itself have been installed by us.
-        if path.starts_with(DIRECTORY) {
+        if is_artifact && entry.path == *MANIFEST {
             return Ok(None);
         }
-        ensure!(entry.path.to_str().is_some(), Refused, "the name '{}' is not UTF-8", entry.name());
-        Ok(State::at(&tree.path_of(entry))?.map(|state| (slashed(path), state, entry.path.clone())))
+        staged_file(offer, &tree, entry, &roots)
     });
     Ok(staged.in_file(directory)?.into_iter().flatten().collect())
+}
+
+/// Returns `None` for an entry that is not installed. If roots are nested, the innermost has the entry.
+fn staged_file(offer: &Offer, tree: &Tree, entry: &Entry, roots: &[PathBuf]) -> Result<Option<StagedFile>> {
+    let paths = roots.iter().filter_map(|root| entry.path.strip_prefix(root).ok());
+    let Some(path) = paths.min_by_key(|path| path.as_os_str().len()) else {
+        let may_be_outside = entry.kind == Kind::Directory || offer.tarball.is_none();
+        ensure!(may_be_outside, Malformed, "member '{}' is in no prefix of the manifest", entry.name());
+        return Ok(None);
+    };
+    // A tree may itself have been installed by us, and its bookkeeping stays behind.
+    if path == "" || path.starts_with(DIRECTORY) {
+        return Ok(None);
+    }
+    ensure!(entry.path.to_str().is_some(), Refused, "the name '{}' is not UTF-8", entry.name());
+    let Some(state) = State::at(&tree.path_of(entry))? else { return Ok(None) };
+    Ok(Some(StagedFile { path: slashed(path), state, staged_path: entry.path.clone() }))
 }

@@ -1,75 +1,37 @@
 //! Takes parts, or some GPUs' share of them, out of a prefix.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 
-use super::{Chosen, Options, Outcome, Repair, changes, open, owner_of, selection_of, transaction};
-use crate::base::error::{Result, error};
-use crate::gpu;
-use crate::gpu::{Target, database};
+use super::changes;
+use super::gpus::{owner_of, selection_of};
+use super::options::{Options, Outcome, PartOutcome};
+use super::receipt::{Part, Receipt, State};
+use super::transaction::{self, Repair};
+use crate::base::error::{Error, Result, error};
+use crate::gpu::{self, Selection, Target, database};
 use crate::system::workers::Workers;
 
-/// Each name is a part or a component. None means all.
+/// Each name is a part or a component. No names means all parts.
 pub fn uninstall(names: &[String], options: &Options, workers: &Workers<'_>) -> Result<Outcome> {
     let mut outcome = Outcome { dry_run: options.dry_run, ..Outcome::default() };
-    let (prefix, old) = open(&options.prefix, Repair::No, &mut outcome)?;
-    let nothing = |what: String| {
-        let hint = if old.parts.is_empty() {
-            "nothing is installed there".to_owned()
-        } else {
-            format!("it has {}", gpu::list(old.parts.keys()))
-        };
-        Err(error!(NoMatch, "{what} is not installed").with_hint(hint).in_file(&options.prefix))
-    };
-    if let Some(name) =
-        names.iter().find(|name| !old.parts.iter().any(|(own, part)| own == *name || part.component == **name))
-    {
-        return nothing(name.clone());
-    }
-
-    let mut new = old.clone();
-    let leaving = &options.selection;
-    let is_leaving = |gpu: &String| {
-        Target::parse(gpu)
-            .is_some_and(|gpu| leaving.all_gpus().any(|named| *named == gpu || *named == Target::bare(&gpu.processor)))
-    };
-    for (name, part) in new
-        .parts
-        .iter_mut()
-        .filter(|(name, part)| names.is_empty() || names.contains(name) || names.contains(&part.component))
-    {
-        part.gpus.retain(|gpu| !is_leaving(gpu));
-        if leaving.is_everything() || (part.is_device && part.gpus.is_empty()) {
-            outcome.parts.push(Chosen {
-                name: name.clone(),
-                size: Some(part.files.values().map(|state| state.size()).sum()),
-                action: "remove",
-            });
-        } else if part.gpus != old.parts[name].gpus {
-            let staying = selection_of(&part.gpus);
-            let stays = |path: &str| {
-                owner_of(path).is_none_or(|owner| !part.gpus.is_empty() && database::is_needed(&owner, &staying))
-            };
-            // A GPU that stays may link its name to the files of one that goes.
-            let links = part.files.iter().filter(|(path, _)| owner_of(path).is_some() && stays(path));
-            let borrowed: BTreeSet<_> = links.filter_map(|(path, state)| state.link_beside(path)).collect();
-            let kept = part.files.iter().filter(|(path, _)| stays(path) || borrowed.contains(*path));
-            part.files = kept.map(|(path, state)| (path.clone(), state.clone())).collect();
-            if part.files != old.parts[name].files {
-                // It no longer has all of its tarball, so installing that again is not a no-op.
-                part.sha256 = None;
-                outcome.parts.push(Chosen { name: name.clone(), size: None, action: "update" });
-            }
+    let (prefix, old) = transaction::open(&options.prefix, Repair::No, &mut outcome)?;
+    for name in names {
+        if !old.parts.iter().any(|(part_name, part)| part_name == name || part.component == *name) {
+            return Err(not_installed(name, &old, &options.prefix));
         }
     }
-    let removed: BTreeSet<_> =
-        outcome.parts.iter().filter(|part| part.action == "remove").map(|part| &part.name).collect();
-    new.parts.retain(|name, _| !removed.contains(name));
-    if new == old && !leaving.is_everything() {
-        return nothing(gpu::list(leaving.gpus()));
-    }
-    if outcome.parts.is_empty() && !leaving.is_everything() {
+
+    let leaving = &options.selection;
+    let mut new = receipt_without(&old, names, leaving, &mut outcome);
+    if !leaving.is_everything() {
         let gpus = gpu::list(leaving.gpus());
-        outcome.warnings.push(format!("fat binaries keep their code for {gpus} until they are installed again"));
+        if new == old {
+            return Err(not_installed(&gpus, &old, &options.prefix));
+        }
+        if outcome.parts.is_empty() {
+            outcome.warnings.push(format!("fat binaries keep their code for {gpus} until they are installed again"));
+        }
     }
     let steps = changes::steps(&prefix.root, &old, &mut new, &HashMap::new(), false, &mut outcome, workers)
         .map_err(transaction::recoverable)?;
@@ -77,4 +39,67 @@ pub fn uninstall(names: &[String], options: &Options, workers: &Workers<'_>) -> 
         changes::commit(&prefix, steps, &old, &new, workers)?;
     }
     Ok(outcome)
+}
+
+fn not_installed(what: &str, receipt: &Receipt, prefix: &Path) -> Error {
+    let hint = if receipt.parts.is_empty() {
+        "nothing is installed there".to_owned()
+    } else {
+        format!("it has {}", gpu::list(receipt.parts.keys()))
+    };
+    error!(NoMatch, "{what} is not installed").with_hint(hint).in_file(prefix)
+}
+
+/// The receipt once the `leaving` GPUs are taken out of the named parts.
+fn receipt_without(old: &Receipt, names: &[String], leaving: &Selection, outcome: &mut Outcome) -> Receipt {
+    let mut new = old.clone();
+    for (name, old_part) in &old.parts {
+        let is_named = names.is_empty() || names.contains(name) || names.contains(&old_part.component);
+        if !is_named {
+            continue;
+        }
+        let mut part = old_part.clone();
+        part.gpus.retain(|gpu| !is_leaving(gpu, leaving));
+        if leaving.is_everything() || (part.is_device && part.gpus.is_empty()) {
+            let size = part.files.values().map(State::size).sum();
+            outcome.parts.push(PartOutcome { name: name.clone(), size: Some(size), action: "remove" });
+            new.parts.remove(name);
+        } else if part.gpus != old_part.gpus {
+            drop_files_of_other_gpus(&mut part);
+            if part.files != old_part.files {
+                // The part no longer has all of its tarball, so installing that again is not a no-op.
+                part.sha256 = None;
+                outcome.parts.push(PartOutcome { name: name.clone(), size: None, action: "update" });
+            }
+            new.parts.insert(name.clone(), part);
+        }
+    }
+    new
+}
+
+/// A processor that is named without features stands for all its variants.
+fn is_leaving(gpu: &str, leaving: &Selection) -> bool {
+    let Some(gpu) = Target::parse(gpu) else { return false };
+    let processor = Target::bare(&gpu.processor);
+    leaving.all_gpus().any(|named| *named == gpu || *named == processor)
+}
+
+/// Keeps the host files, and the files that the part's own GPUs need.
+fn drop_files_of_other_gpus(part: &mut Part) {
+    let staying = selection_of(&part.gpus);
+    let mut kept = BTreeSet::new();
+    for (path, state) in &part.files {
+        let Some(owner) = owner_of(path) else {
+            kept.insert(path.clone());
+            continue;
+        };
+        if !part.gpus.is_empty() && database::is_needed(&owner, &staying) {
+            kept.insert(path.clone());
+            // A GPU that stays may link its name to the files of one that goes.
+            if let Some(target) = state.link_beside(path) {
+                kept.insert(target);
+            }
+        }
+    }
+    part.files.retain(|path, _| kept.contains(path));
 }

@@ -1,0 +1,38 @@
+//! The part of `verify` that compares a prefix with its receipt.
+
+use std::path::Path;
+
+use super::receipt::{self, Receipt, State};
+use super::transaction;
+use crate::base::error::Result;
+use crate::ops::verify::{Findings, Report};
+use crate::system::files;
+use crate::system::workers::Workers;
+
+/// Adds to the report on a tree what the tree's receipt says, if it has one.
+pub fn check_receipt(prefix: &Path, mut report: Report, workers: &Workers<'_>) -> Result<Report> {
+    if transaction::journal_path(prefix).exists() {
+        let mut findings = Findings::about(files::slashed(receipt::DIRECTORY.as_ref()));
+        findings
+            .fault("unfinished", "an install is running, or was cut off")
+            .hint("`kpack install --repair` undoes it");
+        report.add(findings);
+    }
+    let receipt = Receipt::read(prefix)?;
+    let installed = Vec::from_iter(receipt.files());
+    let states = workers.map(&installed, |(path, _)| State::at(&prefix.join(path)))?;
+    // One list serves all the files, because the report sorts itself each time that a list is added.
+    let mut findings = Findings::about(String::new());
+    for ((path, expected), found) in installed.into_iter().zip(states) {
+        if found.as_ref() != Some(expected) {
+            let expected = State::describe(Some(expected));
+            let found = State::describe(found.as_ref());
+            findings.path = path.to_owned();
+            findings
+                .fault("modified", format!("it was installed as {expected}, but {found} is there"))
+                .hint("install it again with --force");
+        }
+    }
+    report.add(findings);
+    Ok(report)
+}

@@ -1,0 +1,39 @@
+//! What `install` and `uninstall` are asked to do, and what they report.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::gpu::Selection;
+
+#[derive(Default)]
+pub struct Options {
+    pub prefix: PathBuf,
+    pub selection: Selection,
+    pub allows_unchecked: bool,
+    pub force: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Default, Serialize)]
+pub struct Outcome {
+    pub dry_run: bool,
+    pub parts: Vec<PartOutcome>,
+    /// The names of the artifacts that are for other GPUs.
+    pub skipped: Vec<String>,
+    pub written: usize,
+    pub removed: usize,
+    /// The files that were left alone because the user added or changed them.
+    pub kept: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// What becomes of one artifact, tarball or tree.
+#[derive(Serialize)]
+pub struct PartOutcome {
+    pub name: String,
+    /// The part's size as it is stored at its source, or for `uninstall` as it was installed.
+    pub size: Option<u64>,
+    /// `install`, `update`, `unchanged` or `remove`.
+    pub action: &'static str,
+}

@@ -93,24 +93,28 @@ fn list_entries(archive: &ArchiveFile, summary: bool, page: &mut Page) -> std::i
     page.line("")?;
     if summary {
         page.line(format_args!("Total kernels: {}", entries.len()))?;
-        return page.line(format_args!(
-            "Total size:    {} bytes",
-            entries.iter().fold(0, |sum, entry| entry.size.unwrap_or(0).saturating_add(sum))
-        ));
+        let total = entries.iter().filter_map(|entry| entry.size).fold(0, u64::saturating_add);
+        return page.line(format_args!("Total size:    {total} bytes"));
     }
     let kib = |size: Option<u64>| format!("{:.1} KiB", size.unwrap_or(0) as f64 / 1024.0);
     page.table("llr", entries.iter().map(|entry| vec![entry.key.to_string(), entry.arch.clone(), kib(entry.size)]))
 }
 
+/// A key without a wrapper's number also finds the code of wrapper 0.
 fn fetch(archive: &ArchiveFile, key: &str, arch: &str) -> Result<Vec<u8>> {
-    let entries = Some(archive.entries_of(key))
-        .filter(|entries| !entries.is_empty())
-        .unwrap_or_else(|| archive.entries_of(&marker::key(key, 0)));
-    let keys: BTreeSet<_> = archive.entries().iter().map(|entry| &entry.key).collect();
-    ensure!(!entries.is_empty(), NoMatch, "no key '{key}'; it has {}", list(keys.iter().take(10)));
-    let missing =
-        || error!(NoMatch, "{key} has no code for {arch}, only for {}", list(entries.iter().map(|entry| &entry.arch)));
-    archive.fetch(entries.iter().find(|entry| entry.arch == arch).ok_or_else(missing)?)
+    let mut entries = archive.entries_of(key);
+    if entries.is_empty() {
+        entries = archive.entries_of(&marker::key(key, 0));
+    }
+    if entries.is_empty() {
+        let keys: BTreeSet<_> = archive.entries().iter().map(|entry| &entry.key).collect();
+        return Err(error!(NoMatch, "no key '{key}'; it has {}", list(keys.iter().take(10))));
+    }
+    let Some(entry) = entries.iter().find(|entry| entry.arch == arch) else {
+        let present = list(entries.iter().map(|entry| &entry.arch));
+        return Err(error!(NoMatch, "{key} has no code for {arch}, only for {present}"));
+    };
+    archive.fetch(entry)
 }
 
 fn write_file(input: &Path, path: &Path, code: &[u8], workers: &Workers<'_>) -> Result<()> {

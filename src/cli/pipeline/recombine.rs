@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::Archiving;
+use super::flags::Archiving;
 use crate::base::error::error;
 use crate::cli::flags::Shared;
 use crate::cli::status::Status;
@@ -47,16 +47,23 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     status.catch_signals()?;
     let workers = Workers::new(shared.jobs(), status)?;
     let result = artifact::recombine(&input_shards_dir, &config, &options, &workers)?;
-    archiving.publish(
-        &options.output,
-        result.artifacts.iter().map(|a| (a.name.clone(), a.architectures.clone())).collect(),
-        &workers,
-    )?;
+    let written: Vec<_> =
+        result.artifacts.iter().map(|artifact| (artifact.name.clone(), artifact.architectures.clone())).collect();
+    archiving.publish(&options.output, &written, &workers)?;
     status.clear();
-    result.warnings.iter().for_each(text::warning);
-    result.failures.iter().for_each(|failure| text::error(&error!(Refused, "{failure}")));
+    for warning in &result.warnings {
+        text::warning(warning);
+    }
+    for failure in &result.failures {
+        text::error(&error!(Refused, "{failure}"));
+    }
     let printed = if shared.json { text::json(&result) } else { print_recombined(&result, &options, shared) };
-    Ok(if result.failures.is_empty() { printed.map(|()| ExitCode::SUCCESS)? } else { ExitCode::FAILURE })
+    // A failed artifact decides the status, even if the reader of our output has gone.
+    if !result.failures.is_empty() {
+        return Ok(ExitCode::FAILURE);
+    }
+    printed?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print_recombined(result: &Recombined, options: &RecombineOptions, shared: &Shared) -> std::io::Result<()> {
@@ -71,12 +78,19 @@ fn print_recombined(result: &Recombined, options: &RecombineOptions, shared: &Sh
         options.output.display(),
         result.failures.len()
     ))?;
-    let rows = result.artifacts.iter().map(|a| {
-        vec![a.name.clone(), size(a.size), count(a.files.len(), "file"), format!("from {}", list(&a.sources))]
-    });
+    let mut rows = Vec::new();
+    for artifact in &result.artifacts {
+        let files = count(artifact.files.len(), "file");
+        let sources = format!("from {}", list(&artifact.sources));
+        rows.push(vec![artifact.name.clone(), size(artifact.size), files, sources]);
+    }
     page.table("lrrl", rows)?;
-    for artifact in result.artifacts.iter().filter(|_| shared.verbose) {
-        artifact.files.iter().try_for_each(|file| page.line(format_args!("{}/{file}", artifact.name)))?;
+    if shared.verbose {
+        for artifact in &result.artifacts {
+            for file in &artifact.files {
+                page.line(format_args!("{}/{file}", artifact.name))?;
+            }
+        }
     }
     page.finish()
 }

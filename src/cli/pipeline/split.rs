@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
 
-use super::{Archiving, SPLIT, Splitting};
+use super::flags::{Archiving, SPLIT, Splitting};
 use crate::base::error::{ErrorKind, Result, error};
 use crate::cli::flags::Shared;
 use crate::cli::job::report;
@@ -16,7 +16,7 @@ use crate::cli::text::Page;
 use crate::gpu::{Selection, database, list};
 use crate::ops::job::Summary;
 use crate::packaging::artifact;
-use crate::packaging::artifact::{GENERIC, MANIFEST};
+use crate::packaging::artifact::{GENERIC, MANIFEST, SplitOptions};
 use crate::system::files;
 use crate::system::workers::Workers;
 
@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         Selection::parse(&gpu_targets.join(","))?.amd()?.without_features()
     };
     let job = splitting.job(selection);
-    let options = artifact::SplitOptions {
+    let options = SplitOptions {
         output: splitting.output_dir,
         handlers: split_databases,
         old_loaders: splitting.old_loaders,
@@ -68,43 +68,58 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     };
     let workers = Workers::new(shared.jobs(), status)?;
     status.catch_signals()?;
-    let split = |input: &Path, name: &str| {
-        let summary = artifact::split(input, name, &options, &workers)?;
-        let targets = |output: &str| {
-            Some(&output[name.len() + 1..]).filter(|key| *key != GENERIC).map(str::to_owned).into_iter().collect()
-        };
-        archiving
-            .publish(
-                &options.output,
-                summary.outputs.iter().map(|output| (output.clone(), targets(output))).collect(),
-                &workers,
-            )
-            .map(|()| summary)
-    };
-    // AMD's tool gives these two mistakes status 1.
-    let parent = match (artifact_dir, artifact_prefix, batch_artifact_parent_dir) {
-        (Some(input), Some(name), _) => {
-            return report(&split(&input, &name)?, SPLIT, shared, status);
-        }
-        (_, None, Some(parent)) => parent,
-        (Some(_), None, _) => return Err(error!(Refused, "--artifact-dir needs --artifact-prefix").into()),
-        _ => return Err(error!(Refused, "--artifact-prefix does not go with --batch-artifact-parent-dir").into()),
-    };
+    let splitter = Splitter { options, archiving, workers };
+    match (artifact_dir, artifact_prefix, batch_artifact_parent_dir) {
+        (Some(input), Some(name), _) => report(&splitter.split(&input, &name)?, SPLIT, shared, status),
+        (_, None, Some(parent)) => split_batch(&splitter, &parent, shared, status),
+        // AMD's tool gives these two mistakes status 1.
+        (Some(_), None, _) => Err(error!(Refused, "--artifact-dir needs --artifact-prefix").into()),
+        _ => Err(error!(Refused, "--artifact-prefix does not go with --batch-artifact-parent-dir").into()),
+    }
+}
 
-    let mut done = Vec::<Summary>::new();
+struct Splitter<'a> {
+    options: SplitOptions,
+    archiving: Archiving,
+    workers: Workers<'a>,
+}
+
+impl Splitter<'_> {
+    /// Splits one artifact, and writes the tarballs of the results. `name` starts the name of each result.
+    fn split(&self, input: &Path, name: &str) -> Result<Summary> {
+        let summary = artifact::split(input, name, &self.options, &self.workers)?;
+        let mut written = Vec::new();
+        for output in &summary.outputs {
+            let target = &output[name.len() + 1..];
+            let targets = if target == GENERIC { Vec::new() } else { vec![target.to_owned()] };
+            written.push((output.clone(), targets));
+        }
+        self.archiving.publish(&self.options.output, &written, &self.workers)?;
+        Ok(summary)
+    }
+}
+
+/// Splits each artifact in `parent`, and goes on after one that fails.
+fn split_batch(splitter: &Splitter<'_>, parent: &Path, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let mut done = Vec::new();
     let mut failed = Vec::new();
     let mut skipped = Vec::new();
-    for name in subdirectories(&parent)? {
+    for name in subdirectories(parent)? {
         let input = parent.join(&name);
-        let Some((prefix, _)) =
-            name.rsplit_once('_').filter(|(_, target)| *target != GENERIC && input.join(MANIFEST).exists())
-        else {
-            skipped.push(name);
-            continue;
+        let component = match name.rsplit_once('_') {
+            Some((component, target)) if target != GENERIC && input.join(MANIFEST).exists() => component,
+            _ => {
+                skipped.push(name);
+                continue;
+            }
         };
-        match split(&input, prefix) {
-            Ok(summary) if shared.json => done.push(summary),
-            Ok(summary) => done.push(report(&summary, SPLIT, shared, status).map(|_| summary)?),
+        match splitter.split(&input, component) {
+            Ok(summary) => {
+                if !shared.json {
+                    report(&summary, SPLIT, shared, status)?;
+                }
+                done.push(summary);
+            }
             Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error.into()),
             Err(error) => {
                 status.clear();
@@ -116,23 +131,28 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     if shared.json {
         text::json(&serde_json::json!({ "split": done, "skipped": skipped, "failed": failed }))?;
     } else if !shared.quiet {
-        let named = |names: &[String]| {
-            if names.is_empty() { "0".to_owned() } else { format!("{} ({})", names.len(), list(names)) }
-        };
         let mut page = Page::new();
         page.line(format_args!(
             "Artifacts: {} split, skipped {}, failed {}",
             done.len(),
-            named(&skipped),
-            named(&failed)
+            count_and_list(&skipped),
+            count_and_list(&failed)
         ))?;
         page.finish()?;
     }
     Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Gives "0", or "2 (a, b)".
+fn count_and_list(names: &[String]) -> String {
+    if names.is_empty() { "0".to_owned() } else { format!("{} ({})", names.len(), list(names)) }
+}
+
 fn subdirectories(parent: &Path) -> Result<Vec<String>> {
     let names: Vec<_> =
         files::children(parent)?.iter().filter(|path| path.is_dir()).map(|path| files::name_of(path)).collect();
-    if names.is_empty() { Err(error!(NoMatch, "it holds no artifact").in_file(parent)) } else { Ok(names) }
+    if names.is_empty() {
+        return Err(error!(NoMatch, "it holds no artifact").in_file(parent));
+    }
+    Ok(names)
 }

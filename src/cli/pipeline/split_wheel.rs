@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{Args, ValueEnum};
 
-use super::{SPLIT, Splitting};
+use super::flags::{SPLIT, Splitting};
 use crate::base::error::error;
 use crate::cli::flags::Shared;
 use crate::cli::job::report;
@@ -13,6 +13,9 @@ use crate::cli::status::Status;
 use crate::gpu::{Selection, database, list};
 use crate::packaging::wheel;
 use crate::system::workers::Workers;
+
+/// The database handlers of `--wheel-type torch-fat`.
+const TORCH_FAT: [&str; 5] = ["rocblas", "hipblaslt", "hipsparselt", "aotriton", "miopen"];
 
 #[derive(Args)]
 pub struct Arguments {
@@ -54,13 +57,16 @@ enum Format {
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let preset =
-        arguments.wheel_type.iter().flat_map(|_| ["rocblas", "hipblaslt", "hipsparselt", "aotriton", "miopen"]);
-    let handlers = arguments.databases.unwrap_or_else(|| preset.map(str::to_owned).collect());
-    if let Some(unknown) = handlers.iter().find(|name| !database::handlers().any(|known| known == *name)) {
-        return Err(error!(NoMatch, "no database handler '{unknown}'")
-            .with_hint(format!("there are {}", list(database::handlers())))
-            .into());
+    let handlers = match arguments.databases {
+        Some(named) => named,
+        None if arguments.wheel_type.is_some() => TORCH_FAT.map(str::to_owned).to_vec(),
+        None => Vec::new(),
+    };
+    for name in &handlers {
+        if !database::handlers().any(|known| known == name) {
+            let hint = format!("there are {}", list(database::handlers()));
+            return Err(error!(NoMatch, "no database handler '{name}'").with_hint(hint).into());
+        }
     }
     let options = wheel::SplitOptions {
         job: arguments.splitting.job(Selection::default()),
@@ -75,5 +81,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         old_loaders: arguments.splitting.old_loaders,
     };
     status.catch_signals()?;
-    report(&wheel::split(&arguments.input, &options, &Workers::new(shared.jobs(), status)?)?, SPLIT, shared, status)
+    let workers = Workers::new(shared.jobs(), status)?;
+    let summary = wheel::split(&arguments.input, &options, &workers)?;
+    report(&summary, SPLIT, shared, status)
 }

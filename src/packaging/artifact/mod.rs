@@ -2,61 +2,17 @@
 
 mod check;
 mod config;
+mod manifest;
 mod recombine;
 pub mod repository;
 mod shards;
 mod split;
 
-use std::path::{Path, PathBuf};
-
 pub use check::{holds_artifacts, verify};
 pub use config::Config;
+use manifest::manifest_text;
+#[cfg(any(test, feature = "internals"))]
+pub use manifest::parse_manifest;
+pub use manifest::{GENERIC, MANIFEST, Prefix, read_manifest, split_name};
 pub use recombine::{RecombineOptions, Recombined, recombine};
 pub use split::{SplitOptions, split};
-
-use crate::base::error::{InFile, Result, ensure, error};
-use crate::base::limits;
-use crate::base::relative_path::RelativePath;
-use crate::system::files;
-
-pub const MANIFEST: &str = "artifact_manifest.txt";
-/// The target of an artifact that has no device code.
-pub const GENERIC: &str = "generic";
-
-/// A directory of an artifact that is the root of an install tree.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Prefix {
-    /// As the manifest spells it.
-    pub text: String,
-    pub path: PathBuf,
-}
-
-pub fn read_manifest(artifact: &Path) -> Result<Vec<Prefix>> {
-    let path = artifact.join(MANIFEST);
-    parse_manifest(&files::read_text(&path)?).in_file(path)
-}
-
-pub fn parse_manifest(text: &str) -> Result<Vec<Prefix>> {
-    let mut prefixes = Vec::new();
-    for line in text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()) {
-        let path = RelativePath::from_any_system(line);
-        let path = path.ok_or_else(|| error!(Malformed, "the prefix '{line}' is outside the artifact"))?;
-        ensure!(prefixes.len() < limits::PREFIXES, Malformed, "it has more than {} prefixes", limits::PREFIXES);
-        prefixes.push(Prefix { text: line.to_owned(), path: path.into() });
-    }
-    Ok(prefixes)
-}
-
-fn manifest_text<'a>(prefixes: impl IntoIterator<Item = &'a Prefix>) -> Vec<u8> {
-    prefixes.into_iter().flat_map(|prefix| [prefix.text.as_bytes(), b"\n"]).flatten().copied().collect()
-}
-
-/// The component and the target of an artifact's name. A sub-family such as `gfx12_0` has an underscore of its own.
-pub fn split_name(name: &str) -> Option<(&str, &str)> {
-    let at = name
-        .strip_suffix(GENERIC)
-        .and_then(|rest| rest.strip_suffix('_'))
-        .map(str::len)
-        .or_else(|| name.rfind("_gfx"))?;
-    Some((&name[..at], &name[at + 1..]))
-}

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::config::{Config, Group};
-use super::shards::{self, Artifact};
-use super::{GENERIC, MANIFEST, Prefix, manifest_text};
-use crate::base::error::{ErrorKind, InFile, Result, ensure, error};
+use super::manifest::{GENERIC, MANIFEST, Prefix, manifest_text};
+use super::shards::{self, Artifact, ByTarget};
+use crate::base::error::{Error, ErrorKind, InFile, Result, ensure, error};
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu;
@@ -21,35 +21,33 @@ use crate::system::workers::Workers;
 pub struct RecombineOptions {
     pub output: PathBuf,
     pub component: Option<String>,
-    /// Replaces a generic artifact that is there already.
+    /// Whether to replace a generic artifact that is there already.
     pub force: bool,
     pub dry_run: bool,
 }
 
 #[derive(Default, Serialize)]
 pub struct Recombined {
-    pub artifacts: Vec<Written>,
-    /// Each stops one artifact, and no other.
+    pub artifacts: Vec<WrittenArtifact>,
+    /// The failures, each of which has stopped one artifact and no other.
     pub failures: Vec<String>,
     pub warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub struct Written {
+pub struct WrittenArtifact {
     pub name: String,
-    /// The artifacts that it was made of.
+    /// The artifacts that this one was made of.
     pub sources: Vec<String>,
-    /// The targets of those. A generic artifact has none.
+    /// The targets of the sources. A generic artifact has none.
     pub architectures: Vec<String>,
     pub files: Vec<String>,
     pub size: u64,
 }
 
-type Targets<'a> = BTreeMap<String, Vec<Artifact<'a>>>;
-
-/// An artifact to be written.
+/// What an artifact that is yet to be written will hold.
 #[derive(Default)]
-struct Draft<'a> {
+struct ArtifactPlan<'a> {
     sources: Vec<String>,
     architectures: Vec<String>,
     prefixes: Vec<&'a Prefix>,
@@ -76,19 +74,8 @@ pub fn recombine(
     let tree = Tree::read(shards)?;
     let mut collection = shards::collect(&tree)?;
     let mut recombiner = Recombiner { tree: &tree, config, options, workers, result: Recombined::default() };
-    let primary = &config.primary_shard;
-    if !collection.values().any(|targets| recombiner.generic(targets).is_some()) {
-        let names = tree
-            .entries
-            .iter()
-            .filter(|entry| entry.kind == Kind::Directory && entry.path.iter().count() == 1)
-            .map(Entry::name);
-        let hint = Some(gpu::list(names))
-            .filter(|names| !names.is_empty())
-            .map_or("it has no shard".to_owned(), |names| format!("its shards are {names}"));
-        return Err(error!(NoMatch, "the primary shard '{primary}' is absent, or has no generic artifact")
-            .with_hint(hint)
-            .in_file(shards));
+    if !collection.values().any(|targets| recombiner.primary_generic(targets).is_some()) {
+        return Err(no_primary_shard(&tree, &config.primary_shard).in_file(shards));
     }
     if let Some(wanted) = &options.component {
         let known = format!("the components are {}", gpu::list(collection.keys()));
@@ -97,25 +84,47 @@ pub fn recombine(
             return Err(error!(NoMatch, "no component '{wanted}'").with_hint(known).in_file(shards));
         }
     }
-    let is_linked =
-        |entry: &&Entry| entry.kind == Kind::Symlink && entry.path.iter().count() <= 2 && tree.path_of(entry).is_dir();
-    if let Some(link) = tree.entries.iter().find(is_linked) {
-        let linked = error!(Refused, "a shard or an artifact must be a directory, not a symlink to one");
-        return Err(linked.with_hint("`cp -al` makes a copy that takes no room").in_file(&tree.path_of(link)));
-    }
-    // Refuses an output inside the input, once and not for each artifact.
+    refuse_linked_directories(&tree)?;
+    // This dry run refuses an output inside the input, once and not for each artifact.
     Output::among(&tree, &options.output, true)?;
     for (component, targets) in &collection {
-        recombiner.component(component, targets)?;
+        recombiner.write_component(component, targets)?;
     }
     Ok(recombiner.result)
 }
 
-/// A bare architecture takes all its feature variants.
+fn no_primary_shard(tree: &Tree, primary: &str) -> Error {
+    let shards = tree.entries.iter().filter(|entry| entry.kind == Kind::Directory && entry.path.iter().count() == 1);
+    let names = gpu::list(shards.map(Entry::name));
+    let hint = if names.is_empty() { "it has no shard".to_owned() } else { format!("its shards are {names}") };
+    error!(NoMatch, "the primary shard '{primary}' is absent, or has no generic artifact").with_hint(hint)
+}
+
+/// A walk follows no symlink, so a linked shard or artifact would silently be left out.
+fn refuse_linked_directories(tree: &Tree) -> Result<()> {
+    for entry in &tree.entries {
+        if entry.kind == Kind::Symlink && entry.path.iter().count() <= 2 && tree.path_of(entry).is_dir() {
+            let linked = error!(Refused, "a shard or an artifact must be a directory, not a symlink to one");
+            return Err(linked.with_hint("`cp -al` makes a copy that takes no room").in_file(&tree.path_of(entry)));
+        }
+    }
+    Ok(())
+}
+
+/// Whether an architecture in the config stands for an artifact's target. A bare one takes all its feature variants.
 fn takes(architecture: &str, target: &str) -> bool {
-    let same_family = || gpu::members_of(architecture).is_some_and(|members| Some(members) == gpu::members_of(target));
-    let is_generic = architecture.ends_with("-generic") || target.ends_with("-generic");
-    architecture == target || architecture == database::base_name(target) || (!is_generic && same_family())
+    if architecture == target || architecture == database::base_name(target) {
+        return true;
+    }
+    if architecture.ends_with("-generic") || target.ends_with("-generic") {
+        return false;
+    }
+    let members = gpu::members_of(architecture);
+    members.is_some() && members == gpu::members_of(target)
+}
+
+fn group_takes(group: &Group, target: &str) -> bool {
+    group.architectures.iter().any(|architecture| takes(architecture, target))
 }
 
 /// Whether `name` occurs in the path with no letter or digit next to it.
@@ -130,46 +139,61 @@ fn is_archive(path: &Path) -> bool {
         && path.as_os_str().as_encoded_bytes().ends_with(EXTENSION.as_bytes())
 }
 
+/// Whether a file of the artifact is an archive, or is named for the processor or family `base`.
+fn is_device_file(artifact: &Artifact<'_>, path: &Path, base: &str) -> bool {
+    let Some(within_prefix) = artifact.within_prefix(path) else { return false };
+    let name = slashed(within_prefix);
+    is_archive(path)
+        || holds_name(&name, base)
+        || database::owner(&name).is_some_and(|owner| database::base_name(&owner) == base)
+}
+
 impl<'a> Recombiner<'a> {
-    fn generic(&self, targets: &'a Targets<'a>) -> Option<&'a Artifact<'a>> {
+    fn primary_generic(&self, targets: &'a ByTarget<'a>) -> Option<&'a Artifact<'a>> {
         targets.get(GENERIC)?.iter().find(|artifact| artifact.shard == self.config.primary_shard)
     }
 
-    fn component(&mut self, component: &str, targets: &'a Targets<'a>) -> Result<()> {
+    fn write_component(&mut self, component: &str, targets: &'a ByTarget<'a>) -> Result<()> {
         let name = format!("{component}_{GENERIC}");
-        let Some(generic) = self.generic(targets) else {
-            return self.write(name, Err(error!(NoMatch, "the primary shard has no generic artifact for {component}")));
+        let Some(generic) = self.primary_generic(targets) else {
+            let missing = error!(NoMatch, "the primary shard has no generic artifact for {component}");
+            return self.record_failure(&name, missing);
         };
-        let draft = self.draft_generic(&name, generic, &targets[GENERIC]);
-        let failures = self.result.failures.len();
-        self.write(name, draft.map(Some))?;
-        // New device code beside an old generic artifact would not fit it.
-        if self.result.failures.len() > failures {
-            return Ok(());
+        if let Err(error) = self.write_generic(&name, generic, &targets[GENERIC]) {
+            // The groups are not written either: new device code would not fit an old generic artifact.
+            return self.record_failure(&name, error);
         }
         for group in &self.config.groups {
-            let draft = self.draft_group(group, generic, targets);
-            self.write(format!("{component}_{}", group.name), draft)?;
+            let name = format!("{component}_{}", group.name);
+            if let Err(error) = self.write_group(&name, group, generic, targets) {
+                self.record_failure(&name, error)?;
+            }
         }
-        let is_taken = |target: &str| {
-            self.config.groups.iter().flat_map(|group| &group.architectures).any(|arch| takes(arch, target))
-        };
-        for target in targets.keys().filter(|target| *target != GENERIC && !is_taken(target)) {
-            self.result.warnings.push(format!("{component}_{target}: left out: no group lists {target}"));
+        for target in targets.keys() {
+            if target != GENERIC && !self.config.groups.iter().any(|group| group_takes(group, target)) {
+                self.result.warnings.push(format!("{component}_{target}: left out: no group lists {target}"));
+            }
         }
         Ok(())
     }
 
-    fn draft_generic(&mut self, name: &str, generic: &'a Artifact<'a>, all: &'a [Artifact<'a>]) -> Result<Draft<'a>> {
-        for other in all.iter().filter(|other| self.config.compares_generic && other.shard != generic.shard) {
-            if let Some(path) = generic.difference(other, self.tree)? {
-                return Err(error!(
-                    Refused,
-                    "shards {} and {} differ at {}",
-                    generic.shard,
-                    other.shard,
-                    slashed(path)
-                ));
+    /// A failure stops only its own artifact, but an interruption stops them all.
+    fn record_failure(&mut self, name: &str, error: Error) -> Result<()> {
+        if error.kind() == ErrorKind::Interrupted {
+            return Err(error);
+        }
+        self.result.failures.push(format!("{name}: {error}"));
+        Ok(())
+    }
+
+    /// `generic` is the primary shard's generic artifact, and `all` has those of all shards.
+    fn write_generic(&mut self, name: &str, generic: &'a Artifact<'a>, all: &'a [Artifact<'a>]) -> Result<()> {
+        if self.config.compares_generic {
+            for other in all.iter().filter(|other| other.shard != generic.shard) {
+                if let Some(path) = generic.difference(other, self.tree)? {
+                    let path = slashed(path);
+                    return Err(error!(Refused, "shards {} and {} differ at {path}", generic.shard, other.shard));
+                }
             }
         }
         let mut seen = BTreeSet::new();
@@ -178,19 +202,19 @@ impl<'a> Recombiner<'a> {
             let is_there = self.options.output.join(name).join(&prefix.path).exists() && !self.options.force;
             ensure!(!is_there, Refused, "the output already has {}; --force replaces it", prefix.text);
         }
-        let mut draft = Draft {
+        let mut plan = ArtifactPlan {
             sources: vec![slashed(&generic.path)],
             prefixes: generic.prefixes.iter().collect(),
-            ..Draft::default()
+            ..ArtifactPlan::default()
         };
         for (path, entry) in generic.contents() {
             if generic.within_prefix(path).is_some() && !path.iter().any(|part| part == ARCHIVE_DIRECTORY) {
-                draft.entries.insert(path, entry);
+                plan.entries.insert(path, entry);
             } else {
                 self.leave_behind(path, entry);
             }
         }
-        Ok(draft)
+        self.write(name, plan)
     }
 
     fn leave_behind(&mut self, path: &Path, entry: &Entry) {
@@ -200,51 +224,54 @@ impl<'a> Recombiner<'a> {
         }
     }
 
-    /// `None` if the component has no code for the group.
-    fn draft_group(
+    /// Writes nothing if the component has no code for the group.
+    fn write_group(
         &mut self,
+        name: &str,
         group: &Group,
         generic: &Artifact<'_>,
-        targets: &'a Targets<'a>,
-    ) -> Result<Option<Draft<'a>>> {
-        let missing: Vec<_> =
-            group.architectures.iter().filter(|arch| !targets.keys().any(|target| takes(arch, target))).collect();
-        let may_lack = missing.is_empty() || !self.config.fails_on_missing || targets.len() == 1;
-        ensure!(may_lack, NoMatch, "no shard has an artifact for {}", gpu::list(missing));
-
-        let mut draft = Draft::default();
-        for (target, artifacts) in
-            targets.iter().filter(|(target, _)| group.architectures.iter().any(|arch| takes(arch, target)))
-        {
-            let artifact = self.choose(artifacts)?;
-            draft.sources.push(slashed(&artifact.path));
-            draft.architectures.push(target.clone());
-            draft.prefixes.extend(&artifact.prefixes);
-            for (path, entry) in self.device_files(artifact, &database::base_name(target)) {
-                ensure!(
-                    !is_archive(path) || entry.kind != Kind::File || entry.size() > 0,
-                    Malformed,
-                    "{} is empty",
-                    entry.name()
-                );
-                if let Some(other) = draft.entries.insert(path, entry) {
-                    ensure!(
-                        shards::are_equal(self.tree, other, entry)?,
-                        Refused,
-                        "{} and {} differ, and have one path",
-                        other.name(),
-                        entry.name()
-                    );
-                }
+        targets: &'a ByTarget<'a>,
+    ) -> Result<()> {
+        let is_host_only = targets.len() == 1;
+        if self.config.fails_on_missing && !is_host_only {
+            let is_built = |architecture: &str| targets.keys().any(|target| takes(architecture, target));
+            let missing: Vec<_> = group.architectures.iter().filter(|architecture| !is_built(architecture)).collect();
+            ensure!(missing.is_empty(), NoMatch, "no shard has an artifact for {}", gpu::list(missing));
+        }
+        let mut plan = ArtifactPlan::default();
+        for (target, artifacts) in targets {
+            if group_takes(group, target) {
+                let artifact = self.choose(artifacts)?;
+                self.add_to_plan(&mut plan, target, artifact)?;
             }
         }
-        draft.prefixes.sort();
-        draft.prefixes.dedup();
-        self.check_fit(generic, &draft)?;
-        Ok(Some(draft).filter(|draft| !draft.sources.is_empty()))
+        if plan.sources.is_empty() {
+            return Ok(());
+        }
+        plan.prefixes.sort();
+        plan.prefixes.dedup();
+        self.check_fit(generic, &plan)?;
+        self.write(name, plan)
     }
 
-    /// The first shard's, if several have built it.
+    fn add_to_plan(&mut self, plan: &mut ArtifactPlan<'a>, target: &str, artifact: &'a Artifact<'a>) -> Result<()> {
+        plan.sources.push(slashed(&artifact.path));
+        plan.architectures.push(target.to_owned());
+        plan.prefixes.extend(&artifact.prefixes);
+        for (path, entry) in self.device_files(artifact, &database::base_name(target)) {
+            if is_archive(path) && entry.kind == Kind::File && entry.size() == 0 {
+                return Err(error!(Malformed, "{} is empty", entry.name()));
+            }
+            if let Some(other) = plan.entries.insert(path, entry)
+                && !shards::are_equal(self.tree, other, entry)?
+            {
+                return Err(error!(Refused, "{} and {} differ, and have one path", other.name(), entry.name()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the first shard's artifact, if several shards have built one for the same target.
     fn choose(&mut self, artifacts: &'a [Artifact<'a>]) -> Result<&'a Artifact<'a>> {
         let first = &artifacts[0];
         for other in &artifacts[1..] {
@@ -258,25 +285,33 @@ impl<'a> Recombiner<'a> {
         Ok(first)
     }
 
+    /// The artifact's device files and the symlinks that lead to them. Any other file gets a warning.
     fn device_files(&mut self, artifact: &'a Artifact<'a>, base: &str) -> Vec<(&'a Path, &'a Entry)> {
-        let is_ours = |path: &Path| {
-            artifact.within_prefix(path).map(slashed).is_some_and(|name| {
-                is_archive(path)
-                    || holds_name(&name, base)
-                    || database::owner(&name).is_some_and(|owner| database::base_name(&owner) == base)
-            })
-        };
-        let leads_to_ours =
-            |link: &Entry| self.tree.chain(link).any(|path| path.strip_prefix(&artifact.path).is_ok_and(is_ours));
-        let files = artifact.contents().filter(|(_, entry)| entry.kind != Kind::Directory);
-        let (ours, others): (Vec<_>, Vec<_>) = files.partition(|(path, entry)| is_ours(path) || leads_to_ours(entry));
-        others.into_iter().for_each(|(path, entry)| self.leave_behind(path, entry));
-        ours
+        let mut files = Vec::new();
+        for (path, entry) in artifact.files() {
+            if is_device_file(artifact, path, base) || self.leads_to_device_file(artifact, entry, base) {
+                files.push((path, entry));
+            } else {
+                self.leave_behind(path, entry);
+            }
+        }
+        files
+    }
+
+    fn leads_to_device_file(&self, artifact: &Artifact<'_>, link: &Entry, base: &str) -> bool {
+        for target in self.tree.chain(link) {
+            if let Ok(path) = target.strip_prefix(&artifact.path)
+                && is_device_file(artifact, path, base)
+            {
+                return true;
+            }
+        }
+        false
     }
 
     /// Shards are separate builds, whose archives serve the primary shard's binaries only if the wrappers agree.
-    fn check_fit(&self, generic: &Artifact<'_>, draft: &Draft<'_>) -> Result<()> {
-        let archives: Vec<_> = draft
+    fn check_fit(&self, generic: &Artifact<'_>, plan: &ArtifactPlan<'_>) -> Result<()> {
+        let archives: Vec<_> = plan
             .entries
             .iter()
             .filter(|(path, _)| is_archive(path))
@@ -286,47 +321,35 @@ impl<'a> Recombiner<'a> {
             return Ok(());
         }
         let binaries = self.tree.subset(|entry| entry.path.starts_with(&generic.path) && !is_archive(&entry.path));
-        let report = verify::verify_tree(
-            &binaries,
-            &Loader::overlaying(archives.into_iter()),
-            &Selection::default(),
-            self.workers,
-        )?;
-        let misfit =
-            report.findings.iter().find(|finding| ["wrong-wrapper", "damaged", "unsupported"].contains(&finding.code));
-        misfit.map_or(Ok(()), |finding| Err(error!(Refused, "{}: {}", finding.path, finding.message)))
+        let loader = Loader::overlaying(archives.into_iter());
+        let report = verify::verify_tree(&binaries, &loader, &Selection::default(), self.workers)?;
+        for finding in &report.findings {
+            if matches!(finding.code, "wrong-wrapper" | "damaged" | "unsupported") {
+                return Err(error!(Refused, "{}: {}", finding.path, finding.message));
+            }
+        }
+        Ok(())
     }
 
-    /// Publishes the artifact whole, or records why not.
-    fn write(&mut self, name: String, draft: Result<Option<Draft<'_>>>) -> Result<()> {
-        let written = draft.and_then(|draft| {
-            let Some(draft) = draft else { return Ok(None) };
-            let output = Output::among(self.tree, &self.options.output, self.options.dry_run)?;
-            let root = Path::new(&name);
-            let entries: Vec<_> = draft.entries.into_iter().collect();
-            let size = entries.iter().map(|(_, entry)| entry.size()).sum();
-            self.workers.expect(size);
-            self.workers.map(&entries, |(path, entry)| output.copy_to(entry, &root.join(path), self.workers))?;
-            output.write(&root.join(MANIFEST), &manifest_text(draft.prefixes))?;
-            output.publish(self.workers).in_file(&self.options.output)?;
-            let files = entries
-                .iter()
-                .filter(|(_, entry)| entry.kind != Kind::Directory)
-                .map(|(path, _)| slashed(path))
-                .collect();
-            Ok(Some(Written {
-                name: name.clone(),
-                sources: draft.sources,
-                architectures: draft.architectures,
-                files,
-                size,
-            }))
+    /// Publishes the artifact whole, and adds it to the result.
+    fn write(&mut self, name: &str, plan: ArtifactPlan<'_>) -> Result<()> {
+        let output = Output::among(self.tree, &self.options.output, self.options.dry_run)?;
+        let root = Path::new(name);
+        let entries: Vec<_> = plan.entries.into_iter().collect();
+        let size = entries.iter().map(|(_, entry)| entry.size()).sum();
+        self.workers.expect(size);
+        self.workers.map(&entries, |(path, entry)| output.copy_to(entry, &root.join(path), self.workers))?;
+        output.write(&root.join(MANIFEST), &manifest_text(plan.prefixes))?;
+        output.publish(self.workers).in_file(&self.options.output)?;
+
+        let files = entries.iter().filter(|(_, entry)| entry.kind != Kind::Directory);
+        self.result.artifacts.push(WrittenArtifact {
+            name: name.to_owned(),
+            sources: plan.sources,
+            architectures: plan.architectures,
+            files: files.map(|(path, _)| slashed(path)).collect(),
+            size,
         });
-        match written {
-            Ok(written) => self.result.artifacts.extend(written),
-            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-            Err(error) => self.result.failures.push(format!("{name}: {error}")),
-        }
         Ok(())
     }
 }

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MANIFEST, read_manifest};
+use super::manifest::{MANIFEST, read_manifest};
 use crate::base::digest::Hashing;
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::base::relative_path::RelativePath;
 use crate::containers::tarball;
 use crate::system::files;
-use crate::system::files::{Kind, Output, Phase, Tree};
+use crate::system::files::{Entry, Kind, Output, Phase, Tree};
 use crate::system::lock::Lock;
 use crate::system::workers::Workers;
 
@@ -21,22 +21,29 @@ pub const CHECKSUM_EXTENSION: &str = ".sha256sum";
 #[derive(Serialize, Deserialize)]
 pub struct Index {
     version: u32,
-    pub artifacts: Vec<Listed>,
+    pub artifacts: Vec<IndexedArtifact>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Listed {
+pub struct IndexedArtifact {
     pub file: String,
-    /// None for a generic artifact.
+    /// The artifact's targets. A generic artifact has none.
     pub architectures: Vec<String>,
     pub size: u64,
     pub sha256: String,
 }
 
+impl IndexedArtifact {
+    fn name(&self) -> Option<&str> {
+        let (name, _) = tarball::stem(&self.file)?;
+        Some(name)
+    }
+}
+
 impl Index {
     pub fn parse(text: &str) -> Result<Self> {
         let index: Self = files::versioned_json(text, "index")?;
-        for Listed { file, .. } in &index.artifacts {
+        for IndexedArtifact { file, .. } in &index.artifacts {
             ensure!(
                 tarball::stem(file).is_some() && RelativePath::is_file_name(file),
                 Malformed,
@@ -47,47 +54,73 @@ impl Index {
     }
 }
 
-/// Each artifact of `directory` comes with its targets. `format` is `zst` or `xz`.
+/// Writes a tarball beside each of these artifacts of `directory`, and adds it to the index there. Each artifact is
+/// given by its name and its targets. `format` is `zst` or `xz`.
 pub fn publish(
     directory: &Path,
     artifacts: &[(String, Vec<String>)],
     format: &str,
     workers: &Workers<'_>,
 ) -> Result<()> {
-    let trees = artifacts.iter().map(|(name, _)| Tree::read(&directory.join(name))).collect::<Result<Vec<_>>>()?;
+    let mut trees = Vec::new();
+    for (name, _) in artifacts {
+        trees.push(Tree::read(&directory.join(name))?);
+    }
     let Some(first) = trees.first() else { return Ok(()) };
     let output = Output::among(first, directory, false)?;
     workers.expect(trees.iter().map(Tree::size).sum());
-    let written = workers.map(&Vec::from_iter(artifacts.iter().zip(&trees)), |((name, architectures), tree)| {
-        // TheRock wants the manifest first, and no member outside the prefixes.
-        let prefixes = read_manifest(&tree.root)?;
-        let is_wanted = |entry: &&files::Entry| {
-            entry.path != *MANIFEST
-                && prefixes.iter().any(|prefix| {
-                    entry.path.starts_with(&prefix.path) && (entry.path != prefix.path || entry.kind != Kind::Directory)
-                })
-        };
-        let entries: Vec<_> =
-            tree.entry(Path::new(MANIFEST)).into_iter().chain(tree.entries.iter().filter(is_wanted)).collect();
+    let tasks: Vec<_> = artifacts.iter().zip(&trees).collect();
+    let written = workers.map(&tasks, |((name, architectures), tree)| {
+        let members = members(tree)?;
         let file = format!("{name}.tar.{format}");
-        let new = Hashing::new(BufWriter::new(output.create(Path::new(&file), Phase::Dependencies)?));
-        let mut new = tarball::pack(tree, &entries, format == "xz", new, workers).in_file(directory.join(&file))?;
-        new.flush().in_file(directory.join(&file))?;
-        output.write(Path::new(&format!("{file}{CHECKSUM_EXTENSION}")), format!("{}\n", new.sum().hex()).as_bytes())?;
-        Ok(Listed { file, architectures: architectures.clone(), size: new.size(), sha256: new.sum().hex() })
+        let writer = Hashing::new(BufWriter::new(output.create(Path::new(&file), Phase::Dependencies)?));
+        let mut writer =
+            tarball::pack(tree, &members, format == "xz", writer, workers).in_file(directory.join(&file))?;
+        writer.flush().in_file(directory.join(&file))?;
+        let sha256 = writer.sum().hex();
+        output.write(Path::new(&format!("{file}{CHECKSUM_EXTENSION}")), format!("{sha256}\n").as_bytes())?;
+        Ok(IndexedArtifact { file, architectures: architectures.clone(), size: writer.size(), sha256 })
     })?;
 
     // Other splits add to this index at the same time.
     let _lock = Lock::on_directory(directory, || workers.step(0))?;
-    let path = directory.join(INDEX);
-    let mut listed =
-        if path.exists() { Index::parse(&files::read_text(&path)?).in_file(&path)?.artifacts } else { Vec::new() };
-    let name = |listed: &Listed| tarball::stem(&listed.file).map(|(stem, _)| stem.to_owned());
-    listed.retain(|old| directory.join(&old.file).exists() && !written.iter().any(|new| name(new) == name(old)));
-    listed.extend(written);
-    listed.sort_by(|a, b| a.file.cmp(&b.file));
-    let text = serde_json::to_string_pretty(&Index { version: 1, artifacts: listed })
-        .map_err(|cause| error!(Io, "{cause}"))?;
+    let index = updated_index(directory, written)?;
+    let text = serde_json::to_string_pretty(&index).map_err(|cause| error!(Io, "{cause}"))?;
     output.write(Path::new(INDEX), (text + "\n").as_bytes())?;
     output.publish(workers)
+}
+
+/// The entries of an artifact's tarball. TheRock wants the manifest first, and no member outside the prefixes.
+fn members(artifact: &Tree) -> Result<Vec<&Entry>> {
+    let prefixes = read_manifest(&artifact.root)?;
+    let mut members = Vec::from_iter(artifact.entry(Path::new(MANIFEST)));
+    for entry in &artifact.entries {
+        if entry.path != *MANIFEST && prefixes.iter().any(|prefix| is_inside(entry, &prefix.path)) {
+            members.push(entry);
+        }
+    }
+    Ok(members)
+}
+
+/// A prefix's own directory is not inside it.
+fn is_inside(entry: &Entry, prefix: &Path) -> bool {
+    let is_the_directory = entry.path == prefix && entry.kind == Kind::Directory;
+    entry.path.starts_with(prefix) && !is_the_directory
+}
+
+/// The directory's index with the `written` tarballs, and without those that they replace or that are gone.
+fn updated_index(directory: &Path, written: Vec<IndexedArtifact>) -> Result<Index> {
+    let path = directory.join(INDEX);
+    let mut artifacts = Vec::new();
+    if path.exists() {
+        for old in Index::parse(&files::read_text(&path)?).in_file(&path)?.artifacts {
+            let is_replaced = written.iter().any(|new| new.name() == old.name());
+            if !is_replaced && directory.join(&old.file).exists() {
+                artifacts.push(old);
+            }
+        }
+    }
+    artifacts.extend(written);
+    artifacts.sort_by(|a, b| a.file.cmp(&b.file));
+    Ok(Index { version: 1, artifacts })
 }

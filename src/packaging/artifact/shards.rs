@@ -3,37 +3,41 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{MANIFEST, Prefix, read_manifest, split_name};
+use super::manifest::{MANIFEST, Prefix, read_manifest, split_name};
 use crate::base::error::{InFile, Result};
 use crate::system::files::{Entry, Kind, Tree};
 
 pub struct Artifact<'a> {
     pub shard: String,
-    /// From the root of the shards.
+    /// The artifact's directory, relative to the directory of all shards.
     pub path: PathBuf,
     pub prefixes: Vec<Prefix>,
     pub entries: &'a [Entry],
 }
 
-/// By component and then by target, each shard's artifact, in the order of the shards' names.
-pub type Collection<'a> = BTreeMap<String, BTreeMap<String, Vec<Artifact<'a>>>>;
+/// One component's artifacts by target. Each target has one from each shard that built it, in the order of their names.
+pub type ByTarget<'a> = BTreeMap<String, Vec<Artifact<'a>>>;
+
+/// The artifacts of all shards, by component.
+pub type Collection<'a> = BTreeMap<String, ByTarget<'a>>;
 
 pub fn collect(tree: &Tree) -> Result<Collection<'_>> {
     let mut collection = Collection::new();
     for entry in tree.entries.iter().filter(|entry| entry.kind == Kind::Directory) {
         let name = entry.name();
-        let Some((shard, name)) = name.split_once('/').filter(|(_, name)| !name.contains('/')) else { continue };
-        if let Some((component, target)) = split_name(name).filter(|_| tree.entry(&entry.path.join(MANIFEST)).is_some())
-        {
-            let prefixes = read_manifest(&tree.path_of(entry))?;
-            let artifact = Artifact {
-                shard: shard.to_owned(),
-                path: entry.path.clone(),
-                prefixes,
-                entries: tree.below(&entry.path),
-            };
-            collection.entry(component.to_owned()).or_default().entry(target.to_owned()).or_default().push(artifact);
+        let Some((shard, name)) = name.split_once('/') else { continue };
+        if name.contains('/') || tree.entry(&entry.path.join(MANIFEST)).is_none() {
+            continue;
         }
+        let Some((component, target)) = split_name(name) else { continue };
+        let artifact = Artifact {
+            shard: shard.to_owned(),
+            path: entry.path.clone(),
+            prefixes: read_manifest(&tree.path_of(entry))?,
+            entries: tree.below(&entry.path),
+        };
+        let by_target = collection.entry(component.to_owned()).or_default();
+        by_target.entry(target.to_owned()).or_default().push(artifact);
     }
     Ok(collection)
 }
@@ -44,24 +48,27 @@ impl<'a> Artifact<'a> {
         self.entries.iter().map(|entry| (entry.path.strip_prefix(&self.path).expect("it lies below"), entry))
     }
 
-    /// The path from its prefix, if it lies in one.
+    /// The artifact's contents without its directories.
+    pub fn files(&self) -> impl Iterator<Item = (&'a Path, &'a Entry)> {
+        self.contents().filter(|(_, entry)| entry.kind != Kind::Directory)
+    }
+
+    /// Makes a path relative to the innermost prefix that holds it, if any does.
     pub fn within_prefix<'p>(&self, path: &'p Path) -> Option<&'p Path> {
-        self.prefixes
-            .iter()
-            .filter_map(|prefix| path.strip_prefix(&prefix.path).ok())
-            .min_by_key(|rest| rest.as_os_str().len())
-            .filter(|_| path != MANIFEST)
+        if path == MANIFEST {
+            return None;
+        }
+        let paths = self.prefixes.iter().filter_map(|prefix| path.strip_prefix(&prefix.path).ok());
+        paths.min_by_key(|path| path.as_os_str().len())
     }
 
     /// The first path at which two artifacts differ.
     pub fn difference(&self, other: &Self, tree: &Tree) -> Result<Option<&'a Path>> {
-        let files = |artifact: &Self| {
-            BTreeMap::from_iter(artifact.contents().filter(|(_, entry)| entry.kind != Kind::Directory))
-        };
-        let ours = files(self);
-        let mut theirs = files(other);
+        let ours = BTreeMap::from_iter(self.files());
+        let mut theirs = BTreeMap::from_iter(other.files());
         for (path, entry) in ours {
-            if !theirs.remove(path).map_or(Ok(false), |twin| are_equal(tree, entry, twin))? {
+            let Some(their_entry) = theirs.remove(path) else { return Ok(Some(path)) };
+            if !are_equal(tree, entry, their_entry)? {
                 return Ok(Some(path));
             }
         }
@@ -70,15 +77,20 @@ impl<'a> Artifact<'a> {
 }
 
 pub fn are_equal(tree: &Tree, a: &Entry, b: &Entry) -> Result<bool> {
-    let link = |entry| tree.path_of(entry).read_link().in_file(tree.path_of(entry));
     match (a.kind, b.kind) {
-        (Kind::Symlink, Kind::Symlink) => Ok(link(a)? == link(b)?),
-        (Kind::File, Kind::File) if a.size() == b.size() => {
-            let digest = |entry: &Entry| -> Result<_> {
-                Ok(blake3::Hasher::new().update_reader(tree.open(entry)?).in_file(tree.path_of(entry))?.finalize())
-            };
-            Ok(digest(a)? == digest(b)?)
-        }
+        (Kind::Symlink, Kind::Symlink) => Ok(link_text(tree, a)? == link_text(tree, b)?),
+        (Kind::File, Kind::File) if a.size() == b.size() => Ok(digest(tree, a)? == digest(tree, b)?),
         _ => Ok(false),
     }
+}
+
+fn link_text(tree: &Tree, entry: &Entry) -> Result<PathBuf> {
+    let path = tree.path_of(entry);
+    path.read_link().in_file(&path)
+}
+
+fn digest(tree: &Tree, entry: &Entry) -> Result<blake3::Hash> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(tree.open(entry)?).in_file(tree.path_of(entry))?;
+    Ok(hasher.finalize())
 }

@@ -1,7 +1,6 @@
 //! What a wheel says about itself, and what the wheels that are split from it say.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 
 use crate::base::error::{Result, ensure, error};
 use crate::formats::kpack::marker::PLACEHOLDER;
@@ -14,27 +13,62 @@ pub struct Identity {
     build: Option<String>,
 }
 
-/// The values of a header, which end at the first empty line.
-fn values<'a>(text: &'a str, key: &str) -> impl Iterator<Item = &'a str> {
-    let headers = text
-        .lines()
-        .skip_while(|line| line.is_empty())
-        .take_while(|line| !line.is_empty())
-        .filter_map(|line| line.split_once(':'));
-    headers.filter(move |(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value.trim())
+/// The values of all headers named `key`. The headers end at the first empty line after them.
+fn values<'a>(text: &'a str, key: &str) -> Vec<&'a str> {
+    let mut values = Vec::new();
+    for line in text.lines().skip_while(|line| line.is_empty()) {
+        if line.is_empty() {
+            break;
+        }
+        if let Some((name, value)) = line.split_once(':')
+            && name.eq_ignore_ascii_case(key)
+        {
+            values.push(value.trim());
+        }
+    }
+    values
+}
+
+/// Whether a value is safe as a part of a file name.
+fn is_plain(value: &str) -> bool {
+    !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "._-+!".contains(c))
+}
+
+fn required_field(metadata: &str, key: &str) -> Result<String> {
+    let Some(&value) = values(metadata, key).first() else {
+        return Err(error!(Malformed, "its METADATA has no {key}"));
+    };
+    ensure!(is_plain(value), Malformed, "the {key} in its METADATA is '{value}'");
+    Ok(value.to_owned())
+}
+
+/// Adds lines after the last header, with the line ending that the text has.
+fn append_headers(text: &str, lines: &[String]) -> String {
+    const LINE_ENDS: [char; 2] = ['\r', '\n'];
+    let text = text.trim_start_matches(LINE_ENDS);
+    let mut headers_length = 0;
+    for line in text.split_inclusive('\n') {
+        if line.trim_end_matches(LINE_ENDS).is_empty() {
+            break;
+        }
+        headers_length += line.len();
+    }
+    let (headers, body) = text.split_at(headers_length);
+    let first_line = text.split('\n').next().unwrap_or_default();
+    let line_end = if first_line.ends_with('\r') { "\r\n" } else { "\n" };
+
+    let mut new = headers.trim_end_matches(LINE_ENDS).to_owned() + line_end;
+    for line in lines {
+        new.push_str(line);
+        new.push_str(line_end);
+    }
+    new + body
 }
 
 impl Identity {
     pub fn parse(metadata: &str, wheel: &str) -> Result<Self> {
-        let is_plain =
-            |value: &str| !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "._-+!".contains(c));
-        let field = |key: &str| {
-            let value = values(metadata, key).next().ok_or_else(|| error!(Malformed, "its METADATA has no {key}"))?;
-            ensure!(is_plain(value), Malformed, "the {key} in its METADATA is '{value}'");
-            Ok(value.to_owned())
-        };
-        let tags: Vec<_> = values(wheel, "Tag").map(str::to_owned).collect();
-        let build = values(wheel, "Build").next();
+        let tags: Vec<_> = values(wheel, "Tag").into_iter().map(str::to_owned).collect();
+        let build = values(wheel, "Build").first().copied();
         let is_tag = |tag: &String| is_plain(tag) && tag.split('-').count() == 3;
         ensure!(
             !tags.is_empty() && tags.iter().all(is_tag),
@@ -42,38 +76,52 @@ impl Identity {
             "its WHEEL needs a Tag such as cp313-cp313-linux_x86_64"
         );
         ensure!(build.is_none_or(is_plain), Malformed, "the Build in its WHEEL is not a build tag");
-        Ok(Self { name: field("Name")?, version: field("Version")?, tags, build: build.map(str::to_owned) })
+        let name = required_field(metadata, "Name")?;
+        let version = required_field(metadata, "Version")?;
+        Ok(Self { name, version, tags, build: build.map(str::to_owned) })
     }
 
-    /// Starts the file name and the `.dist-info` of a package of this version.
+    /// The start of the file name, and of the name of the `.dist-info`, of a package of this version.
     pub fn stem(&self, package: &str) -> String {
         format!("{}-{}", package.replace('-', "_"), self.version)
     }
 
-    /// Without `.whl`.
+    /// The file name, without `.whl`, of a package of this version and these tags.
     pub fn file_stem(&self, package: &str) -> String {
-        let part = |index: usize| {
-            let mut seen = BTreeSet::new();
-            let choices = self.tags.iter().filter_map(|tag| tag.split('-').nth(index)).flat_map(|part| part.split('.'));
-            choices.filter(|choice| seen.insert(*choice)).collect::<Vec<_>>().join(".")
-        };
-        [Some(self.stem(package)), self.build.clone()]
-            .into_iter()
-            .flatten()
-            .chain((0..3).map(part))
-            .collect::<Vec<_>>()
-            .join("-")
+        let mut parts = vec![self.stem(package)];
+        if let Some(build) = &self.build {
+            parts.push(build.clone());
+        }
+        for position in 0..3 {
+            parts.push(self.tag_set(position));
+        }
+        parts.join("-")
     }
 
+    /// All the values that the tags have for the interpreter (0), the ABI (1) or the platform (2): `py2.py3`.
+    fn tag_set(&self, position: usize) -> String {
+        let mut seen = BTreeSet::new();
+        let mut values = Vec::new();
+        for part in self.tags.iter().filter_map(|tag| tag.split('-').nth(position)) {
+            for value in part.split('.') {
+                if seen.insert(value) {
+                    values.push(value);
+                }
+            }
+        }
+        values.join(".")
+    }
+
+    /// The `WHEEL` file of a device package.
     pub fn device_wheel(&self) -> String {
         let mut text =
             "Wheel-Version: 1.0\nGenerator: rocm-kpack-split-python-wheels\nRoot-Is-Purelib: false\n".to_owned();
-        text.extend(
-            self.build
-                .iter()
-                .map(|build| format!("Build: {build}\n"))
-                .chain(self.tags.iter().map(|tag| format!("Tag: {tag}\n"))),
-        );
+        if let Some(build) = &self.build {
+            text += &format!("Build: {build}\n");
+        }
+        for tag in &self.tags {
+            text += &format!("Tag: {tag}\n");
+        }
         text
     }
 }
@@ -82,7 +130,7 @@ impl Identity {
 pub struct Packages<'a> {
     pub host: &'a Identity,
     pub prefix: &'a str,
-    /// Targets, sub-families and families.
+    /// The targets, sub-families and families that each get a package.
     pub keys: BTreeSet<&'a str>,
 }
 
@@ -98,7 +146,13 @@ impl<'a> Packages<'a> {
     /// The keys whose packages a GPU needs.
     pub fn needed_by(&self, target: &'a str) -> Vec<&'a str> {
         let processor = [target.trim_end_matches("-strict")];
-        [target].into_iter().chain(bundles_holding(&processor).filter_map(|key| self.keys.get(key).copied())).collect()
+        let mut keys = vec![target];
+        for bundle in bundles_holding(&processor) {
+            if let Some(&key) = self.keys.get(bundle) {
+                keys.push(key);
+            }
+        }
+        keys
     }
 
     pub fn device_metadata(&self, key: &str, requirements: &[String]) -> String {
@@ -109,8 +163,12 @@ impl<'a> Packages<'a> {
             self.name(key),
             label.unwrap_or(key),
         );
-        let applying = requirements.iter().filter(|requirement| label.is_none() || !requirement.contains(PLACEHOLDER));
-        text.extend(applying.map(|requirement| format!("Requires-Dist: {}\n", requirement.replace(PLACEHOLDER, key))));
+        for requirement in requirements {
+            // Only the package of a single target has a name to put in the placeholder.
+            if label.is_none() || !requirement.contains(PLACEHOLDER) {
+                text += &format!("Requires-Dist: {}\n", requirement.replace(PLACEHOLDER, key));
+            }
+        }
         text
     }
 
@@ -123,30 +181,21 @@ impl<'a> Packages<'a> {
             lines.push(format!("Provides-Extra: device-{target}"));
             for key in self.needed_by(target) {
                 lines.push(requires(key, format!("extra == \"device-{target}\"")));
-                lines.extend(
-                    is_variant.then(|| requires(key, format!("\"amd :: gfx_arch :: {target}\" in variant_properties"))),
-                );
+                if is_variant {
+                    lines.push(requires(key, format!("\"amd :: gfx_arch :: {target}\" in variant_properties")));
+                }
             }
         }
         lines.push("Provides-Extra: device-all".to_owned());
         let mut by_name: Vec<_> = self.keys.iter().collect();
         by_name.sort_by_key(|key| self.name(key));
-        lines.extend(by_name.into_iter().map(|key| requires(key, "extra == \"device-all\"".to_owned())));
-
-        let old = old.trim_start_matches(['\r', '\n']);
-        let length = old
-            .split_inclusive('\n')
-            .take_while(|line| !line.trim_end_matches(['\r', '\n']).is_empty())
-            .map(str::len)
-            .sum();
-        let (headers, body) = old.split_at(length);
-        let end = if old.split('\n').next().is_some_and(|line| line.ends_with('\r')) { "\r\n" } else { "\n" };
-        let mut text = headers.trim_end_matches(['\r', '\n']).to_owned() + end;
-        lines.iter().for_each(|line| _ = write!(text, "{line}{end}"));
-        text + body
+        for key in by_name {
+            lines.push(requires(key, "extra == \"device-all\"".to_owned()));
+        }
+        append_headers(old, &lines)
     }
 
-    /// As AMD's tool writes it, with its keys in that order.
+    /// The variant wheel's `variant.json`, with its keys in the order in which AMD's tool writes them.
     pub fn variant_json(&self) -> String {
         let nested = |value: serde_json::Value| format!("{value:#}").replace('\n', "\n  ");
         let provider = serde_json::json!({"amd": {
@@ -154,7 +203,8 @@ impl<'a> Packages<'a> {
             "plugin-api": "amd_variant_provider.plugin:AMDVariantPlugin",
             "requires": ["amd-variant-provider >= 1.0"],
         }});
-        let priorities = serde_json::json!({"namespace": ["amd"], "property": {"amd": {"gfx_arch": Vec::from_iter(self.targets())}}});
+        let targets: Vec<_> = self.targets().collect();
+        let priorities = serde_json::json!({"namespace": ["amd"], "property": {"amd": {"gfx_arch": targets}}});
         let variants =
             self.targets().map(|target| (target, serde_json::json!({"amd": {"gfx_arch": [target]}}))).collect();
         let [provider, priorities, variants] = [provider, priorities, variants].map(nested);

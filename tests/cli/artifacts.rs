@@ -142,9 +142,28 @@ fn a_batch_goes_on_after_a_failure() {
         .prints("1 split, skipped 3")
         .prints("failed 1 (bad_lib_gfx1)");
     assert_eq!(s.list("out"), ["rand_lib_generic", "rand_lib_gfx1100"]);
-    s.fails("kpack split --batch-artifact-parent-dir in -o out --artifact-prefix x");
-    s.fails("kpack split --artifact-dir in/plain -o out");
-    s.run("kpack split --artifact-dir in/plain -o out --artifact-prefix x --split-databases nope").exits(2);
+    s.fails("kpack split --batch-artifact-parent-dir in -o out --artifact-prefix x")
+        .says("--artifact-prefix does not go with --batch-artifact-parent-dir");
+    s.fails("kpack split --artifact-dir in/plain -o out").says("--artifact-dir needs --artifact-prefix");
+    s.run("kpack split --artifact-dir in/plain -o out --artifact-prefix x --split-databases nope")
+        .exits(2)
+        .says("invalid value 'nope'");
+}
+
+#[test]
+fn a_batch_goes_on_after_an_output_that_cannot_be_written() {
+    let s = Sandbox::new();
+    for name in ["a", "b", "c"] {
+        artifact(&s, &format!("in/{name}_lib_gfx110X"), "gfx1100");
+    }
+    s.write("in/a_lib_gfx110X/extra/big", vec![1; 3 << 20]);
+    // With the signal ignored, a write past the limit of 2 MiB fails as one to a full disk does.
+    let ran = s
+        .fails("trap '' XFSZ; ulimit -f 2048; kpack split --batch-artifact-parent-dir in -o out")
+        .says("out/a_lib_generic/extra/big: cannot write: File too large")
+        .prints("2 split, skipped 0, failed 1 (a_lib_gfx110X)");
+    assert!(!ran.err.contains("interrupted"), "{}", ran.err);
+    assert_eq!(s.list("out"), ["b_lib_generic", "b_lib_gfx1100", "c_lib_generic", "c_lib_gfx1100"]);
 }
 
 pub const RECOMBINE: &str = "--input-shards-dir shards --config config.json --output-dir out";
@@ -184,7 +203,10 @@ fn three_shards_are_recombined_verify_and_run_and_no_file_is_lost_silently() {
         s.assert_launches("tree/lib/libx.so.1", target, &[(0, target), (1, target)]);
     }
     let mut homes = BTreeMap::<_, u32>::new();
-    files(&s, "out").iter().for_each(|name| *homes.entry(name.split_once('/').unwrap().1.to_owned()).or_default() += 1);
+    for name in files(&s, "out") {
+        let (_, within_artifact) = name.split_once('/').unwrap();
+        *homes.entry(within_artifact.to_owned()).or_default() += 1;
+    }
     for name in ["a", "b", "c"]
         .iter()
         .flat_map(|shard| files(&s, &format!("built/{shard}")))
@@ -198,6 +220,18 @@ fn three_shards_are_recombined_verify_and_run_and_no_file_is_lost_silently() {
     s.sh("rm shards/d");
     s.sh(&format!("kpack recombine {RECOMBINE} --force --component blas_lib"));
     s.fails(&format!("kpack recombine {RECOMBINE} --component fft_lib")).says("the components are blas_lib");
+}
+
+#[test]
+fn a_dry_run_of_recombine_ends_as_the_real_run_but_does_not_mind_an_existing_output() {
+    let s = three_shards();
+    let real = s.sh(&format!("kpack recombine {RECOMBINE} --json"));
+    let before = s.snapshot("out");
+    let dry = s.sh(&format!("kpack recombine {RECOMBINE} --json --dry-run"));
+    assert_eq!(dry.json(), real.json());
+    s.write("shards/c/blas_lib_gfx90a/extra/.kpack/blas_lib_gfx90a.kpack", "");
+    s.fails(&format!("kpack recombine {RECOMBINE} --dry-run")).says("blas_lib_gfx90a.kpack is empty");
+    assert_eq!(s.snapshot("out"), before);
 }
 
 #[test]

@@ -196,11 +196,13 @@ impl<'a> Recombiner<'a> {
                 }
             }
         }
+        // A dry run replaces nothing, so it does not mind an existing output.
+        let may_exist = self.options.force || self.options.dry_run;
         let mut seen = BTreeSet::new();
         for prefix in &generic.prefixes {
             ensure!(seen.insert(&prefix.path), Malformed, "its manifest lists {} twice", prefix.text);
-            let is_there = self.options.output.join(name).join(&prefix.path).exists() && !self.options.force;
-            ensure!(!is_there, Refused, "the output already has {}; --force replaces it", prefix.text);
+            let is_there = self.options.output.join(name).join(&prefix.path).exists();
+            ensure!(may_exist || !is_there, Refused, "the output already has {}; --force replaces it", prefix.text);
         }
         let mut plan = ArtifactPlan {
             sources: vec![slashed(&generic.path)],

@@ -23,8 +23,11 @@ fn therocks_command_lines_run_unchanged() {
         {MODULE}.bulk_unbundle --gfx-arch gfx1101 --output-dir deep/unbundled tree/bin/test_kernel_multi.exe
         ls $PROJECT/python/rocm_kpack/{{database_handlers,binutils,ccob_parser}}.py"))
         .prints("Unbundled deep/unbundled: hipv4-amdgcn-amd-amdhsa--gfx1101.hsaco");
-    s.fails(&format!("{MODULE}.bulk_unbundle --gfx-arch gfx942 tree/bin/test_kernel_multi.exe"));
-    s.run(&format!("{MODULE}.verify_artifacts --artifacts-dir absent")).exits(2);
+    s.fails(&format!("{MODULE}.bulk_unbundle --gfx-arch gfx942 tree/bin/test_kernel_multi.exe"))
+        .says("it holds no code for gfx942");
+    s.run(&format!("{MODULE}.verify_artifacts --artifacts-dir absent"))
+        .exits(2)
+        .says("absent: not a directory of artifacts");
     s.fails(&format!("{MODULE}.verify_artifacts --artifacts-dir tree")).prints("artifact_manifest.txt");
 }
 
@@ -51,7 +54,7 @@ fn pack_tree_writes_into_a_directory_and_deletes_nothing() {
     assert_eq!(Some(s.read("a/b/code")), archive.get("bin/test_kernel_multi.exe#0", "gfx1101"));
     s.fails(&format!("{tool} extract out/.kpack/*.kpack bin/test_kernel_multi.exe gfx942 -o c"))
         .says("only for gfx1100, gfx1101");
-    s.fails(&tool);
+    s.fails(&tool).says("Usage: kpack compat kpack_tool");
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn b21_only_a_used_directory_gets_one_clean_retry() {
     );
     s.fails("kpack build p").says("try x.");
     assert_eq!(s.text("p/tries"), "xx");
-    s.fails("rm p/tries; kpack build p --build-dir fresh");
+    s.fails("rm p/tries; kpack build p --build-dir fresh").says("main: configure failed").says("try x.");
     assert_eq!(s.text("p/tries"), "x");
 }
 
@@ -47,7 +47,9 @@ fn b21_only_a_used_directory_gets_one_clean_retry() {
 fn b22_another_compiler_define_or_sanitizer_starts_afresh() {
     let Some(s) = Sandbox::with_project(&format!("vars.v = 'kept'\n{TARGET}defines.NOTE = '${{v}}'")) else { return };
     s.write("p/extra.cmake", "enable_language(C)");
-    ["a", "b"].iter().for_each(|name| s.script(name, "exec cc \"$@\""));
+    for name in ["a", "b"] {
+        s.script(name, "exec cc \"$@\"");
+    }
     for (line, runs) in [
         ("CC=$PWD/a kpack build p", 1),
         ("CC=$PWD/a kpack build p -j7", 1),

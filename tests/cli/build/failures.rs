@@ -27,7 +27,7 @@ fn b31_the_status_decides_and_the_line_that_matters_is_quoted() {
         s.script("bin/cmake", &format!("echo 'a {sign} b' >&2; seq 20; exit 1"));
         s.fails(BUILD).says(&format!("'{sign}'")).says(&format!("  a {sign} b\n"));
     }
-    let ran = s.fails(&format!("mkdir tmp; TMPDIR=$PWD/tmp {BUILD} --temporary"));
+    let ran = s.fails(&format!("mkdir tmp; TMPDIR=$PWD/tmp {BUILD} --temporary")).says("main: configure failed");
     assert!(
         std::fs::read_to_string(ran.err.rsplit("the whole log is ").next().unwrap().trim()).unwrap().contains("denied")
     );

@@ -65,7 +65,7 @@ fn b28_the_environment_is_chosen_first_and_sees_the_torch() {
     s.sh("new/bin/python -c 'import demo.core, torch; print(demo.__file__, torch.__file__)'")
         .prints("/new/lib")
         .prints("/base/lib");
-    s.fails("base/bin/python -c 'import demo'");
+    s.fails("base/bin/python -c 'import demo'").says("No module named 'demo'");
 }
 
 #[test]

@@ -16,14 +16,20 @@ windows=(--target=x86_64-w64-mingw32)
 unit multi -fPIC --offload-arch=gfx1100 --offload-arch=gfx1101
 unit single -fPIC --offload-arch=gfx1100
 unit squeezed -fPIC --offload-arch=gfx90a:xnack- --offload-arch=gfx1100 --offload-compress
+for name in scale reduce sort; do
+  unit $name -fPIC --offload-arch={gfx90a,gfx942,gfx1030,gfx1100}
+done
 unit windows "${windows[@]}" --offload-arch=gfx942 --offload-arch=gfx1100
 
-mkdir -p tree/{bin,lib,data} fuzz/{archive,bundle,cuda,elf,marker,pe}
+mkdir -p tree/{bin,lib,data} install/lib  fuzz/{archive,bundle,cuda,elf,marker,pe}
 echo 'answer = 42' >tree/config.txt
 echo 'not a binary' >tree/data/input.dat
 link src/main.c -o tree/bin/host_only.exe
 link src/main.c "$work/multi.o" $matrix/fakehip.c -o tree/bin/test_kernel_multi.exe
 link -shared "$work/single.o" -o tree/lib/libtest_kernel_single.so
+
+# The guide's sample, with enough code for other GPUs to shrink.
+link -shared "$work"/{scale,reduce,sort}.o -o install/lib/libdemo.so
 
 link "${windows[@]}" -s -shared -Wl,--no-insert-timestamp "$work/windows.o" $matrix/fakehip.c -o fat.dll
 

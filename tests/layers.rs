@@ -1,5 +1,6 @@
 //! The folders of `src` are the layers. A file imports only from its own folder and from those before it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -88,4 +89,18 @@ fn some_folders_keep_away_from_some_code() {
         }
         forbid("println!");
     }
+}
+
+#[test]
+fn the_files_of_a_folder_do_not_import_each_other_in_a_circle() {
+    let mut imports = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
+    for (path, code) in sources().iter().filter(|(path, _)| !path.ends_with("mod.rs")) {
+        let siblings = names_after(code, "super::").into_iter().map(|name| path.with_file_name(format!("{name}.rs")));
+        imports.insert(path.clone(), siblings.filter(|sibling| sibling != path).collect());
+    }
+    // Files that import nothing that is left are taken away. What stays is a circle, or imports one.
+    while let Some(leaf) = imports.keys().find(|path| imports[*path].iter().all(|used| !imports.contains_key(used))) {
+        imports.remove(&leaf.clone());
+    }
+    assert!(imports.is_empty(), "{:?}", imports.keys());
 }

@@ -4,23 +4,23 @@ use std::path::Path;
 
 use crate::base::error::Result;
 use crate::base::progress::Progress;
+use crate::ops;
 pub use crate::ops::inspect::FileKind;
-use crate::ops::inspect::{Report, Request};
+use crate::ops::inspect::Request;
 use crate::ops::job::{Options, Summary};
-use crate::packaging::wheel;
 use crate::system::workers::Workers;
 
 /// A binary, a bundle, a code object or an archive.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct InspectedFile {
-    /// From the root of the tree or wheel, or as it was given.
+    /// The path from the root of the tree or wheel, or as it was given.
     pub path: String,
-    /// What it is.
+    /// What the file is.
     pub kind: FileKind,
-    /// In bytes.
+    /// The file's size in bytes.
     pub size: u64,
-    /// For a packed binary, those in the archives that are present.
+    /// The file's code. A packed binary has that of the archives that are present.
     pub code_objects: Vec<CodeObject>,
 }
 
@@ -32,7 +32,7 @@ pub struct CodeObject {
     pub index: u32,
     /// The target.
     pub arch: String,
-    /// In bytes, uncompressed.
+    /// The code's size in bytes, uncompressed.
     pub size: u64,
 }
 
@@ -45,9 +45,10 @@ pub struct CodeObject {
 /// # Ok::<(), kpack::Error>(())
 /// ```
 pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
-    let mut report = Report::default();
-    wheel::inspect_any(&mut report, input, &Request::default(), &Workers::new(0, &())?)?;
-    report.errors.into_iter().next().map_or(Ok(()), Err)?;
+    let report = ops::inspect::inspect(&[input.to_owned()], &Request::default(), &Workers::new(0, &())?)?;
+    if let Some(error) = report.errors.into_iter().next() {
+        return Err(error);
+    }
     let files = report.files.into_iter().map(|file| {
         let objects = file.code_objects.into_iter().map(|code| CodeObject {
             index: code.index,
@@ -66,15 +67,10 @@ pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
 /// let mut options = kpack::Options::default();
 /// options.selection = kpack::Selection::parse("gfx1100")?;
 /// options.dry_run = true;
-/// let summary = kpack::slim("testdata/tree".as_ref(), &options, &())?;
-/// assert_eq!(Vec::from_iter(summary.rewritten()), ["bin/test_kernel_multi.exe"]);
+/// let summary = kpack::slim("testdata/install".as_ref(), &options, &())?;
+/// assert_eq!(Vec::from_iter(summary.rewritten()), ["lib/libdemo.so"]);
 /// # Ok::<(), kpack::Error>(())
 /// ```
 pub fn slim(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
-    let workers = Workers::new(options.jobs, progress)?;
-    if wheel::is_wheel(input) {
-        wheel::slim(input, options, &workers)
-    } else {
-        crate::ops::slim::slim(input, options, &workers)
-    }
+    ops::slim::slim(input, options, &Workers::new(options.jobs, progress)?)
 }

@@ -3,6 +3,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+/// Stands between a container and its member in the name of a file.
+pub(crate) const THROUGH: &str = " > ";
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -132,6 +135,19 @@ impl Error {
     pub(crate) fn relocated(mut self, from: &Path, to: &Path) -> Self {
         if let Some(rest) = self.0.file.as_deref().and_then(|file| file.strip_prefix(from).ok()) {
             self.0.file = Some(if rest == "" { to.to_owned() } else { to.join(rest) });
+        }
+        self
+    }
+
+    /// For a file below `root`, where `container` is laid out, names it by its path through that: `x.whl > lib/a.so`.
+    pub(crate) fn inside_container(mut self, root: &Path, container: &Path) -> Self {
+        if let Some(member) = self.0.file.as_deref().and_then(|file| file.strip_prefix(root).ok()) {
+            let mut path = container.as_os_str().to_owned();
+            if member != "" {
+                path.push(THROUGH);
+                path.push(member);
+            }
+            self.0.file = Some(path.into());
         }
         self
     }

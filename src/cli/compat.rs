@@ -10,7 +10,7 @@ use super::text::Page;
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::formats::kpack::marker;
 use crate::gpu::list;
-use crate::ops::inspect;
+use crate::ops::extract;
 use crate::runtime::loader::ArchiveFile;
 use crate::system::files::{Output, Tree};
 use crate::system::workers::Workers;
@@ -75,7 +75,7 @@ pub fn run(tool: Tool, shared: &Shared, status: &Status) -> anyhow::Result<ExitC
             }
             for file in files {
                 let directory = output_dir.clone().unwrap_or_else(|| file.with_extension("unbundled"));
-                let names = inspect::unbundle(&file, &directory, gfx_arch.as_deref(), &workers)?;
+                let names = extract::unbundle(&file, &directory, gfx_arch.as_deref(), &workers)?;
                 page.line(format_args!("Unbundled {}: {}", directory.display(), list(names)))?;
             }
         }

@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use super::flags::{Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, size};
-use crate::ops::inspect::{ExtractOptions, extract};
+use crate::ops::extract::{ExtractOptions, extract};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A fat or packed binary, a bundle, a code object, an archive or a tree
+    /// A fat or packed binary, a bundle, a code object, an archive, a wheel or a tree
     path: PathBuf,
     /// A new or empty directory for the files
     #[arg(short, long, value_name = "DIR")]

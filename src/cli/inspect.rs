@@ -10,9 +10,7 @@ use super::flags::{Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, percent, size};
 use crate::gpu::{Selection, list};
-use crate::ops::inspect::{DebugSearch, FileKind, FileReport, MarkerReport, Report, Request, Totals};
-use crate::packaging::wheel;
-use crate::system::files;
+use crate::ops::inspect::{DebugSearch, FileKind, FileReport, MarkerReport, Report, Request, Totals, inspect};
 use crate::system::workers::Workers;
 
 /// Rows beyond these are folded into one, unless `-v` is given, so that the answer fits a screen.
@@ -40,15 +38,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     status.catch_signals()?;
     let debug = if arguments.device_debug { DebugSearch::All } else { DebugSearch::Plain };
     let request = Request { selection: selection.clone(), kernels: arguments.kernels, debug };
-    let mut report = Report::default();
-    let all_wheels =
-        |path: &PathBuf| wheel::wheels_in(path).filter(|wheels| files::children(path).is_ok_and(|all| all == *wheels));
-    for path in &Vec::from_iter(arguments.paths.iter().flat_map(|path| all_wheels(path).unwrap_or(vec![path.clone()])))
-    {
-        if let Err(error) = wheel::inspect_any(&mut report, path, &request, &workers) {
-            report.errors.push(error);
-        }
-    }
+    let report = inspect(&arguments.paths, &request, &workers)?;
     status.clear();
     status.end_if_signalled();
     let has_database = report.totals.databases.keys().any(|owner| crate::gpu::database::is_needed(owner, &selection));
@@ -65,7 +55,9 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         page.finish()?;
     }
     for file in &report.files {
-        file.note.iter().for_each(|note| text::warning(format_args!("{}: cannot be rewritten: {note}", file.path)));
+        if let Some(note) = &file.note {
+            text::warning(format_args!("{}: cannot be rewritten: {note}", file.path));
+        }
     }
     let mut seen = BTreeSet::new();
     report.errors.iter().filter(|error| seen.insert(error.to_string())).for_each(text::error);
@@ -88,14 +80,16 @@ fn print(page: &mut Page, report: &Report, paths: &[PathBuf], request: &Request,
     let selection = &request.selection;
     let single = report.files.first().filter(|file| totals.files == 1 && file.path == file.input);
     let mut kinds = BTreeMap::<_, u64>::new();
-    report.files.iter().for_each(|file| *kinds.entry(describe(file.kind)).or_default() += 1);
+    for file in &report.files {
+        *kinds.entry(describe(file.kind)).or_default() += 1;
+    }
     let what = match single {
         Some(file) => describe(file.kind).to_owned(),
         None if kinds.is_empty() => count(totals.files, "file"),
         None => format!("{} ({})", count(totals.files, "file"), list(kinds.iter().map(|(kind, n)| count(*n, kind)))),
     };
     let name = if let [path] = paths { path.display().to_string() } else { count(paths.len(), "input") };
-    let installed = if paths.iter().any(|path| wheel::is_wheel(path)) { " once installed" } else { "" };
+    let installed = if report.has_wheels { " once installed" } else { "" };
     page.line(format_args!("{name}: {what}, {}{installed}", size(totals.size)))?;
     page.line("")?;
     print_shares(page, totals, selection, verbose)?;
@@ -118,7 +112,7 @@ fn print(page: &mut Page, report: &Report, paths: &[PathBuf], request: &Request,
             count(stranded, "packed binary")
         ))?;
     }
-    print_saving(page, totals, request)
+    print_saving(page, report, request)
 }
 
 fn print_shares(page: &mut Page, totals: &Totals, selection: &Selection, verbose: bool) -> io::Result<()> {
@@ -127,9 +121,12 @@ fn print_shares(page: &mut Page, totals: &Totals, selection: &Selection, verbose
     targets.sort_by_key(|(_, total)| (!total.selected, Reverse(total.stored)));
     let folded =
         targets.split_off(if verbose || targets.len() <= MOST_TARGETS + 1 { targets.len() } else { MOST_TARGETS });
-    let objects = |number: u64, stored: u64, expanded: u64| match expanded > stored {
-        true => format!("{}, {} uncompressed", count(number, "object"), size(expanded)),
-        false => count(number, "object"),
+    let objects = |number: u64, stored: u64, expanded: u64| {
+        if expanded > stored {
+            format!("{}, {} uncompressed", count(number, "object"), size(expanded))
+        } else {
+            count(number, "object")
+        }
     };
     let mut rows = vec![
         ("host code".to_owned(), totals.host, String::new()),
@@ -201,26 +198,37 @@ fn print_marker(page: &mut Page, file: &FileReport, marker: &MarkerReport) -> io
     let mut targets = BTreeMap::<_, (u64, u64)>::new();
     for object in &file.code_objects {
         let (number, bytes) = targets.entry(&object.arch).or_default();
-        (*number, *bytes) = (*number + 1, *bytes + object.size);
+        *number += 1;
+        *bytes += object.size;
     }
     let code = |(arch, (number, bytes))| format!("{arch}: {}, {} uncompressed", count(number, "object"), size(bytes));
     rows.extend(targets.into_iter().map(|target| vec!["code".to_owned(), code(target)]));
     page.table("ll", rows)
 }
 
-fn print_saving(page: &mut Page, totals: &Totals, request: &Request) -> io::Result<()> {
+fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Result<()> {
+    let totals = &report.totals;
     let selection = &request.selection;
     let share = |bytes| format!("{} ({})", size(bytes), percent(bytes, totals.size));
-    let mut lines = Vec::from_iter(totals.saving_for_one_gpu().map(|(least, most)| {
-        if !selection.is_everything() {
-            let saving = share(totals.unused_by(selection));
-            format!("Keeping only what {} can load (*) would save {saving}.", list(selection.gpus()))
-        } else if share(least) == share(most) {
-            format!("Keeping one GPU would save {}.", share(most))
-        } else {
-            format!("Keeping one GPU would save {} to {}; name yours with --arch.", share(least), share(most))
+    let mut lines = Vec::new();
+    if let Some(saving) = report.saving {
+        let about = if report.saving_is_estimate { "about " } else { "" };
+        lines.push(format!(
+            "Keeping only what {} can load (*) would save {about}{}.",
+            list(selection.gpus()),
+            share(saving)
+        ));
+        if report.saving_is_estimate {
+            lines.push(
+                "That is an estimate, since the code is compressed; `kpack slim --dry-run` gives the exact figure."
+                    .to_owned(),
+            );
         }
-    }));
+    } else if let Some((least, most)) = report.saving_range {
+        let range =
+            if share(least) == share(most) { share(most) } else { format!("{} to {}", share(least), share(most)) };
+        lines.push(format!("Keeping one GPU would save roughly {range}; name yours with --arch for its figure."));
+    }
     if totals.device_debug > 0 {
         let bytes = size(totals.device_debug);
         let whose = if selection.is_everything() { "the device" } else { "that" };

@@ -47,7 +47,7 @@ pub struct Pack {
 #[command(mut_arg("arch", |arch| arch.required_unless_present("strip_device_debug")))]
 #[command(mut_arg("output", |output| output.help("A new or empty directory for a tree, or a name for a file [default: beside the input]")))]
 pub struct Slim {
-    /// A tree, a virtual environment, a wheel, a binary or a bundle
+    /// A tree, a virtual environment, a wheel, a directory of wheels, a binary or a bundle
     path: PathBuf,
     #[command(flatten)]
     arch: Arch,
@@ -87,7 +87,7 @@ pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result
         keep_databases,
         ..writing.options(&arch, shared)?
     };
-    if let (true, Some(Destination::New(path))) = (merge, &options.destination) {
+    if merge && let Some(Destination::New(path)) = &options.destination {
         options.destination = Some(Destination::Merge(path.clone()));
     }
     status.catch_signals()?;

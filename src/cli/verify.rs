@@ -6,10 +6,9 @@ use std::process::ExitCode;
 use super::flags::{Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count};
-use crate::base::error::error;
 use crate::gpu::list;
-use crate::ops::verify::{Report, Severity, verify};
-use crate::packaging::{artifact, install, wheel};
+use crate::ops::verify::{Report, Severity};
+use crate::packaging::verify::verify;
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
@@ -28,23 +27,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     let selection = arguments.arch.selection()?;
     let workers = Workers::new(shared.jobs(), status)?;
     status.catch_signals()?;
-    let report = match &arguments.paths[..] {
-        [path] if arguments.artifacts || artifact::holds_artifacts(path) => {
-            artifact::verify(path, &selection, &workers)
-        }
-        [path] if !wheel::is_wheel(path) => match wheel::wheels_in(path) {
-            Some(wheels) => wheel::verify(&wheels, &selection, &workers),
-            None => {
-                verify(path, &selection, &workers).and_then(|report| install::check_receipt(path, report, &workers))
-            }
-        },
-        paths => match paths.iter().find(|path| path.exists() && !wheel::is_wheel(path)) {
-            Some(path) => {
-                Err(error!(InvalidArgument, "not a wheel; only wheels can be verified together").in_file(path))
-            }
-            None => wheel::verify(paths, &selection, &workers),
-        },
-    }?;
+    let report = verify(&arguments.paths, arguments.artifacts, &selection, &workers)?;
     status.clear();
     status.end_if_signalled();
     let printed = if shared.json { text::json(&report) } else { print(&report, shared.quiet) };

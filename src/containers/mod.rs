@@ -1,8 +1,15 @@
-//! What holds files: wheels and tarballs, and the ledgers that list their files.
+//! What holds files: the input of a command, wheels and tarballs, and the ledgers that list their files.
 
 #![cfg(feature = "tools")]
 
-pub mod changes;
+mod changes;
+mod container;
+mod input;
+mod ledger;
 pub mod record;
 pub mod tarball;
 pub mod wheel;
+
+pub use changes::{Change, Changes, Fingerprint};
+pub use input::{ARTIFACT_MANIFEST, Input, Part};
+pub use ledger::Ledgers;

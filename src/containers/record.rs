@@ -1,98 +1,27 @@
-//! The `RECORD` files of the Python packages in a tree, which list each file with its digest and size.
+//! The `RECORD` of a Python package, which lists each file with its digest and size.
 
-use std::collections::{HashMap, HashSet};
-use std::io::{Read, Write};
 use std::ops::Range;
-use std::path::PathBuf;
 
 use super::changes::{Change, Changes, Fingerprint};
-use crate::base::digest::{Hashing, Sha256Sum};
-use crate::base::error::{InFile, Result, ensure, error};
-use crate::base::limits;
-use crate::base::plan::{Piece, Plan};
-use crate::ops::job::Summary;
-use crate::system::files::{Entry, Kind, Mapped, Output, Phase, Tree};
-use crate::system::workers::Workers;
-
-pub struct Installed {
-    /// The text of each `RECORD`, and its rows.
-    records: HashMap<PathBuf, (Vec<u8>, Vec<Row>)>,
-    listed: HashSet<String>,
-}
+use crate::base::error::{Result, ensure, error};
 
 pub struct Row {
-    /// Without the line's end.
+    /// Where the row lies in the text, without the line's end.
     range: Range<usize>,
-    /// As it is written.
+    /// The path as it is written.
     path: String,
-    /// From the root of the tree.
+    /// The path from the root of the tree.
     pub name: String,
-    /// It has a path, a digest and a size.
+    /// The row has a path, a digest and a size.
     is_whole: bool,
 }
 
-impl Installed {
-    pub fn read(tree: &Tree) -> Result<Self> {
-        let mut records = HashMap::new();
-        for entry in tree.entries.iter().filter(|entry| entry.kind == Kind::File && entry.path.ends_with("RECORD")) {
-            let name = entry.name();
-            let Some(directory) = name.strip_suffix(".dist-info/RECORD") else { continue };
-            let read = || {
-                ensure!(
-                    entry.size() <= limits::RECORD_BYTES,
-                    Malformed,
-                    "it is larger than {} bytes",
-                    limits::RECORD_BYTES
-                );
-                let mut text = Vec::new();
-                tree.open(entry)?.read_to_end(&mut text)?;
-                rows(&text, directory.rsplit_once('/').map_or("", |(parent, _)| parent)).map(|rows| (text, rows))
-            };
-            records.insert(entry.path.clone(), read().in_file(tree.path_of(entry))?);
-        }
-        let listed = records.values().flat_map(|(_, rows)| rows).map(|row| row.name.clone()).collect();
-        Ok(Self { records, listed })
-    }
-
-    pub fn is_record(&self, entry: &Entry) -> bool {
-        self.records.contains_key(&entry.path)
-    }
-
-    pub fn lists(&self, entry: &Entry) -> bool {
-        self.listed.contains(&entry.name())
-    }
-
-    /// In place, records are published before the files, so that a second run after a crash arrives at both.
-    pub fn write(
-        &self,
-        tree: &Tree,
-        changes: &Changes,
-        output: &Output<'_>,
-        workers: &Workers<'_>,
-        summary: &mut Summary,
-    ) -> Result<()> {
-        for (entry, (old, rows)) in
-            tree.entries.iter().filter_map(|entry| Some((entry, self.records.get(&entry.path)?)))
-        {
-            if let Some(row) = rows.iter().find(|row| !row.is_whole && !row.path.trim().is_empty()) {
-                summary.warn(
-                    entry,
-                    format!("the row '{}' is not a path, a digest and a size with commas between them", row.path),
-                );
-            }
-            let new = updated(old, rows, changes);
-            summary.bytes_after += new.len() as u64;
-            if new == *old {
-                summary.other_files += 1;
-                output.keep(entry, workers)?;
-            } else {
-                summary.records.push(entry.name());
-                let mut file = output.create(&entry.path, Phase::Dependencies)?;
-                file.write_bytes(&new)?;
-                file.finish_like(&tree.open(entry)?, &entry.metadata)?;
-            }
-        }
-        Ok(())
+impl Row {
+    /// What is wrong with the row, if it is neither whole nor blank.
+    pub fn complaint(&self) -> Option<String> {
+        let is_broken = !self.is_whole && !self.path.trim().is_empty();
+        is_broken
+            .then(|| format!("the row '{}' is not a path, a digest and a size with commas between them", self.path))
     }
 }
 
@@ -111,9 +40,13 @@ pub fn rows(text: &[u8], base: &str) -> Result<Vec<Row>> {
         let range = first..end - text[first..end].iter().rev().take_while(|byte| is_break(byte)).count();
         let path = String::from_utf8_lossy(fields.get(0).unwrap_or_default()).into_owned();
         let mut parts = Vec::new();
-        for part in base.split('/').chain(path.split(['/', '\\'])).filter(|part| !matches!(*part, "" | ".")) {
-            if part != ".." || parts.pop_if(|last| *last != "..").is_none() {
-                parts.push(part);
+        for part in base.split('/').chain(path.split(['/', '\\'])) {
+            match part {
+                "" | "." => {}
+                ".." if parts.last().is_some_and(|last| *last != "..") => {
+                    parts.pop();
+                }
+                _ => parts.push(part),
             }
         }
         rows.push(Row { range, name: parts.join("/"), path, is_whole: fields.len() >= 3 });
@@ -161,16 +94,4 @@ fn row_text(path: &str, fingerprint: Option<&Fingerprint>) -> String {
     writer.write_record([path, &digest, &size]).expect("memory takes any row");
     let line = writer.into_inner().expect("memory takes any row");
     String::from_utf8_lossy(line.trim_ascii_end()).into_owned()
-}
-
-/// The digest of what a plan makes of `input`.
-pub fn digest_of_plan(plan: &Plan, input: &Mapped) -> Result<Sha256Sum> {
-    let mut hashing = Hashing::new(std::io::sink());
-    for piece in plan.pieces() {
-        match piece {
-            Piece::Copy(range) => input.stream(range.clone(), |bytes| Ok(hashing.write_all(bytes)?))?,
-            piece => piece.chunks(&[]).try_for_each(|bytes| hashing.write_all(bytes))?,
-        }
-    }
-    Ok(hashing.sum())
 }

@@ -2,7 +2,6 @@
 
 #![cfg(feature = "tools")]
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use memchr::memmem;
@@ -11,14 +10,14 @@ use super::clang::{Compressed, compressed, table};
 use super::cuda;
 use crate::base::error::{Result, ensure};
 use crate::base::{bytes, limits};
-use crate::gpu::{Selection, Target, Vendor, nvidia};
+use crate::gpu::{Target, Vendor};
 
 /// Long searches go in steps, so that the pages behind them can be released.
 const STEP: u64 = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Bundle {
-    /// Where it lies in its file.
+    /// Where the bundle lies in its file.
     pub range: Range<u64>,
     pub compressed: Option<Compressed>,
     pub entries: Vec<BundleEntry>,
@@ -29,7 +28,7 @@ pub struct Bundle {
 pub struct BundleEntry {
     pub id: String,
     pub purpose: Purpose,
-    /// Where it lies in the plain bundle.
+    /// Where the entry lies in the plain bundle.
     pub range: Range<u64>,
     /// None if those bytes are the code itself.
     pub coding: Option<cuda::Coding>,
@@ -59,6 +58,11 @@ impl Purpose {
 }
 
 impl BundleEntry {
+    /// `None` for the host's entry, and for one that we do not understand.
+    pub fn target(&self) -> Option<&Target> {
+        if let Purpose::Device(target) = &self.purpose { Some(target) } else { None }
+    }
+
     pub fn code_size(&self) -> u64 {
         self.coding.as_ref().map_or(self.size(), |coding| coding.size)
     }
@@ -69,37 +73,29 @@ impl BundleEntry {
 }
 
 impl Bundle {
-    /// Says which entries these GPUs need. The host entry stays, and so does any that we do not understand.
-    pub fn keeper<'a>(&'a self, selection: &'a Selection) -> impl Fn(&BundleEntry) -> bool + 'a {
-        let is_understood = || self.entries.iter().all(|entry| entry.purpose != Purpose::Unknown);
-        let best =
-            (self.vendor == Vendor::Nvidia && selection.names_vendor(Vendor::Nvidia) && is_understood()).then(|| {
-                let targets: Vec<_> = self.device_entries().filter_map(|(target, _)| target.capability()).collect();
-                selection
-                    .gpus()
-                    .iter()
-                    .filter_map(Target::capability)
-                    .flat_map(|gpu| nvidia::best(&targets, gpu))
-                    .map(Target::from)
-                    .collect::<BTreeSet<_>>()
-            });
-        move |entry| match (&entry.purpose, &best) {
-            (Purpose::Device(target), Some(best)) => best.contains(target),
-            (Purpose::Device(target), None) => self.vendor == Vendor::Nvidia || !selection.drops(target),
-            _ => true,
-        }
-    }
-
     pub fn serves(&self, gpu: &Target) -> bool {
         self.device_entries().any(|(code, _)| code.serves(gpu))
     }
 
+    /// Whether the GPU could load some of the code without compiling SPIR-V.
+    pub fn has_machine_code_for(&self, gpu: &Target) -> bool {
+        self.device_entries().any(|(code, _)| !code.is_spirv() && code.may_run_on(gpu))
+    }
+
+    /// The entry's share of the bundle's bytes in the file. Entries that are compressed together are each charged in
+    /// proportion to their size.
+    pub fn stored_size(&self, entry: &BundleEntry) -> u64 {
+        match &self.compressed {
+            Some(compressed) => {
+                (u128::from(entry.size()) * u128::from(self.size()) / u128::from(compressed.expanded_size)) as u64
+            }
+            None => entry.size(),
+        }
+    }
+
     /// The entries for GPUs.
     pub fn device_entries(&self) -> impl Iterator<Item = (&Target, &BundleEntry)> {
-        self.entries.iter().filter_map(|entry| match &entry.purpose {
-            Purpose::Device(target) => Some((target, entry)),
-            _ => None,
-        })
+        self.entries.iter().filter_map(|entry| Some((entry.target()?, entry)))
     }
 
     pub fn size(&self) -> u64 {

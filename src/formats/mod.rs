@@ -7,3 +7,4 @@ pub mod content;
 pub mod cuda;
 pub mod host;
 pub mod kpack;
+pub mod region;

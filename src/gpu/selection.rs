@@ -77,10 +77,6 @@ impl Selection {
         self.names_vendor(vendor) || (self.is_everything() && vendor == Vendor::Amd)
     }
 
-    pub(crate) fn drops(&self, code: &Target) -> bool {
-        self.names_vendor(code.vendor()) && !self.keeps(code)
-    }
-
     /// The named GPUs of one vendor.
     pub(crate) fn gpus_of(&self, vendor: Vendor) -> impl Iterator<Item = &Target> {
         self.gpus.iter().filter(move |gpu| gpu.vendor() == vendor)

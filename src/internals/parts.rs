@@ -22,7 +22,8 @@ pub struct Work {
 /// The bundles of a fat binary. Any other file has none.
 pub fn bundles(data: &[u8], arch: Option<&str>) -> Result<Vec<Work>> {
     let selection = arch.map_or_else(|| Ok(Selection::default()), Selection::parse)?;
-    let Content::Fat(fat) = Content::read(data, &|_| {})? else { return Ok(Vec::new()) };
+    let content = Content::read(data, &|_| {});
+    let Some(region) = content.hip_section() else { return Ok(Vec::new()) };
     let work = |bundle: &crate::formats::bundle::Bundle| {
         let base = if bundle.compressed.is_some() { 0 } else { bundle.range.start as usize };
         let kept = bundle.device_entries().filter(|(target, _)| selection.keeps(target));
@@ -36,7 +37,7 @@ pub fn bundles(data: &[u8], arch: Option<&str>) -> Result<Vec<Work>> {
                 .collect(),
         }
     };
-    Ok(fat.bundles.iter().map(work).collect())
+    Ok(region.bundles.iter().map(work).collect())
 }
 
 pub(crate) fn sample_marker() -> Marker {

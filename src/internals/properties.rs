@@ -6,17 +6,18 @@ use goblin::elf::{Elf, ProgramHeader, SectionHeader, program_header, section_hea
 use super::parts;
 use crate::base::bytes;
 use crate::base::plan::Piece;
-use crate::containers::changes::{Change, Fingerprint};
-use crate::containers::record;
+use crate::containers::{Change, Fingerprint, record};
 use crate::formats::amdgpu::code_object;
 use crate::formats::bundle;
-use crate::formats::content::{Content, Fat};
+use crate::formats::bundle::{Bundle, BundleEntry};
+use crate::formats::content::Content;
 use crate::formats::host::{Device, Edit, Image};
 use crate::formats::kpack::archive::Reader;
 use crate::formats::kpack::marker::{Marker, WrapperRecord};
 use crate::formats::kpack::restore;
 use crate::formats::kpack::restore::Step;
-use crate::gpu::{Selection, Target, Vendor, database, detect};
+use crate::gpu::{Selection, Target, database, detect};
+use crate::ops::keep::RegionDecision;
 use crate::ops::verify;
 use crate::packaging::{artifact, wheel};
 use crate::runtime::loader;
@@ -47,7 +48,7 @@ pub fn bundle(data: &[u8]) {
     assert!(stripped.len() <= data.len() && code_object::target(&stripped) == code_object::target(data));
     let Ok(bundles) = bundle::read_all(data, 0..data.len() as u64, &|_| {}) else { return };
     if bundle::starts_bundle(data) {
-        assert_slims(data, &Content::Bundles(bundles.clone()));
+        assert_slims(data, "gfx1100");
     }
     assert!(bundles.windows(2).all(|pair| pair[0].range.end <= pair[1].range.start));
     for bundle in bundles.iter().take(8) {
@@ -75,38 +76,17 @@ pub fn bundle(data: &[u8]) {
 
 /// CUDA code, bare or in a binary, decodes to its stated size; slimmed, each unit has just its kept entries.
 pub fn cuda(data: &[u8]) {
-    let selection = Selection::parse("sm_86").unwrap();
-    let read = |data: &[u8]| {
-        let bare = bundle::read_all(data, 0..data.len() as u64, &|_| {}).unwrap_or_default();
-        (crate::formats::content::cuda_sections(data, &|_| {}).unwrap_or_default(), bare)
-    };
-    let kept = |data: &[u8], selection: &Selection| {
-        let (sections, bare) = read(data);
-        let units = sections.iter().flat_map(|fat| fat.units.iter().map(|&unit| &fat.bundles[unit])).chain(&bare);
-        let entries = |unit: &bundle::Bundle| {
-            let keeps = unit.keeper(selection);
-            let stored = |entry: &bundle::BundleEntry| {
-                &data[(unit.range.start + entry.range.start) as usize..][..entry.size() as usize]
-            };
-            for (entry, coding) in unit.entries.iter().filter_map(|entry| Some((entry, entry.coding.as_ref()?))) {
-                assert!(
-                    coding.size > WORTH_DECODING
-                        || coding.decode(stored(entry)).map_or(0, |code| code.len() as u64) <= coding.size
-                );
-            }
-            Vec::from_iter(unit.entries.iter().filter(|entry| keeps(entry)).map(|entry| stored(entry).to_vec()))
-        };
-        Vec::from_iter(units.take(16).map(entries))
-    };
     let _ = verify::structure(data);
-    let (sections, bare) = read(data);
-    if bare.iter().all(|bundle| bundle.vendor == Vendor::Nvidia) {
-        let expected = kept(data, &selection);
-        let Some(output) = slimmed(data, &Vec::from_iter(&sections), &bare, &selection) else {
-            return;
-        };
-        assert!(kept(&output, &Selection::default()) == expected);
+    for bundle in Content::read(data, &|_| {}).bundles().take(16) {
+        for entry in &bundle.entries {
+            if let Some(coding) = entry.coding.as_ref().filter(|coding| coding.size <= WORTH_DECODING)
+                && let Ok(code) = coding.decode(stored(data, bundle, entry))
+            {
+                assert!(code.len() as u64 <= coding.size);
+            }
+        }
     }
+    assert_slims(data, "sm_86");
 }
 
 /// Markers and targets read back as they are written.
@@ -131,51 +111,54 @@ pub fn marker(data: &[u8]) {
 /// The packed form of a binary that `pack` would accept.
 pub(crate) fn packed(data: &[u8]) -> Option<Vec<u8>> {
     let _ = verify::structure(data);
-    let Ok(Content::Fat(fat)) = Content::read(data, &|_| {}) else { return None };
-    let plan = parts::plan(data).ok().filter(|_| fat.obstacle.is_none())?;
+    let content = Content::read(data, &|_| {});
+    let region = content.hip_section().filter(|region| region.obstacle.is_none())?;
+    let plan = parts::plan(data).ok()?;
     let output = plan.run(data);
     assert_eq!(output.len() as u64, plan.size());
-    let Ok(Content::Packed(packed)) = Content::read(&output, &|_| {}) else {
-        panic!("the output is not a packed binary")
-    };
+    let after = Content::read(&output, &|_| {});
+    let packed = after.packed().expect("the output is not a packed binary");
     assert_eq!(packed.marker, parts::sample_marker());
-    assert_eq!(packed.indices, Vec::from_iter(0..fat.units.len() as u32));
+    assert_eq!(packed.indices, Vec::from_iter(0..region.wrappers.len() as u32));
     let _ = verify::structure(&output);
-    assert_slims(data, &Content::Fat(fat));
+    assert_slims(data, "gfx1100");
     assert_takes_code_back(&output, packed.indices.len());
     Some(output)
 }
 
-fn slimmed(data: &[u8], sections: &[&Fat], bare: &[bundle::Bundle], selection: &Selection) -> Option<Vec<u8>> {
-    let options = crate::Options { selection: selection.clone(), ..Default::default() };
-    Some(crate::ops::slim::plan_file((data, &|_| {}), sections, bare, &options, Vec::new()).ok()??.plan.run(data))
+/// An entry of a bundle that is not compressed.
+fn stored<'a>(data: &'a [u8], bundle: &Bundle, entry: &BundleEntry) -> &'a [u8] {
+    &data[(bundle.range.start + entry.range.start) as usize..][..entry.size() as usize]
 }
 
-/// Slimmed, each wrapper has just the kept entries of its old bundle.
-fn assert_slims(data: &[u8], content: &Content) {
-    let selection = Selection::parse("gfx1100").unwrap();
-    if content.bundles().iter().any(|bundle| bundle.compressed.is_some()) {
+/// Slimmed for this GPU, each wrapper has just the kept entries of its old bundle.
+fn assert_slims(data: &[u8], gpu: &str) {
+    let options = crate::Options { selection: Selection::parse(gpu).unwrap(), ..Default::default() };
+    let content = Content::read(data, &|_| {});
+    if !content.damage.is_empty() || content.bundles().any(|bundle| bundle.compressed.is_some()) {
         return;
     }
-    let sections = Vec::from_iter(if let Content::Fat(fat) = content { Some(&**fat) } else { None });
-    let Some(output) = slimmed(data, &sections, content.bundles(), &selection) else { return };
-    let entries = |content: &Content, data: &[u8], selection: &Selection| -> Vec<Vec<(Target, Vec<u8>)>> {
-        let units =
-            if let Content::Fat(fat) = content { fat.units.clone() } else { (0..content.bundles().len()).collect() };
-        let unit = |bundle: &bundle::Bundle| {
-            let kept = bundle.device_entries().filter(|(target, _)| !selection.drops(target));
-            kept.map(|(target, entry)| {
-                (
-                    target.clone(),
-                    data[(bundle.range.start + entry.range.start) as usize..][..entry.size() as usize].to_vec(),
-                )
-            })
-            .collect()
-        };
-        units.into_iter().take(16).map(|index| unit(&content.bundles()[index])).collect()
-    };
-    let slimmed = Content::read(&output, &|_| {}).unwrap();
-    assert!(entries(&slimmed, &output, &Selection::default()) == entries(content, data, &selection));
+    let regions = decide(&content, &options.selection);
+    let Ok(Some(slimmed)) = crate::ops::slim::plan_file(data, &|_| {}, &regions, &options, Vec::new()) else { return };
+    let output = slimmed.plan.run(data);
+    let after = Content::read(&output, &|_| {});
+    assert!(kept_entries(&output, &decide(&after, &Selection::default())) == kept_entries(data, &regions));
+}
+
+fn decide<'a>(content: &'a Content, selection: &Selection) -> Vec<RegionDecision<'a>> {
+    content.regions.iter().map(|region| RegionDecision::new(region, selection)).collect()
+}
+
+/// For the first wrappers of each region, the ID and the bytes of each entry that stays.
+fn kept_entries<'a>(data: &'a [u8], regions: &[RegionDecision<'a>]) -> Vec<Vec<(&'a str, &'a [u8])>> {
+    let mut wrappers = Vec::new();
+    for RegionDecision { region, bundles, .. } in regions {
+        for decided in region.wrappers.iter().take(16).map(|&position| &bundles[position]) {
+            wrappers
+                .push(decided.kept().map(|entry| (entry.id.as_str(), stored(data, decided.bundle, entry))).collect());
+        }
+    }
+    wrappers
 }
 
 /// A packed binary that is given a bundle is a fat one, with every wrapper on that bundle.
@@ -186,8 +169,10 @@ fn assert_takes_code_back(packed: &[u8], wrappers: usize) {
     let image = Image::parse_again(packed, Device::Hip).unwrap();
     let Ok(plan) = image.rewrite(&image.links().unwrap(), &edit) else { return };
     let output = plan.run(packed);
-    let Ok(Content::Fat(fat)) = Content::read(&output, &|_| {}) else { panic!("the output is not a fat binary") };
-    assert_eq!((fat.bundles.len(), fat.units), (1, vec![0; wrappers]));
+    let content = Content::read(&output, &|_| {});
+    let region = content.hip_section().expect("the output is not a fat binary");
+    assert_eq!(region.bundles.len(), 1);
+    assert_eq!(region.wrappers, vec![0; wrappers]);
     if output.starts_with(b"\x7fELF") {
         assert_addresses_kept(packed, &output);
     }

@@ -4,4 +4,5 @@
 
 pub mod artifact;
 pub mod install;
+pub mod verify;
 pub mod wheel;

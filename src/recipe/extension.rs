@@ -12,6 +12,7 @@ use super::python::{Python, probe};
 use super::setup::Build;
 use super::shell::{Step, text};
 use crate::base::error::{InFile, Result, error};
+use crate::containers::Input;
 use crate::system::files;
 
 /// The file that is put in the build directory once the wheel of its stamp has been installed and imported.
@@ -100,7 +101,7 @@ impl<'a> Extension<'a> {
         if shell.dry_run {
             return Ok(wheels.join("<wheel>"));
         }
-        let made = crate::packaging::wheel::wheels_in(&wheels).and_then(|mut wheels| wheels.pop());
+        let made = Input::open(&wheels).ok().and_then(|input| input.wheels().pop());
         made.ok_or_else(|| error!(NotFound, "pip succeeded, but left no wheel in {}", wheels.display()))
     }
 

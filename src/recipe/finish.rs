@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Build;
 use super::format::{Finish, Wheel};
-use super::shell::text;
+use super::setup::Build;
+use super::shell::{News, text};
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::{Target, list};
+use crate::ops::job;
 use crate::ops::verify::Severity;
-use crate::ops::{job, verify};
 use crate::packaging::{install, wheel};
 use crate::system::files::{Destination, Kind, Output, Tree};
 use crate::system::workers::Workers;
@@ -26,8 +26,9 @@ impl Build<'_> {
     }
 
     fn pass_on(&self, summary: &job::Summary) {
-        let remarks = summary.left_alone().chain(summary.warnings());
-        remarks.for_each(|(path, remark)| self.shell.warn(format_args!("{path}: {remark}")));
+        for (path, remark) in summary.left_alone().chain(summary.warnings()) {
+            self.shell.warn(format_args!("{path}: {remark}"));
+        }
     }
 
     /// Returns the group, if it packs.
@@ -42,14 +43,15 @@ impl Build<'_> {
             _ => job::Summary::default(),
         };
         self.pass_on(&summary);
-        self.judge(verify::verify(tree, &Default::default(), workers)?).map(|()| summary.group)
+        self.verify(tree, workers)?;
+        Ok(summary.group)
     }
 
     /// Returns the directory of the finished wheels.
     pub fn finish_wheel(&self, built: &Path, settings: &Wheel, workers: &Workers<'_>) -> Result<PathBuf> {
         let mut directory = built.parent().unwrap_or(built).to_owned();
         if self.recipe.finish == Finish::Slim {
-            self.pass_on(&wheel::slim(
+            self.pass_on(&crate::ops::slim::slim(
                 built,
                 &job::Options { selection: self.gpus.clone(), ..self.in_place() },
                 workers,
@@ -68,11 +70,12 @@ impl Build<'_> {
             };
             self.pass_on(&wheel::split(built, &options, workers)?);
         }
-        let wheels = wheel::wheels_in(&directory).unwrap_or_default();
-        self.judge(wheel::verify(&wheels, &Default::default(), workers)?).map(|()| directory)
+        self.verify(&directory, workers)?;
+        Ok(directory)
     }
 
-    fn judge(&self, report: verify::Report) -> Result<()> {
+    fn verify(&self, built: &Path, workers: &Workers<'_>) -> Result<()> {
+        let report = crate::packaging::verify::verify(&[built.to_owned()], false, &Default::default(), workers)?;
         let faults = report.findings.iter().filter(|finding| finding.severity == Severity::Fault);
         let faults: Vec<_> = faults.map(|fault| format!("{}: {}", fault.path, fault.message)).collect();
         if !faults.is_empty() {
@@ -97,18 +100,22 @@ impl Build<'_> {
             let options =
                 install::Options { prefix: prefix.clone(), selection: self.gpus.clone(), ..Default::default() };
             let outcome = install::install(&[text(directory)], &options, workers)?;
-            outcome.warnings.iter().for_each(|warning| self.shell.warn(warning));
+            for warning in &outcome.warnings {
+                self.shell.warn(warning);
+            }
         } else if self.options.is_piped() {
             let count = files().filter(|entry| entry.kind == Kind::File).count();
             ensure!(count == 1, InvalidArgument, "-o - takes one file, and this build makes {count}");
             for entry in files().filter(|entry| entry.kind == Kind::File) {
-                (self.shell.tell)(super::News::Bytes(&tree.map(entry)?));
+                (self.shell.tell)(News::Bytes(&tree.map(entry)?));
             }
         } else {
             let output = Output::empty(&tree, &Destination::Merge(self.output.clone()), false, false)?;
             files().try_for_each(|entry| output.copy_to(entry, &entry.path, workers))?;
             output.publish(workers)?;
-            group.map_or(Ok(()), |group| remove_stale_archives(&self.output, &tree, &group))?;
+            if let Some(group) = group {
+                remove_stale_archives(&self.output, &tree, &group)?;
+            }
         }
         Ok(files().map(|entry| entry.name()).collect())
     }

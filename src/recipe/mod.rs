@@ -25,7 +25,7 @@ mod variables;
 
 pub use format::{Finish, Method};
 pub use options::Options;
+#[cfg(any(test, feature = "internals"))]
 pub use parse::parse;
 pub use run::{Outcome, build};
-use setup::Build;
 pub use shell::News;

@@ -12,13 +12,14 @@ fn pages() -> Vec<(PathBuf, String)> {
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
-/// Each page's `console` blocks run in one directory, with `testdata/tree` as `tree`. `KPACK_UPDATE_DOCS=1` saves
+/// Each page's `console` blocks run in one directory, with copies of `testdata/tree` and `testdata/install`. `KPACK_UPDATE_DOCS=1` saves
 /// what they print.
 #[test]
 fn sample_output_is_true() {
     let mut commands = 0;
     for (path, old) in pages() {
         let s = Sandbox::with_tree();
+        s.sh("cp -r \"$PROJECT/testdata/install\" .");
         let mut new = String::new();
         let mut is_sample = false;
         for line in old.split_inclusive('\n') {

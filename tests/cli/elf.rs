@@ -18,7 +18,7 @@ fn assert_left_alone(library: Library, reason: &str) {
 fn device_bytes_that_something_else_uses_are_not_removed() {
     let plain = Library::of(&["gfx942", "gfx942"]);
     assert_left_alone(Library { source: "const char *peek = bundle1 + 40;", ..plain.clone() }, "other than a wrapper");
-    assert_left_alone(Library { wrappers: vec![1], ..plain.clone() }, "no wrapper points at bundle 0");
+    assert_left_alone(Library { wrappers: vec![1], ..plain.clone() }, "bundle 0 has no wrapper");
     assert_left_alone(Library { wrappers: vec![], ..plain.clone() }, "no wrapper table");
     assert_left_alone(
         Library { source: "__asm__(\".globl blob\\nblob = bundle0\");", ..plain.clone() },

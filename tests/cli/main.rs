@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod agreement;
 mod artifacts;
 mod bad_input;
 mod build;
@@ -13,6 +14,7 @@ mod docs;
 mod elf;
 mod extract;
 mod in_place;
+mod inputs;
 mod inspect;
 mod install;
 mod json;

@@ -109,7 +109,7 @@ fn bad_wheels_are_refused() {
         (zip(&["a.dist-info/WHEEL", "/abs"]), "would land outside"),
         (zip(&["a"]), "not a wheel"),
         (zip(&["a.dist-info/WHEEL"])[..500].to_vec(), "truncated"),
-        (flipped, "x.whl/a.co"),
+        (flipped, "x.whl > a.co"),
     ] {
         s.write("x.whl", bad);
         s.fails("kpack slim x.whl --arch gfx942 -o y.whl").says(cause);

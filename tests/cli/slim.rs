@@ -30,12 +30,12 @@ fn each_wrapper_keeps_exactly_what_the_gpu_can_load() {
 
 #[test]
 fn alignment_and_the_host_entry_stay() {
-    let s = Sandbox::with_tree();
-    s.sh("kpack slim tree/bin/test_kernel_multi.exe --arch gfx1101 -o program");
-    let bundle = device_section(&s, "program");
+    let s = Sandbox::new();
+    s.sh("kpack slim \"$PROJECT/testdata/install/lib/libdemo.so\" --arch gfx1100 -o x.so").prints("Slimmed 1 binary");
+    let bundle = device_section(&s, "x.so");
     assert!(find(&bundle, b"host-x86_64") < 100 && bundle[4096..].starts_with(b"\x7fELF"));
     if runs_testdata() {
-        s.sh("./program").prints("wrapper 0 HIPF").prints("launch _Z5multi");
+        assert!(s.load("x.so").contains("wrapper 2 HIPF"));
     }
 }
 
@@ -65,7 +65,7 @@ fn a_compressed_bundle_keeps_its_form_and_gets_a_right_hash() {
 fn files_with_nothing_to_drop_and_bare_code_objects_are_not_rewritten() {
     let s = Sandbox::with_tree();
     s.sh(
-        "cp \"$PROJECT/testdata/fuzz/bundle/code-object\" tree; touch -d 2020-02-02 tree/lib/*; ls -i tree/lib >inode",
+        "cp \"$PROJECT/testdata/fuzz/bundle/code-object\" \"$PROJECT/testdata/install/lib/libdemo.so\" tree; touch -d 2020-02-02 tree/lib/*; ls -i tree/lib >inode",
     );
     s.sh("kpack slim tree --arch gfx1100 --in-place; ls -i tree/lib | cmp - inode").prints("Slimmed 1 binary");
     s.sh("kpack slim tree --arch gfx1100 -o same").prints("Slimmed 0 binaries");
@@ -129,13 +129,15 @@ fn a_packed_tree_loses_other_gpus_archives_and_entries() {
 
 #[test]
 fn emptying_a_binary_in_place_needs_force() {
-    let s = Sandbox::with_tree();
+    let s = Sandbox::new();
+    Library::of(&["gfx1100 gfx1101"]).build(&s, "tree/both.so");
+    Library::of(&["gfx1100"]).build(&s, "tree/one.so");
     s.sh("kpack pack tree -o packed");
     for tree in ["tree", "packed"] {
         let before = s.contents(tree);
         s.fails(&format!("kpack slim {tree} --arch gfx1101 --in-place"))
-            .says("libtest_kernel_single.so: it would be left with no device code");
-        s.sh(&format!("kpack slim {tree} --arch gfx1101 --in-place --dry-run")).says("has no code for gfx1101");
+            .says("one.so: it would be left with no device code");
+        s.sh(&format!("kpack slim {tree} --arch gfx1101 --in-place --dry-run --force")).says("has no code for gfx1101");
         s.fails(&format!("kpack slim {tree} --arch gfx942 --in-place --force")).says("no code for gfx942");
         assert_eq!(s.contents(tree), before);
     }
@@ -147,7 +149,7 @@ fn a_binary_whose_device_bytes_are_used_elsewhere_is_left_alone() {
     Library { source: "const char *peek = bundle0 + 9000;", ..Library::of(&["gfx942 gfx1100"]) }.build(&s, "tree/x.so");
     s.sh("kpack slim tree --arch gfx1100").says("x.so: left unchanged: something other than a wrapper");
     assert_eq!(s.contents("tree-slim"), s.contents("tree"));
-    s.fails("kpack slim tree --arch gfx1100 --strict -o strict");
+    s.fails("kpack slim tree --arch gfx1100 --strict -o strict").says("x.so: cannot be rewritten: something other");
 }
 
 #[test]

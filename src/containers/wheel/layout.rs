@@ -1,6 +1,7 @@
 //! Lays a wheel out as a tree. Only members that may hold device code, and metadata, are expanded; the others are
 //! files of the right size with nothing in them.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
@@ -13,7 +14,6 @@ use crate::base::error::{Error, InFile, Result, ensure, error};
 use crate::base::limits;
 use crate::base::relative_path::RelativePath;
 use crate::formats::content;
-use crate::system::files;
 use crate::system::workers::Workers;
 
 pub type Zip = ZipArchive<BufReader<File>>;
@@ -30,19 +30,6 @@ pub struct Member {
     pub index: usize,
     pub name: String,
     pub size: u64,
-}
-
-/// A temporary directory, by a path with no symlink in it.
-pub struct Scratch {
-    pub root: PathBuf,
-    _directory: tempfile::TempDir,
-}
-
-impl Scratch {
-    pub fn new(within: Option<&Path>) -> Result<Self> {
-        let directory = files::scratch_in(&within.map_or_else(std::env::temp_dir, Path::to_owned))?;
-        Ok(Self { root: directory.path().canonicalize()?, _directory: directory })
-    }
 }
 
 pub fn unreadable(cause: impl std::fmt::Display) -> Error {
@@ -64,11 +51,13 @@ impl Wheel {
         let idle = || self.idle.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         let spare = idle().pop();
         let mut zip = spare.map_or_else(|| open_zip(&self.path).in_file(&self.path), Ok)?;
-        read(&mut zip).inspect(|_| idle().push(zip))
+        let value = read(&mut zip)?;
+        idle().push(zip);
+        Ok(value)
     }
 
-    /// With `digests`, every member is read to its end, and its digest is returned in the order of `members`.
-    pub fn lay_out(&self, root: &Path, digests: bool, workers: &Workers<'_>) -> Result<Vec<Option<Sha256Sum>>> {
+    /// Lays the wheel out below `root`. With `digests`, every member is read to its end, and its digest is returned in the order of `members`.
+    pub fn expand_into(&self, root: &Path, digests: bool, workers: &Workers<'_>) -> Result<Vec<Option<Sha256Sum>>> {
         workers.expect(self.members.iter().map(|member| member.size).sum());
         workers.map_largest_first(
             &self.members,
@@ -77,10 +66,24 @@ impl Wheel {
                 let expanded = self.with_zip(|zip| {
                     expand(zip.by_index(member.index).map_err(unreadable)?, member, root, digests, workers)
                 });
-                expanded.in_file(self.path.join(&member.name))
+                expanded.in_file(root.join(&member.name)).map_err(|error| error.inside_container(root, &self.path))
             },
         )
     }
+}
+
+/// Lays out the tree that installing all these wheels would give.
+pub fn install_together(paths: &[PathBuf], root: &Path, workers: &Workers<'_>) -> Result<()> {
+    let mut packages = HashSet::new();
+    for path in paths {
+        let wheel = Wheel::open(path)?;
+        // A variant wheel is its host wheel again.
+        let package = wheel.members.iter().find(|member| member.name.ends_with(".dist-info/WHEEL"));
+        if packages.insert(package.map(|member| member.name.clone())) {
+            wheel.expand_into(root, false, workers)?;
+        }
+    }
+    Ok(())
 }
 
 fn list(zip: &mut Zip) -> Result<Vec<Member>> {
@@ -119,7 +122,8 @@ fn expand(
 ) -> Result<Option<Sha256Sum>> {
     let path = root.join(&member.name);
     if member.name.ends_with('/') {
-        return Ok(fs::create_dir_all(path).map(|()| None)?);
+        fs::create_dir_all(path)?;
+        return Ok(None);
     }
     fs::create_dir_all(path.parent().unwrap_or(root))?;
     let mut file = File::create_new(&path).map_err(|cause| match cause.kind() {
@@ -134,7 +138,8 @@ fn expand(
     if !is_wanted {
         file.set_len(member.size)?;
         if !digests {
-            return workers.step(member.size).map(|()| None);
+            workers.step(member.size)?;
+            return Ok(None);
         }
     }
     let output: &mut dyn Write = if is_wanted { &mut file } else { &mut io::sink() };

@@ -1,4 +1,5 @@
 //! Python wheels.
 
 pub mod layout;
+mod rebuild;
 pub mod write;

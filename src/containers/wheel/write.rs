@@ -19,7 +19,7 @@ use crate::system::workers::Workers;
 
 #[derive(Clone)]
 pub enum Source<'a> {
-    /// With its digest. It is copied still compressed.
+    /// A member of the input and its digest. It is copied still compressed.
     Member(&'a Wheel, &'a Member, Sha256Sum),
     File(PathBuf),
     /// A symlink of a directory input. A wheel gets the file that it leads to.
@@ -36,10 +36,10 @@ pub struct Item<'a> {
 }
 
 pub struct Draft<'a> {
-    /// Without `.whl`.
+    /// The wheel's file name, without `.whl`.
     pub name: String,
     pub items: Vec<Item<'a>>,
-    /// Its source does not matter.
+    /// The name, mode and time of the `RECORD`, whose text is made on writing.
     pub record: Item<'a>,
 }
 
@@ -59,7 +59,7 @@ pub fn zip_time(time: SystemTime) -> DateTime {
 
 type NewZip = ZipWriter<BufWriter<NewFile>>;
 
-/// With its name, for messages.
+/// Also returns the file's name, for messages.
 pub fn start_zip(file: NewFile) -> (NewZip, PathBuf) {
     let shown = file.path().to_owned();
     (ZipWriter::new(BufWriter::with_capacity(256 << 10, file)), shown)
@@ -160,7 +160,8 @@ impl<'a> Draft<'a> {
         self.record_with(rows).deflate_into(&mut zip, workers).in_file(&shown)?;
         let file = end_zip(zip).in_file(&shown)?;
         let size = file.size();
-        file.finish().map(|()| size)
+        file.finish()?;
+        Ok(size)
     }
 
     pub fn write_directory(&self, output: &Output<'_>, workers: &Workers<'_>) -> Result<u64> {
@@ -172,7 +173,8 @@ impl<'a> Draft<'a> {
             }
             let mut file = output.create(&path, Phase::Dependencies)?;
             let row = item.copy_to(&mut file, workers).in_file(file.path())?;
-            file.finish_with_mode(item.mode).map(|()| row)
+            file.finish_with_mode(item.mode)?;
+            Ok(row)
         };
         write(&self.record_with(workers.map(&self.items, write)?))?;
         Ok(self.size())

@@ -13,6 +13,7 @@ pub use chain::rewrite_all;
 use crate::base::error::{Result, ensure, error};
 use crate::base::plan::Plan;
 use crate::formats::kpack::marker::WrapperRecord;
+use crate::gpu::Vendor;
 
 /// Which section of device code is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +25,11 @@ pub enum Device {
 }
 
 impl Device {
-    /// Its name, and that of its wrappers' section.
+    pub fn vendor(self) -> Vendor {
+        if self == Self::Hip { Vendor::Amd } else { Vendor::Nvidia }
+    }
+
+    /// The section's name, and that of its wrappers' section.
     fn section_names(self) -> [&'static [u8]; 2] {
         match self {
             Self::Hip => [b".hip_fatbin", b".hipFatBinSegment"],
@@ -70,9 +75,9 @@ pub struct Sections {
 
 #[derive(Clone, Copy)]
 pub struct Wrapper {
-    /// Of the record, in the file.
+    /// Where the record is in the file.
     offset: u64,
-    /// Of its pointer, in memory.
+    /// Where the record's pointer is in memory.
     slot: u64,
     record: WrapperRecord,
     pub packed: bool,
@@ -83,7 +88,7 @@ pub struct Wrapper {
 }
 
 impl Wrapper {
-    /// Of the record, in memory.
+    /// Where the record is in memory.
     pub fn address(&self) -> u64 {
         self.slot - WrapperRecord::POINTER_OFFSET
     }
@@ -115,7 +120,8 @@ impl Edit {
         let mut record = WrapperRecord { pointer: (base + self.targets[number].start).into(), ..old.record };
         if record.magic.get() != WrapperRecord::CUDA {
             let (magic, index) = if self.is_marker { (WrapperRecord::PACKED, number) } else { (WrapperRecord::FAT, 0) };
-            (record.magic, record.index) = (magic.into(), (index as u64).into());
+            record.magic = magic.into();
+            record.index = (index as u64).into();
         }
         bytemuck::bytes_of(&record).to_vec()
     }
@@ -141,6 +147,16 @@ pub struct Links {
 }
 
 impl Links {
+    /// Device code that something else points at cannot be moved.
+    pub fn check_only_wrappers_point_at_code(&self) -> Result<()> {
+        match self.stray {
+            Some(address) => {
+                Err(error!(Obstacle, "something other than a wrapper, at {address:#x}, refers to the device code"))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub fn are_packed(&self) -> bool {
         self.wrappers.iter().all(|wrapper| wrapper.packed)
     }
@@ -152,7 +168,7 @@ pub fn may_be_image(start: &[u8]) -> bool {
 }
 
 impl<'data> Image<'data> {
-    /// For a file that has been seen to be one.
+    /// Parses a file that an earlier scan has found to be a host binary.
     pub fn parse_again(data: &'data [u8], device: Device) -> Result<Self> {
         Self::parse(data, device)?.ok_or_else(|| error!(Io, "the file changed while it was being read"))
     }
@@ -216,14 +232,13 @@ impl<'data> Image<'data> {
         if links.wrappers.iter().all(is_inside) {
             return Ok(links);
         }
-        self.follow(
-            wrappers
-                .into_iter()
-                .zip(&links.wrappers)
-                .filter(|(_, followed)| is_inside(followed))
-                .map(|(wrapper, _)| wrapper)
-                .collect(),
-        )
+        let mut own = Vec::new();
+        for (wrapper, followed) in wrappers.into_iter().zip(&links.wrappers) {
+            if is_inside(followed) {
+                own.push(wrapper);
+            }
+        }
+        self.follow(own)
     }
 
     fn follow(&self, wrappers: Vec<Wrapper>) -> Result<Links> {
@@ -241,9 +256,7 @@ impl<'data> Image<'data> {
     /// Plans the edited file, or refuses with the reason why it might not run.
     pub fn rewrite(&self, links: &Links, edit: &Edit) -> Result<Plan> {
         ensure!(edit.targets.len() == links.wrappers.len(), Io, "the file changed while it was being read");
-        if let Some(address) = links.stray {
-            return Err(error!(Obstacle, "something other than a wrapper, at {address:#x}, refers to the device code"));
-        }
+        links.check_only_wrappers_point_at_code()?;
         ensure!(
             self.sections.marker.is_none() || links.are_packed(),
             Obstacle,

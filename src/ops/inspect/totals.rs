@@ -1,12 +1,11 @@
 //! Where the bytes of the inputs go. The parts add up to `size`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::listing::Listing;
-use crate::formats::bundle::Bundle;
-use crate::gpu::{Selection, Target, Vendor, database, members_of};
+use crate::gpu::{Target, members_of};
+use crate::ops::listing::Listing;
 
 #[derive(Default, Serialize)]
 pub struct Totals {
@@ -23,19 +22,16 @@ pub struct Totals {
     pub targets: BTreeMap<String, TargetTotal>,
     /// What stripping would take from the selected code, uncompressed.
     pub device_debug: u64,
-    /// Those that `device_debug` leaves out, because they are compressed.
+    /// The code objects that `device_debug` leaves out, because they are compressed.
     pub unsearched_code_objects: u64,
-    /// For each list of entries that a CUDA container has: one such container, and all their bytes for each entry.
-    #[serde(skip)]
-    containers: BTreeMap<Vec<String>, (Bundle, Vec<u64>)>,
 }
 
 #[derive(Default, Serialize)]
 pub struct TargetTotal {
     pub code_objects: u64,
-    /// On the disk.
+    /// The code's size on the disk.
     pub stored: u64,
-    /// Uncompressed.
+    /// The code's size, uncompressed.
     pub size: u64,
     /// Whether the requested GPUs can load it.
     pub selected: bool,
@@ -69,12 +65,6 @@ impl Totals {
         for object in &listing.objects {
             self.targets.entry(object.arch.clone()).or_default().selected |= object.is_selected;
         }
-        for &container in &listing.containers {
-            let shape = container.entries.iter().map(|entry| entry.id.clone()).collect();
-            let (_, sizes) =
-                self.containers.entry(shape).or_insert_with(|| (container.clone(), vec![0; container.entries.len()]));
-            sizes.iter_mut().zip(&container.entries).for_each(|(size, entry)| *size += entry.size());
-        }
     }
 
     pub fn present(&self) -> Vec<Target> {
@@ -83,36 +73,5 @@ impl Totals {
             .chain(self.databases.keys().filter(|owner| members_of(owner).is_none()))
             .filter_map(|arch| Target::parse(arch))
             .collect()
-    }
-
-    /// The bytes of code and databases that these GPUs cannot load.
-    pub fn unused_by(&self, selection: &Selection) -> u64 {
-        let is_dropped =
-            |arch: &str| Target::parse(arch).is_some_and(|target| !target.is_nvidia() && selection.drops(&target));
-        let code = self.targets.iter().filter(|(arch, _)| is_dropped(arch)).map(|(_, total)| total.stored);
-        let is_spare = |owner: &str| selection.names_vendor(Vendor::Amd) && !database::is_needed(owner, selection);
-        let databases = self.databases.iter().filter(|(owner, _)| is_spare(owner)).map(|(_, size)| *size);
-        let cuda = self.containers.values().flat_map(|(container, sizes)| {
-            let keeps = container.keeper(selection);
-            container.entries.iter().zip(sizes).filter(move |(entry, _)| !keeps(entry)).map(|(_, size)| *size)
-        });
-        code.chain(databases).chain(cuda).sum()
-    }
-
-    /// The least and the most that keeping one of the processors would save.
-    pub fn saving_for_one_gpu(&self) -> Option<(u64, u64)> {
-        let processors: BTreeSet<_> = self
-            .present()
-            .into_iter()
-            .filter(|t| !t.is_spirv() && !t.capability().is_some_and(|code| code.is_ptx))
-            .map(|t| t.processor)
-            .collect();
-        let saving = |processor: &String| {
-            let mut selection = Selection::default();
-            selection.add([Target::bare(processor)]);
-            self.unused_by(&selection)
-        };
-        let savings: Vec<_> = processors.iter().take(256).map(saving).collect();
-        Some((*savings.iter().min()?, *savings.iter().max()?)).filter(|(_, most)| *most > 0)
     }
 }

@@ -1,15 +1,12 @@
-//! What a job did, as data, and the conditions under which it stops.
+//! What a job did, as data.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use serde::Serialize;
 
-use super::Options;
-use crate::base::error::{Error, Result, error};
-use crate::formats::bundle::Bundle;
-use crate::gpu;
-use crate::gpu::{Target, Vendor};
+use super::options::Options;
+use crate::base::error::Obstacle;
 use crate::system::files::{Entry, Kind, Tree, os};
 
 /// What a job did. Serialised, it is the `--json` output of the command.
@@ -19,17 +16,17 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) group: Option<String>,
     pub(crate) dry_run: bool,
-    /// Those that were rewritten.
+    /// The binaries that were rewritten.
     pub(crate) binaries: Vec<BinarySummary>,
     /// Files and symlinks that stay as they are.
     pub(crate) other_files: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) already_packed: Option<u64>,
-    /// Those that the rewritten files keep.
+    /// The code objects that the rewritten files keep.
     pub(crate) code_objects: u64,
     pub(crate) bytes_before: u64,
     pub(crate) bytes_after: u64,
-    /// Those that were written.
+    /// The archives that were written.
     pub(crate) archives: Vec<ArchiveSummary>,
     pub(crate) dropped: BTreeMap<String, Dropped>,
     pub(crate) dropped_files: Vec<DroppedFile>,
@@ -41,7 +38,7 @@ pub struct Summary {
     pub(crate) outputs: Vec<String>,
     /// The `RECORD` files of Python packages that were updated.
     pub(crate) records: Vec<String>,
-    /// The size of a wheel's own file, before and after. The other sizes are of its members.
+    /// The size of the wheels' own files, before and after. The other sizes are of their members.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) wheel_bytes: Option<(u64, u64)>,
     pub(crate) left_alone: Vec<Remark>,
@@ -64,7 +61,7 @@ pub struct BinarySummary {
     pub fidelity: Option<&'static str>,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct ArchiveSummary {
     pub path: String,
     pub size: u64,
@@ -76,7 +73,7 @@ pub struct ArchiveSummary {
 #[derive(Debug, Default, Serialize)]
 pub struct Dropped {
     pub code_objects: u64,
-    /// Uncompressed.
+    /// The size of the code, uncompressed.
     pub size: u64,
 }
 
@@ -118,129 +115,86 @@ impl Summary {
         self.warnings.iter().map(|remark| (remark.path.as_str(), remark.message.as_str()))
     }
 
-    pub(crate) fn new(tree: &Tree, output: &Path, options: &Options) -> Self {
+    pub(crate) fn new(bytes_before: u64, output: &Path, options: &Options) -> Self {
         Self {
             output: output.display().to_string(),
             dry_run: options.dry_run,
-            bytes_before: tree.size(),
+            bytes_before,
             device_debug_removed: options.strip_device_debug.then_some(0),
             ..Self::default()
         }
     }
 
-    pub(crate) fn warn(&mut self, entry: &Entry, message: impl Into<String>) {
-        self.warn_of(entry.name(), message);
-    }
-
-    pub(crate) fn warn_of(&mut self, path: impl Into<String>, message: impl Into<String>) {
+    pub(crate) fn warn(&mut self, path: impl Into<String>, message: impl Into<String>) {
         self.warnings.push(Remark { path: path.into(), message: message.into() });
     }
 
-    pub(crate) fn kept(&mut self, entry: &Entry, options: &Options) {
+    /// Warns of the wheels in the input of a command that does not open them.
+    pub(crate) fn warn_of_unopened(&mut self, wheels: Vec<String>) {
+        for name in wheels {
+            self.warn(
+                name,
+                "left unchanged: this command does not open wheels; `kpack slim` and `kpack split-wheel` do",
+            );
+        }
+    }
+
+    pub(crate) fn add_unchanged(&mut self, tree: &Tree, entry: &Entry, options: &Options) {
         match entry.kind {
-            Kind::Special if !options.is_in_place() => self.warn(entry, "left out: it is a pipe, a socket or a device"),
+            Kind::Special if !options.is_in_place() => {
+                self.warn(tree.name_of(entry), "left out: it is a pipe, a socket or a device")
+            }
             Kind::Directory => {}
             _ => self.other_files += 1,
         }
         self.bytes_after += entry.size();
     }
 
-    pub(crate) fn kept_cuda(&mut self, entry: &Entry) {
-        self.warn(entry, "its CUDA code stays, since CUDA loads none from archives; `kpack slim` can trim it");
+    pub(crate) fn add_left_alone(&mut self, tree: &Tree, entry: &Entry, obstacle: &Obstacle, options: &Options) {
+        self.left_alone.push(Remark { path: tree.name_of(entry), message: obstacle.to_string() });
+        self.add_unchanged(tree, entry, options);
     }
 
-    pub(crate) fn removed(&mut self, entry: &Entry) {
-        self.dropped_files.push(DroppedFile { path: entry.name(), size: entry.size() });
+    pub(crate) fn add_removed(&mut self, tree: &Tree, entry: &Entry) {
+        self.dropped_files.push(DroppedFile { path: tree.name_of(entry), size: entry.size() });
     }
 
-    pub(crate) fn rewrote(&mut self, entry: &Entry, size: u64, fidelity: Option<&'static str>, was_signed: bool) {
+    pub(crate) fn add_binary(
+        &mut self,
+        tree: &Tree,
+        entry: &Entry,
+        size: u64,
+        fidelity: Option<&'static str>,
+        was_signed: bool,
+    ) {
+        let name = tree.name_of(entry);
         self.bytes_after += size;
         self.binaries.push(BinarySummary {
-            path: entry.name(),
+            path: name.clone(),
             bytes_before: entry.size(),
             bytes_after: size,
             fidelity,
         });
-        let first = os::linked_identity(&entry.metadata)
-            .map(|identity| self.linked.entry(identity).or_insert_with(|| entry.name()).clone());
-        if let Some(first) = first.filter(|first| *first != entry.name()) {
-            self.warn(entry, format!("it was a hard link to {first}, and now takes room of its own"));
-        }
-        if was_signed {
-            self.warn(entry, "its signature is removed; sign it again");
-        }
-    }
-
-    pub(crate) fn refused(&mut self, tree: &Tree, entry: &Entry, reason: &Error, options: &Options) -> Result<()> {
-        if options.strict {
-            let refused = reason.clone().within("cannot be rewritten").in_file(&tree.path_of(entry));
-            return Err(refused.with_hint("without --strict, it is kept unchanged"));
-        }
-        self.left_alone.push(Remark { path: entry.name(), message: reason.cause().to_owned() });
-        self.kept(entry, options);
-        Ok(())
-    }
-
-    pub(crate) fn stripped(&mut self, bytes: u64) {
-        self.device_debug_removed.iter_mut().for_each(|total| *total += bytes);
-    }
-
-    pub(crate) fn dropped_code(&mut self, arch: String, size: u64) {
-        let dropped = self.dropped.entry(arch).or_default();
-        (dropped.code_objects, dropped.size) = (dropped.code_objects + 1, dropped.size + size);
-    }
-
-    /// Counts the code that a file keeps and loses, and warns of each GPU for which `serves` finds none in a bundle.
-    pub(crate) fn filtered(
-        &mut self,
-        tree: &Tree,
-        entry: &Entry,
-        bundles: &[&Bundle],
-        serves: fn(&Bundle, &Target) -> bool,
-        options: &Options,
-    ) -> Result<()> {
-        let mut kept = 0;
-        let mut dropped = 0;
-        for bundle in bundles {
-            let keeps = bundle.keeper(&options.selection);
-            for (target, code) in bundle.device_entries() {
-                if keeps(code) {
-                    kept += 1;
-                } else {
-                    dropped += 1;
-                    self.dropped_code(target.to_string(), code.code_size());
-                }
+        if let Some(identity) = os::linked_identity(&entry.metadata) {
+            let first = self.linked.entry(identity).or_insert_with(|| name.clone()).clone();
+            if first != name {
+                self.warn(&name, format!("it was a hard link to {first}, and now takes room of its own"));
             }
         }
-        if kept == 0 && dropped > 0 {
-            check_may_empty(tree, entry, options)?;
+        if was_signed {
+            self.warn(name, "its signature is removed; sign it again");
         }
-        self.code_objects += kept;
-        let mut lacking = BTreeMap::<(usize, usize), Vec<&Target>>::new();
-        for gpu in options.selection.gpus() {
-            // nvcc leaves empty containers of its own.
-            let own = || {
-                bundles.iter().filter(|bundle| {
-                    (bundle.vendor == Vendor::Nvidia) == gpu.is_nvidia()
-                        && !((bundle.vendor == Vendor::Nvidia) && bundle.entries.is_empty())
-                })
-            };
-            lacking.entry((own().filter(|bundle| !serves(bundle, gpu)).count(), own().count())).or_default().push(gpu);
-        }
-        for ((count, total), gpus) in lacking.into_iter().filter(|((count, _), _)| *count > 0) {
-            let which = if count == total { "has".to_owned() } else { format!("{count} of its {total} bundles have") };
-            self.warn(entry, format!("{which} no code for {}", gpu::list(gpus)));
-        }
-        Ok(())
     }
-}
 
-/// For a file that is about to lose all its device code.
-pub fn check_may_empty(tree: &Tree, entry: &Entry, options: &Options) -> Result<()> {
-    if options.is_in_place() && !options.force && !options.dry_run {
-        return Err(error!(Refused, "it would be left with no device code, which cannot be undone in place")
-            .with_hint("see what would go with --dry-run; then add its GPU to --arch, or go ahead with --force")
-            .in_file(&tree.path_of(entry)));
+    pub(crate) fn add_stripped(&mut self, bytes: u64) {
+        if let Some(total) = &mut self.device_debug_removed {
+            *total += bytes;
+        }
     }
-    Ok(())
+
+    pub(crate) fn add_dropped_code(&mut self, arch: String, size: u64) {
+        let dropped = self.dropped.entry(arch).or_default();
+        dropped.code_objects += 1;
+        dropped.size += size;
+    }
 }

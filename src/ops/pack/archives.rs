@@ -2,148 +2,114 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::io::BufWriter;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::File;
-use super::units::Filing;
-use crate::base::error::{InFile, Result};
-use crate::formats::amdgpu::debug;
-use crate::formats::kpack::archive::{Compression, Frame, Notes, Writer};
+use super::hosts::File;
+use super::items::Item;
+use crate::base::error::Result;
+use crate::formats::kpack::archive::{Compression, Frame, Notes};
 use crate::gpu::Target;
 use crate::ops::job::{ArchiveSummary, Options, Summary};
-use crate::ops::scan;
-use crate::ops::scan::Location;
-use crate::system::files::{NewFile, Output, Phase, Tree};
+use crate::ops::new_archive::{self, Label, Name, NewArchive};
+use crate::ops::scan::{self, Location};
+use crate::system::files::{Output, Phase};
 use crate::system::workers::Workers;
-
-/// An archive to be written.
-#[derive(Clone)]
-pub struct Place {
-    /// From the root of the output.
-    pub path: String,
-    pub group: String,
-    pub family: String,
-    /// Targets that it lists even without code for them.
-    pub listed: Vec<String>,
-}
-
-struct Open {
-    writer: Writer<BufWriter<NewFile>>,
-    shown: PathBuf,
-    place: Place,
-    summary: ArchiveSummary,
-}
-
-struct Archives<'a> {
-    place: &'a dyn Fn(&Target) -> Place,
-    compression: Compression,
-    output: &'a Output<'a>,
-    open: BTreeMap<String, Open>,
-}
 
 /// The writing half of `pack`, `split` and `split-wheel`.
 pub struct Packer<'a> {
-    pub tree: &'a Tree,
     pub options: &'a Options,
     pub output: &'a Output<'a>,
-    pub workers: &'a Workers<'a>,
-    /// Where each target's code goes.
-    pub place: &'a dyn Fn(&Target) -> Place,
-    /// An archive that is written even if none goes there.
-    pub required: Option<Place>,
+    /// The archive that each target's code goes into.
+    pub archive_of: &'a dyn Fn(&Target) -> Label,
+    /// An archive that is written even if no code goes there.
+    pub required: Option<Label>,
 }
+
+/// The archives that are being written, by their paths.
+type OpenArchives = BTreeMap<String, NewArchive>;
 
 impl Packer<'_> {
     /// Writes the archives, while `write` sees to each file and returns the bytes that it adds beside that.
     pub fn write(
-        self,
-        filings: &[(Location<'_>, Filing)],
+        &self,
+        items: &[(Location<'_>, Item)],
         files: &[&File<'_>],
-        write: impl Fn(&File<'_>) -> Result<u64> + Sync,
+        write: impl Fn(&File<'_>, &Workers<'_>) -> Result<u64> + Sync,
         summary: &mut Summary,
+        workers: &Workers<'_>,
     ) -> Result<()> {
-        let Self { tree, options, output, workers, place, required } = self;
-        let size = |file: &&File<'_>| file.entry.size();
-        workers.expect(summary.bytes_after + filings.iter().map(|(location, _)| location.size()).sum::<u64>());
-        let compression = options.compression;
-        let encode = |code: &[u8], _: &Filing| {
-            let kept = if options.strips_debug() { debug::without(code) } else { code.into() };
-            Ok((Frame::encode(&kept, compression)?, (code.len() - kept.len()) as u64))
-        };
-        let write_archives = |workers: &Workers<'_>| {
-            let mut archives = Archives { place, compression, output, open: BTreeMap::new() };
-            required.map(|place| archives.at(place).map(drop)).transpose()?;
-            scan::read_each(
-                tree,
-                filings,
-                workers,
-                compression == Compression::None,
-                encode,
-                |filing, (frame, removed)| {
-                    summary.stripped(removed);
-                    archives.add(filing, &frame)
-                },
-            )?;
-            archives.open.into_values().map(Open::finish).collect::<Result<Vec<_>>>()
-        };
-        let (added, archives) =
-            workers.beside(|workers| workers.map_largest_first(files, size, |file| write(file)), write_archives)?;
-        summary.bytes_after += added.into_iter().chain(archives.iter().map(|archive| archive.size)).sum::<u64>();
+        workers.expect(summary.bytes_after + items.iter().map(|(location, _)| location.size()).sum::<u64>());
+        let (added, archives) = workers.beside(
+            |workers| workers.map_largest_first(files, |file| file.entry.size(), |file| write(file, workers)),
+            |workers| self.write_archives(items, summary, workers),
+        )?;
+        summary.bytes_after += added.iter().sum::<u64>() + archives.iter().map(|archive| archive.size).sum::<u64>();
         summary.archives = archives;
         Ok(())
     }
-}
 
-impl Archives<'_> {
-    fn at(&mut self, place: Place) -> Result<&mut Open> {
-        Ok(match self.open.entry(place.path.clone()) {
-            Entry::Occupied(open) => open.into_mut(),
+    fn write_archives(
+        &self,
+        items: &[(Location<'_>, Item)],
+        summary: &mut Summary,
+        workers: &Workers<'_>,
+    ) -> Result<Vec<ArchiveSummary>> {
+        let mut open = OpenArchives::new();
+        if let Some(label) = &self.required {
+            self.open(label.clone(), &mut open)?;
+        }
+        let options = self.options;
+        let encode = |code: &[u8], _: &Item| new_archive::encode(code, options.strips_debug(), options.compression);
+        scan::read_each(
+            items,
+            workers,
+            options.compression == Compression::None,
+            encode,
+            |item, (frame, stripped)| {
+                summary.add_stripped(stripped);
+                self.add(item, &frame, &mut open)
+            },
+        )?;
+        let mut summaries = Vec::new();
+        for archive in open.into_values() {
+            let (file, summary) = archive.end()?;
+            file.finish()?;
+            summaries.push(summary);
+        }
+        Ok(summaries)
+    }
+
+    fn open<'a>(&self, label: Label, open: &'a mut OpenArchives) -> Result<&'a mut NewArchive> {
+        match open.entry(label.path.clone()) {
+            Entry::Occupied(archive) => Ok(archive.into_mut()),
             Entry::Vacant(vacant) => {
-                let file = self.output.create(Path::new(&place.path), Phase::Dependencies)?;
-                let shown = file.path().to_owned();
-                let mut writer =
-                    Writer::new(BufWriter::with_capacity(64 << 10, file), self.compression).in_file(&shown)?;
-                writer.listed.clone_from(&place.listed);
-                let summary = ArchiveSummary { path: place.path.clone(), ..ArchiveSummary::default() };
-                vacant.insert(Open { writer, shown, place, summary })
+                let file = self.output.create(Path::new(&label.path), Phase::Dependencies)?;
+                Ok(vacant.insert(NewArchive::start(file, label, self.options.compression)?))
             }
-        })
+        }
     }
 
     /// An alias shares the record if it is in the same archive, and repeats it otherwise.
-    fn add(&mut self, filing: &Filing, frame: &Frame) -> Result<()> {
-        let mut written = BTreeMap::new();
-        for target in std::iter::once(&filing.target).chain(&filing.aliases) {
-            let open = self.at((self.place)(target))?;
-            let record = match written.entry(open.summary.path.clone()) {
-                Entry::Occupied(record) => *record.get(),
-                Entry::Vacant(vacant) => *vacant.insert(open.writer.write(frame).in_file(&open.shown)?),
-            };
-            let alias_of = (*target != filing.target).then(|| filing.target.to_string());
-            for key in &filing.unit.keys {
-                open.writer
-                    .name(
-                        record,
-                        key,
-                        &target.to_string(),
-                        Notes { alias_of: alias_of.clone(), origin: filing.origin.clone() },
-                    )
-                    .in_file(&open.shown)?;
+    fn add(&self, item: &Item, frame: &Frame, open: &mut OpenArchives) -> Result<()> {
+        let mut by_archive = BTreeMap::new();
+        for target in std::iter::once(&item.target).chain(&item.aliases) {
+            let label = (self.archive_of)(target);
+            let (_, names) = by_archive.entry(label.path.clone()).or_insert((label, Vec::new()));
+            let alias_of = (*target != item.target).then(|| item.target.to_string());
+            let notes = Notes { alias_of, origin: item.origin.clone() };
+            names.extend(item.owner.keys.iter().map(|key| Name {
+                key,
+                arch: target.to_string(),
+                notes: notes.clone(),
+            }));
+        }
+        for (label, names) in by_archive.into_values() {
+            let archive = self.open(label, open)?;
+            archive.add(frame, names)?;
+            if let Some(facts) = &item.owner.facts {
+                archive.describe(&item.owner.kernel_name, facts);
             }
-            if let Some(facts) = &filing.unit.facts {
-                open.writer.describe(&filing.unit.kernel_name, facts);
-            }
-            *if alias_of.is_some() { &mut open.summary.aliases } else { &mut open.summary.code_objects } += 1;
         }
         Ok(())
-    }
-}
-
-impl Open {
-    fn finish(self) -> Result<ArchiveSummary> {
-        let (file, size) = self.writer.finish(&self.place.group, &self.place.family).in_file(&self.shown)?;
-        NewFile::unbuffered(file)?.finish()?;
-        Ok(ArchiveSummary { size, ..self.summary })
     }
 }

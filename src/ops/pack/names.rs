@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use super::Place;
 use crate::base::error::{Result, ensure};
-use crate::formats::content::Content;
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::gpu::Target;
 use crate::ops::job::Options;
-use crate::system::files::{Entry, Tree};
+use crate::ops::new_archive::Label;
+use crate::ops::scan::Scanned;
+use crate::system::files::Tree;
 
 pub struct Names {
     pub group: String,
@@ -21,7 +21,7 @@ fn is_allowed(c: char) -> bool {
     c.is_alphanumeric() || "._-+".contains(c)
 }
 
-/// For what becomes part of a file name and of a marker.
+/// Checks a name that becomes part of a file name and of a marker.
 pub fn check_label(label: &str) -> Result<()> {
     let usable = (1..=100).contains(&label.len()) && label.chars().all(is_allowed);
     ensure!(
@@ -33,7 +33,7 @@ pub fn check_label(label: &str) -> Result<()> {
 }
 
 impl Names {
-    pub fn new(tree: &Tree, files: &[(&Entry, Content)], options: &Options) -> Result<Self> {
+    pub fn new(tree: &Tree, files: &[Scanned<'_>], options: &Options) -> Result<Self> {
         for label in options.group.iter().chain(&options.family) {
             check_label(label)?;
         }
@@ -49,7 +49,7 @@ impl Names {
         }
     }
 
-    /// From the root of the tree.
+    /// The path of a processor's archive from the root of the tree.
     pub fn archive_for(&self, processor: &str) -> String {
         format!("{ARCHIVE_DIRECTORY}/{}", self.file_name(processor))
     }
@@ -61,9 +61,9 @@ impl Names {
         (file_name == self.file_name(target)).then(|| [ARCHIVE_DIRECTORY, file_name].iter().collect())
     }
 
-    pub fn place(&self, processor: &str, listed: &[String]) -> Place {
+    pub fn label(&self, processor: &str, listed: &[String]) -> Label {
         let family = self.family.as_deref().unwrap_or(processor).to_owned();
-        Place { path: self.archive_for(processor), group: self.group.clone(), family, listed: listed.to_vec() }
+        Label { path: self.archive_for(processor), group: self.group.clone(), family, listed: listed.to_vec() }
     }
 
     pub fn marker_at(&self, path: &str) -> Marker {
@@ -72,10 +72,10 @@ impl Names {
 }
 
 /// The digest lets two trees called `usr` be overlaid. Packed binaries count, so a second run finds the same name.
-fn default_group(tree: &Tree, files: &[(&Entry, Content)]) -> String {
+fn default_group(tree: &Tree, files: &[Scanned<'_>]) -> String {
     let mut digest = blake3::Hasher::new();
-    for (entry, _) in files.iter().filter(|(_, content)| matches!(content, Content::Fat(_) | Content::Packed(_))) {
-        digest.update(entry.name().as_bytes()).update(b"\0");
+    for file in files.iter().filter(|file| file.content.hip_section().is_some() || file.content.packed().is_some()) {
+        digest.update(file.entry.name().as_bytes()).update(b"\0");
     }
     let name = tree.name();
     let name = name.to_string_lossy();

@@ -2,48 +2,52 @@
 
 use std::collections::BTreeSet;
 
-use super::File;
-use super::units::{Filing, Gaps, filings};
+use super::hosts::File;
+use super::items::{self, Aliases, Item};
 use crate::base::error::{Result, error};
-use crate::formats::bundle::Bundle;
-use crate::formats::content::Content;
-use crate::gpu::Selection;
+use crate::gpu::Vendor;
 use crate::ops::job::{Options, Summary};
-use crate::ops::scan::Location;
-use crate::system::files::{Entry, Tree};
+use crate::ops::keep::{Keep, Method};
+use crate::ops::scan::{self, Location, Scanned};
 
-pub fn check_splittable(tree: &Tree, contents: &[(&Entry, Content)], selection: &Selection) -> Result<()> {
-    if let Some((entry, _)) = contents.iter().find(|(_, content)| matches!(content, Content::Packed(_))) {
+/// Decides as `pack` does, for an input that must not be split already.
+pub fn decide_to_split<'a>(files: &'a [Scanned<'a>], options: &'a Options) -> Result<Keep<'a>> {
+    scan::check_damage(files, &options.selection)?;
+    if let Some(file) = files.iter().find(|file| file.content.packed().is_some()) {
         return Err(error!(Refused, "it is already split")
             .with_hint("start from the unsplit build")
-            .in_file(&tree.path_of(entry)));
+            .in_file(&file.path()));
     }
-    let bundles = contents.iter().flat_map(|(_, content)| content.bundles());
-    let present: Vec<_> = bundles.flat_map(Bundle::device_entries).map(|(target, _)| target).collect();
-    let matches = present.is_empty() || present.iter().any(|target| selection.keeps(target));
-    if matches { Ok(()) } else { Err(selection.no_match(present).in_file(&tree.path)) }
+    let keep = Keep::decide(files, Method::Pack, options);
+    let mut present = keep.targets();
+    present.retain(|target| target.vendor() == Vendor::Amd);
+    if !present.is_empty() && !present.iter().any(|target| options.selection.keeps(target)) {
+        return Err(options.selection.no_match(&present).in_file(&files[0].tree.path));
+    }
+    Ok(keep)
 }
 
 /// AMD's layout has one archive for each full target, and no entries for old loaders; where those would be needed,
 /// this warns.
-pub fn filings_to_split<'a>(
+pub fn items_to_split<'a>(
     files: &[File<'a>],
-    options: &Options,
     old_loaders: bool,
     summary: &mut Summary,
-) -> Result<Vec<(Location<'a>, Filing)>> {
-    let mut open = BTreeSet::new();
-    let filings =
-        filings(files, &[], &options.selection, if old_loaders { Gaps::Closed(&[]) } else { Gaps::Open(&mut open) })?;
-    for (shadow, hidden) in open {
+) -> Result<Vec<(Location<'a>, Item)>> {
+    if old_loaders {
+        return items::list(files, &[], Aliases::Add(&[]));
+    }
+    let mut missing = BTreeSet::new();
+    let items = items::list(files, &[], Aliases::Report(&mut missing))?;
+    for (shadow, hidden) in missing {
         let message = format!("shadows {hidden} code under AMD's loader of July 2026; --old-loaders closes that gap");
-        summary.warn_of(format!("the archive for {shadow}"), message);
+        summary.warn(format!("the archive for {shadow}"), message);
     }
-    if let Some((_, filing)) =
-        filings.iter().find(|(_, filing)| cfg!(windows) && !old_loaders && filing.target.features != [None; 2])
+    if cfg!(windows)
+        && let Some((_, item)) = items.iter().find(|(_, item)| item.target.features != [None; 2])
     {
-        return Err(error!(Refused, "a file for {} cannot be named on Windows", filing.target)
-            .with_hint("--old-loaders names files by processor"));
+        let refused = error!(Refused, "a file for {} cannot be named on Windows", item.target);
+        return Err(refused.with_hint("--old-loaders names files by processor"));
     }
-    Ok(filings)
+    Ok(items)
 }

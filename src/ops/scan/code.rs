@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::files::Scanned;
 use crate::base::bytes;
 use crate::base::error::{InFile, Result};
 use crate::formats::bundle::Bundle;
@@ -12,7 +13,7 @@ use crate::formats::clang::Compressed;
 use crate::formats::kpack::archive;
 use crate::formats::{bundle, cuda};
 use crate::runtime::loader::ArchiveFile;
-use crate::system::files::{Entry, Mapped, Spares, Tree};
+use crate::system::files::{Mapped, Spares};
 use crate::system::workers::{BUDGET_PER_WORKER, Workers};
 
 /// Where a code object is.
@@ -20,7 +21,7 @@ use crate::system::workers::{BUDGET_PER_WORKER, Workers};
 pub enum Location<'a> {
     /// `range` is of the file, or of the compressed bundle once that is expanded.
     File {
-        file: &'a Entry,
+        file: &'a Scanned<'a>,
         compressed: Option<&'a Compressed>,
         range: Range<u64>,
         coding: Option<&'a cuda::Coding>,
@@ -29,7 +30,7 @@ pub enum Location<'a> {
 }
 
 impl<'a> Location<'a> {
-    pub fn in_bundle(file: &'a Entry, bundle: &'a Bundle, entry: &'a bundle::BundleEntry) -> Self {
+    pub fn in_bundle(file: &'a Scanned<'a>, bundle: &'a Bundle, entry: &'a bundle::BundleEntry) -> Self {
         let base = if bundle.compressed.is_some() { 0 } else { bundle.range.start };
         Self::File {
             file,
@@ -39,7 +40,7 @@ impl<'a> Location<'a> {
         }
     }
 
-    /// Once decoded.
+    /// The code's size once decoded.
     pub fn size(&self) -> u64 {
         match self {
             Self::File { coding: Some(coding), .. } => coding.size,
@@ -48,7 +49,7 @@ impl<'a> Location<'a> {
         }
     }
 
-    /// It can be read where it lies.
+    /// Whether the code can be read where it lies.
     pub fn is_plain(&self) -> bool {
         matches!(self, Self::File { compressed: None, coding: None, .. })
     }
@@ -57,7 +58,7 @@ impl<'a> Location<'a> {
         !matches!(self, Self::File { coding: Some(_), .. })
     }
 
-    /// Within one file, it is equal where the code is shared.
+    /// Equal for two locations of one file that share their code.
     pub fn identity(&self) -> (u64, u64) {
         match self {
             Self::File { compressed, range, .. } => (compressed.map_or(0, |bundle| bundle.stream.start), range.start),
@@ -78,7 +79,6 @@ impl<'a> Location<'a> {
 /// Calls `work` on each code object in the pool, and `consume` on this thread in the order of `items`. Neighbours
 /// from one compressed bundle share one expansion of it. `keeps_code` says that results are as large as the code.
 pub fn read_each<T: Sync, R: Send>(
-    tree: &Tree,
     items: &[(Location<'_>, T)],
     workers: &Workers<'_>,
     keeps_code: bool,
@@ -93,19 +93,22 @@ pub fn read_each<T: Sync, R: Send>(
     // A worker that waits for a share of its bundle takes up another bundle meanwhile, which needs more memory. So
     // bundles are shared only if workers would be idle otherwise.
     let is_few = items.chunk_by(same_bundle).count() < 4 * workers.count();
-    let mut last: Option<(&Entry, Arc<Mapped>)> = None;
+    let mut last: Option<(&Scanned<'_>, Arc<Mapped>)> = None;
     let tasks = items.chunk_by(same_bundle).map(|batch| {
         if let Location::File { file, .. } = batch[0].0
             && !last.as_ref().is_some_and(|(mapped, _)| std::ptr::eq(*mapped, file))
         {
-            last = Some((file, Arc::new(tree.map(file)?)));
+            last = Some((file, Arc::new(file.map()?)));
         }
         let reach = batch.iter().map(|(location, _)| location.reach()).max().unwrap_or(0);
         let kept: u64 = batch.iter().filter(|_| keeps_code).map(|(location, _)| location.size()).sum();
         Ok((reach + kept, (batch, reach, last.as_ref().map(|(_, data)| data.clone()))))
     });
-    let run =
-        |code: &[u8], item: &T| work(code, item).and_then(|result| workers.step(code.len() as u64).map(|()| result));
+    let run = |code: &[u8], item: &T| {
+        let result = work(code, item)?;
+        workers.step(code.len() as u64)?;
+        Ok(result)
+    };
     workers.in_order(
         tasks,
         |(batch, reach, data)| match &batch[0] {
@@ -116,7 +119,7 @@ pub fn read_each<T: Sync, R: Send>(
             (Location::File { file, .. }, _) => {
                 let data = data.expect("the file was mapped on admission");
                 let is_shared = is_few || reach > BUDGET_PER_WORKER;
-                Ok((batch, read_from_file(&data, batch, reach, is_shared, &spares, &run).in_file(tree.path_of(file))?))
+                Ok((batch, read_from_file(&data, batch, reach, is_shared, &spares, &run).in_file(file.path())?))
             }
         },
         |(batch, results)| batch.iter().zip(results).try_for_each(|((_, item), result)| consume(item, result)),
@@ -131,13 +134,13 @@ fn read_from_file<T: Sync, R: Send>(
     spares: &Spares,
     run: &(impl Fn(&[u8], &T) -> Result<R> + Sync),
 ) -> Result<Vec<R>> {
-    let expanded = batch[0].0.compressed().map(|compressed| -> Result<_> {
+    let mut expanded = None;
+    if let Some(compressed) = batch[0].0.compressed() {
         let mut memory = spares.take(compressed.expanded_size)?;
         compressed.expand(data, &mut memory[..compressed.expanded_size as usize], reach)?;
         data.release(compressed.stream.clone());
-        Ok(memory)
-    });
-    let expanded = expanded.transpose()?;
+        expanded = Some(memory);
+    }
     let read = |(location, item): &(Location<'_>, T)| {
         let Location::File { range, coding, .. } = location else {
             unreachable!("an archive's entry is a batch of its own")
@@ -151,6 +154,8 @@ fn read_from_file<T: Sync, R: Send>(
         result
     };
     let results = if is_shared { batch.par_iter().map(read).collect() } else { batch.iter().map(read).collect() };
-    expanded.into_iter().for_each(|memory| spares.give_back(memory, reach));
+    if let Some(memory) = expanded {
+        spares.give_back(memory, reach);
+    }
     results
 }

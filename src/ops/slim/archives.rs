@@ -1,108 +1,113 @@
-//! In a packed tree, other GPUs' archives go, and those for several GPUs lose the others' entries.
+//! In a packed tree, an archive for several GPUs loses the others' entries.
 
-use std::collections::hash_map::{self, HashMap};
-use std::io::BufWriter;
+use std::collections::HashMap;
 
-use super::{Outcome, Slimmer};
-use crate::base::error::{InFile, Result};
+use crate::base::digest::Sha256Sum;
+use crate::base::error::Result;
 use crate::formats::amdgpu::debug;
-use crate::formats::content::{Content, Packed};
-use crate::formats::kpack::archive::{Compression, Frame, Writer};
-use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
-use crate::formats::kpack::{archive, marker};
-use crate::gpu::Target;
-use crate::ops::job::{ArchiveSummary, Summary};
-use crate::system::files::{Entry, NewFile, Phase};
+use crate::formats::kpack::archive::{Compression, IndexEntry, Notes};
+use crate::formats::kpack::marker;
+use crate::ops::job::Options;
+use crate::ops::keep::{Decision, Fate, Reason, Rewrite, Verdict};
+use crate::ops::new_archive::{self, Label, Name, NewArchive};
+use crate::runtime::loader::ArchiveFile;
+use crate::system::files::{NewFile, Output, Phase};
+use crate::system::workers::Workers;
 
-fn stays(slimmer: &Slimmer<'_>, entry: &archive::IndexEntry) -> bool {
-    Target::parse(&entry.arch).is_none_or(|target| !slimmer.options.selection.drops(&target))
-}
-
-pub fn slim(slimmer: &Slimmer<'_>, file: &Entry) -> Result<Outcome> {
-    let path = slimmer.tree.path_of(file);
-    let archive = slimmer.loader.open(&path)?;
-    let kept: Vec<_> = archive.entries().iter().filter(|entry| stays(slimmer, entry)).collect();
-    // Libraries that open an archive themselves keep it elsewhere, and may expect it whole.
-    let is_for_markers =
-        path.parent().is_some_and(|parent| parent.ends_with(ARCHIVE_DIRECTORY)) || !slimmer.tree.is_directory();
+/// Writes the archive anew, unless it should stay. Gives its fate, and its digest if that is wanted.
+pub fn write(
+    decision: &Decision<'_>,
+    options: &Options,
+    output: &Output<'_>,
+    wants_digest: bool,
+    workers: &Workers<'_>,
+) -> Result<(Fate, Sha256Sum)> {
+    let file = decision.file;
+    let archive = &file.archive.as_ref().expect("the file is an archive").file;
+    let records = kept_records(decision);
     let has_debug =
-        |entry: &&archive::IndexEntry| archive.fetch(entry).is_ok_and(|code| debug::stripped(&code).is_some());
-    let strips = is_for_markers && slimmer.options.strips_debug() && kept.iter().any(has_debug);
-    if (kept.len() == archive.entries().len() && !strips) || !is_for_markers {
-        return slimmer.output.keep(file, slimmer.workers).map(|()| Outcome::Kept);
+        |entries: &Vec<&IndexEntry>| archive.fetch(entries[0]).is_ok_and(|code| debug::stripped(&code).is_some());
+    let strips_debug = options.strips_debug() && records.iter().any(has_debug);
+    if !strips_debug && decision.archived.iter().all(|(_, verdict)| verdict.stays()) {
+        return Ok((Fate::Stays(Reason::NothingToDrop), Sha256Sum::default()));
     }
-    if kept.is_empty() {
-        slimmer.output.remove(&file.path);
-        return slimmer.workers.step(file.size()).map(|()| Outcome::Removed);
-    }
-
-    let new = slimmer.output.create(&file.path, Phase::Binaries)?;
-    let shown = new.path().to_owned();
-    let mut writer = Writer::new(BufWriter::new(new), archive.compression()).in_file(&shown)?;
-    let mut records = HashMap::new();
-    let mut summary = ArchiveSummary { path: file.name(), ..ArchiveSummary::default() };
-    let mut debug_removed = 0;
-    let compression = if archive.compression() == Compression::None {
-        Compression::None
-    } else {
-        Compression::Zstd(slimmer.options.level())
-    };
-    let mut frame = |entry| -> Result<_> {
-        if !strips {
-            return archive.frame(entry);
+    let copier = Copier { archive, name: file.name(), records, strips_debug, options, workers };
+    if !strips_debug {
+        // Our index is larger than that of AMD's tool, which can outweigh a small entry.
+        let (_, trial) = copier.copy_into(Output::dry(file.tree).create(&file.entry.path, Phase::Binaries)?)?;
+        if !decision.gains_from(&trial) {
+            return Ok((Fate::Stays(Reason::WouldNotShrink), Sha256Sum::default()));
         }
-        let code = archive.fetch(entry)?;
-        let stripped = debug::without(&code);
-        debug_removed += (code.len() - stripped.len()) as u64;
-        Frame::encode(&stripped, compression)
-    };
-    for entry in kept {
-        let record = match records.entry(entry.ordinal) {
-            hash_map::Entry::Occupied(record) => *record.get(),
-            hash_map::Entry::Vacant(vacant) => {
-                summary.code_objects += 1;
-                *vacant.insert(writer.write(&frame(entry).in_file(&path)?).in_file(&shown)?)
-            }
+    }
+    let (new, rewrite) = copier.copy_into(output.create(&file.entry.path, Phase::Binaries)?)?;
+    let sha256 = if wants_digest { new.sha256()? } else { Sha256Sum::default() };
+    new.finish_like(&file.tree.open(file.entry)?, &file.entry.metadata)?;
+    workers.step(file.entry.size())?;
+    Ok((Fate::Rewritten(rewrite), sha256))
+}
+
+/// The entries that stay, grouped by the record that they name.
+fn kept_records<'a>(decision: &Decision<'a>) -> Vec<Vec<&'a IndexEntry>> {
+    let mut records: Vec<Vec<_>> = Vec::new();
+    let mut positions = HashMap::new();
+    for &(entry, _) in decision.archived.iter().filter(|(_, verdict)| verdict.stays()) {
+        let position = *positions.entry(entry.ordinal).or_insert(records.len());
+        if position == records.len() {
+            records.push(Vec::new());
+        }
+        records[position].push(entry);
+    }
+    records
+}
+
+struct Copier<'a> {
+    archive: &'a ArchiveFile,
+    /// The archive's name in the summary.
+    name: String,
+    records: Vec<Vec<&'a IndexEntry>>,
+    strips_debug: bool,
+    options: &'a Options,
+    workers: &'a Workers<'a>,
+}
+
+impl Copier<'_> {
+    fn copy_into(&self, file: NewFile) -> Result<(NewFile, Rewrite)> {
+        let old = self.archive;
+        let listed = old.arches.iter().filter(|arch| Verdict::of_name(arch, &self.options.selection).stays());
+        let label = Label {
+            path: self.name.clone(),
+            group: old.group.clone(),
+            family: old.family.clone(),
+            listed: listed.cloned().collect(),
         };
-        writer
-            .name(record, &entry.key, &entry.arch, archive::Notes { alias_of: entry.alias_of.clone(), origin: None })
-            .in_file(&path)?;
-        let name = marker::split_key(&entry.key).0;
-        archive.facts(name).into_iter().for_each(|facts| writer.describe(name, facts));
-        slimmer.workers.step(0)?;
-    }
-    let (new, size) = writer.finish(&archive.group, &archive.family).in_file(&shown)?;
-    NewFile::unbuffered(new)?.finish_like(&slimmer.tree.open(file)?, &file.metadata)?;
-    slimmer.workers.step(file.size())?;
-    Ok(Outcome::Archive { archive: ArchiveSummary { size, ..summary }, debug_removed })
-}
-
-pub fn count_dropped(slimmer: &Slimmer<'_>, file: &Entry, content: &Content, summary: &mut Summary) -> Result<()> {
-    if let Content::Archive = content {
-        let archive = slimmer.loader.open(&slimmer.tree.path_of(file))?;
-        let mut seen = std::collections::HashSet::new();
-        for entry in archive.entries().iter().filter(|entry| !stays(slimmer, entry) && entry.alias_of.is_none()) {
-            if seen.insert(entry.ordinal) {
-                summary.dropped_code(
-                    entry.arch.clone(),
-                    entry.size.unwrap_or(0).min(crate::base::limits::CODE_OBJECT_BYTES),
-                );
+        let compression = match old.compression() {
+            Compression::None => Compression::None,
+            _ => Compression::Zstd(self.options.level()),
+        };
+        let mut new = NewArchive::start(file, label, compression)?;
+        let mut origins = old.origins()?;
+        let mut debug_removed = 0;
+        for entries in &self.records {
+            let (frame, removed) = if self.strips_debug {
+                new_archive::encode(&old.fetch(entries[0])?, true, compression)?
+            } else {
+                (old.frame(entries[0])?, 0)
+            };
+            debug_removed += removed;
+            let mut names = Vec::new();
+            for entry in entries {
+                let origin = origins.remove(&(entry.key.to_string(), entry.arch.clone()));
+                let notes = Notes { alias_of: entry.alias_of.clone(), origin };
+                names.push(Name { key: &entry.key, arch: entry.arch.clone(), notes });
+                let (kernel_name, _) = marker::split_key(&entry.key);
+                if let Some(facts) = old.facts(kernel_name) {
+                    new.describe(kernel_name, facts);
+                }
             }
+            new.add(&frame, names)?;
+            self.workers.step(0)?;
         }
+        let (file, summary) = new.end()?;
+        Ok((file, Rewrite { size: summary.size, debug_removed, archive: Some(summary) }))
     }
-    Ok(())
-}
-
-pub fn loses_all_code(slimmer: &Slimmer<'_>, binary: &Entry, packed: &Packed) -> Result<bool> {
-    let prefix = format!("{}#", packed.marker.kernel_name);
-    let mut has_code = false;
-    for path in slimmer.loader.present(&packed.marker, &slimmer.tree.path_of(binary)) {
-        for entry in slimmer.loader.open(&path)?.entries_from(&prefix) {
-            if stays(slimmer, entry) {
-                return Ok(false);
-            }
-            has_code = true;
-        }
-    }
-    Ok(has_code)
 }

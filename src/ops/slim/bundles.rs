@@ -1,24 +1,17 @@
-//! Bundles without other GPUs' entries, in the form and with the alignments that they had.
+//! Plans bundles without other GPUs' entries, in the form and with the alignments that they had, and files of those.
 
 use std::ops::Range;
 
-use super::File;
-use crate::base::error::{InFile, Result};
+use crate::base::error::Result;
 use crate::base::plan::{Piece, Plan};
 use crate::formats::amdgpu::debug;
-use crate::formats::bundle::{Bundle, BundleEntry as Entry};
-use crate::formats::clang::{Compressed, write};
-use crate::formats::content::Fat;
-use crate::formats::host::Edit;
-use crate::formats::{cuda, host};
+use crate::formats::clang::write;
+use crate::formats::cuda;
+use crate::formats::host::{self, Edit};
+use crate::formats::region::{DoneWith, Place};
 use crate::gpu::Vendor;
 use crate::ops::job::Options;
-use crate::system::files;
-use crate::system::files::Tree;
-use crate::system::workers::Workers;
-
-/// Learns of ranges of the file that are not needed again.
-type DoneWith<'a> = &'a dyn Fn(Range<u64>);
+use crate::ops::keep::{BundleDecision, Decision, Fate, RegionDecision};
 
 /// A bundle or a file that has lost something.
 pub struct Slimmed {
@@ -26,144 +19,122 @@ pub struct Slimmed {
     pub debug_removed: u64,
 }
 
-fn kept<'a>(bundle: &'a Bundle, options: &'a Options) -> impl Iterator<Item = &'a Entry> {
-    let keeps = bundle.keeper(&options.selection);
-    bundle.entries.iter().filter(move |entry| keeps(entry))
+/// A region's new bundles, one after the other.
+#[derive(Default)]
+struct Payload {
+    plan: Plan,
+    /// Where each bundle is in the plan.
+    places: Vec<Range<u64>>,
+    debug_removed: u64,
 }
 
-/// Only a look at its code shows whether it has debug information.
-pub fn may_change(bundle: &Bundle, options: &Options) -> bool {
-    (options.strips_debug() && bundle.vendor == Vendor::Amd) || kept(bundle, options).count() < bundle.entries.len()
+/// Only a look at its code shows whether a bundle has debug information.
+fn may_change(decided: &BundleDecision<'_>, options: &Options) -> bool {
+    decided.drops_any() || (options.strips_debug() && decided.bundle.vendor == Vendor::Amd)
 }
 
-pub fn to_compress<'a>(file: &'a File<'_>, options: &Options) -> impl Iterator<Item = (&'a Bundle, &'a Compressed)> {
-    let compressed = file.content.bundles().iter().filter_map(|bundle| Some((bundle, bundle.compressed.as_ref()?)));
-    compressed.filter(|(bundle, _)| may_change(bundle, options))
+/// The file's bundles that must be expanded and compressed again before it can be planned.
+pub fn to_compress<'a>(decision: &'a Decision<'_>, options: &Options) -> impl Iterator<Item = &'a BundleDecision<'a>> {
+    let is_planned = matches!(decision.fate, Fate::ToPlan);
+    decision
+        .bundles()
+        .filter(move |decided| is_planned && decided.bundle.compressed.is_some() && may_change(decided, options))
 }
 
 /// The plain bundle of what stays, copied from a `source` that has the old one at `base`. `None` if all of it stays.
-fn slimmed(bundle: &Bundle, source: &[u8], base: u64, options: &Options) -> Result<Option<Slimmed>> {
+pub fn plan_bundle(
+    decided: &BundleDecision<'_>,
+    source: &[u8],
+    base: u64,
+    options: &Options,
+) -> Result<Option<Slimmed>> {
     let mut debug_removed = 0;
-    let mut content = |entry: &Entry| {
+    let mut entries = Vec::new();
+    for entry in decided.kept() {
         let range = base + entry.range.start..base + entry.range.end;
         let code = &source[range.start as usize..range.end as usize];
-        let stripped = options.strips_debug().then(|| debug::stripped(code)).flatten();
-        let plan = stripped.map_or(Piece::Copy(range.clone()).into(), |plan| plan.shifted(range.start));
+        let stripped = if options.strips_debug() { debug::stripped(code) } else { None };
+        let plan = match stripped {
+            Some(plan) => plan.shifted(range.start),
+            None => Piece::Copy(range).into(),
+        };
         debug_removed += entry.size() - plan.size();
-        plan
-    };
-    let (ids, contents): (Vec<_>, Vec<_>) = kept(bundle, options).map(|entry| (&*entry.id, content(entry))).unzip();
-    if debug_removed == 0 && contents.len() == bundle.entries.len() {
+        entries.push((entry.id.as_str(), plan));
+    }
+    if debug_removed == 0 && !decided.drops_any() {
         return Ok(None);
     }
-    let starts = bundle.entries.iter().filter(|entry| entry.size() > 0).map(|entry| entry.range.start);
-    let plan = match bundle.vendor == Vendor::Nvidia {
-        true => cuda::container(&contents),
-        false => write::aligned(ids.into_iter().zip(contents).collect(), write::alignment_of(starts))?,
+    let plan = match decided.bundle.vendor {
+        Vendor::Nvidia => cuda::container(&Vec::from_iter(entries.into_iter().map(|(_, plan)| plan))),
+        Vendor::Amd => {
+            let filled = decided.bundle.entries.iter().filter(|entry| entry.size() > 0);
+            write::aligned(entries, write::alignment_of(filled.map(|entry| entry.range.start)))?
+        }
     };
     Ok(Some(Slimmed { plan, debug_removed }))
 }
 
-/// The bundles one after the other, and where each is. `compressed` gives what became of those [`to_compress`].
-fn payload(
-    (data, done_with): (&[u8], DoneWith<'_>),
-    bundles: &[Bundle],
-    section_start: u64,
+/// `None` if no bundle changes. `compressed` gives what became of the bundles [`to_compress`].
+fn plan_region(
+    data: &[u8],
+    done_with: DoneWith<'_>,
+    decided: &RegionDecision<'_>,
     options: &Options,
     compressed: &mut impl Iterator<Item = Option<Slimmed>>,
-) -> Result<Option<(Slimmed, Vec<Range<u64>>)>> {
-    let mut plan = Plan::default();
-    let mut places = Vec::new();
-    let mut removed = Vec::new();
-    for bundle in bundles {
-        let alignment = write::alignment_of([bundle.range.start - section_start]);
-        plan.align(if bundle.vendor == Vendor::Nvidia { cuda::ALIGNMENT } else { alignment });
-        let start = plan.size();
-        let new = match bundle.compressed {
-            _ if !may_change(bundle, options) => None,
-            Some(_) => compressed.next().expect("each was compressed again"),
-            None => slimmed(bundle, data, bundle.range.start, options).inspect(|_| done_with(bundle.range.clone()))?,
+) -> Result<Option<Payload>> {
+    let mut payload = Payload::default();
+    let mut has_changed = false;
+    for decided_bundle in &decided.bundles {
+        let old = decided_bundle.bundle;
+        let new = if !may_change(decided_bundle, options) {
+            None
+        } else if old.compressed.is_some() {
+            compressed.next().expect("each was compressed again")
+        } else {
+            let new = plan_bundle(decided_bundle, data, old.range.start, options)?;
+            done_with(old.range.clone());
+            new
         };
-        match &new {
-            Some(new) => plan.append(&new.plan),
-            None => plan.copy(bundle.range.clone()),
+        payload.plan.align(match old.vendor {
+            Vendor::Nvidia => cuda::ALIGNMENT,
+            Vendor::Amd => write::alignment_of([old.range.start - decided.region.range.start]),
+        });
+        let start = payload.plan.size();
+        match new {
+            Some(new) => {
+                payload.plan.append(&new.plan);
+                payload.debug_removed += new.debug_removed;
+                has_changed = true;
+            }
+            None => payload.plan.copy(old.range.clone()),
         }
-        removed.extend(new.map(|new| new.debug_removed));
-        places.push(start..plan.size());
+        payload.places.push(start..payload.plan.size());
     }
-    Ok((!removed.is_empty()).then(|| (Slimmed { plan, debug_removed: removed.iter().sum() }, places)))
+    Ok(has_changed.then_some(payload))
 }
 
 /// Plans the whole file, unless it has nothing to lose. `compressed` is what became of the bundles [`to_compress`].
 pub fn plan_file(
-    input @ (data, _): (&[u8], DoneWith<'_>),
-    sections: &[&Fat],
-    bare: &[Bundle],
+    data: &[u8],
+    done_with: DoneWith<'_>,
+    regions: &[RegionDecision<'_>],
     options: &Options,
     compressed: Vec<Option<Slimmed>>,
 ) -> Result<Option<Slimmed>> {
     let mut compressed = compressed.into_iter();
-    if sections.is_empty() {
-        return Ok(payload(input, bare, 0, options, &mut compressed)?.map(|(slimmed, _)| slimmed));
-    }
     let mut edits = Vec::new();
     let mut debug_removed = 0;
-    for fat in sections {
-        if let Some((new, places)) = payload(input, &fat.bundles, fat.section.start, options, &mut compressed)? {
-            fat.obstacle.clone().map_or(Ok(()), Err)?;
-            let targets = fat.units.iter().map(|&bundle| places[bundle].clone()).collect();
-            edits.push((fat.device, Edit { payload: new.plan, targets, is_marker: false }));
-            debug_removed += new.debug_removed;
+    for decided in regions.iter().filter(|decided| decided.is_concerned) {
+        let Some(payload) = plan_region(data, done_with, decided, options, &mut compressed)? else { continue };
+        if let Some(obstacle) = &decided.region.obstacle {
+            return Err(obstacle.clone().into());
         }
+        debug_removed += payload.debug_removed;
+        let Place::Section(device) = decided.region.place else {
+            return Ok(Some(Slimmed { plan: payload.plan, debug_removed }));
+        };
+        let targets = decided.region.wrappers.iter().map(|&bundle| payload.places[bundle].clone()).collect();
+        edits.push((device, Edit { payload: payload.plan, targets, is_marker: false }));
     }
     Ok(host::rewrite_all(data, edits)?.map(|plan| Slimmed { plan, debug_removed }))
-}
-
-/// How far the bundle must be expanded.
-fn reach(bundle: &Bundle, options: &Options) -> u64 {
-    kept(bundle, options).map(|entry| entry.range.end).max().unwrap_or(0)
-}
-
-fn recompress(data: &[u8], bundle: &Bundle, compressed: &Compressed, options: &Options) -> Result<Option<Slimmed>> {
-    let mut expanded = files::scratch(compressed.expanded_size)?;
-    compressed.expand(data, &mut expanded, reach(bundle, options))?;
-    let Some(new) = slimmed(bundle, &expanded, 0, options)? else { return Ok(None) };
-    let plain = new.plan.run(&expanded);
-    drop(expanded);
-    let (bytes, _) = compressed.form.compress(&plain, options.level(), bundle.size())?;
-    Ok(Some(Slimmed { plan: Piece::Bytes(bytes).into(), ..new }))
-}
-
-/// Compresses the files' bundles on all workers, and calls `finish` for each file, in order, once it has them all.
-pub fn compress_again<R>(
-    tree: &Tree,
-    files: &[&File<'_>],
-    options: &Options,
-    workers: &Workers<'_>,
-    finish: impl Fn(&File<'_>, Vec<Option<Slimmed>>) -> Result<R>,
-) -> Result<Vec<R>> {
-    let tasks = files.iter().flat_map(|&file| {
-        let count = to_compress(file, options).count();
-        to_compress(file, options).map(move |(bundle, compressed)| {
-            let size: u64 = kept(bundle, options).map(Entry::size).sum();
-            Ok((reach(bundle, options) + size, (file, count, bundle, compressed)))
-        })
-    });
-    let mut results = Vec::new();
-    let mut ready = Vec::new();
-    workers.in_order(
-        tasks,
-        |(file, count, bundle, compressed)| {
-            let new = recompress(&tree.map(file.entry)?, bundle, compressed, options);
-            Ok((file, count, new.in_file(tree.path_of(file.entry))?))
-        },
-        |(file, count, bundle)| {
-            ready.push(bundle);
-            if ready.len() == count {
-                results.push(finish(file, std::mem::take(&mut ready))?);
-            }
-            Ok(())
-        },
-    )?;
-    Ok(results)
 }

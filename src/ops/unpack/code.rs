@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use memmap2::MmapMut;
 
-use super::Unpacker;
 use crate::base::bytes;
 use crate::base::error::{InFile, Result};
 use crate::base::plan::{Piece, Plan};
@@ -15,6 +14,7 @@ use crate::formats::kpack::archive;
 use crate::gpu::Target;
 use crate::runtime::loader::ArchiveFile;
 use crate::system::files::{Mapped, NewFile, Spares};
+use crate::system::workers::Workers;
 
 /// Larger objects get memory of their own. Small ones count as a share of this, so that few wait for their turn.
 const MOST_SPARE: u64 = 20 << 20;
@@ -27,7 +27,7 @@ pub struct Code {
 }
 
 /// One wrapper's code.
-pub type Unit = BTreeMap<Target, Code>;
+pub type WrapperCode = BTreeMap<Target, Code>;
 
 impl Code {
     pub fn new(archive: &Arc<ArchiveFile>, entry: &archive::IndexEntry) -> Result<Self> {
@@ -99,9 +99,9 @@ impl Assembly {
     /// Workers decode and write. `observe` then sees all that was written, in order and with its offset.
     pub fn write(
         &self,
-        unpacker: &Unpacker<'_>,
         input: &Mapped,
         file: &mut NewFile,
+        workers: &Workers<'_>,
         mut observe: impl FnMut(u64, &[u8]),
     ) -> Result<()> {
         let spare_size = self.code.iter().map(Code::size).max().unwrap_or(0).min(MOST_SPARE);
@@ -116,19 +116,22 @@ impl Assembly {
             ))
         });
         file.set_size(self.plan.size())?;
-        unpacker.workers.in_order(
+        workers.in_order(
             tasks,
             |(offset, part)| {
                 let decoded = if let Part::Code(code) = part { Some(code.decode(&spares)?) } else { None };
-                file.write_at(offset, part.bytes(input, &decoded)).map(|()| (offset, part, decoded))
+                file.write_at(offset, part.bytes(input, &decoded))?;
+                Ok((offset, part, decoded))
             },
             |(offset, part, decoded)| {
                 observe(offset, part.bytes(input, &decoded));
-                decoded.into_iter().for_each(|memory| spares.give_back(memory, part.size()));
+                if let Some(memory) = decoded {
+                    spares.give_back(memory, part.size());
+                }
                 if let Part::Input(range) = &part {
                     input.release(range.clone());
                 }
-                unpacker.workers.step(part.size())
+                workers.step(part.size())
             },
         )
     }
@@ -147,7 +150,7 @@ impl Assembly {
         })
     }
 
-    /// For a plan that copies nothing from an input.
+    /// The bytes of a plan that copies nothing from an input.
     fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = bytes::buffer(self.plan.size())?;
         let mut code = self.code.iter();
@@ -162,13 +165,18 @@ impl Assembly {
 }
 
 /// Compresses plain bundles, each in its form and if possible into its room. Gives each one's bytes and hash.
-pub fn compress(unpacker: &Unpacker<'_>, bundles: &[(Assembly, Form, u64)]) -> Result<Vec<(Vec<u8>, [u8; 8])>> {
+pub fn compress(
+    bundles: &[(Assembly, Form, u64)],
+    level: i32,
+    workers: &Workers<'_>,
+) -> Result<Vec<(Vec<u8>, [u8; 8])>> {
     let mut results = Vec::new();
-    unpacker.workers.in_order(
+    workers.in_order(
         bundles.iter().map(|bundle| Ok((bundle.0.plan.size(), bundle))),
         |(plain, form, room)| {
-            let result = form.compress(&plain.to_bytes()?, unpacker.options.level(), *room)?;
-            unpacker.workers.step(plain.plan.size()).map(|()| result)
+            let result = form.compress(&plain.to_bytes()?, level, *room)?;
+            workers.step(plain.plan.size())?;
+            Ok(result)
         },
         |result| {
             results.push(result);

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
+use super::binary::Binary;
 use super::code::{self, Assembly};
-use super::{Binary, Unpacker};
 use crate::base::error::Result;
 use crate::base::plan::Piece;
 use crate::formats::bundle::Purpose;
 use crate::formats::clang::{Form, write};
 use crate::formats::kpack::restore::{Framing, Record, Step};
 use crate::system::files::{Mapped, NewFile};
+use crate::system::workers::Workers;
 
 pub struct Original<'a> {
     record: &'a Record,
@@ -29,10 +30,11 @@ pub fn form(record: &Record) -> Option<Form> {
 
 /// `None` if the binary has changed since it was packed, or some of its code is not there.
 pub fn prepare<'a>(
-    unpacker: &Unpacker<'_>,
     binary: &Binary<'_>,
     record: &'a Record,
     packed: &[u8],
+    level: i32,
+    workers: &Workers<'_>,
 ) -> Result<Option<Original<'a>>> {
     let plain = framings(record).map(|framing| plain_bundle(framing, binary)).collect::<Option<Vec<_>>>();
     let Some(plain) = plain.filter(|_| packed.len() as u64 == record.packed_size) else { return Ok(None) };
@@ -45,7 +47,7 @@ pub fn prepare<'a>(
         }
     }
     let mut plain = stay_plain.into_iter();
-    let mut compressed = code::compress(unpacker, &to_compress)?.into_iter();
+    let mut compressed = code::compress(&to_compress, level, workers)?.into_iter();
 
     let mut original = Original { record, assembly: Assembly::default(), compressed: Vec::new() };
     let mut own = &record.bytes[..];
@@ -78,7 +80,7 @@ pub fn prepare<'a>(
 }
 
 fn plain_bundle(framing: &Framing, binary: &Binary<'_>) -> Option<Assembly> {
-    let unit = binary.units.get(framing.wrapper as usize)?;
+    let unit = binary.wrappers.get(framing.wrapper as usize)?;
     let mut entries = Vec::new();
     let mut code = Vec::new();
     for (id, offset, size) in &framing.entries {
@@ -97,9 +99,9 @@ fn plain_bundle(framing: &Framing, binary: &Binary<'_>) -> Option<Assembly> {
 
 impl Original<'_> {
     /// Says how close it came, or `None` if the result is not the original.
-    pub fn write(&self, unpacker: &Unpacker<'_>, packed: &Mapped, file: &mut NewFile) -> Result<Option<&'static str>> {
+    pub fn write(&self, packed: &Mapped, file: &mut NewFile, workers: &Workers<'_>) -> Result<Option<&'static str>> {
         let mut hashers = [blake3::Hasher::new(), blake3::Hasher::new()];
-        self.assembly.write(unpacker, packed, file, |mut offset, mut bytes| {
+        self.assembly.write(packed, file, workers, |mut offset, mut bytes| {
             while !bytes.is_empty() {
                 let next = self.compressed.get(self.compressed.partition_point(|range| range.end <= offset));
                 let is_inside = next.is_some_and(|range| range.start <= offset);

@@ -4,11 +4,11 @@
 //! is the same only if every wrapper has a bundle of its own, in that order, with the same targets. For its archives,
 //! kernel names must settle the matter.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::code::{Code, Unit};
-use super::registrations;
+use super::code::{Code, WrapperCode};
+use super::registrations::{self, Names};
 use crate::base::error::{Result, ensure, error};
 use crate::formats::amdgpu::code_object;
 use crate::formats::content::Packed;
@@ -17,12 +17,10 @@ use crate::gpu;
 use crate::gpu::Target;
 use crate::runtime::loader::ArchiveFile;
 
-pub type Names = HashSet<Vec<u8>>;
-
 /// One target's objects, by the numbers of their keys.
 type Numbered = BTreeMap<u32, Code>;
 
-pub fn units(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &[u8]) -> Result<Vec<Unit>> {
+pub fn code_by_wrapper(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &[u8]) -> Result<Vec<WrapperCode>> {
     let name = &packed.marker.kernel_name;
     let count = packed.indices.len();
     let mut ours = BTreeMap::<Target, Numbered>::new();
@@ -39,16 +37,16 @@ pub fn units(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &[u8]) -> R
         // AMD's `pack_tree` writes keys without a number, for binaries with one bundle.
         let entries = archive.entries_of(name).iter().chain(archive.entries_from(&format!("{name}#")));
         for entry in entries.filter(|entry| entry.alias_of.is_none()) {
-            let index = if *entry.key == **name {
-                Some(0)
-            } else {
-                Some(marker::split_key(&entry.key)).filter(|(stem, _)| stem == name).and_then(|(_, index)| index)
+            let index = match marker::split_key(&entry.key) {
+                _ if *entry.key == **name => 0,
+                (stem, Some(index)) if stem == name => index,
+                _ => continue,
             };
-            let Some(index) = index else { continue };
             let target = Target::parse(&entry.arch).ok_or_else(|| {
                 error!(Obstacle, "it has code for '{}', which is not a target that we know", entry.arch)
             })?;
-            let numbered = if facts.is_some() { &mut ours } else { &mut theirs }.entry(target).or_default();
+            let by_target = if facts.is_some() { &mut ours } else { &mut theirs };
+            let numbered = by_target.entry(target).or_default();
             numbered.entry(index).or_insert(Code::new(archive, entry)?);
         }
     }
@@ -70,26 +68,28 @@ pub fn units(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &[u8]) -> R
     } else {
         by_kernel_names(packed, &theirs, binary)?
     };
-    units.iter_mut().zip(by_number(packed, &ours)).for_each(|(unit, ours)| unit.extend(ours));
+    for (unit, ours) in units.iter_mut().zip(by_number(packed, &ours)) {
+        unit.extend(ours);
+    }
     Ok(units)
 }
 
-fn by_number(packed: &Packed, code: &BTreeMap<Target, Numbered>) -> Vec<Unit> {
+fn by_number(packed: &Packed, code: &BTreeMap<Target, Numbered>) -> Vec<WrapperCode> {
     let unit = |index| {
         code.iter().filter_map(|(target, numbered)| Some((target.clone(), numbered.get(index)?.clone()))).collect()
     };
     packed.indices.iter().map(unit).collect()
 }
 
-fn by_kernel_names(packed: &Packed, code: &BTreeMap<Target, Numbered>, binary: &[u8]) -> Result<Vec<Unit>> {
+fn by_kernel_names(packed: &Packed, code: &BTreeMap<Target, Numbered>, binary: &[u8]) -> Result<Vec<WrapperCode>> {
     // For each target, the objects that have each kernel.
     let mut holders = BTreeMap::<&Target, HashMap<Vec<u8>, Vec<u32>>>::new();
     for (target, numbered) in code {
         let holders = holders.entry(target).or_default();
         for (&number, object) in numbered {
-            code_object::kernel_names(&object.fetch()?)
-                .into_iter()
-                .for_each(|name| holders.entry(name.to_vec()).or_default().push(number));
+            for name in code_object::kernel_names(&object.fetch()?) {
+                holders.entry(name.to_vec()).or_default().push(number);
+            }
         }
     }
     let all: Names = holders.values().flat_map(HashMap::keys).cloned().collect();
@@ -108,7 +108,7 @@ fn by_kernel_names(packed: &Packed, code: &BTreeMap<Target, Numbered>, binary: &
     let doubt = |why: String| {
         error!(Obstacle, "AMD's tool may have misnumbered its code, and kernel names do not settle it: {why}")
     };
-    let mut units = vec![Unit::new(); packed.indices.len()];
+    let mut units = vec![WrapperCode::new(); packed.indices.len()];
     for (target, numbered) in code {
         let found: Vec<_> = registered.iter().map(|names| holding(target, names)).collect();
         let agrees = |((index, names), found): ((&u32, &Names), &Vec<u32>)| {

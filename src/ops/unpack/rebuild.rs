@@ -2,19 +2,26 @@
 
 use std::collections::HashMap;
 
-use super::code::{self, Assembly, Unit};
-use super::{Binary, Unpacker};
+use super::binary::Binary;
+use super::code::{self, Assembly, WrapperCode};
 use crate::base::error::Result;
 use crate::base::plan::Piece;
 use crate::formats::clang::{Form, write};
 use crate::formats::host::{Device, Edit, Image};
+use crate::system::workers::Workers;
 
 /// Bundles are plain, which every runtime reads, unless the original is known to have had this `form`.
-pub fn plan(unpacker: &Unpacker<'_>, binary: &Binary<'_>, packed: &[u8], form: Option<Form>) -> Result<Assembly> {
+pub fn plan(
+    binary: &Binary<'_>,
+    packed: &[u8],
+    form: Option<Form>,
+    level: i32,
+    workers: &Workers<'_>,
+) -> Result<Assembly> {
     let mut known = HashMap::new();
     let mut bundles = Vec::new();
     let mut bundle_of = Vec::new();
-    for unit in &binary.units {
+    for unit in &binary.wrappers {
         let records: Vec<_> = unit.iter().map(|(target, code)| (target, code.identity())).collect();
         bundle_of.push(*known.entry(records).or_insert(bundles.len()));
         if known.len() > bundles.len() {
@@ -23,7 +30,7 @@ pub fn plan(unpacker: &Unpacker<'_>, binary: &Binary<'_>, packed: &[u8], form: O
     }
     if let Some(form) = form {
         let plain: Vec<_> = bundles.into_iter().map(|bundle| (bundle, form, u64::MAX)).collect();
-        let compressed = code::compress(unpacker, &plain)?.into_iter();
+        let compressed = code::compress(&plain, level, workers)?.into_iter();
         bundles =
             compressed.map(|(bytes, _)| Assembly { plan: Piece::Bytes(bytes).into(), code: Vec::new() }).collect();
     }
@@ -42,7 +49,7 @@ pub fn plan(unpacker: &Unpacker<'_>, binary: &Binary<'_>, packed: &[u8], form: O
     Ok(Assembly { plan, code: payload.code })
 }
 
-fn bundle(unit: &Unit) -> Result<Assembly> {
+fn bundle(unit: &WrapperCode) -> Result<Assembly> {
     let ids: Vec<_> = unit.keys().map(write::entry_id).collect();
     let device = ids.iter().zip(unit.values()).map(|(id, code)| (&**id, Piece::Later(code.size())));
     let plan = write::aligned(

@@ -4,11 +4,13 @@
 //! Optimised, all that is one function; unoptimised, the names are in a function just before it. So the names lie
 //! between one wrapper's `lea` and the next, all on the same side.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::numbering::Names;
 use crate::base::error::Result;
 use crate::formats::host::{Device, Image};
+
+/// The names of kernels.
+pub type Names = HashSet<Vec<u8>>;
 
 /// Longer names than this are not looked for.
 const LONGEST_NAME: usize = 1 << 16;
@@ -60,7 +62,9 @@ pub fn kernels_by_wrapper(data: &[u8], kernels: &Names) -> Result<Option<Vec<Nam
                 names[number].get_or_insert_default();
                 current = Some(number);
             }
-            (Reference::Kernel(name), Some(number)) => _ = names[number].get_or_insert_default().insert(name.to_vec()),
+            (Reference::Kernel(name), Some(number)) => {
+                names[number].get_or_insert_default().insert(name.to_vec());
+            }
             (Reference::Kernel(_), None) => return Ok(None),
         }
     }

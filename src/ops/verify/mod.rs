@@ -22,4 +22,4 @@ mod tree;
 pub use examine::structure;
 pub use finding::{Findings, Severity};
 pub use report::Report;
-pub use tree::{verify, verify_tree};
+pub use tree::{verify_tree, verify_trees};

@@ -1,7 +1,6 @@
 //! Checks a whole tree: each file alone, then packed binaries against their archives, then the GPUs that were named.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Arc;
 
 use super::decode;
@@ -16,15 +15,24 @@ use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::files::{Kind, Tree};
 use crate::system::workers::Workers;
 
-pub fn verify(input: &Path, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
-    verify_tree(&Tree::read(input)?, &Loader::default(), selection, workers)
+pub fn verify_tree(tree: &Tree, loader: &Loader, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
+    verify_trees(tree, None, loader, selection, workers)
 }
 
-pub fn verify_tree(tree: &Tree, loader: &Loader, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
+/// The files of `beside` count as if they were in `tree` too.
+pub fn verify_trees(
+    tree: &Tree,
+    beside: Option<&Tree>,
+    loader: &Loader,
+    selection: &Selection,
+    workers: &Workers<'_>,
+) -> Result<Report> {
     let mut report = Report::default();
     let mut inventory = Inventory::default();
-    for file in examine_files(tree, loader, selection, workers)? {
-        inventory.add(file, &mut report);
+    for part in [tree].into_iter().chain(beside) {
+        for file in examine_files(part, loader, selection, workers)? {
+            inventory.add(file, &mut report);
+        }
     }
     inventory.add_archives_of_binaries();
     report.packed_binaries = inventory.packed.len() as u64;

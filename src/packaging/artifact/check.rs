@@ -1,7 +1,5 @@
 //! `verify` on a directory of artifacts, as they will be once installation has merged them.
 
-use std::path::Path;
-
 use super::{GENERIC, MANIFEST, read_manifest, split_name};
 use crate::base::error::{Result, error};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
@@ -12,26 +10,18 @@ use crate::system::files;
 use crate::system::files::{Entry, Kind, Tree};
 use crate::system::workers::Workers;
 
-pub fn holds_artifacts(directory: &Path) -> bool {
-    files::children(directory).into_iter().flatten().any(|path| path.join(MANIFEST).is_file())
-}
-
-pub fn verify(directory: &Path, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
-    if !directory.is_dir() {
-        return Err(error!(InvalidArgument, "not a directory of artifacts").in_file(directory));
-    }
-    let tree = Tree::read(directory)?;
+pub fn verify(tree: &Tree, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
     let artifacts: Vec<_> =
         tree.entries.iter().filter(|entry| entry.kind == Kind::Directory && entry.path.iter().count() == 1).collect();
     if artifacts.is_empty() {
-        return Err(error!(NoMatch, "it holds no artifact").in_file(directory));
+        return Err(error!(NoMatch, "it holds no artifact").in_file(&tree.path));
     }
     let archives = tree
         .entries
         .iter()
         .filter(|entry| entry.path.parent().is_some_and(|parent| parent.ends_with(ARCHIVE_DIRECTORY)));
     let mut report =
-        verify_tree(&tree, &Loader::overlaying(archives.map(|entry| tree.path_of(entry))), selection, workers)?;
+        verify_tree(tree, &Loader::overlaying(archives.map(|entry| tree.path_of(entry))), selection, workers)?;
     for finding in report.findings.iter_mut().filter(|finding| finding.code == "missing-archive") {
         finding.hint("no artifact here has an archive of that name");
     }

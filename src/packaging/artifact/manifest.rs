@@ -7,7 +7,7 @@ use crate::base::limits;
 use crate::base::relative_path::RelativePath;
 use crate::system::files;
 
-pub const MANIFEST: &str = "artifact_manifest.txt";
+pub const MANIFEST: &str = crate::containers::ARTIFACT_MANIFEST;
 /// The target of an artifact that has no device code.
 pub const GENERIC: &str = "generic";
 

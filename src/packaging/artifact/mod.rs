@@ -8,7 +8,7 @@ pub mod repository;
 mod shards;
 mod split;
 
-pub use check::{holds_artifacts, verify};
+pub use check::verify;
 pub use config::Config;
 use manifest::manifest_text;
 #[cfg(any(test, feature = "internals"))]

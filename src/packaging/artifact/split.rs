@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::{GENERIC, MANIFEST, Prefix, manifest_text, read_manifest};
 use crate::base::error::{InFile, Result, error};
-use crate::formats::content;
 use crate::formats::kpack::archive::{EXTENSION, Origin};
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::gpu::{Target, database};
 use crate::ops::job::{Options, Summary};
-use crate::ops::pack::{Fate, File, Packer, Place};
-use crate::ops::{job, pack};
+use crate::ops::pack;
+use crate::ops::pack::{File, Label, Packer};
+use crate::ops::scan::{self, Scope};
 use crate::system::files;
 use crate::system::files::{Entry, Kind, Output, Tree, slashed};
 use crate::system::workers::Workers;
@@ -28,7 +28,7 @@ pub struct SplitOptions {
 /// Where an entry lies in the input.
 struct Home<'a> {
     prefix: &'a Prefix,
-    /// From the prefix.
+    /// The entry's path from the prefix.
     name: String,
     /// The target or family whose database it is.
     owner: Option<String>,
@@ -44,14 +44,12 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
     let homes = homes(&whole, &prefixes, &options.handlers);
     let tree = whole.subset(|entry| homes.contains_key(&*entry.path));
     let output = Output::among(&tree, &options.output, job.dry_run)?;
-    let mut summary = Summary::new(&tree, &options.output, job);
+    let mut summary = Summary::new(tree.size(), &options.output, job);
     let is_stray =
         |entry: &&Entry| entry.kind != Kind::Directory && !homes.contains_key(&*entry.path) && entry.path != *MANIFEST;
-    whole
-        .entries
-        .iter()
-        .filter(is_stray)
-        .for_each(|entry| summary.warn(entry, "left out: it is in no prefix of the manifest"));
+    for entry in whole.entries.iter().filter(is_stray) {
+        summary.warn(entry.name(), "left out: it is in no prefix of the manifest");
+    }
 
     let home = |entry: &Entry| &homes[&*entry.path];
     for link in tree.entries.iter().filter(|entry| entry.kind == Kind::Symlink) {
@@ -60,45 +58,38 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
             named_for.zip(home(link).owner.as_ref()).filter(|(named_for, owner)| named_for != *owner)
         {
             summary.warn(
-                link,
+                link.name(),
                 format!("it is named for {named_for}, but goes with its target into the artifact for {owner}"),
             );
         }
     }
-    let contents = job::survey(
-        &tree,
-        &|entry, start| content::may_be_binary(start) && home(entry).owner.is_none(),
-        workers,
-        |entry| summary.kept_cuda(entry),
-    )?;
-    pack::check_splittable(&tree, &contents, &job.selection)?;
+    let database_of = |name: &str| homes.get(Path::new(name))?.owner.clone();
+    let scanned = scan::scan(&tree, Scope { database_of: &database_of, ..Scope::BINARIES }, workers)?;
+    let mut keep = pack::decide_to_split(&scanned, job)?;
     let pattern = format!("{name}_{PLACEHOLDER}{EXTENSION}");
-    let is_dropped =
-        |entry: &Entry| home(entry).owner.as_ref().is_some_and(|owner| !database::is_needed(owner, &job.selection));
     let marker = |entry: &Entry| Marker::for_binary(&home(entry).name, &pattern).within(&home(entry).prefix.text);
-    let files = pack::choose(&tree, &contents, is_dropped, marker, &job.selection, workers)?;
-    pack::account(&tree, &Vec::from_iter(&files), job, &mut summary)?;
+    let files = pack::plan_hosts(&mut keep, marker, workers)?;
+    pack::account(&Vec::from_iter(&files), job, &mut summary);
 
-    let mut filings = pack::filings_to_split(&files, job, options.old_loaders, &mut summary)?;
+    let mut items = pack::items_to_split(&files, options.old_loaders, &mut summary)?;
     let prefix_of: HashMap<_, _> =
         files.iter().filter_map(|file| Some((&file.packed()?.1.kernel_name, home(file.entry).prefix))).collect();
     let artifact_of = |target: &Target| if options.old_loaders { target.processor.clone() } else { target.to_string() };
     // For each artifact, the prefixes that gave it code.
     let mut with_code = BTreeMap::<String, BTreeSet<&Prefix>>::new();
-    for (_, filing) in &mut filings {
-        let prefix = prefix_of[&filing.unit.kernel_name];
-        filing.origin = filing.id.clone().map(|target| Origin { target, source_prefix: prefix.text.clone() });
-        [&filing.target]
-            .into_iter()
-            .chain(&filing.aliases)
-            .for_each(|target| _ = with_code.entry(artifact_of(target)).or_default().insert(prefix));
+    for (_, item) in &mut items {
+        let prefix = prefix_of[&item.owner.kernel_name];
+        item.origin = item.id.clone().map(|target| Origin { target, source_prefix: prefix.text.clone() });
+        for target in [&item.target].into_iter().chain(&item.aliases) {
+            with_code.entry(artifact_of(target)).or_default().insert(prefix);
+        }
     }
-    let place = |target: &Target| {
+    let archive_of = |target: &Target| {
         let key = artifact_of(target);
         let directory = Path::new(&format!("{name}_{key}"))
             .join(&with_code[&key].first().expect("it has code").path)
             .join(ARCHIVE_DIRECTORY);
-        Place {
+        Label {
             path: format!("{}/{name}_{key}{EXTENSION}", slashed(&directory)),
             group: name.to_owned(),
             family: key,
@@ -106,22 +97,24 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
         }
     };
 
-    let kept: Vec<_> = files.iter().filter(|file| !matches!(file.fate, Fate::Drop)).collect();
-    let write = |file: &File<'_>| {
+    let kept: Vec<_> = files.iter().filter(|file| !file.is_removed()).collect();
+    let write = |file: &File<'_>, workers: &Workers<'_>| {
         let artifact = format!("{name}_{}", home(file.entry).owner.as_deref().unwrap_or(GENERIC));
         let path = Path::new(&artifact).join(&file.entry.path);
-        match file.plan(&tree)? {
-            Some(plan) => output.rewrite_to(file.entry, &plan, &path, workers),
-            None => output.copy_to(file.entry, &path, workers),
+        match file.plan()? {
+            Some(plan) => output.rewrite_to(file.entry, &plan, &path, workers)?,
+            None => output.copy_to(file.entry, &path, workers)?,
         }
-        .map(|()| 0)
+        Ok(0)
     };
-    let packer = Packer { tree: &tree, options: job, output: &output, workers, place: &place, required: None };
-    packer.write(&filings, &kept, write, &mut summary)?;
+    let packer = Packer { options: job, output: &output, archive_of: &archive_of, required: None };
+    packer.write(&items, &kept, write, &mut summary, workers)?;
 
     let mut manifests = with_code.clone();
     for Home { prefix, owner, .. } in kept.iter().map(|file| home(file.entry)) {
-        owner.iter().for_each(|owner| _ = manifests.entry(owner.clone()).or_default().insert(prefix));
+        if let Some(owner) = owner {
+            manifests.entry(owner.clone()).or_default().insert(prefix);
+        }
     }
     for (key, used) in &manifests {
         // AMD's tool sorts the prefixes only of an artifact that has an archive.
@@ -174,7 +167,9 @@ fn homes<'a>(tree: &'a Tree, prefixes: &'a [Prefix], handlers: &[String]) -> Has
     // A symlink goes where the file that it leads to goes.
     for link in tree.entries.iter().filter(|entry| entry.kind == Kind::Symlink) {
         let owner = tree.chain(link).last().and_then(|path| homes.get(&*path)?.owner.clone());
-        homes.get_mut(&*link.path).into_iter().for_each(|home| home.owner.clone_from(&owner));
+        if let Some(home) = homes.get_mut(&*link.path) {
+            home.owner = owner;
+        }
     }
     homes
 }
@@ -186,7 +181,7 @@ fn warn_of_stale(directory: &Path, name: &str, input: &Path, summary: &mut Summa
     let found: Vec<_> = found.map(|path| files::name_of(&path)).collect();
     for other in found.iter().filter(|other| super::split_name(other).is_some_and(|(component, _)| component == name)) {
         if !summary.outputs.contains(other) {
-            summary.warn_of(other, "this run did not write it; remove it unless it is meant to be installed too");
+            summary.warn(other, "this run did not write it; remove it unless it is meant to be installed too");
         }
     }
 }

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use super::receipt::Receipt;
 use super::transaction::Prefix;
 use crate::base::error::{Result, error};
-use crate::formats::content;
-use crate::formats::content::Content;
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::ops::scan;
+use crate::ops::scan::Scope;
 use crate::runtime::loader::ArchiveFile;
 use crate::system::files::Tree;
 use crate::system::workers::Workers;
@@ -37,8 +36,8 @@ pub fn check(
     let places: HashSet<_> = paths.into_iter().map(place).collect();
     let whole = Tree::read(&prefix.root)?;
     let tree = whole.subset(|entry| places.contains(&whole.path_of(entry)));
-    for file in scan::scan(&tree, &|_, start| content::may_be_binary(start), workers)? {
-        let Ok(Content::Packed(packed)) = file.content else { continue };
+    for file in scan::scan(&tree, Scope::BINARIES, workers)? {
+        let Some(packed) = file.content.packed() else { continue };
         let name = &packed.marker.kernel_name;
         let count = packed.indices.len();
         if let Some((path, _)) = archives
@@ -55,16 +54,15 @@ pub fn check(
     Ok(())
 }
 
-/// Those of the GPUs that a staged tree has nothing for, though it has code for others.
+/// The GPUs that a staged tree has nothing for, though it has code for others.
 pub fn lacking(tree: &Path, gpus: &BTreeSet<String>, workers: &Workers<'_>) -> Result<Vec<String>> {
-    let mut report = crate::ops::inspect::Report::default();
-    report.add(tree, &Default::default(), workers)?;
+    let report = crate::ops::inspect::inspect(&[tree.to_owned()], &Default::default(), workers)?;
     // A GPU's database may be only a symlink to another's files or directory.
     let names = Tree::read(tree)?.entries.into_iter().flat_map(|entry| [entry.name(), entry.name() + "/"]);
     let code = report.totals.present();
     let databases = BTreeSet::from_iter(names.filter_map(|name| crate::gpu::database::owner(&name)));
     let is_served = |gpu: &&String| {
-        let selection = super::selection_of([*gpu]);
+        let selection = super::gpus::selection_of([*gpu]);
         code.iter().any(|code| selection.keeps(code))
             || databases.iter().any(|owner| crate::gpu::database::is_needed(owner, &selection))
     };

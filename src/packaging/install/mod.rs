@@ -21,7 +21,6 @@ mod transaction;
 mod uninstall;
 
 pub use check::check_receipt;
-use gpus::selection_of;
 pub use options::{Options, Outcome};
 pub use receipt::Receipt;
 pub use run::install;

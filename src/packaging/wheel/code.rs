@@ -3,16 +3,15 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::split::SplitOptions;
+use super::options::SplitOptions;
 use crate::base::error::{Result, ensure};
-use crate::formats::content;
-use crate::formats::content::Content;
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::gpu::Target;
 use crate::ops::job::Summary;
-use crate::ops::pack::{File, Packer, Place};
-use crate::ops::{job, pack};
+use crate::ops::pack::{File, Label, Packer};
+use crate::ops::scan::Scope;
+use crate::ops::{pack, scan};
 use crate::system::files::{Destination, Entry, Output, Tree, slashed};
 use crate::system::workers::Workers;
 
@@ -26,14 +25,12 @@ pub fn pack_code(
     workers: &Workers<'_>,
 ) -> Result<HashMap<String, Target>> {
     let root = options.root();
-    let wanted = |entry: &Entry, start: &[u8]| {
-        content::may_be_binary(start) && entry.path.starts_with(root) && options.owner(&entry.name()).is_none()
-    };
-    let contents = job::survey(tree, &wanted, workers, |entry| summary.kept_cuda(entry))?;
     let job = &options.job;
-    pack::check_splittable(tree, &contents, &job.selection)?;
+    let scope = Scope { database_of: &|name| options.owner(name), below: Some(Path::new(root)), ..Scope::BINARIES };
+    let scanned = scan::scan(tree, scope, workers)?;
+    let mut keep = pack::decide_to_split(&scanned, job)?;
     ensure!(
-        contents.iter().any(|(_, content)| matches!(content, Content::Fat(_))),
+        scanned.iter().any(|file| file.content.hip_section().is_some()),
         NoMatch,
         "it has no fat binary under {root}"
     );
@@ -44,13 +41,13 @@ pub fn pack_code(
             &format!("{group}_{PLACEHOLDER}{EXTENSION}"),
         )
     };
-    let files = pack::choose(tree, &contents, |_| false, marker, &job.selection, workers)?;
-    pack::account(tree, &Vec::from_iter(&files), job, summary)?;
+    let files = pack::plan_hosts(&mut keep, marker, workers)?;
+    pack::account(&Vec::from_iter(&files), job, summary);
 
-    let filings = pack::filings_to_split(&files, job, options.old_loaders, summary)?;
-    let place = |target: &Target| {
+    let items = pack::items_to_split(&files, options.old_loaders, summary)?;
+    let archive_of = |target: &Target| {
         let family = if options.old_loaders { target.processor.clone() } else { target.to_string() };
-        Place {
+        Label {
             path: format!("{root}/{ARCHIVE_DIRECTORY}/{group}_{family}{EXTENSION}"),
             group: group.clone(),
             family,
@@ -58,12 +55,15 @@ pub fn pack_code(
         }
     };
     let output = Output::empty(tree, &Destination::New(packed.to_owned()), false, false)?;
-    let write =
-        |file: &File<'_>| file.plan(tree)?.map_or(Ok(0), |plan| output.rewrite(file.entry, &plan, workers).map(|()| 0));
-
-    let packer = Packer { tree, options: job, output: &output, workers, place: &place, required: None };
-    packer.write(&filings, &Vec::from_iter(&files), write, summary)?;
+    let write = |file: &File<'_>, workers: &Workers<'_>| {
+        if let Some(plan) = file.plan()? {
+            output.rewrite(file.entry, &plan, workers)?;
+        }
+        Ok(0)
+    };
+    let packer = Packer { options: job, output: &output, archive_of: &archive_of, required: None };
+    packer.write(&items, &Vec::from_iter(&files), write, summary, workers)?;
     output.publish(workers)?;
-    let targets = filings.iter().flat_map(|(_, filing)| [&filing.target].into_iter().chain(&filing.aliases));
-    Ok(targets.map(|target| (place(target).path, target.clone())).collect())
+    let targets = items.iter().flat_map(|(_, item)| [&item.target].into_iter().chain(&item.aliases));
+    Ok(targets.map(|target| (archive_of(target).path, target.clone())).collect())
 }

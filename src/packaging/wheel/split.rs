@@ -1,4 +1,4 @@
-//! `split-wheel`: one fat wheel into a host wheel, and a device wheel for each target or family.
+//! Sorts the files of the input into the new wheels, and writes those.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -6,72 +6,48 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::code::pack_code;
 use super::metadata::{Identity, Packages};
+use super::options::SplitOptions;
 use crate::base::digest::Sha256Sum;
 use crate::base::error::{InFile, Result, ensure, error};
-use crate::containers::wheel::layout::{Scratch, Wheel, unreadable};
+use crate::containers::Input;
+use crate::containers::wheel::layout::{Wheel, unreadable};
 use crate::containers::wheel::write::{Draft, Item, Source, zip_time};
 use crate::gpu;
-use crate::gpu::database;
-use crate::ops::job::{Options, Summary};
+use crate::ops::job::Summary;
 use crate::ops::pack;
 use crate::system::files;
-use crate::system::files::{Entry, Kind, Output, Tree};
+use crate::system::files::{Entry, Kind, Output, ScratchDirectory, Tree};
 use crate::system::workers::Workers;
 
 const PLAIN_MODE: u32 = 0o644;
 
-#[derive(Default)]
-pub struct SplitOptions {
-    pub output: PathBuf,
-    pub package_prefix: String,
-    /// The directory of the wheel that is scanned, and that gets the archives.
-    pub overlay_root: String,
-    pub requirements: Vec<String>,
-    pub handlers: Vec<String>,
-    pub as_directories: bool,
-    pub variant_label: Option<String>,
-    pub scratch: Option<PathBuf>,
-    /// `pack`'s layout: one archive for each processor, with entries for old loaders.
-    pub old_loaders: bool,
-    pub job: Options,
-}
-
-impl SplitOptions {
-    pub(super) fn root(&self) -> &str {
-        self.overlay_root.trim_matches('/')
-    }
-
-    /// The target or family whose database a member is.
-    pub(super) fn owner(&self, name: &str) -> Option<String> {
-        database::base_owner(name.strip_prefix(self.root())?.strip_prefix('/')?, &self.handlers)
-    }
-}
-
 pub fn split(input: &Path, options: &SplitOptions, workers: &Workers<'_>) -> Result<Summary> {
-    [&options.package_prefix]
-        .into_iter()
-        .chain(&options.variant_label)
-        .try_for_each(|label| pack::check_label(label))?;
+    pack::check_label(&options.package_prefix)?;
+    if let Some(label) = &options.variant_label {
+        pack::check_label(label)?;
+    }
     ensure!(
         !options.requirements.iter().any(|line| line.contains(['\n', '\r'])),
         InvalidArgument,
         "a requirement must be one line"
     );
-    let given = Tree::read(input)?;
-    let scratch = Scratch::new(options.scratch.as_deref())?;
-    let output = Output::among(&given, &options.output, options.job.dry_run)?;
+    let given = Input::open(input)?;
+    let scratch = ScratchDirectory::new(options.scratch.as_deref())?;
+    let output = Output::among(&given.tree, &options.output, options.job.dry_run)?;
     let unpacked = scratch.root.join("wheel");
-    let summary = if given.is_directory() {
-        split_tree(&given, None, &scratch.root, options, &output, workers)
+    let summary = if given.tree.is_directory() {
+        split_tree(&given.tree, None, &scratch.root, options, &output, workers)
     } else {
         let wheel = Wheel::open(input)?;
-        let digests = wheel.lay_out(&unpacked, true, workers)?;
+        let digests = wheel.expand_into(&unpacked, true, workers)?;
         split_tree(&Tree::read(&unpacked)?, Some((&wheel, &digests)), &scratch.root, options, &output, workers)
     };
-    let summary = summary.map_err(|error| error.relocated(&unpacked, input).in_file(input))?;
-    output.publish(workers).map(|()| summary)
+    let summary = summary.map_err(|error| error.inside_container(&unpacked, input).in_file(input))?;
+    output.publish(workers)?;
+    Ok(summary)
 }
 
+/// For a zipped input: the wheel, and the digest of each member.
 type Zipped<'a> = Option<(&'a Wheel, &'a [Option<Sha256Sum>])>;
 
 fn split_tree(
@@ -94,7 +70,7 @@ fn split_tree(
     let is_there = tree.entry(Path::new(root)).is_some_and(|entry| entry.kind == Kind::Directory);
     ensure!(is_there, NoMatch, "it has no directory '{root}' to be the overlay root");
 
-    let mut summary = Summary::new(tree, &options.output, &options.job);
+    let mut summary = Summary::new(tree.size(), &options.output, &options.job);
     let mut items = items(tree, zipped, &mut summary)?;
     let packed = scratch.join("packed");
     let archives = pack_code(tree, &identity.name, &packed, options, &mut summary, workers)?;
@@ -109,9 +85,10 @@ fn split_tree(
     use_packed(tree, &mut items, &packed, options.as_directories, &mut summary);
     // By key. The host wheel has none.
     let mut parts = BTreeMap::<Option<String>, Vec<Item<'_>>>::new();
-    items
-        .into_iter()
-        .for_each(|item| parts.entry(options.owner(&item.name).map(|owner| wheel_key(&owner))).or_default().push(item));
+    for item in items {
+        let key = options.owner(&item.name).map(|owner| wheel_key(&owner));
+        parts.entry(key).or_default().push(item);
+    }
     for (path, target) in archives {
         parts
             .entry((!target.is_spirv()).then(|| wheel_key(&target.processor)))
@@ -127,7 +104,7 @@ fn split_tree(
     for key in
         packages.keys.iter().filter(|key| !packages.targets().any(|target| packages.needed_by(target).contains(key)))
     {
-        summary.warn_of(
+        summary.warn(
             packages.name(key),
             "none of its GPUs has a wheel of its own, so only the extra device-all installs it",
         );
@@ -191,8 +168,10 @@ fn use_packed(tree: &Tree, items: &mut [Item<'_>], packed: &Path, keeps_links: b
         if let Source::Link(link, content) = &mut item.source {
             let Some(binary) = tree.chain(link).last().filter(|path| rewritten.contains(path)) else { continue };
             if !keeps_links && binary.iter().count() != link.path.iter().count() {
-                summary
-                    .warn(link, "in a wheel this symlink becomes a copy, which will not find its archives from there");
+                summary.warn(
+                    link.name(),
+                    "in a wheel this symlink becomes a copy, which will not find its archives from there",
+                );
             }
             *content = packed.join(binary);
         } else if rewritten.contains(Path::new(&item.name)) {
@@ -238,7 +217,7 @@ fn items<'a>(tree: &'a Tree, zipped: Zipped<'a>, summary: &mut Summary) -> Resul
     for entry in tree.entries.iter().filter(|entry| entry.kind != Kind::Directory) {
         let path = tree.path_of(entry);
         let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.is_file()) else {
-            summary.warn(entry, "left out: a wheel holds only files, and this does not lead to one");
+            summary.warn(entry.name(), "left out: a wheel holds only files, and this does not lead to one");
             continue;
         };
         let mode = files::os::mode(&metadata);

@@ -19,7 +19,7 @@ pub enum Phase {
     Removals,
 }
 
-/// Dropping it removes whatever has not been published.
+/// Dropping an `InPlace` removes whatever has not been published.
 pub struct InPlace {
     _lock: Lock,
     changes: Mutex<Vec<Change>>,

@@ -1,11 +1,14 @@
 //! Mapped input. Outputs are never mapped, because a full disk would then be a signal and not an error.
 
 use std::fs::File;
+use std::io::Write;
 use std::ops::{Deref, Range};
 
 use memmap2::Mmap;
 
+use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::Result;
+use crate::base::plan::{Piece, Plan};
 
 pub struct Mapped(Mmap);
 
@@ -22,8 +25,22 @@ impl Mapped {
         const STEP: u64 = 8 << 20;
         (range.start..range.end).step_by(STEP as usize).try_for_each(|start| {
             let end = range.end.min(start + STEP);
-            visit(crate::base::bytes::slice(self, start, end - start, "the file")?).map(|()| self.release(start..end))
+            visit(crate::base::bytes::slice(self, start, end - start, "the file")?)?;
+            self.release(start..end);
+            Ok(())
         })
+    }
+
+    /// The digest of what a plan makes of this file.
+    pub fn sha256_after(&self, plan: &Plan) -> Result<Sha256Sum> {
+        let mut hashing = Hashing::new(std::io::sink());
+        for piece in plan.pieces() {
+            match piece {
+                Piece::Copy(range) => self.stream(range.clone(), |bytes| Ok(hashing.write_all(bytes)?))?,
+                piece => piece.chunks(&[]).try_for_each(|bytes| hashing.write_all(bytes))?,
+            }
+        }
+        Ok(hashing.sum())
     }
 
     /// Takes pages that have been read out of this process's memory. They stay in the page cache.

@@ -8,6 +8,7 @@ mod new_file;
 #[cfg_attr(windows, path = "os_windows.rs")]
 pub mod os;
 mod output;
+mod scratch_directory;
 mod staging;
 
 mod text;
@@ -18,6 +19,7 @@ pub use map::Mapped;
 pub use memory::{Spares, scratch};
 pub use new_file::NewFile;
 pub use output::{Destination, Output};
+pub use scratch_directory::ScratchDirectory;
 pub use staging::{real_path, remove_tree, scratch_in};
 pub use text::{read_text, versioned_json};
 pub use tree::{Entry, Kind, Tree, children, is_free, name_of};

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::os;
-use crate::base::error::{Error, Result, ensure};
+use crate::base::digest::{Hashing, Sha256Sum};
+use crate::base::error::{Error, InFile, Result, ensure};
 use crate::base::plan::Piece;
 use crate::system::workers::Workers;
 
@@ -16,11 +17,11 @@ const STEP: u64 = 32 << 20;
 const SMALL: u64 = 64 << 10;
 
 pub struct NewFile {
-    /// A dry run has none.
+    /// `None` in a dry run.
     file: Option<File>,
-    /// Its name once published, for messages.
+    /// The file's name once published, for messages.
     path: PathBuf,
-    /// It will replace the only copy, so it must be on the disk first.
+    /// The file will replace the only copy, so it must be on the disk first.
     durable: bool,
     /// Where the next byte goes, and the furthest that has been, also in a dry run.
     position: u64,
@@ -44,9 +45,26 @@ impl NewFile {
         &self.path
     }
 
-    /// Of what has been written with `write`.
+    /// The size of what has been written with `write`.
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    /// Reads the file back for its digest, since a writer that seeks cannot be hashed as it goes.
+    pub fn sha256(&self) -> Result<Sha256Sum> {
+        let mut hashing = Hashing::new(io::sink());
+        if let Some(mut file) = self.file.as_ref() {
+            file.rewind().and_then(|()| io::copy(&mut file, &mut hashing)).in_file(&self.path)?;
+        }
+        Ok(hashing.sum())
+    }
+
+    /// Runs `action` on the file, unless the run is dry.
+    fn with_file(&self, action: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
+        match &self.file {
+            Some(file) => action(file).map_err(|cause| self.failed(cause)),
+            None => Ok(()),
+        }
     }
 
     fn failed(&self, cause: io::Error) -> Error {
@@ -68,14 +86,14 @@ impl NewFile {
         })
     }
 
-    /// For a file that is written with `write_at`.
+    /// Gives a file that is written with `write_at` its size.
     pub fn set_size(&mut self, size: u64) -> Result<()> {
         self.size = size;
-        self.file.as_ref().map_or(Ok(()), |file| file.set_len(size)).map_err(|cause| self.failed(cause))
+        self.with_file(|file| file.set_len(size))
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.file.as_ref().map_or(Ok(()), |file| os::write_at(file, offset, bytes)).map_err(|cause| self.failed(cause))
+        self.with_file(|file| os::write_at(file, offset, bytes))
     }
 
     /// Appends `range` of `input`. Holes stay holes.
@@ -98,12 +116,13 @@ impl NewFile {
 
     /// Appends zeros.
     fn skip(&self, count: u64, workers: &Workers<'_>) -> Result<()> {
-        if let Some(mut file) = self.file.as_ref().filter(|_| count > 0) {
-            let extended = match count < SMALL {
-                true => file.write_all(&vec![0; count as usize]),
-                false => file.seek(SeekFrom::Current(count as i64)).and_then(|end| file.set_len(end)),
-            };
-            extended.map_err(|cause| self.failed(cause))?;
+        if count >= SMALL {
+            self.with_file(|mut file| {
+                let end = file.seek(SeekFrom::Current(count as i64))?;
+                file.set_len(end)
+            })?;
+        } else if count > 0 {
+            self.with_file(|mut file| file.write_all(&vec![0; count as usize]))?;
         }
         workers.step(count)
     }
@@ -120,12 +139,12 @@ impl NewFile {
     }
 
     pub fn finish_with_mode(self, mode: u32) -> Result<()> {
-        self.file.as_ref().map_or(Ok(()), |file| os::set_mode(file, mode)).map_err(|cause| self.failed(cause))?;
+        self.with_file(|file| os::set_mode(file, mode))?;
         self.finish()
     }
 
     pub fn finish(self) -> Result<()> {
-        self.file.as_ref().filter(|_| self.durable).map_or(Ok(()), File::sync_all).map_err(|cause| self.failed(cause))
+        if self.durable { self.with_file(File::sync_all) } else { Ok(()) }
     }
 }
 

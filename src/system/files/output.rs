@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use super::in_place::{InPlace, Phase};
-use super::staging::{self, Arrival, Staging};
+use super::staging::{self, Arrival, Shared, Staging};
 use super::{Entry, Kind, NewFile, Tree, os};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::plan::Plan;
@@ -38,10 +38,32 @@ pub struct Output<'a> {
 enum Mode {
     New(Staging),
     InPlace(InPlace),
-    DryRun,
+    /// With the directory whose other files would stay, if the output goes into one.
+    DryRun(Option<Shared>),
+}
+
+impl Mode {
+    /// A dry run does not mind an output that exists, so it checks the place as `--force` would.
+    fn dry_run_into(path: &Path, tree: &Tree) -> Result<Self> {
+        staging::check(path, &tree.path, true)?;
+        Ok(Self::DryRun(None))
+    }
 }
 
 impl<'a> Output<'a> {
+    fn new(tree: &'a Tree, mode: Mode) -> Self {
+        Self { tree, mode, mirrors: false, is_file: false, removed: Mutex::default() }
+    }
+
+    /// An output that writes nothing, for working out sizes.
+    pub fn dry(tree: &'a Tree) -> Self {
+        Self::new(tree, Mode::DryRun(None))
+    }
+
+    pub fn is_dry(&self) -> bool {
+        matches!(self.mode, Mode::DryRun(_))
+    }
+
     /// An output that starts with the directories of `tree`.
     pub fn like(tree: &'a Tree, destination: &Destination, force: bool, dry_run: bool) -> Result<Self> {
         let mut output = Self::empty(tree, destination, force, dry_run)?;
@@ -56,17 +78,17 @@ impl<'a> Output<'a> {
 
     pub fn empty(tree: &'a Tree, destination: &Destination, force: bool, dry_run: bool) -> Result<Self> {
         let mode = match destination {
-            Destination::New(path) if dry_run => staging::check(path, &tree.path, force).map(|_| Mode::DryRun)?,
+            Destination::New(path) if dry_run => Mode::dry_run_into(path, tree)?,
             Destination::New(path) => {
                 let staging = Staging::new(path, &tree.path, force)?;
                 fs::create_dir(staging.root()).in_file(path)?;
                 Mode::New(staging)
             }
             Destination::Merge(path) => return Self::inside(tree, path, Arrival::Merging, dry_run),
-            Destination::InPlace if dry_run => Mode::DryRun,
+            Destination::InPlace if dry_run => Mode::DryRun(None),
             Destination::InPlace => Mode::InPlace(InPlace::new(tree)?),
         };
-        Ok(Self { tree, mode, mirrors: false, is_file: false, removed: Mutex::default() })
+        Ok(Self::new(tree, mode))
     }
 
     /// Each top-level entry that is written replaces that of the same name in the directory `path`.
@@ -76,23 +98,20 @@ impl<'a> Output<'a> {
 
     fn inside(tree: &'a Tree, path: &Path, arrival: Arrival, dry_run: bool) -> Result<Self> {
         let mode = if dry_run {
-            staging::check_outside(path, &tree.path).map(|_| Mode::DryRun)?
+            Mode::DryRun(Some(Shared::new(path, &tree.path, arrival)?))
         } else {
             let staging = Staging::inside(path, &tree.path, arrival)?;
             fs::create_dir(staging.root()).in_file(path)?;
             Mode::New(staging)
         };
-        Ok(Self { tree, mode, mirrors: false, is_file: false, removed: Mutex::default() })
+        Ok(Self::new(tree, mode))
     }
 
-    /// For a tree of one file, whose new form is the file `path`.
+    /// The output for a tree of one file, whose new form is the file `path`.
     pub fn file(tree: &'a Tree, path: &Path, force: bool, dry_run: bool) -> Result<Self> {
-        let mode = if dry_run {
-            staging::check(path, &tree.path, force).map(|_| Mode::DryRun)?
-        } else {
-            Mode::New(Staging::new(path, &tree.path, force)?)
-        };
-        Ok(Self { tree, mode, mirrors: false, is_file: true, removed: Mutex::default() })
+        let mode =
+            if dry_run { Mode::dry_run_into(path, tree)? } else { Mode::New(Staging::new(path, &tree.path, force)?) };
+        Ok(Self { is_file: true, ..Self::new(tree, mode) })
     }
 
     fn directories(&self) -> impl DoubleEndedIterator<Item = &'a Entry> {
@@ -114,10 +133,21 @@ impl<'a> Output<'a> {
                 let file = changes.create(&path, phase).map(Some);
                 (path, file)
             }
-            Mode::DryRun => (path.to_owned(), Ok(None)),
+            Mode::DryRun(_) => {
+                self.check_dry(path)?;
+                (path.to_owned(), Ok(None))
+            }
         };
         let file = file.map_err(|cause| Error::from(cause).within("cannot create")).in_file(&shown)?;
         Ok(NewFile::new(file, shown, matches!(self.mode, Mode::InPlace(_))))
+    }
+
+    /// A real run meets this check when it publishes.
+    fn check_dry(&self, path: &Path) -> Result<()> {
+        match &self.mode {
+            Mode::DryRun(Some(shared)) => shared.check(path),
+            _ => Ok(()),
+        }
     }
 
     /// The entry stays as it is.
@@ -127,7 +157,12 @@ impl<'a> Output<'a> {
 
     /// A new output gets the entry, as it is, at `path`.
     pub fn copy_to(&self, entry: &Entry, path: &Path, workers: &Workers<'_>) -> Result<()> {
-        let Mode::New(staging) = &self.mode else { return workers.step(entry.size()) };
+        let Mode::New(staging) = &self.mode else {
+            if entry.kind != Kind::Directory {
+                self.check_dry(path)?;
+            }
+            return workers.step(entry.size());
+        };
         let staged = staging.root().join(path);
         match entry.kind {
             Kind::File => {
@@ -155,7 +190,8 @@ impl<'a> Output<'a> {
 
     pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         let mut file = self.create(path, Phase::Dependencies)?;
-        file.write_bytes(bytes).and_then(|()| file.finish())
+        file.write_bytes(bytes)?;
+        file.finish()
     }
 
     /// The file at `path` is not in the output, and nor is a directory that this leaves empty.
@@ -196,8 +232,12 @@ impl<'a> Output<'a> {
                 }
                 Ok(())
             }
-            Mode::InPlace(changes) => changes.publish().map(|()| _ = prune(&self.tree.root)),
-            Mode::DryRun => Ok(()),
+            Mode::InPlace(changes) => {
+                changes.publish()?;
+                prune(&self.tree.root);
+                Ok(())
+            }
+            Mode::DryRun(_) => Ok(()),
         }
     }
 }

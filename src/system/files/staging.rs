@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use super::{TEMPORARY_PREFIX, os};
 use crate::base::error::{InFile, Result, error};
 
-/// Dropping it removes whatever has not been published.
+/// Dropping a `Staging` removes whatever has not been published.
 pub struct Staging {
-    /// As the user gave it.
+    /// The output's path as the user gave it.
     pub shown: PathBuf,
     target: PathBuf,
     /// Holds `new`, and on publishing whatever that replaces.
     scratch: PathBuf,
     arrival: Arrival,
-    /// With no symlink in it.
+    /// The input's path, with no symlink in it.
     input: PathBuf,
 }
 
@@ -32,7 +32,7 @@ pub enum Arrival {
 }
 
 /// The real places of the output and the input.
-pub fn check_outside(path: &Path, input: &Path) -> Result<(PathBuf, PathBuf)> {
+fn check_outside(path: &Path, input: &Path) -> Result<(PathBuf, PathBuf)> {
     let target = real_path(path)?;
     let input = fs::canonicalize(input).in_file(input)?;
     if target.starts_with(&input) {
@@ -60,6 +60,40 @@ pub fn check(path: &Path, input: &Path, force: bool) -> Result<PathBuf> {
         return refuse("the output holds the working directory, so it is not replaced", "name another place with -o");
     }
     Ok(target)
+}
+
+fn is_directory(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir())
+}
+
+/// Refuses to replace the input, and when merging to replace a directory with a file.
+fn check_replaceable(path: &Path, input: &Path, arrival: Arrival) -> Result<()> {
+    if input.starts_with(path) || (arrival == Arrival::Merging && is_directory(path)) {
+        let refused = error!(Refused, "the output would replace this");
+        return Err(refused.with_hint("name another output directory").in_file(path));
+    }
+    Ok(())
+}
+
+/// A dry run's view of an output directory that may hold other things.
+pub struct Shared {
+    target: PathBuf,
+    input: PathBuf,
+    arrival: Arrival,
+}
+
+impl Shared {
+    pub fn new(path: &Path, input: &Path, arrival: Arrival) -> Result<Self> {
+        let (target, input) = check_outside(path, input)?;
+        Ok(Self { target, input, arrival })
+    }
+
+    /// Checks what the file at `path`, from the output's root, would replace.
+    pub fn check(&self, path: &Path) -> Result<()> {
+        let replaced =
+            if self.arrival == Arrival::Merging { path } else { Path::new(path.iter().next().unwrap_or_default()) };
+        check_replaceable(&self.target.join(replaced), &self.input, self.arrival)
+    }
 }
 
 fn names_in(directory: &Path) -> std::io::Result<Vec<std::ffi::OsString>> {
@@ -109,7 +143,7 @@ impl Staging {
         Ok(Self { shown: path.to_owned(), target, scratch, arrival, input: PathBuf::new() })
     }
 
-    /// For a directory that may hold other things, and that others may be writing to.
+    /// Stages output for a directory that may hold other things, and that others may be writing to.
     pub fn inside(path: &Path, input: &Path, arrival: Arrival) -> Result<Self> {
         let (target, input) = check_outside(path, input)?;
         let scratch = scratch_in(&target).in_file(path)?.keep();
@@ -118,7 +152,6 @@ impl Staging {
 
     /// Adds the renames that bring `from` to `to`, and that take what is there aside first.
     fn plan(&self, from: PathBuf, to: PathBuf, descends: bool, renames: &mut Vec<(PathBuf, PathBuf)>) -> Result<()> {
-        let is_directory = |path: &Path| fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir());
         if descends && is_directory(&from) && is_directory(&to) {
             let mut names = names_in(&from).in_file(&self.shown)?;
             // A build takes the generic artifact for the sign that all of a split is there.
@@ -127,11 +160,7 @@ impl Staging {
                 self.plan(from.join(name), to.join(name), self.arrival == Arrival::Merging, renames)
             });
         }
-        if self.input.starts_with(&to) || (self.arrival == Arrival::Merging && is_directory(&to)) {
-            return Err(error!(Refused, "the output would replace this")
-                .with_hint("name another output directory")
-                .in_file(&to));
-        }
+        check_replaceable(&to, &self.input, self.arrival)?;
         if fs::symlink_metadata(&to).is_ok() {
             renames.push((to.clone(), self.scratch.join(format!("old{}", renames.len()))));
         }
@@ -195,7 +224,7 @@ impl Drop for Staging {
     }
 }
 
-/// Also if some of its directories are read-only, or if it is not there.
+/// Removes a tree, also if some of its directories are read-only, or if it is not there.
 pub fn remove_tree(path: &Path) -> std::io::Result<()> {
     if fs::remove_dir_all(path).is_ok() || !path.exists() {
         return Ok(());

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::path::{Component, Path, PathBuf};
 
-use super::{Destination, Mapped, TEMPORARY_PREFIX};
+use super::{Mapped, TEMPORARY_PREFIX};
 use crate::base::bytes::ReadAt;
 use crate::base::error::{Error, InFile, Result, error};
 use crate::base::relative_path::slashed;
@@ -20,7 +20,7 @@ pub enum Kind {
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// From the root.
+    /// The path from the tree's root.
     pub path: PathBuf,
     pub kind: Kind,
     pub metadata: Metadata,
@@ -38,8 +38,9 @@ impl Entry {
     }
 }
 
+#[derive(Clone)]
 pub struct Tree {
-    /// As the user gave it.
+    /// The path as the user gave it.
     pub path: PathBuf,
     /// What entries are relative to.
     pub root: PathBuf,
@@ -48,14 +49,22 @@ pub struct Tree {
     pub entries: Vec<Entry>,
     /// Temporary files of a run that was killed.
     pub leftovers: Vec<PathBuf>,
+    /// Starts the name of each entry in a summary, if the tree is one of an input's several containers.
+    pub prefix: String,
 }
 
 impl Tree {
     /// Follows `path` itself if it is a symlink, and no symlink below it.
     pub fn read(path: &Path) -> Result<Self> {
         let metadata = fs::metadata(path).in_file(path)?;
-        let mut tree =
-            Self { path: path.into(), root: path.into(), metadata, entries: Vec::new(), leftovers: Vec::new() };
+        let mut tree = Self {
+            path: path.into(),
+            root: path.into(),
+            metadata,
+            entries: Vec::new(),
+            leftovers: Vec::new(),
+            prefix: String::new(),
+        };
         if tree.metadata.is_file() {
             tree.root.pop();
             let name = path.file_name().unwrap_or_default().into();
@@ -96,13 +105,7 @@ impl Tree {
         Ok(tree)
     }
 
-    /// Changing a symlink in place means changing the file that it names.
-    pub fn read_for(path: &Path, destination: Option<&Destination>) -> Result<Self> {
-        let follows = matches!(destination, Some(Destination::InPlace)) && path.is_symlink() && path.is_file();
-        Self::read(&if follows { fs::canonicalize(path).in_file(path)? } else { path.to_owned() })
-    }
-
-    /// The same tree with only some of its entries.
+    /// A copy of the tree with only some of its entries.
     pub fn subset(&self, keeps: impl Fn(&Entry) -> bool) -> Self {
         let entries = self.entries.iter().filter(|entry| keeps(entry)).cloned().collect();
         Self {
@@ -111,6 +114,7 @@ impl Tree {
             metadata: self.metadata.clone(),
             entries,
             leftovers: Vec::new(),
+            prefix: self.prefix.clone(),
         }
     }
 
@@ -130,7 +134,10 @@ impl Tree {
     }
 
     fn destination(&self, link: &Entry) -> Option<PathBuf> {
-        let text = fs::read_link(self.path_of(Some(link).filter(|link| link.kind == Kind::Symlink)?)).ok()?;
+        if link.kind != Kind::Symlink {
+            return None;
+        }
+        let text = fs::read_link(self.path_of(link)).ok()?;
         if text.is_absolute() {
             let real = fs::canonicalize(text.parent()?).ok()?.join(text.file_name()?);
             return Some(real.strip_prefix(fs::canonicalize(&self.root).ok()?).ok()?.to_owned());
@@ -150,7 +157,7 @@ impl Tree {
         self.metadata.is_dir()
     }
 
-    /// The last part of its path, also when that was given as `.`.
+    /// The last part of the tree's path, also when that was given as `.`.
     pub fn name(&self) -> OsString {
         let real = || fs::canonicalize(&self.path).ok()?.file_name().map(OsString::from);
         self.path.file_name().map(OsString::from).or_else(real).unwrap_or_else(|| "root".into())
@@ -166,6 +173,11 @@ impl Tree {
             fs::canonicalize(&self.path).in_file(&self.path)?
         };
         Ok(named.with_file_name(name))
+    }
+
+    /// The entry's name in a summary.
+    pub fn name_of(&self, entry: &Entry) -> String {
+        format!("{}{}", self.prefix, entry.name())
     }
 
     pub fn path_of(&self, entry: &Entry) -> PathBuf {
@@ -208,7 +220,7 @@ pub fn children(directory: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Nothing is there, or an empty directory.
+/// Whether the path names nothing, or an empty directory.
 pub fn is_free(path: &Path) -> bool {
     fs::symlink_metadata(path).is_err() || fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
 }

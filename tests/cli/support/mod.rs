@@ -63,10 +63,10 @@ impl Sandbox {
         Self(tempfile::tempdir().unwrap())
     }
 
-    /// With the reference tree as `tree`.
+    /// A sandbox with the reference tree as `tree`.
     pub fn with_tree() -> Self {
         let sandbox = Self::new();
-        sandbox.sh("cp -r \"$PROJECT/testdata/tree\" tree");
+        sandbox.sh("cp -r \"$PROJECT/testdata\"/tree tree");
         sandbox
     }
 

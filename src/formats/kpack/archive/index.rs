@@ -34,7 +34,7 @@ pub struct Extension {
     pub version: u32,
     /// The file offset of each zstd record's length field, so that a reader need not walk all those before it.
     pub record_offsets: Vec<u64>,
-    /// By kernel name.
+    /// The facts of each binary, by kernel name.
     pub binaries: Pairs<BinaryFacts>,
 }
 
@@ -42,7 +42,7 @@ pub struct Extension {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BinaryFacts {
     pub wrappers: u32,
-    /// All that its code was archived for, in this archive and in others.
+    /// All targets that its code was archived for, in this archive and in others.
     #[serde(default)]
     pub targets: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -68,11 +68,22 @@ pub struct Stored {
 }
 
 /// What AMD's artifact splitter notes with each entry. No loader reads it.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Origin {
     /// The entry ID.
     pub target: String,
     pub source_prefix: String,
+}
+
+/// The index as far as it gives origins. Loaders do not spend time on those.
+#[derive(Default)]
+pub struct OriginIndex {
+    pub toc: Pairs<Pairs<StoredOrigin>>,
+}
+
+#[derive(Default)]
+pub struct StoredOrigin {
+    pub metadata: Option<Origin>,
 }
 
 /// One code object of an archive.
@@ -99,3 +110,6 @@ lenient_struct!(Index {
 });
 lenient_struct!(Blob { offset: "offset", size: "size" });
 lenient_struct!(Stored { ordinal: "ordinal", original_size: "original_size", alias_of: "alias_of" });
+lenient_struct!(OriginIndex { toc: "toc" });
+lenient_struct!(StoredOrigin { metadata: "metadata" });
+lenient_struct!(Origin { target: "target", source_prefix: "source_prefix" });

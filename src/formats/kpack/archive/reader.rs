@@ -4,6 +4,7 @@
 //! open gives an error and no signal.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,7 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytemuck::Zeroable;
 use zstd::zstd_safe::{self, DCtx, WriteBuf};
 
-use super::index::{BinaryFacts, Blob, Index, IndexEntry, SCHEME_NONE, SCHEME_ZSTD};
+use super::index::{BinaryFacts, Blob, Index, IndexEntry, Origin, OriginIndex, SCHEME_NONE, SCHEME_ZSTD};
 use super::{Compression, Frame, Header, MAGIC, VERSION};
 use crate::base::bytes::{Le32, ReadAt};
 use crate::base::error::{Error, Result, ensure, error};
@@ -23,7 +24,7 @@ pub struct Reader<R> {
     pub group: String,
     pub family: String,
 
-    /// A loader looks here only for these.
+    /// The targets that the archive lists. A loader looks here for no others.
     pub arches: Vec<String>,
     /// Sorted by key, then by architecture.
     entries: Vec<IndexEntry>,
@@ -46,7 +47,8 @@ enum Records {
 impl<R: ReadAt> Reader<R> {
     pub fn open(source: R) -> Result<Self> {
         let size = source.size()?;
-        let index = read_index(&source, size)?;
+        let index: Index = message_pack::from_slice(&read_index(&source, size)?)
+            .map_err(|cause| error!(Damaged, "the index is truncated or damaged: {cause}"))?;
         let records = match index.compression_scheme.as_deref().unwrap_or(SCHEME_NONE) {
             SCHEME_ZSTD => {
                 zstd_records(&source, size, index.zstd_offset.zip(index.zstd_size), index.gpu_kpack.record_offsets)?
@@ -98,7 +100,21 @@ impl<R: ReadAt> Reader<R> {
         self.entries_of(key).iter().find(|entry| entry.arch == arch)
     }
 
-    /// Only our own archives have these.
+    /// Reads the index again for the origins of entries, by key and target. Metadata of another shape is left out.
+    pub fn origins(&self) -> Result<HashMap<(String, String), Origin>> {
+        let index: OriginIndex = message_pack::from_slice(&read_index(&self.source, self.size)?).unwrap_or_default();
+        let mut origins = HashMap::new();
+        for (key, by_arch) in index.toc.0 {
+            for (arch, stored) in by_arch.0 {
+                if let Some(origin) = stored.metadata.filter(|origin| !origin.target.is_empty()) {
+                    origins.insert((key.clone(), arch), origin);
+                }
+            }
+        }
+        Ok(origins)
+    }
+
+    /// What the archive knows of a binary. Only our own archives have such facts.
     pub fn facts(&self, kernel_name: &str) -> Option<&BinaryFacts> {
         let position = self.binaries.binary_search_by(|(name, _)| name.as_str().cmp(kernel_name)).ok()?;
         Some(&self.binaries[position].1)
@@ -144,7 +160,7 @@ impl<R: ReadAt> Reader<R> {
         Ok((record, size))
     }
 
-    /// The level is not recorded.
+    /// The scheme, with the default level, since the real one is not recorded.
     pub fn compression(&self) -> Compression {
         if let Records::Plain(_) = self.records { Compression::None } else { Compression::default() }
     }
@@ -212,7 +228,7 @@ fn read_length(source: &impl ReadAt, blob: &Range<u64>, offset: u64) -> Result<u
     Ok(length.get().into())
 }
 
-fn read_index(source: &impl ReadAt, size: u64) -> Result<Index> {
+fn read_index(source: &impl ReadAt, size: u64) -> Result<Vec<u8>> {
     let mut header = Header::zeroed();
     ensure!(size >= size_of::<Header>() as u64, Malformed, "truncated: {size} bytes cannot be an archive");
     read_exact(source, bytemuck::bytes_of_mut(&mut header), 0)?;
@@ -223,8 +239,7 @@ fn read_index(source: &impl ReadAt, size: u64) -> Result<Index> {
     ensure!(offset < size, Malformed, "truncated: the index should be at offset {offset}, but the file ends at {size}");
     let most = limits::INDEX_BYTES;
     ensure!(size - offset <= most, Malformed, "an index of {} bytes; the limit is {most}", size - offset);
-    let data = read_range(source, offset..size)?;
-    message_pack::from_slice(&data).map_err(|cause| error!(Damaged, "the index is truncated or damaged: {cause}"))
+    read_range(source, offset..size)
 }
 
 fn zstd_records(source: &impl ReadAt, size: u64, blob: Option<(u64, u64)>, mut offsets: Vec<u64>) -> Result<Records> {

@@ -63,7 +63,7 @@ pub struct Writer<W> {
     blobs: Vec<Blob>,
     toc: BTreeMap<String, BTreeMap<String, Stored>>,
     binaries: BTreeMap<String, BinaryFacts>,
-    /// Listed first, whether or not there is code for them.
+    /// Targets that the index lists first, whether or not there is code for them.
     pub listed: Vec<String>,
 }
 
@@ -145,7 +145,8 @@ impl<W: Write + Seek> Writer<W> {
             ..Index::default()
         };
         if self.compressed {
-            (index.zstd_offset, index.zstd_size) = (Some(BLOB_OFFSET), Some(self.position - BLOB_OFFSET));
+            index.zstd_offset = Some(BLOB_OFFSET);
+            index.zstd_size = Some(self.position - BLOB_OFFSET);
             index.gpu_kpack.record_offsets = self.blobs.iter().map(|blob| blob.offset).collect();
         } else {
             index.blobs = Some(self.blobs);

@@ -3,33 +3,31 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::extract::escape;
+use super::files::escape;
 use crate::base::error::{InFile, Result, error};
+use crate::containers::Input;
 use crate::formats::bundle::Purpose;
-use crate::formats::content;
-use crate::gpu::{Target, Vendor};
+use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::scan;
-use crate::ops::scan::Location;
-use crate::system::files::{Destination, Output, Tree};
+use crate::ops::scan::{Location, Scope};
+use crate::system::files::{Destination, Output};
 use crate::system::workers::Workers;
 
 /// Returns the names of the files. Others in the directory stay.
 pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers: &Workers<'_>) -> Result<Vec<String>> {
-    let tree = Tree::read(input)?;
-    let scanned = scan::scan(&tree, &|_, start| content::may_be_known(start), workers)?;
+    let (tree, _) = Input::open(input)?.into_tree()?;
+    let scanned = scan::scan(&tree, Scope::EVERYTHING, workers)?;
     let [file] = &scanned[..] else { return Err(error!(InvalidArgument, "not a file").in_file(input)) };
-    let bundles = file.content.as_ref().map_err(Clone::clone)?.bundles();
+    scan::check_damage(&scanned, &Selection::default())?;
     let is_wanted = |purpose: &Purpose| match purpose {
         Purpose::Device(target) => processor.is_none_or(|processor| target.processor == processor),
         Purpose::Host => false,
         Purpose::Unknown => processor.is_none(),
     };
-    let entries: Vec<_> = bundles
-        .iter()
-        .filter(|bundle| bundle.vendor == Vendor::Amd)
-        .flat_map(|bundle| bundle.entries.iter().map(move |entry| (bundle, entry)))
-        .filter(|(_, e)| is_wanted(&e.purpose))
-        .collect();
+    let mut entries = Vec::new();
+    for bundle in file.content.bundles().filter(|bundle| bundle.vendor == Vendor::Amd) {
+        entries.extend(bundle.entries.iter().filter(|entry| is_wanted(&entry.purpose)).map(|entry| (bundle, entry)));
+    }
     if entries.is_empty() {
         return Err(error!(NoMatch, "it holds no code for {}", processor.unwrap_or("any AMD GPU"))).in_file(input);
     }
@@ -49,10 +47,10 @@ pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers
     let items = entries
         .iter()
         .enumerate()
-        .map(|(number, (bundle, entry))| (Location::in_bundle(file.entry, bundle, entry), name(number, &entry.id)));
+        .map(|(number, (bundle, entry))| (Location::in_bundle(file, bundle, entry), name(number, &entry.id)));
     let items: Vec<_> = items.collect();
     let output = Output::empty(&tree, &Destination::Merge(directory.to_owned()), false, false)?;
-    scan::read_each(&tree, &items, workers, false, |code, name| output.write(Path::new(name), code), |_, ()| Ok(()))?;
+    scan::read_each(&items, workers, false, |code, name| output.write(Path::new(name), code), |_, ()| Ok(()))?;
     output.publish(workers)?;
     Ok(items.into_iter().map(|(_, name)| name).collect())
 }

@@ -6,8 +6,8 @@ use crate::base::error::Result;
 use crate::base::plan::{Piece, Plan};
 use crate::base::{bytes, limits};
 use crate::formats::bundle::Purpose;
-use crate::formats::content::Fat;
 use crate::formats::kpack::restore::{Framing, Record, Step};
+use crate::formats::region::Region;
 use crate::system::files::Mapped;
 use crate::system::workers::Workers;
 
@@ -18,7 +18,7 @@ enum Source<'a> {
 }
 
 /// `None` if the original cannot be described within a record's limit.
-pub fn record(original: &Mapped, fat: &Fat, plan: &Plan, workers: &Workers<'_>) -> Result<Option<Vec<u8>>> {
+pub fn make(original: &Mapped, region: &Region, plan: &Plan, workers: &Workers<'_>) -> Result<Option<Vec<u8>>> {
     let mut sources = Vec::new();
     let mut offset = 0;
     for piece in plan.pieces() {
@@ -31,9 +31,11 @@ pub fn record(original: &Mapped, fat: &Fat, plan: &Plan, workers: &Workers<'_>) 
         }
         offset += piece.size();
     }
-    let mut wrappers = vec![0; fat.bundles.len()];
-    (0..).zip(&fat.units).for_each(|(wrapper, &bundle)| wrappers[bundle] = wrapper);
-    for (bundle, wrapper) in fat.bundles.iter().zip(wrappers) {
+    let mut wrappers = vec![0; region.bundles.len()];
+    for (wrapper, &bundle) in (0..).zip(&region.wrappers) {
+        wrappers[bundle] = wrapper;
+    }
+    for (bundle, wrapper) in region.bundles.iter().zip(wrappers) {
         // Archives do not hold a host entry's bytes. Clang writes none, and otherwise the record holds the bundle.
         if bundle.entries.iter().all(|entry| entry.purpose != Purpose::Host || entry.size() == 0) {
             let entries =

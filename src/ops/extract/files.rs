@@ -1,0 +1,188 @@
+//! Writes code objects as files: `<path of the binary>.<wrapper>.<target>.hsaco`.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::base::error::{Error, InFile, Result, error};
+use crate::containers::{Input, Part};
+use crate::formats::kpack::marker;
+use crate::formats::region::Place;
+use crate::gpu::{self, Selection, Target, Vendor};
+use crate::ops::job::Options;
+use crate::ops::keep::{Keep, Method};
+use crate::ops::listing::{Listing, Object};
+use crate::ops::scan::{self, Location, Scanned, Scope};
+use crate::system::files::{Destination, Output, slashed};
+use crate::system::workers::Workers;
+
+pub struct ExtractOptions {
+    pub output: PathBuf,
+    pub selection: Selection,
+    pub key: Option<String>,
+    pub force: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Serialize)]
+pub struct Extracted {
+    /// The file's path from the output directory.
+    pub path: String,
+    pub key: String,
+    pub arch: String,
+    pub size: u64,
+}
+
+struct Found<'a> {
+    /// The start of the file's name.
+    stem: PathBuf,
+    key: String,
+    object: Object<'a>,
+}
+
+/// Returns what was written, and a warning for each file whose code could not be reached.
+pub fn extract(path: &Path, options: &ExtractOptions, workers: &Workers<'_>) -> Result<(Vec<Extracted>, Vec<Error>)> {
+    let input = Input::open(path)?;
+    let output = Output::empty(&input.tree, &Destination::New(options.output.clone()), options.force, options.dry_run)?;
+    let parts = input.parts(workers)?;
+    let explain = |error| Part::explain_any(&parts, error).in_file(path);
+    let mut warnings = Vec::new();
+    let extracted = write_parts(&input, &parts, options, &output, &mut warnings, workers).map_err(explain)?;
+    output.publish(workers)?;
+    Ok((extracted, warnings.into_iter().map(explain).collect()))
+}
+
+fn write_parts(
+    input: &Input,
+    parts: &[Part<'_>],
+    options: &ExtractOptions,
+    output: &Output<'_>,
+    warnings: &mut Vec<Error>,
+    workers: &Workers<'_>,
+) -> Result<Vec<Extracted>> {
+    let scans =
+        parts.iter().map(|part| scan::scan(&part.tree, Scope::EVERYTHING, workers)).collect::<Result<Vec<_>>>()?;
+    let job = Options { selection: options.selection.clone(), ..Options::default() };
+    let mut found = Vec::new();
+    for (part, scanned) in parts.iter().zip(&scans) {
+        // Each wheel of a directory gets a directory of its own.
+        let directory = match &part.holder {
+            Some(holder) if input.tree.is_directory() => holder.entry.path.as_path(),
+            _ => Path::new(""),
+        };
+        found.extend(find(&Keep::decide(scanned, Method::Slim, &job), directory, warnings)?);
+    }
+    if found.is_empty() {
+        return Err(warnings.pop().unwrap_or_else(|| error!(NoMatch, "it holds no device code")));
+    }
+
+    let mut taken = HashSet::new();
+    let mut items = Vec::new();
+    let mut extracted = Vec::new();
+    for Found { stem, key, object } in choose(found, options).in_file(&input.tree.path)? {
+        let path = free_name(&stem, &object, &mut taken);
+        extracted.push(Extracted { path: slashed(&path), key, arch: object.arch, size: 0 });
+        items.push((object.location, (path, items.len())));
+    }
+    workers.expect(items.iter().map(|(location, _)| location.size()).sum());
+    let write = |code: &[u8], (path, _): &(PathBuf, usize)| {
+        output.write(path, code)?;
+        Ok(code.len() as u64)
+    };
+    scan::read_each(&items, workers, false, write, |&(_, position), size| {
+        extracted[position].size = size;
+        Ok(())
+    })?;
+    Ok(extracted)
+}
+
+/// The object's file name, with a number in it if another object has that name already.
+fn free_name(stem: &Path, object: &Object<'_>, taken: &mut HashSet<PathBuf>) -> PathBuf {
+    let spelling = Target::parse(&object.arch).map_or_else(|| escape(&object.arch), |target| target.file_name());
+    let extension = match object.arch.split(['_', '-']).next() {
+        Some(gpu::SPIRV) => "spv",
+        Some("sm") => "cubin",
+        Some("compute") => "ptx",
+        Some("cuda") => "bin",
+        _ => "hsaco",
+    };
+    let mut path = stem.with_added_extension(format!("{}.{spelling}.{extension}", object.index));
+    if taken.contains(&path) {
+        path = stem.with_added_extension(format!("{}.{spelling}.{}.{extension}", object.index, taken.len() + 1));
+    }
+    taken.insert(path.clone());
+    path
+}
+
+/// Archived code is named after its binary if that is in the input, so fat and packed trees give the same files.
+fn find<'a>(keep: &Keep<'a>, directory: &Path, warnings: &mut Vec<Error>) -> Result<Vec<Found<'a>>> {
+    let (archives, binaries): (Vec<_>, Vec<_>) =
+        keep.files.iter().partition(|decision| decision.file.archive.is_some());
+    let mut found = Vec::new();
+    let mut reached = HashSet::new();
+    for decision in binaries.into_iter().chain(archives) {
+        let file = decision.file;
+        let mut listing = Listing::of(decision, &keep.options.selection)?;
+        if let Some(error) = listing.errors.pop() {
+            return Err(error);
+        }
+        warn_of_unreachable_code(file, &listing, warnings);
+        for object in listing.objects {
+            let is_new = match &object.location {
+                Location::Archive(archive, entry) => {
+                    reached.insert((Arc::as_ptr(archive), entry.key.clone(), entry.arch.clone()))
+                }
+                Location::File { .. } => true,
+            };
+            let key = object.key.clone().unwrap_or_else(|| marker::key(&file.entry.name(), object.index));
+            if file.archive.is_none() {
+                found.push(Found { stem: directory.join(&file.entry.path), key, object });
+            } else if is_new {
+                let binary: PathBuf = marker::split_key(&key).0.split('/').map(escape).collect();
+                found.push(Found { stem: directory.join(binary), key, object });
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn warn_of_unreachable_code(file: &Scanned<'_>, listing: &Listing<'_>, warnings: &mut Vec<Error>) {
+    for region in file.content.regions.iter().filter(|region| region.place == Place::Unknown) {
+        let what = if region.vendor == Vendor::Nvidia { "its CUDA code" } else { "its code" };
+        if let Some(obstacle) = &region.obstacle {
+            warnings.push(error!(Refused, "{what} cannot be read: {obstacle}").in_file(&file.path()));
+        }
+    }
+    if let Some(packed) = file.content.packed()
+        && listing.objects.is_empty()
+    {
+        let missing = error!(NoMatch, "no archive with its code is at {}", gpu::list(&packed.marker.search_paths));
+        warnings.push(missing.with_hint("was the hidden .kpack directory copied too?").in_file(&file.path()));
+    }
+}
+
+fn choose<'a>(mut found: Vec<Found<'a>>, options: &ExtractOptions) -> Result<Vec<Found<'a>>> {
+    if let Some(given) = options.key.as_deref().map(|key| key.trim_start_matches("./")) {
+        let exists = |wanted: &String| found.iter().any(|found| found.key == *wanted);
+        let Some(wanted) = [given.to_owned(), marker::key(given, 0)].into_iter().find(exists) else {
+            let keys: BTreeSet<_> = found.iter().map(|found| &found.key).collect();
+            let more = if keys.len() > 10 { format!(" and {} more", keys.len() - 10) } else { String::new() };
+            let hint = format!("it has {}{more}", gpu::list(keys.iter().take(10)));
+            return Err(error!(NoMatch, "no key '{given}'").with_hint(hint));
+        };
+        found.retain(|found| found.key == wanted);
+    }
+    let present: Vec<_> = found.iter().filter_map(|found| Target::parse(&found.object.arch)).collect();
+    found.retain(|found| found.object.is_selected);
+    if found.is_empty() { Err(options.selection.no_match(&present)) } else { Ok(found) }
+}
+
+/// Makes a name from inside a file one harmless path component, on any system.
+pub fn escape(name: &str) -> String {
+    let plain = |c: char| c.is_alphanumeric() || "-_+. ,=@~".contains(c);
+    let escaped: String = name.chars().map(|c| if plain(c) { c } else { '_' }).collect();
+    let escaped = &escaped[..escaped.floor_char_boundary(160)];
+    if escaped.trim_matches(['.', ' ']).is_empty() { format!("_{escaped}_") } else { escaped.to_owned() }
+}

@@ -1,0 +1,145 @@
+//! What `inspect` says about one file.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::containers::Part;
+use crate::formats::amdgpu::code_object;
+use crate::formats::content::Kind;
+use crate::ops::keep::{Decision, Fate};
+use crate::runtime::loader;
+
+/// What a file is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum FileKind {
+    /// An ELF or PE file that holds its device code.
+    Fat,
+    /// An ELF or PE file whose device code is in archives.
+    Packed,
+    /// An offload bundle on its own.
+    Bundle,
+    /// A `.kpack` file.
+    Archive,
+    /// One GPU's code on its own.
+    CodeObject,
+    /// An ELF or PE file without device code.
+    Host,
+}
+
+#[derive(Serialize)]
+pub struct FileReport {
+    /// The argument that led to the file, or the wheel that holds it.
+    pub input: String,
+    pub path: String,
+    pub kind: FileKind,
+    pub size: u64,
+    /// How many of those bytes are device code, with its padding.
+    pub device_size: u64,
+    pub code_objects: Vec<CodeObjectReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub marker: Option<MarkerReport>,
+    /// Why the file cannot be rewritten, or why its code cannot be listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct MarkerReport {
+    pub kernel_name: String,
+    pub search_paths: Vec<String>,
+    pub wrappers: usize,
+    /// The archives that exist.
+    pub archives: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct CodeObjectReport {
+    pub index: u32,
+    pub arch: String,
+    pub size: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub relocatable: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernels: Option<Vec<KernelReport>>,
+}
+
+#[derive(Serialize)]
+pub struct KernelReport {
+    pub name: String,
+    pub symbol: String,
+    pub sgprs: u64,
+    pub vgprs: u64,
+    pub agprs: u64,
+    pub lds: u64,
+    pub scratch: u64,
+}
+
+impl FileReport {
+    /// The report without its code objects. `None` for a file of no kind that we know.
+    pub fn new(decision: &Decision<'_>, part: &Part<'_>, device_size: u64) -> Option<Self> {
+        let file = decision.file;
+        let kind = match &file.content.kind {
+            Kind::Other => return None,
+            Kind::Host(host) if host.packed.is_some() => FileKind::Packed,
+            Kind::Host(_) if !file.content.regions.is_empty() => FileKind::Fat,
+            Kind::Host(_) | Kind::BrokenHost(_) => FileKind::Host,
+            Kind::Bundles => FileKind::Bundle,
+            Kind::CodeObject(_) => FileKind::CodeObject,
+            Kind::Archive => FileKind::Archive,
+        };
+        let obstacle = match &decision.fate {
+            Fate::LeftAlone(obstacle) => Some(obstacle),
+            _ => file.content.regions.iter().find_map(|region| region.obstacle.as_ref()),
+        };
+        let marker = file.content.packed().map(|packed| MarkerReport {
+            kernel_name: packed.marker.kernel_name.clone(),
+            search_paths: packed.marker.search_paths.clone(),
+            wrappers: packed.indices.len(),
+            archives: file
+                .marker_archives
+                .iter()
+                .map(|(path, _)| shown_archive(path, part).display().to_string())
+                .collect(),
+        });
+        let input = part.holder.as_ref().map_or(&part.tree.path, |holder| &holder.path).display().to_string();
+        let path = if part.tree.is_directory() { file.entry.name() } else { input.clone() };
+        let note = obstacle.map(ToString::to_string);
+        Some(Self { input, path, kind, size: file.entry.size(), device_size, code_objects: Vec::new(), marker, note })
+    }
+}
+
+/// An archive in a wheel is named as if the wheel were a directory.
+fn shown_archive(path: &Path, part: &Part<'_>) -> PathBuf {
+    match (&part.holder, path.strip_prefix(&part.tree.root)) {
+        (Some(holder), Ok(member)) => holder.path.join(member),
+        _ => loader::shown(path).to_owned(),
+    }
+}
+
+impl KernelReport {
+    pub fn new(kernel: code_object::Kernel) -> Self {
+        let code_object::Kernel { name: symbol, sgprs, vgprs, agprs, lds, scratch } = kernel;
+        Self { name: demangle(&symbol).unwrap_or_else(|| symbol.clone()), symbol, sgprs, vgprs, agprs, lds, scratch }
+    }
+}
+
+fn demangle(symbol: &str) -> Option<String> {
+    /// Back references let a short symbol stand for a name of any length.
+    struct Bounded(String);
+    impl std::fmt::Write for Bounded {
+        fn write_str(&mut self, text: &str) -> std::fmt::Result {
+            self.0.push_str(text);
+            if self.0.len() > 1 << 16 { Err(std::fmt::Error) } else { Ok(()) }
+        }
+    }
+    // A C name such as `f` would read as the type `float`.
+    let parsed = cpp_demangle::Symbol::new(symbol.as_bytes()).ok().filter(|_| symbol.starts_with("_Z"))?;
+    let mut name = Bounded(String::new());
+    parsed.structured_demangle(&mut name, &cpp_demangle::DemangleOptions::new()).ok()?;
+    Some(name.0)
+}

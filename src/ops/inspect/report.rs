@@ -1,0 +1,186 @@
+//! Reads the inputs into one report.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::file_report::{CodeObjectReport, FileReport, KernelReport};
+use super::saving;
+use super::totals::Totals;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::containers::{Input, Part};
+use crate::formats::amdgpu::{code_object, debug};
+use crate::gpu::Selection;
+use crate::ops::job::Options;
+use crate::ops::keep::{Keep, Method};
+use crate::ops::listing::Listing;
+use crate::ops::scan::{self, Location, Scanned, Scope};
+use crate::ops::slim;
+use crate::system::files::Kind;
+use crate::system::workers::Workers;
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub files: Vec<FileReport>,
+    pub totals: Totals,
+    /// The bytes that `slim` would remove for the requested GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saving: Option<u64>,
+    /// The new sizes of some compressed bundles were scaled from a sample.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub saving_is_estimate: bool,
+    /// With no GPU requested: about the least and the most that keeping one would save.
+    #[serde(skip)]
+    pub saving_range: Option<(u64, u64)>,
+    /// The sizes are partly those of wheels' members.
+    #[serde(skip)]
+    pub has_wheels: bool,
+    /// What could not be read. Such files count as other files.
+    #[serde(skip)]
+    pub errors: Vec<Error>,
+}
+
+/// What to report.
+#[derive(Default)]
+pub struct Request {
+    pub selection: Selection,
+    pub kernels: bool,
+    pub debug: DebugSearch,
+}
+
+/// Which code is searched for debug information.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum DebugSearch {
+    #[default]
+    None,
+    /// Only code that can be read where it lies.
+    Plain,
+    All,
+}
+
+/// An input that cannot be read is among the report's errors, and the others are reported all the same.
+pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> Result<Report> {
+    let mut report = Report::default();
+    let mut inputs = Vec::new();
+    for path in paths {
+        inputs.extend(report.carry_on(Input::open(path))?);
+    }
+    let mut parts = Vec::new();
+    for input in &inputs {
+        parts.extend(report.carry_on(input.parts(workers))?.unwrap_or_default());
+    }
+    let mut all_files = Vec::new();
+    for part in &parts {
+        let files = scan::scan(&part.tree, Scope::EVERYTHING, workers)?;
+        let added = report.add(part, &files, request, workers);
+        report.carry_on(added)?;
+        report.has_wheels |= part.holder.is_some();
+        all_files.extend(files);
+    }
+    if request.selection.is_everything() {
+        report.saving_range = saving::range_for_one_gpu(&all_files, &report.totals.present(), workers)?;
+    }
+    report.errors = report.errors.into_iter().map(|error| Part::explain_any(&parts, error)).collect();
+    Ok(report)
+}
+
+impl Report {
+    /// Notes a failure, and goes on unless the user wants to stop.
+    fn carry_on<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
+            Err(error) => {
+                self.errors.push(error);
+                Ok(None)
+            }
+        }
+    }
+
+    fn add(&mut self, part: &Part<'_>, files: &[Scanned<'_>], request: &Request, workers: &Workers<'_>) -> Result<()> {
+        let options = Options { selection: request.selection.clone(), ..Options::default() };
+        let mut keep = Keep::decide(files, Method::Slim, &options);
+        if !request.selection.is_everything() {
+            let forecast = slim::forecast(&mut keep, &part.tree, workers);
+            self.saving_is_estimate |= self.carry_on(forecast)?.unwrap_or(true);
+            *self.saving.get_or_insert(0) += keep.saving();
+        }
+
+        let listings = workers.map(&keep.files, |decision| Ok(Listing::of(decision, &request.selection)))?;
+        // Each selected object, with the position of its file in the report and its own position there.
+        let mut selected = Vec::new();
+        let mut strippable = Vec::new();
+        for (decision, listing) in keep.files.iter().zip(listings) {
+            let file = decision.file;
+            if file.entry.kind != Kind::File {
+                continue;
+            }
+            let listed = self
+                .carry_on(listing)?
+                .and_then(|listing| Some((FileReport::new(decision, part, listing.device_size)?, listing)));
+            match (&file.database, &listed) {
+                (Some(owner), _) => self.totals.add_database(owner.clone(), file.entry.size()),
+                (None, Some((_, listing))) => self.totals.add(file.entry.size(), listing),
+                (None, None) => self.totals.add_other(file.entry.size()),
+            }
+            let Some((mut report, listing)) = listed else { continue };
+            // Stripping leaves databases and bare code objects alone, and a packed binary's code is its archives'.
+            let is_strippable = file.database.is_none()
+                && (file.archive.is_some() || !decision.regions.is_empty())
+                && file.content.packed().is_none();
+            let mut seen = HashSet::new();
+            for object in listing.objects.into_iter().filter(|object| object.is_selected) {
+                if is_strippable && object.location.is_amd() && seen.insert(object.location.identity()) {
+                    strippable.push((object.location.clone(), ()));
+                }
+                report.code_objects.push(CodeObjectReport {
+                    index: object.index,
+                    arch: object.arch,
+                    size: object.location.size(),
+                    key: object.key.filter(|_| file.archive.is_some()),
+                    relocatable: object.is_relocatable,
+                    kernels: None,
+                });
+                selected.push((object.location, (self.files.len(), report.code_objects.len() - 1)));
+            }
+            self.errors.extend(listing.errors);
+            self.files.push(report);
+        }
+        self.add_debug_sizes(strippable, request.debug, workers)?;
+        if request.kernels {
+            self.add_kernels(&selected, workers)?;
+        }
+        Ok(())
+    }
+
+    fn add_debug_sizes(
+        &mut self,
+        mut code: Vec<(Location<'_>, ())>,
+        search: DebugSearch,
+        workers: &Workers<'_>,
+    ) -> Result<()> {
+        let count = code.len();
+        code.retain(|(location, ())| match search {
+            DebugSearch::None => false,
+            DebugSearch::Plain => location.is_plain(),
+            DebugSearch::All => true,
+        });
+        self.totals.unsearched_code_objects += (count - code.len()) as u64;
+        let debug_size =
+            |code: &[u8], (): &()| Ok(debug::stripped(code).map_or(0, |plan| code.len() as u64 - plan.size()));
+        scan::read_each(&code, workers, false, debug_size, |(), size| {
+            self.totals.device_debug += size;
+            Ok(())
+        })
+    }
+
+    fn add_kernels(&mut self, code: &[(Location<'_>, (usize, usize))], workers: &Workers<'_>) -> Result<()> {
+        workers.expect(code.iter().map(|(location, _)| location.size()).sum());
+        let read = |code: &[u8], _: &_| Ok(code_object::kernels(code)?.into_iter().map(KernelReport::new).collect());
+        scan::read_each(code, workers, false, read, |&(file, object), kernels| {
+            self.files[file].code_objects[object].kernels = Some(kernels);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! What the caller asks of a job.
+
+use std::path::PathBuf;
+
+use crate::base::error::Result;
+use crate::formats::kpack::archive::Compression;
+use crate::gpu::{Selection, Vendor};
+use crate::system::files::{Destination, Output, Tree};
+
+/// How to change a tree. Start from the default, and set the fields that matter.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where the result goes. The default is beside the input.
+    pub destination: Option<Destination>,
+    /// The GPUs whose code is kept.
+    pub selection: Selection,
+    /// Starts the name of each archive. The default is the tree's name and a digest of its fat binaries' paths.
+    pub group: Option<String>,
+    /// Names one archive for all processors.
+    pub family: Option<String>,
+    /// Targets that the family's archive lists even if it has no code for them.
+    pub(crate) listed: Vec<String>,
+    /// An input without any device code is no mistake.
+    pub(crate) may_be_plain: bool,
+    /// How archives store code. The level also serves for bundles that are compressed again.
+    pub compression: Compression,
+    /// Keeps the kernel databases of other GPUs.
+    pub keep_databases: bool,
+    /// Removes the `.debug*` sections of AMD code objects.
+    pub strip_device_debug: bool,
+    /// The number of threads. Zero is one for each processor.
+    pub jobs: usize,
+    /// Replaces an output that exists. In place, allows a binary to be left with no device code.
+    pub force: bool,
+    /// Fails on a binary that cannot be rewritten safely, instead of keeping it as it is.
+    pub strict: bool,
+    /// Works out the summary, and writes nothing. It ends as the real run would, but does not mind an output that exists.
+    pub dry_run: bool,
+}
+
+impl Options {
+    pub(crate) fn for_amd(&self) -> Result<Self> {
+        Ok(Self { selection: self.selection.amd()?, ..self.clone() })
+    }
+
+    /// Only AMD's code is stripped, and not by a job that names only NVIDIA's GPUs.
+    pub(crate) fn strips_debug(&self) -> bool {
+        self.strip_device_debug && self.selection.covers(Vendor::Amd)
+    }
+
+    pub(crate) fn is_in_place(&self) -> bool {
+        matches!(self.destination, Some(Destination::InPlace))
+    }
+
+    /// Where the result will be. `suffix` makes the default from the input's name.
+    pub(crate) fn output_path(&self, tree: &Tree, suffix: &str) -> Result<PathBuf> {
+        match &self.destination {
+            Some(Destination::New(path) | Destination::Merge(path)) => Ok(path.clone()),
+            Some(Destination::InPlace) => Ok(tree.path.clone()),
+            None => tree.sibling(suffix),
+        }
+    }
+
+    /// Starts an output that is like `tree`, and says where it will be.
+    pub(crate) fn start<'a>(&self, tree: &'a Tree, suffix: &str) -> Result<(Output<'a>, PathBuf)> {
+        let path = self.output_path(tree, suffix)?;
+        let destination = self.destination.clone().unwrap_or_else(|| Destination::New(path.clone()));
+        Ok((Output::like(tree, &destination, self.force, self.dry_run)?, path))
+    }
+
+    pub(crate) fn level(&self) -> i32 {
+        if let Compression::Zstd(level) = self.compression { level } else { 3 }
+    }
+}

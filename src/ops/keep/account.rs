@@ -1,0 +1,102 @@
+//! Enters decisions in the summary.
+
+use std::collections::BTreeMap;
+
+use super::decision::{Decision, Fate, Keep, Method, Rewrite};
+use super::last_code::CodePlace;
+use crate::base::limits;
+use crate::formats::bundle::Bundle;
+use crate::gpu::{self, Target, Vendor};
+use crate::ops::job::{Options, Summary};
+
+impl Keep<'_> {
+    /// Enters every file. All must have been planned.
+    pub fn account(&self, summary: &mut Summary) {
+        let gpus = gpu::list(self.options.selection.gpus_of(Vendor::Amd));
+        for emptied in self.emptied() {
+            match emptied.code {
+                CodePlace::OwnFile => {}
+                CodePlace::Archives => summary.warn(emptied.file.name(), format!("has no code for {gpus}")),
+                CodePlace::ArchivesOf(binary) => summary.warn(binary, format!("has no code for {gpus}")),
+            }
+        }
+        for decision in &self.files {
+            decision.account(self.options, summary);
+        }
+    }
+}
+
+impl Decision<'_> {
+    pub fn account(&self, options: &Options, summary: &mut Summary) {
+        let tree = self.file.tree;
+        let entry = self.file.entry;
+        match &self.fate {
+            Fate::Stays(_) => summary.add_unchanged(tree, entry, options),
+            Fate::LeftAlone(obstacle) => summary.add_left_alone(tree, entry, obstacle, options),
+            Fate::Removed => {
+                self.count_dropped_records(summary);
+                summary.add_removed(tree, entry);
+            }
+            Fate::Rewritten(Rewrite { size, debug_removed, archive: Some(archive) }) => {
+                self.count_dropped_records(summary);
+                summary.add_stripped(*debug_removed);
+                summary.bytes_after += size;
+                summary.archives.push(archive.clone());
+            }
+            Fate::Rewritten(Rewrite { size, debug_removed, archive: None }) => {
+                self.count_code(summary);
+                self.warn_of_lacking_gpus(options, summary);
+                summary.add_stripped(*debug_removed);
+                let was_signed = self.file.content.host().is_some_and(|host| host.is_signed);
+                summary.add_binary(tree, entry, *size, None, was_signed);
+            }
+            Fate::Updated(size) => {
+                summary.bytes_after += size;
+                summary.records.push(self.file.name());
+            }
+            Fate::ToPlan => unreachable!("every file is planned before it is counted"),
+        }
+    }
+
+    fn count_dropped_records(&self, summary: &mut Summary) {
+        for entry in self.dropped_records() {
+            summary.add_dropped_code(entry.arch.clone(), entry.size.unwrap_or(0).min(limits::CODE_OBJECT_BYTES));
+        }
+    }
+
+    fn count_code(&self, summary: &mut Summary) {
+        for bundle in self.bundles() {
+            summary.code_objects += bundle.kept_code().count() as u64;
+            for entry in bundle.dropped() {
+                let target = entry.target().expect("only code for a known target is dropped");
+                summary.add_dropped_code(target.to_string(), entry.code_size());
+            }
+        }
+    }
+
+    fn warn_of_lacking_gpus(&self, options: &Options, summary: &mut Summary) {
+        // HIP never asks an archive for SPIR-V.
+        let serves = if self.method == Method::Pack { Bundle::has_machine_code_for } else { Bundle::serves };
+        let mut gpus_by_counts = BTreeMap::<(usize, usize), Vec<&Target>>::new();
+        for gpu in options.selection.gpus() {
+            let mut lacking = 0;
+            let mut total = 0;
+            for bundle in self.bundles().map(|decided| decided.bundle) {
+                // nvcc leaves empty containers of its own.
+                let is_placeholder = bundle.vendor == Vendor::Nvidia && bundle.entries.is_empty();
+                if bundle.vendor == gpu.vendor() && !is_placeholder {
+                    total += 1;
+                    lacking += usize::from(!serves(bundle, gpu));
+                }
+            }
+            if lacking > 0 {
+                gpus_by_counts.entry((lacking, total)).or_default().push(gpu);
+            }
+        }
+        for ((lacking, total), gpus) in gpus_by_counts {
+            let which =
+                if lacking == total { "has".to_owned() } else { format!("{lacking} of its {total} bundles have") };
+            summary.warn(self.file.name(), format!("{which} no code for {}", gpu::list(gpus)));
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The conditions under which a job stops. A dry run meets them too.
+
+use std::path::Path;
+
+use super::decision::{Fate, Keep};
+use super::last_code::CodePlace;
+use crate::base::error::{Obstacle, Result, error};
+use crate::ops::job::Options;
+
+impl Keep<'_> {
+    /// Stops a job in place that would take a binary's last code, unless it is forced.
+    pub fn check_last_code(&self) -> Result<()> {
+        let Some(emptied) = self.emptied().into_iter().next() else { return Ok(()) };
+        let subject = match emptied.code {
+            CodePlace::OwnFile | CodePlace::Archives => "it",
+            CodePlace::ArchivesOf(binary) => binary,
+        };
+        check_may_empty(&emptied.file.path(), subject, self.options)
+    }
+
+    /// Stops a strict job if a file is left alone.
+    pub fn check_strict(&self) -> Result<()> {
+        for decision in &self.files {
+            if let Fate::LeftAlone(obstacle) = &decision.fate {
+                check_may_leave_alone(&decision.file.path(), obstacle, self.options)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The guard for a binary that is about to lose all its device code. `subject` is what the message calls that binary.
+pub fn check_may_empty(path: &Path, subject: &str, options: &Options) -> Result<()> {
+    if options.is_in_place() && !options.force {
+        return Err(error!(Refused, "{subject} would be left with no device code, which cannot be undone in place")
+            .with_hint("see what would go with --dry-run --force; then add its GPU to --arch, or go ahead with --force")
+            .in_file(path));
+    }
+    Ok(())
+}
+
+pub fn check_may_leave_alone(path: &Path, obstacle: &Obstacle, options: &Options) -> Result<()> {
+    if options.strict {
+        let refused = error!(Refused, "cannot be rewritten: {obstacle}").in_file(path);
+        return Err(refused.with_hint("without --strict, it is kept unchanged"));
+    }
+    Ok(())
+}

@@ -1,0 +1,17 @@
+//! The one decision: for each file, bundle and target, whether it stays or goes, and why.
+//!
+//! [`Keep::decide`] reads nothing but the scan and the options. Planning a file may then show that it cannot be
+//! rewritten after all, or would not shrink, and that is entered here too. `inspect`, the guards, the writers and the
+//! summary all read the same `Keep`, so they cannot disagree.
+
+mod account;
+mod databases;
+mod decision;
+mod guards;
+mod last_code;
+mod rules;
+mod verdict;
+
+pub use decision::{Decision, Fate, Keep, Method, Reason, RegionDecision, Rewrite};
+pub use guards::{check_may_empty, check_may_leave_alone};
+pub use verdict::{BundleDecision, Verdict};

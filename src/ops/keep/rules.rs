@@ -1,0 +1,119 @@
+//! From the scan and the options to each file's fate.
+
+use super::databases;
+use super::decision::{Decision, Fate, Keep, Method, Reason, RegionDecision};
+use super::verdict::{BundleDecision, Verdict};
+use crate::base::error::Obstacle;
+use crate::formats::bundle::{Bundle, Purpose};
+use crate::formats::content::Kind;
+use crate::formats::region::Place;
+use crate::gpu::{Selection, Vendor};
+use crate::ops::job::Options;
+use crate::ops::scan::Scanned;
+
+impl<'a> Keep<'a> {
+    /// `files` may come from several trees, one after the other.
+    pub fn decide(files: &'a [Scanned<'a>], method: Method, options: &'a Options) -> Self {
+        let mut decisions = Vec::with_capacity(files.len());
+        for tree in files.chunk_by(|a, b| std::ptr::eq(a.tree, b.tree)) {
+            let unneeded = databases::unneeded(tree, options);
+            for file in tree {
+                let mut decision = Decision::of_code(file, method, &options.selection);
+                decision.fate = if !unneeded.is_empty() && unneeded.contains(file.entry.path.as_path()) {
+                    Fate::Removed
+                } else {
+                    decision.fate_by_content(options)
+                };
+                decisions.push(decision);
+            }
+        }
+        Self { options, files: decisions }
+    }
+}
+
+impl<'a> Decision<'a> {
+    /// The verdict on each piece of the file's code, without its fate yet.
+    fn of_code(file: &'a Scanned<'a>, method: Method, selection: &Selection) -> Self {
+        let regions = file.content.regions.iter().map(|region| RegionDecision::new(region, selection)).collect();
+        let mut decision = Self { file, method, fate: Fate::ToPlan, regions, archived: Vec::new() };
+        if let Some(archive) = &file.archive {
+            let entries = archive.file.entries().iter();
+            decision.archived = entries.map(|entry| (entry, Verdict::of_name(&entry.arch, selection))).collect();
+        }
+        decision
+    }
+
+    fn fate_by_content(&self, options: &Options) -> Fate {
+        if self.file.database.is_some() {
+            return Fate::Stays(Reason::Database);
+        }
+        if self.file.damage_for(&options.selection).is_some() {
+            return Fate::Stays(Reason::Damaged);
+        }
+        if let Kind::BrokenHost(error) = &self.file.content.kind {
+            return Fate::LeftAlone(Obstacle::new(error.cause()));
+        }
+        match (&self.file.archive, self.method) {
+            (Some(archive), Method::Slim) if archive.is_for_markers => self.fate_of_archive(options),
+            (_, Method::Slim) => self.fate_when_slimmed(options),
+            (_, Method::Pack) => self.fate_when_packed(&options.selection),
+        }
+    }
+
+    fn fate_of_archive(&self, options: &Options) -> Fate {
+        let dropped = self.archived.iter().filter(|(_, verdict)| !verdict.stays()).count();
+        if dropped > 0 && dropped == self.archived.len() {
+            Fate::Removed
+        } else if dropped > 0 || options.strips_debug() {
+            Fate::ToPlan
+        } else {
+            Fate::Stays(Reason::NothingToDrop)
+        }
+    }
+
+    fn fate_when_slimmed(&self, options: &Options) -> Fate {
+        let mut fate = Fate::Stays(Reason::NothingToDrop);
+        for RegionDecision { region, bundles, .. } in self.regions.iter().filter(|region| region.is_concerned) {
+            let drops_any = bundles.iter().any(BundleDecision::drops_any);
+            if let Some(obstacle) = &region.obstacle
+                && (drops_any || region.place == Place::Unknown)
+            {
+                return Fate::LeftAlone(obstacle.clone());
+            }
+            // Only planning shows whether there is debug information.
+            if drops_any || (options.strips_debug() && region.vendor == Vendor::Amd) {
+                fate = Fate::ToPlan;
+            }
+        }
+        fate
+    }
+
+    fn fate_when_packed(&self, selection: &Selection) -> Fate {
+        let Some(region) = self.file.content.regions.iter().find(|region| region.vendor == Vendor::Amd) else {
+            return Fate::Stays(Reason::NothingToDrop);
+        };
+        let of_bundles = || region.bundles.iter().find_map(|bundle| obstacle_to_archiving(bundle, selection));
+        region.obstacle.clone().or_else(of_bundles).map_or(Fate::ToPlan, Fate::LeftAlone)
+    }
+}
+
+/// Why archives cannot stand in for all that a bundle holds.
+fn obstacle_to_archiving(bundle: &Bundle, selection: &Selection) -> Option<Obstacle> {
+    const SPIRV: &str = "SPIR-V, which HIP does not load from an archive";
+    if let Some(entry) = bundle.entries.iter().find(|entry| entry.purpose == Purpose::Unknown) {
+        return Some(Obstacle::new(format!("it holds code for '{}', which is not a target that we know", entry.id)));
+    }
+    let mut targets: Vec<_> = bundle.device_entries().map(|(target, _)| target).collect();
+    targets.sort();
+    if let Some(pair) = targets.windows(2).find(|pair| pair[0] == pair[1]) {
+        return Some(Obstacle::new(format!("one of its bundles has two entries for {}", pair[0])));
+    }
+    if !targets.iter().any(|target| target.is_spirv()) {
+        return None;
+    }
+    if targets.len() == 1 {
+        return Some(Obstacle::new(format!("its only code is {SPIRV}")));
+    }
+    let gpu = selection.gpus().iter().find(|gpu| !bundle.has_machine_code_for(gpu))?;
+    Some(Obstacle::new(format!("{gpu} depends on its {SPIRV}")))
+}

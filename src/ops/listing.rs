@@ -1,0 +1,176 @@
+//! The code objects of one file, whatever its kind, and the bytes that each target takes in it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::keep::{Decision, RegionDecision, Verdict};
+use super::scan::{Location, Scanned};
+use crate::base::error::{Error, InFile, Result};
+use crate::formats::bundle::{BundleEntry, Purpose};
+use crate::formats::content::{Kind, Packed};
+use crate::formats::host::Device;
+use crate::formats::kpack::archive::IndexEntry;
+use crate::formats::kpack::marker;
+use crate::formats::region::Place;
+use crate::gpu::Selection;
+use crate::runtime::loader::ArchiveFile;
+
+pub struct Object<'a> {
+    /// The wrapper's position.
+    pub index: u32,
+    pub arch: String,
+    /// The object's key, if it is in an archive.
+    pub key: Option<String>,
+    pub location: Location<'a>,
+    /// The chosen GPUs would load it.
+    pub is_selected: bool,
+    pub is_relocatable: bool,
+}
+
+/// Bytes of the file that hold one target's code.
+pub struct Share {
+    pub arch: String,
+    pub stored: u64,
+    /// The code's own size. None for a copy that is there for old loaders.
+    pub expanded: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Listing<'a> {
+    /// Code that several wrappers share is here for each of them, and in `shares` once.
+    pub objects: Vec<Object<'a>>,
+    pub shares: Vec<Share>,
+    pub device_size: u64,
+    /// Why a part of the file's code, or an archive of a packed binary, cannot be read.
+    pub errors: Vec<Error>,
+}
+
+impl<'a> Listing<'a> {
+    /// Fails if the file is damaged, and nothing of it can be listed.
+    pub fn of(decision: &Decision<'a>, selection: &Selection) -> Result<Self> {
+        let file = decision.file;
+        let content = &file.content;
+        let mut listing =
+            Self { errors: content.damage.iter().map(|damage| damage.error.clone()).collect(), ..Self::default() };
+        if !listing.errors.is_empty() && content.regions.is_empty() && content.packed().is_none() {
+            return Err(listing.errors.remove(0));
+        }
+        if let Kind::CodeObject(target) = &content.kind {
+            let size = file.entry.size();
+            let location = Location::File { file, compressed: None, range: 0..size, coding: None };
+            let is_selected = Verdict::of_target(target, selection) == Verdict::Needed;
+            listing.objects.push(Object {
+                index: 0,
+                arch: target.to_string(),
+                key: None,
+                location,
+                is_selected,
+                is_relocatable: false,
+            });
+            listing.shares.push(Share { arch: target.to_string(), stored: size, expanded: Some(size) });
+            listing.device_size = size;
+        }
+        if let Some(archive) = &file.archive {
+            listing.device_size = file.entry.size();
+            listing.add_archive(&archive.file, &decision.archived).in_file(file.path())?;
+        }
+        if let Some(packed) = content.packed() {
+            listing.add_packed(file, packed, selection);
+        }
+        for region in &decision.regions {
+            listing.add_region(file, region);
+        }
+        // Code that we do not understand is never taken for what was asked for, unless everything was.
+        for object in &mut listing.objects {
+            object.is_selected |= selection.is_everything();
+        }
+        Ok(listing)
+    }
+
+    fn add_region(&mut self, file: &'a Scanned<'a>, RegionDecision { region, bundles, .. }: &RegionDecision<'a>) {
+        self.device_size += region.size();
+        let is_relocatable = region.place == Place::Section(Device::CudaRelocatable);
+        // The relocatable code is numbered on from the linked.
+        let first = match self.objects.last() {
+            Some(last) if is_relocatable => last.index + 1,
+            _ => 0,
+        };
+        for (index, &position) in (first..).zip(&region.wrappers) {
+            let decided = &bundles[position];
+            for (entry, verdict) in decided.entries() {
+                let Some(arch) = arch_of(entry) else { continue };
+                let location = Location::in_bundle(file, decided.bundle, entry);
+                let is_selected = verdict == Verdict::Needed;
+                self.objects.push(Object { index, arch, key: None, location, is_selected, is_relocatable });
+            }
+        }
+        for bundle in &region.bundles {
+            for entry in &bundle.entries {
+                let Some(arch) = arch_of(entry) else { continue };
+                self.shares.push(Share { arch, stored: bundle.stored_size(entry), expanded: Some(entry.code_size()) });
+            }
+        }
+    }
+
+    fn add_archive(&mut self, archive: &Arc<ArchiveFile>, entries: &[(&IndexEntry, Verdict)]) -> Result<()> {
+        let (real, aliases): (Vec<_>, Vec<_>) =
+            entries.iter().copied().partition(|(entry, _)| entry.alias_of.is_none());
+        let mut counted = HashSet::new();
+        let mut left = self.device_size;
+        for (entry, _) in real.iter().chain(&aliases).filter(|(entry, _)| counted.insert(entry.ordinal)) {
+            let record = archive.record(entry)?;
+            // Records of an uncompressed archive may overlap.
+            let stored = left.min(record.end - record.start);
+            left -= stored;
+            let expanded = if entry.alias_of.is_none() { Some(archive.size_of(entry)?) } else { None };
+            self.shares.push(Share { arch: entry.arch.clone(), stored, expanded });
+        }
+        let position = |entry: &IndexEntry| marker::split_key(&entry.key).1.unwrap_or(0);
+        let mut sorted = real;
+        sorted.sort_by_key(|(entry, _)| (marker::split_key(&entry.key).0, position(entry)));
+        self.objects
+            .extend(sorted.into_iter().map(|(entry, verdict)| archived(archive, entry, position(entry), verdict)));
+        Ok(())
+    }
+
+    fn add_packed(&mut self, file: &Scanned<'_>, packed: &Packed, selection: &Selection) {
+        let mut archives = Vec::new();
+        for (_, opened) in &file.marker_archives {
+            match opened {
+                Ok(archive) => archives.push(archive),
+                Err(error) => self.errors.push(error.clone()),
+            }
+        }
+        for (position, &index) in (0..).zip(&packed.indices) {
+            let key = packed.marker.key(index);
+            let mut seen = HashSet::new();
+            for archive in &archives {
+                for entry in archive.entries_of(&key) {
+                    if entry.alias_of.is_none() && seen.insert(&entry.arch) {
+                        self.objects.push(archived(archive, entry, position, Verdict::of_name(&entry.arch, selection)));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// What a report calls the entry's target. The host's entry is not reported.
+fn arch_of(entry: &BundleEntry) -> Option<String> {
+    match &entry.purpose {
+        Purpose::Host => None,
+        Purpose::Device(target) => Some(target.to_string()),
+        Purpose::Unknown => Some(entry.id.clone()),
+    }
+}
+
+fn archived<'a>(archive: &Arc<ArchiveFile>, entry: &IndexEntry, index: u32, verdict: Verdict) -> Object<'a> {
+    Object {
+        index,
+        arch: entry.arch.clone(),
+        key: Some(entry.key.to_string()),
+        location: Location::Archive(archive.clone(), entry.clone()),
+        is_selected: verdict == Verdict::Needed,
+        is_relocatable: false,
+    }
+}

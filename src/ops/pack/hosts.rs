@@ -1,0 +1,125 @@
+//! Plans the host binaries without their device code, which settles which of them can be packed.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::base::error::{InFile, Obstacle, Result, ensure};
+use crate::base::plan::{Piece, Plan};
+use crate::formats::host::{Device, Edit, Image};
+use crate::formats::kpack::marker::Marker;
+use crate::formats::region::Region;
+use crate::gpu::Vendor;
+use crate::ops::job::{Options, Summary};
+use crate::ops::keep::{Decision, Fate, Keep, Rewrite};
+use crate::ops::scan::Scanned;
+use crate::system::files::Entry;
+use crate::system::workers::Workers;
+
+/// Binaries are planned to settle their fates, and again to write them, since a whole tree's plans would hold all its
+/// symbol tables. Only the plans that fit in this are kept in between.
+const KEPT_PLAN_BYTES: u64 = 32 << 20;
+
+/// A file of the input, with its settled fate.
+pub struct File<'a> {
+    pub entry: &'a Entry,
+    pub decision: &'a Decision<'a>,
+    packing: Option<Box<Packing>>,
+}
+
+struct Packing {
+    size: u64,
+    marker: Marker,
+    plan: Mutex<Option<Plan>>,
+}
+
+/// Settles every fate and meets the guards. `marker_of` says what a binary's marker would be.
+pub fn plan_hosts<'a>(
+    keep: &'a mut Keep<'_>,
+    marker_of: impl Fn(&Entry) -> Marker + Sync,
+    workers: &Workers<'_>,
+) -> Result<Vec<File<'a>>> {
+    let room = AtomicU64::new(KEPT_PLAN_BYTES);
+    let pack = |file: &Scanned<'_>| -> Result<Box<Packing>> {
+        let marker = marker_of(file.entry);
+        let plan = plan_host(file, &marker)?;
+        let in_memory = plan.pieces().iter().filter(|piece| matches!(piece, Piece::Bytes(_) | Piece::Patch(..)));
+        let memory: u64 = in_memory.map(Piece::size).sum();
+        let fits = room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(memory)).is_ok();
+        Ok(Box::new(Packing { size: plan.size(), marker, plan: Mutex::new(fits.then_some(plan)) }))
+    };
+    let planned = workers.map_largest_first(
+        &keep.files,
+        |decision| decision.file.entry.size(),
+        |decision| match decision.fate {
+            Fate::ToPlan => Obstacle::catch(pack(decision.file)).map(Some).in_file(decision.file.path()),
+            _ => Ok(None),
+        },
+    )?;
+    for (decision, planned) in keep.files.iter_mut().zip(&planned) {
+        match planned {
+            Some(Ok(packing)) => decision.fate = Fate::Rewritten(Rewrite { size: packing.size, ..Rewrite::default() }),
+            Some(Err(obstacle)) => decision.fate = Fate::LeftAlone(obstacle.clone()),
+            None => {}
+        }
+    }
+    keep.check_strict()?;
+    keep.check_last_code()?;
+    let packings = planned.into_iter().map(|planned| planned?.ok());
+    Ok(keep
+        .files
+        .iter()
+        .zip(packings)
+        .map(|(decision, packing)| File { entry: decision.file.entry, decision, packing })
+        .collect())
+}
+
+impl<'a> File<'a> {
+    /// The section that the binary gives up and the marker that it gets, if it is packed.
+    pub fn packed(&self) -> Option<(&'a Region, &Marker)> {
+        Some((self.decision.file.content.hip_section()?, &self.packing.as_ref()?.marker))
+    }
+
+    pub fn is_removed(&self) -> bool {
+        matches!(self.decision.fate, Fate::Removed)
+    }
+
+    /// The binary without its device code, if it is packed.
+    pub fn plan(&self) -> Result<Option<Plan>> {
+        let Some(packing) = &self.packing else { return Ok(None) };
+        match packing.plan.lock().ok().and_then(|mut plan| plan.take()) {
+            Some(plan) => Ok(Some(plan)),
+            None => plan_host(self.decision.file, &packing.marker).map(Some),
+        }
+    }
+}
+
+fn plan_host(file: &Scanned<'_>, marker: &Marker) -> Result<Plan> {
+    ensure!(file.entry.path.to_str().is_some(), Obstacle, "its path is not UTF-8, which a marker must be");
+    let wrappers = file.content.hip_section().map_or(0, |region| region.wrappers.len());
+    let data = file.map()?;
+    let image = Image::parse_again(&data, Device::Hip)?;
+    image.rewrite(&image.links()?, &Edit::marker(marker.to_bytes(), wrappers))
+}
+
+/// Enters each file in the summary, with the warnings that only packing has.
+pub fn account(files: &[&File<'_>], options: &Options, summary: &mut Summary) {
+    let mut already_packed = 0;
+    for file in files {
+        let scanned = file.decision.file;
+        if scanned.content.has_code_of(Vendor::Nvidia) {
+            summary.warn(
+                scanned.name(),
+                "its CUDA code stays, since CUDA loads none from archives; `kpack slim` can trim it",
+            );
+        }
+        file.decision.account(options, summary);
+        let mut code = file.decision.bundles().flat_map(|bundle| bundle.kept_code());
+        if file.packing.is_some() && code.any(|(target, _)| target.is_spirv()) {
+            let message =
+                "its SPIR-V is archived, but HIP does not ask for it: only GPUs with code of their own can run it";
+            summary.warn(scanned.name(), message);
+        }
+        already_packed += u64::from(scanned.content.packed().is_some());
+    }
+    summary.already_packed = Some(already_packed);
+}

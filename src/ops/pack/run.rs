@@ -1,0 +1,140 @@
+//! The command.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use super::archives::Packer;
+use super::hosts::{self, File};
+use super::items::{self, Aliases, Item};
+use super::names::Names;
+use super::{earlier, restore_record};
+use crate::base::error::{InFile, Result};
+use crate::base::progress::Progress;
+use crate::containers::Input;
+use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
+use crate::formats::kpack::restore;
+use crate::gpu::{self, Target, Vendor, database};
+use crate::ops::job::{Options, Summary};
+use crate::ops::keep::{Keep, Method};
+use crate::ops::scan::{self, Location, Scope};
+use crate::system::files::{Output, Tree};
+use crate::system::workers::Workers;
+
+/// Moves the device code of a tree, or of one binary, into archives under `.kpack/`.
+pub fn pack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
+    let workers = Workers::new(options.jobs, progress)?;
+    let options = &options.for_amd()?;
+    let (tree, wheels) = Input::open_for(input, options.destination.as_ref())?.into_tree()?;
+    let (output, destination) = options.start(&tree, "-packed")?;
+    let mut summary = Summary::new(tree.size(), &destination, options);
+    summary.warn_of_unopened(wheels);
+    write_tree(&tree, options, &output, &mut summary, &workers)?;
+    // Windows cannot replace a file that is open, and by now no earlier archive is.
+    output.publish(&workers)?;
+    Ok(summary)
+}
+
+fn write_tree(
+    tree: &Tree,
+    options: &Options,
+    output: &Output<'_>,
+    summary: &mut Summary,
+    workers: &Workers<'_>,
+) -> Result<()> {
+    // With no GPU named, a library in a kernel database is packed like any other.
+    let mut scope = Scope::BINARIES;
+    if !options.selection.is_everything() {
+        scope.database_of = &database::owner;
+    }
+    let scanned = scan::scan(tree, scope, workers)?;
+    scan::check_damage(&scanned, &options.selection)?;
+    let mut keep = Keep::decide(&scanned, Method::Pack, options);
+    check_matches(&keep).in_file(&tree.path)?;
+    let names = Names::new(tree, &scanned, options)?;
+    let files = hosts::plan_hosts(&mut keep, |entry| names.marker_at(&entry.name()), workers)?;
+
+    // Archives and restore records of an earlier run that this one writes anew.
+    let earlier = earlier::find(tree, &files, &names, options.is_in_place(), workers)?;
+    let records = files.iter().filter_map(File::packed).map(|(_, marker)| restore::path_for(marker));
+    let replaced: HashSet<_> = earlier.iter().map(|archive| archive.path.clone()).chain(records).collect();
+    let others: Vec<_> = files.iter().filter(|file| !replaced.contains(&file.entry.path)).collect();
+    hosts::account(&others, options, summary);
+    let items = items::list(&files, &earlier, Aliases::Add(&options.listed))?;
+    add_warnings(tree, &items, &names, options, summary);
+
+    let archive_of = |target: &Target| names.label(&target.processor, &options.listed);
+    // Build systems expect a family's archive even from a tree without device code.
+    let required = names.family.as_ref().map(|family| names.label(family, &options.listed));
+    let packer = Packer { options, output, archive_of: &archive_of, required };
+    packer.write(&items, &others, |file, workers| write_file(file, options, output, workers), summary, workers)?;
+    for old in &earlier {
+        if !summary.archives.iter().any(|new| old.path == Path::new(&new.path)) {
+            output.remove(&old.path);
+        }
+    }
+
+    let regions: Vec<_> = files.iter().filter_map(File::packed).map(|(region, _)| region).collect();
+    let were_compressed = regions.iter().flat_map(|region| &region.bundles).any(|bundle| bundle.compressed.is_some());
+    let bundle_bytes = regions.iter().map(|region| region.size()).sum();
+    if were_compressed && summary.archives.iter().map(|archive| archive.size).sum::<u64>() > bundle_bytes {
+        summary.outweighed_bundles = Some(bundle_bytes);
+    }
+    summary.group = Some(names.group.clone());
+    Ok(())
+}
+
+/// A tree that is packed already may hold the wanted code in its archives, which `pack` leaves as they are.
+fn check_matches(keep: &Keep<'_>) -> Result<()> {
+    let selection = &keep.options.selection;
+    let mut present = keep.targets();
+    present.retain(|target| target.vendor() == Vendor::Amd);
+    let is_packed = keep.files.iter().any(|decision| decision.file.content.packed().is_some());
+    let matches = is_packed || keep.keeps_a_database() || present.iter().any(|target| selection.keeps(target));
+    if matches || selection.is_everything() { Ok(()) } else { Err(selection.no_match(&present)) }
+}
+
+fn add_warnings(tree: &Tree, items: &[(Location<'_>, Item)], names: &Names, options: &Options, summary: &mut Summary) {
+    if summary.already_packed > Some(0) && (!options.selection.is_everything() || options.strip_device_debug) {
+        summary
+            .warn(ARCHIVE_DIRECTORY, "binaries that are packed already keep all their code; `kpack slim` trims that");
+    }
+    if !summary.binaries.is_empty()
+        && let Some(record) = tree.entries.iter().find(|entry| entry.name().ends_with(".dist-info/RECORD"))
+    {
+        summary.warn(record.name(), "pack does not update RECORD files; `kpack slim` and `kpack split-wheel` do");
+    }
+    let mut unlisted: BTreeSet<_> = items.iter().map(|(_, item)| &item.target).collect();
+    unlisted.retain(|target| !options.listed.contains(&target.to_string()));
+    if !options.listed.is_empty() && !unlisted.is_empty() {
+        summary.warn(
+            names.archive_for(""),
+            format!("it also has code for {}, which is added to its list", gpu::list(unlisted)),
+        );
+    }
+}
+
+/// Returns the size of the restore record, if it writes one.
+fn write_file(file: &File<'_>, options: &Options, output: &Output<'_>, workers: &Workers<'_>) -> Result<u64> {
+    let scanned = file.decision.file;
+    let Some(((region, marker), plan)) = file.packed().zip(file.plan()?) else {
+        if file.is_removed() {
+            output.remove(&file.entry.path);
+        } else {
+            output.keep(file.entry, workers)?;
+        }
+        return Ok(0);
+    };
+    let loses_something = options.strips_debug() || file.decision.bundles().any(|bundle| bundle.drops_any());
+    let make_record =
+        || if loses_something { Ok(None) } else { restore_record::make(&scanned.map()?, region, &plan, workers) };
+    let (written, record) = workers.join(|| output.rewrite(file.entry, &plan, workers), make_record);
+    let path = restore::path_for(marker);
+    let Some(record) = written.and(record).in_file(scanned.path())? else {
+        if options.is_in_place() && scanned.tree.root.join(&path).exists() {
+            output.remove(&path);
+        }
+        return Ok(0);
+    };
+    output.write(&path, &record)?;
+    Ok(record.len() as u64)
+}

@@ -1,0 +1,166 @@
+//! Gathers all facts about a tree's files that a decision needs, so that deciding reads nothing.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::base::error::{Result, error};
+use crate::formats::content::{self, Content, Damage};
+use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
+use crate::gpu::{Selection, Vendor, database};
+use crate::runtime::loader::{self, ArchiveFile, Loader};
+use crate::system::files::{Entry, Kind, Mapped, Tree};
+use crate::system::workers::Workers;
+
+pub struct Scanned<'a> {
+    pub tree: &'a Tree,
+    pub entry: &'a Entry,
+    pub content: Content,
+    /// The target or family whose kernel database the file is a part of.
+    pub database: Option<String>,
+    pub link: Option<Link>,
+    pub archive: Option<OwnArchive>,
+    /// For a packed binary, the archives that its marker finds for any target. They may lie outside the tree.
+    pub marker_archives: Vec<(PathBuf, Result<Arc<ArchiveFile>>)>,
+}
+
+/// A symlink, as far as it matters to kernel databases.
+pub struct Link {
+    /// The paths that it leads through while it stays in the tree.
+    pub chain: Vec<PathBuf>,
+    /// Whose database a directory of its name would be.
+    pub database: Option<String>,
+}
+
+/// The file as an open archive.
+pub struct OwnArchive {
+    pub file: Arc<ArchiveFile>,
+    /// Libraries that open an archive themselves keep it outside `.kpack`, and may expect it whole.
+    pub is_for_markers: bool,
+}
+
+/// Which files are looked into. The others count as [`content::Kind::Other`].
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    /// Bare bundles and archives too, and not only host binaries.
+    pub takes_all_kinds: bool,
+    /// Gives the target or family whose database a path, from the root, belongs to.
+    pub database_of: &'a (dyn Fn(&str) -> Option<String> + Sync),
+    pub opens_databases: bool,
+    /// The one directory whose files count, if not all do.
+    pub below: Option<&'a Path>,
+}
+
+impl Scope<'_> {
+    pub const BINARIES: Self =
+        Self { takes_all_kinds: false, database_of: &|_| None, opens_databases: false, below: None };
+    /// Databases go or stay by their paths, so `slim` need not read them.
+    pub const SLIMMABLE: Self = Self { takes_all_kinds: true, database_of: &database::owner, ..Self::BINARIES };
+    pub const EVERYTHING: Self = Self { opens_databases: true, ..Self::SLIMMABLE };
+}
+
+/// One result for each entry, in the tree's order. A file that cannot be read has that as its damage.
+pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Result<Vec<Scanned<'a>>> {
+    let loader = Loader::default();
+    workers.map_largest_first(&tree.entries, Entry::size, |entry| {
+        let mut file = Scanned {
+            tree,
+            entry,
+            content: Content::default(),
+            database: None,
+            link: None,
+            archive: None,
+            marker_archives: Vec::new(),
+        };
+        if tree.is_directory() && matches!(entry.kind, Kind::File | Kind::Symlink) {
+            file.database = (scope.database_of)(&entry.name());
+        }
+        if entry.kind == Kind::Symlink {
+            let database = (scope.database_of)(&(entry.name() + "/"));
+            file.link = Some(Link { chain: tree.chain(entry).collect(), database });
+        }
+        if let Err(error) = file.read(scope, &loader) {
+            file.content.damage.push(Damage { vendor: None, error });
+        }
+        for damage in &mut file.content.damage {
+            damage.error = damage.error.clone().in_file(&tree.path_of(entry));
+        }
+        Ok(file)
+    })
+}
+
+/// Fails on the first file whose damage concerns a job for these GPUs.
+pub fn check_damage(files: &[Scanned<'_>], selection: &Selection) -> Result<()> {
+    match files.iter().find_map(|file| file.damage_for(selection)) {
+        Some(damage) => Err(damage.error.clone()),
+        None => Ok(()),
+    }
+}
+
+impl Scanned<'_> {
+    /// The file's name in a summary.
+    pub fn name(&self) -> String {
+        self.tree.name_of(self.entry)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.tree.path_of(self.entry)
+    }
+
+    pub fn map(&self) -> Result<Mapped> {
+        self.tree.map(self.entry)
+    }
+
+    pub fn damage_for(&self, selection: &Selection) -> Option<&Damage> {
+        self.content.damage.iter().find(|damage| damage.vendor.is_none_or(|vendor| selection.covers(vendor)))
+    }
+
+    fn read(&mut self, scope: Scope<'_>, loader: &Loader) -> Result<()> {
+        let is_outside = scope.below.is_some_and(|directory| !self.entry.path.starts_with(directory));
+        if self.entry.kind != Kind::File || is_outside || (self.database.is_some() && !scope.opens_databases) {
+            return Ok(());
+        }
+        let (file, start) = self.tree.peek(self.entry)?;
+        let is_wanted =
+            if scope.takes_all_kinds { content::may_be_known(&start) } else { content::may_be_binary(&start) };
+        if is_wanted {
+            let data = Mapped::new(&file)?;
+            self.content = Content::read(&data, &|range| data.release(range));
+        }
+        if scope.takes_all_kinds {
+            self.open_archives(loader);
+        }
+        if self.tree.is_directory() {
+            return Ok(());
+        }
+        // A tree may hold anything, but a file that was named on its own must be one that we can use.
+        self.content.damage.retain(|_| !matches!(self.content.kind, content::Kind::BrokenHost(_)));
+        match &self.content.kind {
+            content::Kind::BrokenHost(error) => Err(error.clone()),
+            content::Kind::Other if content::may_be_known(&start) && !is_wanted => {
+                Err(error!(InvalidArgument, "this is device code on its own, not an ELF or PE host binary"))
+            }
+            content::Kind::Other => {
+                Err(error!(Malformed, "not an ELF or PE binary, an offload bundle, a code object or a kpack archive"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn open_archives(&mut self, loader: &Loader) {
+        if let Some(packed) = self.content.packed() {
+            for path in loader.present(&packed.marker, &loader::real_place(&self.path())) {
+                let archive = loader.open(&path);
+                self.marker_archives.push((path, archive));
+            }
+        } else if let content::Kind::Archive = self.content.kind {
+            let path = self.path();
+            let is_in_place = |path: &Path| path.parent().is_some_and(|parent| parent.ends_with(ARCHIVE_DIRECTORY));
+            let is_for_markers =
+                !self.tree.is_directory() || is_in_place(&path) || is_in_place(&loader::real_place(&path));
+            match loader.open(&path) {
+                Ok(file) => self.archive = Some(OwnArchive { file, is_for_markers }),
+                Err(error) => self.content.damage.push(Damage { vendor: Some(Vendor::Amd), error }),
+            }
+        }
+    }
+}

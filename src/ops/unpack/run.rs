@@ -1,0 +1,170 @@
+//! The command.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+use std::path::Path;
+
+use super::binary::Binary;
+use super::code::Code;
+use super::{exact, rebuild, unneeded};
+use crate::base::error::{InFile, Obstacle, Result, ensure, error};
+use crate::base::progress::Progress;
+use crate::containers::Input;
+use crate::formats::kpack::restore::Record;
+use crate::ops::job::{Options, Summary};
+use crate::ops::keep;
+use crate::ops::scan::{self, Scanned, Scope};
+use crate::runtime::loader::Loader;
+use crate::system::files::{Entry, Mapped, Output, Phase, Tree};
+use crate::system::workers::Workers;
+
+/// A packed binary, with its code or with the reason why that cannot be told.
+type Found<'a> = (&'a Scanned<'a>, Result<Binary<'a>, Obstacle>);
+
+struct Unpacker<'a> {
+    tree: &'a Tree,
+    options: &'a Options,
+    output: &'a Output<'a>,
+}
+
+pub fn unpack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
+    let workers = Workers::new(options.jobs, progress)?;
+    let options = &options.for_amd()?;
+    let (tree, wheels) = Input::open_for(input, options.destination.as_ref())?.into_tree()?;
+    let (output, destination) = options.start(&tree, "-unpacked")?;
+    let mut summary = Summary::new(tree.size(), &destination, options);
+    summary.warn_of_unopened(wheels);
+    Unpacker { tree: &tree, options, output: &output }.write_tree(&mut summary, &workers)?;
+    // Windows cannot remove a file that is open, and by now no archive is.
+    output.publish(&workers)?;
+    Ok(summary)
+}
+
+impl Unpacker<'_> {
+    fn write_tree(&self, summary: &mut Summary, workers: &Workers<'_>) -> Result<()> {
+        let selection = &self.options.selection;
+        let files = scan::scan(self.tree, Scope::BINARIES, workers)?;
+        scan::check_damage(&files, selection)?;
+        let packed: Vec<_> = files.iter().filter_map(|file| Some((file, file.content.packed()?))).collect();
+        let loader = Loader::default();
+        let found = workers.map(&packed, |&(file, packed)| {
+            let binary = Obstacle::catch(Binary::find_code(file, packed, selection, &loader)).in_file(file.path())?;
+            Ok((file, binary))
+        })?;
+        let binaries: Vec<_> = found.iter().filter_map(|(_, binary)| binary.as_ref().ok()).collect();
+        self.check_matches(&found, &binaries).in_file(&self.tree.path)?;
+        let code = binaries.iter().flat_map(|binary| &binary.wrappers).flat_map(|code| code.values());
+        workers.expect(self.tree.size() + code.map(Code::size).sum::<u64>());
+
+        // Which archives stay is known only at the end. All other files can be copied meanwhile.
+        let may_go = unneeded::files(self.tree, &binaries, &HashSet::new());
+        let rest = files.iter().filter(|file| file.content.packed().is_none()).map(|file| file.entry);
+        let (in_doubt, others): (Vec<_>, Vec<_>) = rest.partition(|entry| may_go.contains(&entry.path));
+        let ((), (unpacked, still_packed)) = workers
+            .beside(|workers| self.keep_all(&others, workers), |workers| self.write_all(&found, summary, workers))?;
+        let goes = unneeded::files(self.tree, &unpacked, &still_packed);
+        let (gone, kept): (Vec<_>, Vec<_>) = in_doubt.into_iter().partition(|entry| goes.contains(&entry.path));
+        self.keep_all(&kept, workers)?;
+        for entry in others.into_iter().chain(kept) {
+            summary.add_unchanged(self.tree, entry, self.options);
+        }
+        for entry in gone {
+            self.output.remove(&entry.path);
+            summary.add_removed(self.tree, entry);
+        }
+        Ok(())
+    }
+
+    fn check_matches(&self, found: &[Found<'_>], binaries: &[&Binary<'_>]) -> Result<()> {
+        ensure!(!found.is_empty() || self.tree.is_directory(), NoMatch, "it is not a packed binary");
+        let dropped: BTreeSet<_> =
+            binaries.iter().flat_map(|binary| &binary.dropped).map(|(target, _)| target).collect();
+        if !dropped.is_empty() && binaries.iter().all(|binary| binary.is_emptied()) {
+            return Err(self.options.selection.no_match(dropped));
+        }
+        Ok(())
+    }
+
+    fn keep_all(&self, entries: &[&Entry], workers: &Workers<'_>) -> Result<()> {
+        workers.map_largest_first(entries, |entry| entry.size(), |entry| self.output.keep(entry, workers))?;
+        Ok(())
+    }
+
+    /// Returns the binaries that are fat again, and the kernel names of those that stay packed.
+    fn write_all<'a>(
+        &self,
+        found: &'a [Found<'a>],
+        summary: &mut Summary,
+        workers: &Workers<'_>,
+    ) -> Result<(Vec<&'a Binary<'a>>, HashSet<&'a str>)> {
+        let mut unpacked = Vec::new();
+        let mut still_packed = HashSet::new();
+        for (file, binary) in found {
+            let written = match binary {
+                Ok(binary) => {
+                    Obstacle::catch(self.write(binary, summary, workers)).in_file(file.path())?.map(|()| binary)
+                }
+                Err(obstacle) => Err(obstacle.clone()),
+            };
+            match written {
+                Ok(binary) => unpacked.push(binary),
+                Err(obstacle) => {
+                    keep::check_may_leave_alone(&file.path(), &obstacle, self.options)?;
+                    summary.add_left_alone(self.tree, file.entry, &obstacle, self.options);
+                    self.output.keep(file.entry, workers)?;
+                    still_packed.extend(file.content.packed().map(|packed| packed.marker.kernel_name.as_str()));
+                }
+            }
+        }
+        Ok((unpacked, still_packed))
+    }
+
+    fn write(&self, binary: &Binary<'_>, summary: &mut Summary, workers: &Workers<'_>) -> Result<()> {
+        let entry = binary.file.entry;
+        let level = self.options.level();
+        let data = binary.file.map()?;
+        let record = read_record(binary, summary);
+        let original = match &record {
+            Some(record) => exact::prepare(binary, record, &data, level, workers)?,
+            None => None,
+        };
+        // Planned before anything is created, so that an obstacle leaves no file behind.
+        let plan_rebuilt = || rebuild::plan(binary, &data, record.as_ref().and_then(exact::form), level, workers);
+        let planned = if original.is_none() { Some(plan_rebuilt()?) } else { None };
+        if binary.is_emptied() {
+            keep::check_may_empty(&binary.file.path(), "it", self.options)?;
+        }
+
+        let mut file = self.output.create(&entry.path, Phase::Binaries)?;
+        let fidelity = match original {
+            Some(original) => original.write(&data, &mut file, workers)?,
+            None => None,
+        };
+        let mut was_signed = false;
+        if fidelity.is_none() {
+            let assembly = match planned {
+                Some(assembly) => assembly,
+                // The file exists by now, so it is too late to leave the binary alone.
+                None => plan_rebuilt().map_err(|error| error!(Io, "{}", error.cause()))?,
+            };
+            assembly.write(&data, &mut file, workers, |_, _| {})?;
+            was_signed = binary.file.content.host().is_some_and(|host| host.is_signed);
+        }
+        binary.account_for_code(&self.options.selection, summary);
+        summary.add_binary(self.tree, entry, file.size(), fidelity.or(Some("rebuilt")), was_signed);
+        file.finish_like(&self.tree.open(entry)?, &entry.metadata)
+    }
+}
+
+/// A record that cannot be read only costs the exact bytes, so that is a warning.
+fn read_record(binary: &Binary<'_>, summary: &mut Summary) -> Option<Record> {
+    let path = binary.record.as_ref().filter(|path| path.is_file())?;
+    let read = || Record::read(&Mapped::new(&File::open(path)?)?);
+    match read() {
+        Ok(record) => Some(record),
+        Err(error) => {
+            summary.warn(binary.file.name(), format!("its restore record is not used: {error}"));
+            None
+        }
+    }
+}

@@ -30,7 +30,7 @@ impl<'a> ArchiveEntry<'a> {
         &self.0.arch
     }
 
-    /// Its decoded size, as the index gives it.
+    /// The code's decoded size, as the index gives it.
     pub fn size(&self) -> Option<u64> {
         self.0.size
     }
@@ -42,7 +42,7 @@ impl Archive {
         ArchiveFile::open(path.as_ref()).map(Self)
     }
 
-    /// By key, then by target. Entries that only repeat other code for old loaders are left out.
+    /// The entries by key, then by target. Entries that only repeat other code for old loaders are left out.
     pub fn entries(&self) -> impl Iterator<Item = ArchiveEntry<'_>> {
         self.0.entries().iter().filter(|entry| entry.alias_of.is_none()).map(ArchiveEntry)
     }
@@ -117,12 +117,12 @@ impl<W: Write + Seek> ArchiveWriter<W> {
 pub struct Resolver(Loader);
 
 impl Resolver {
-    /// One that follows markers alone.
+    /// A resolver that follows markers alone.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// One that also obeys `ROCM_KPACK_PATH` and `ROCM_KPACK_PATH_PREFIX`, as they are now.
+    /// A resolver that also obeys `ROCM_KPACK_PATH` and `ROCM_KPACK_PATH_PREFIX`, as they are now.
     pub fn from_environment() -> Self {
         Self(Loader::from_environment())
     }

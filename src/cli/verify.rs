@@ -35,7 +35,8 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     if !report.ok {
         return Ok(ExitCode::FAILURE);
     }
-    Ok(printed.map(|()| ExitCode::SUCCESS)?)
+    printed?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print(report: &Report, quiet: bool) -> std::io::Result<()> {

@@ -32,7 +32,7 @@ pub fn owner(path: &str) -> Option<String> {
     path.contains("gfx").then(|| RULES.iter().find_map(|(_, rule)| rule(path)))?
 }
 
-/// The same by only these rules, in their order, and without features.
+/// Whom a file is for by only these rules, in their order, and without features.
 pub fn base_owner(path: &str, handlers: &[String]) -> Option<String> {
     let rules = handlers.iter().filter_map(|handler| RULES.iter().find(|(name, _)| name == handler));
     rules.into_iter().find_map(|(_, rule)| rule(path)).map(|owner| base_name(&owner))

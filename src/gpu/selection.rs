@@ -42,7 +42,7 @@ impl Selection {
         self.gpus.dedup();
     }
 
-    /// The same processors, with any features.
+    /// A selection of the same processors, with any features.
     pub(crate) fn without_features(&self) -> Self {
         let mut bare = Self { gpus: Vec::new(), also: self.also.clone() };
         bare.add(self.gpus.iter().map(|gpu| Target::bare(&gpu.processor)));

@@ -22,8 +22,8 @@ k0-g       kernels.hip  -DUNIT=0 $two -gdwarf-4
 k1-gfx942  kernels.hip  -DUNIT=1 --offload-arch=gfx942
 tiny       kernels.hip  -DUNIT=0 --offload-arch=gfx1100 -DTABLE_WORDS=1 --offload-compress
 small      kernels.hip  -DUNIT=0 --offload-arch=gfx1100 -DTABLE_WORDS=1
-z0-v2      kernels.hip  -DUNIT=0 $two --offload-compress
-z0         kernels.hip  -DUNIT=0 $two --offload-compress
+z0-v2      kernels.hip  -DUNIT=0 $two --offload-compress -DOWN_TABLES
+z0         kernels.hip  -DUNIT=0 $two --offload-compress -DOWN_TABLES
 z1         kernels.hip  -DUNIT=1 $two --offload-compress
 rdc0       kernels.hip  -DUNIT=0 $two -fgpu-rdc
 rdc1       kernels.hip  -DUNIT=1 $two -fgpu-rdc

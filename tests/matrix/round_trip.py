@@ -93,6 +93,9 @@ def check_case(matrix: Path, kpack: str, case: Case) -> tuple[list[str], str]:
             gpu, kept = ("gfx90a:xnack-",) * 2 if case.name == "xnack" else (GPU, f"{GPU} gfx11-generic")
             execute(kpack, "slim", original, "--strict", "--arch", gpu, "-o", work / "slim")
             wanted = [{target: code for target, code in bundle.items() if target in kept.split()} for bundle in bundles]
+            if case.name.startswith("page2m"):  # less than a page would go, so the file must stay as it is
+                require(snapshot(work / "slim") == snapshot(original), "it was rewritten for nothing")
+                wanted = bundles
             check_fat(work / "slim", original, case, wanted)
             check_llvm_reads(work / "slim", case, work / "llvm", wanted)
         with stage("unpack", problems):

@@ -208,7 +208,10 @@ impl<'data> Image<'data> {
     /// Finds the wrappers and follows their pointers.
     pub fn links(&self) -> Result<Links> {
         let data = match &self.format {
-            Format::Elf(elf) => elf.check_linked().map(|()| elf.data)?,
+            Format::Elf(elf) => {
+                elf.check_linked()?;
+                elf.data
+            }
             Format::Pe(pe) => pe.data,
         };
         let table =

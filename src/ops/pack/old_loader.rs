@@ -56,9 +56,9 @@ fn gpus(listed: &BTreeSet<Target>) -> BTreeSet<Target> {
     for processor in listed.iter().map(|target| target.processor.as_str()).collect::<BTreeSet<_>>() {
         let related =
             || listed.iter().filter(|t| t.processor == processor || Some(&*t.processor) == generic_of(processor));
-        let settings = |feature: usize| match related().any(|target| target.features[feature].is_some()) {
-            true => &[None, Some(false), Some(true)][..],
-            false => &[None],
+        let settings = |feature: usize| {
+            let is_named = related().any(|target| target.features[feature].is_some());
+            if is_named { &[None, Some(false), Some(true)][..] } else { &[None] }
         };
         for &sramecc in settings(0) {
             gpus.extend(

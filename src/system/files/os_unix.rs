@@ -81,7 +81,11 @@ pub fn sync_tree(path: &Path) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     return Ok(rustix::fs::syncfs(File::open(path)?)?);
     #[cfg(not(target_os = "linux"))]
-    sync_directory(path).map(|()| rustix::fs::sync())
+    {
+        sync_directory(path)?;
+        rustix::fs::sync();
+        Ok(())
+    }
 }
 
 pub fn symlink(target: &Path, path: &Path) -> io::Result<()> {

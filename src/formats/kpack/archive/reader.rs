@@ -176,7 +176,8 @@ impl<R: ReadAt> Reader<R> {
             ((record, _), Records::Plain(_)) => read_range(&self.source, record),
             ((record, size), _) => {
                 let mut code = bytes::buffer(size)?;
-                decode_frame(&read_range(&self.source, record)?, &mut code, size).map(|()| code)
+                decode_frame(&read_range(&self.source, record)?, &mut code, size)?;
+                Ok(code)
             }
         };
         decode().map_err(|error| about(entry, error))

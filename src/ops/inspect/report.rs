@@ -107,15 +107,15 @@ impl Report {
             *self.saving.get_or_insert(0) += keep.saving();
         }
 
-        let listings = workers.map(&keep.files, |decision| Ok(Listing::of(decision, &request.selection)))?;
         // Each selected object, with the position of its file in the report and its own position there.
         let mut selected = Vec::new();
         let mut strippable = Vec::new();
-        for (decision, listing) in keep.files.iter().zip(listings) {
+        for decision in &keep.files {
             let file = decision.file;
             if file.entry.kind != Kind::File {
                 continue;
             }
+            let listing = Listing::of(decision, &request.selection);
             let listed = self
                 .carry_on(listing)?
                 .and_then(|listing| Some((FileReport::new(decision, part, listing.device_size)?, listing)));

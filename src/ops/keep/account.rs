@@ -41,7 +41,7 @@ impl Decision<'_> {
                 self.count_dropped_records(summary);
                 summary.add_stripped(*debug_removed);
                 summary.bytes_after += size;
-                summary.archives.push(archive.clone());
+                summary.archives.push((**archive).clone());
             }
             Fate::Rewritten(Rewrite { size, debug_removed, archive: None }) => {
                 self.count_code(summary);

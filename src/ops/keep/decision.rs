@@ -73,7 +73,7 @@ pub struct Rewrite {
     /// Bytes of debug information that the kept code loses, uncompressed.
     pub debug_removed: u64,
     /// Set if the file is an archive.
-    pub archive: Option<ArchiveSummary>,
+    pub archive: Option<Box<ArchiveSummary>>,
 }
 
 impl<'a> RegionDecision<'a> {

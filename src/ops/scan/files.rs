@@ -17,7 +17,7 @@ pub struct Scanned<'a> {
     pub content: Content,
     /// The target or family whose kernel database the file is a part of.
     pub database: Option<String>,
-    pub link: Option<Link>,
+    pub link: Option<Box<Link>>,
     pub archive: Option<OwnArchive>,
     /// For a packed binary, the archives that its marker finds for any target. They may lie outside the tree.
     pub marker_archives: Vec<(PathBuf, Result<Arc<ArchiveFile>>)>,
@@ -76,7 +76,7 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
         }
         if entry.kind == Kind::Symlink {
             let database = (scope.database_of)(&(entry.name() + "/"));
-            file.link = Some(Link { chain: tree.chain(entry).collect(), database });
+            file.link = Some(Box::new(Link { chain: tree.chain(entry).collect(), database }));
         }
         if let Err(error) = file.read(scope, &loader) {
             file.content.damage.push(Damage { vendor: None, error });

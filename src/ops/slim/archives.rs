@@ -108,6 +108,6 @@ impl Copier<'_> {
             self.workers.step(0)?;
         }
         let (file, summary) = new.end()?;
-        Ok((file, Rewrite { size: summary.size, debug_removed, archive: Some(summary) }))
+        Ok((file, Rewrite { size: summary.size, debug_removed, archive: Some(Box::new(summary)) }))
     }
 }

@@ -3,6 +3,7 @@
 pub mod bytes;
 pub mod digest;
 pub mod error;
+pub mod glob;
 pub mod limits;
 pub mod message_pack;
 pub mod plan;

@@ -1,5 +1,6 @@
 //! `kpack compat`: AMD's `kpack_tool` and `bulk_unbundle`, with their file names and their output.
 
+use crate::system::files::Siblings;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -120,7 +121,7 @@ fn fetch(archive: &ArchiveFile, key: &str, arch: &str) -> Result<Vec<u8>> {
 fn write_file(input: &Path, path: &Path, code: &[u8], workers: &Workers<'_>) -> Result<()> {
     ensure!(!path.is_dir(), Refused, "{} is a directory", path.display());
     let tree = Tree::read(input)?;
-    let output = Output::file(&tree, path, true, false)?;
+    let output = Output::file(&tree, path, true, false, &Siblings::default())?;
     output.write(path, code)?;
     output.publish(workers)
 }

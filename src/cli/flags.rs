@@ -6,8 +6,8 @@ use clap::{Args, ValueEnum};
 
 use crate::base::error::Result;
 use crate::formats::kpack::archive::Compression;
-use crate::gpu::{Selection, Vendor};
-use crate::ops::job::Options;
+use crate::gpu::{Selection, Vendor, detect, names};
+use crate::ops::job::{Options, Patterns};
 use crate::system::files::Destination;
 
 #[derive(Args)]
@@ -35,7 +35,7 @@ impl Shared {
 
 #[derive(Args)]
 pub struct Arch {
-    /// Only what these GPUs can load: targets (gfx1100, gfx90a:xnack-, sm_86), families (gfx110X-all) or native. Repeat
+    /// Only what these GPUs can load: targets (gfx1100, gfx90a:xnack-, sm_86, 8.6), families (gfx110X-all) or native. Repeat
     /// it, or separate names with commas
     #[arg(long, value_name = "GPU")]
     arch: Vec<String>,
@@ -43,7 +43,15 @@ pub struct Arch {
 
 impl Arch {
     pub fn selection(&self) -> Result<Selection> {
-        if self.arch.is_empty() { Ok(Selection::default()) } else { Selection::parse(&self.arch.join(",")) }
+        if self.arch.is_empty() {
+            return Ok(Selection::default());
+        }
+        let selection = Selection::parse(&self.arch.join(","))?;
+        for gpu in selection.unknown_gpus() {
+            let nearest = names::nearest(gpu).join(" or ");
+            super::text::warning(format_args!("{gpu} is no GPU that kpack knows; did you mean {nearest}?"));
+        }
+        Ok(selection)
     }
 
     /// For commands that know only AMD's GPUs. A machine may have NVIDIA's too, so `native` gets no warning.
@@ -58,6 +66,23 @@ impl Arch {
     }
 }
 
+/// The user's own rules for paths.
+#[derive(Args)]
+pub struct Rules {
+    /// Leave these paths below the input as they are. A glob as in .gitignore; repeat it for more
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Your own database rule: a glob with {arch} for the GPU's name. Files for other GPUs go; repeat it for more
+    #[arg(long, value_name = "PATTERN")]
+    drop: Vec<String>,
+}
+
+impl Rules {
+    pub fn patterns(&self) -> Result<Patterns> {
+        Patterns::parse(&self.exclude, &self.drop)
+    }
+}
+
 /// Where a changed tree goes, and how carefully.
 #[derive(Args)]
 pub struct Writing {
@@ -67,7 +92,7 @@ pub struct Writing {
     /// Change the input itself
     #[arg(long, conflicts_with = "output")]
     in_place: bool,
-    /// Replace OUT if it exists; with --in-place, go on even if a binary is left with no device code
+    /// Replace OUT if it exists; with --in-place, go on even if a binary is left with no device code or a GPU is unknown
     #[arg(long)]
     force: bool,
     /// Fail on a binary that cannot be rewritten safely, instead of copying it unchanged
@@ -85,6 +110,7 @@ impl Writing {
         Ok(Options {
             destination,
             selection: arch.selection()?,
+            visible_gpus: detect::visible_to_hip(),
             jobs: shared.jobs(),
             force,
             strict,

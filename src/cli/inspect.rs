@@ -6,10 +6,11 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{Arch, Shared};
+use super::flags::{Arch, Rules, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, percent, size};
-use crate::gpu::{Selection, list};
+use crate::containers::slim_record::Slimming;
+use crate::gpu::{Selection, list, nvidia};
 use crate::ops::inspect::{DebugSearch, FileKind, FileReport, MarkerReport, Report, Request, Totals, inspect};
 use crate::system::workers::Workers;
 
@@ -24,6 +25,8 @@ pub struct Arguments {
     paths: Vec<PathBuf>,
     #[command(flatten)]
     arch: Arch,
+    #[command(flatten)]
+    rules: Rules,
     /// List each kernel with its registers and memory
     #[arg(long)]
     kernels: bool,
@@ -37,14 +40,20 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     let workers = Workers::new(shared.jobs(), status)?;
     status.catch_signals()?;
     let debug = if arguments.device_debug { DebugSearch::All } else { DebugSearch::Plain };
-    let request = Request { selection: selection.clone(), kernels: arguments.kernels, debug };
+    let request = Request {
+        selection: selection.clone(),
+        patterns: arguments.rules.patterns()?,
+        kernels: arguments.kernels,
+        debug,
+    };
     let report = inspect(&arguments.paths, &request, &workers)?;
     status.clear();
     status.end_if_signalled();
-    let has_database = report.totals.databases.keys().any(|owner| crate::gpu::database::is_needed(owner, &selection));
-    let is_empty = !has_database && report.files.iter().all(|file| file.code_objects.is_empty());
+
+    let is_empty = !report.matches_gpus && report.files.iter().all(|file| file.code_objects.is_empty());
     if !selection.is_everything() && is_empty && report.errors.is_empty() {
-        return Err(selection.no_match(&report.totals.present()).in_file(&arguments.paths[0]).into());
+        let no_match = selection.no_match(&report.totals.present()).in_file(&arguments.paths[0]);
+        return Err(Slimming::explain(&report.slimmed, &selection, no_match).into());
     }
     if shared.json {
         text::json(&report)?;
@@ -55,10 +64,13 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         page.finish()?;
     }
     for file in &report.files {
-        if let Some(note) = &file.note {
+        // Every install of NVIDIA's libraries has some of these.
+        let is_usual = nvidia::library_stem(file.path.rsplit('/').next().unwrap_or_default()).is_some();
+        if let Some(note) = file.note.as_ref().filter(|_| !is_usual || shared.verbose || file.path == file.input) {
             text::warning(format_args!("{}: cannot be rewritten: {note}", file.path));
         }
     }
+    report.warnings.iter().for_each(text::warning);
     let mut seen = BTreeSet::new();
     report.errors.iter().filter(|error| seen.insert(error.to_string())).for_each(text::error);
     Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -228,6 +240,12 @@ fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Resu
         let range =
             if share(least) == share(most) { share(most) } else { format!("{} to {}", share(least), share(most)) };
         lines.push(format!("Keeping one GPU would save roughly {range}; name yours with --arch for its figure."));
+    }
+    for slimming in &report.slimmed {
+        lines.push(format!("Note: {}.", slimming.what_happened()));
+        if selection.is_everything() || slimming.has_cost(selection) {
+            lines.push(format!("If you have another GPU: {}.", slimming.how_to_undo()));
+        }
     }
     if totals.device_debug > 0 {
         let bytes = size(totals.device_debug);

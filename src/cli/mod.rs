@@ -5,6 +5,7 @@
 mod build;
 mod compat;
 mod detect;
+mod examples;
 mod extract;
 mod flags;
 mod inspect;
@@ -14,6 +15,7 @@ mod manual;
 mod pipeline;
 mod smoke;
 mod status;
+mod summary;
 mod text;
 mod verify;
 
@@ -37,38 +39,54 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Move device code out of a tree's binaries into .kpack/ archives
+    #[command(after_help = examples::PACK)]
     Pack(job::Pack),
     /// Drop other GPUs' code, and leave ordinary fat binaries that any HIP or CUDA runtime loads
+    #[command(after_help = examples::SLIM)]
     Slim(job::Slim),
-    /// Phase a packed tree back into fat binaries
+    /// Turn a packed tree back into fat binaries
+    #[command(after_help = examples::UNPACK)]
     Unpack(job::Unpack),
     /// Show what device code is in a binary, bundle, archive, wheel or tree, and what it costs
+    #[command(after_help = examples::INSPECT)]
     Inspect(inspect::Arguments),
     /// Write code objects as files, from fat or packed input
+    #[command(after_help = examples::EXTRACT)]
     Extract(extract::Arguments),
     /// Prove without a GPU that every binary will find its code, or name what is missing
+    #[command(after_help = examples::VERIFY)]
     Verify(verify::Arguments),
     /// List the GPUs of this machine
+    #[command(after_help = examples::DETECT)]
     Detect,
     /// Split a build artifact into a generic artifact and one for each GPU
+    #[command(after_help = examples::SPLIT)]
     Split(pipeline::split::Arguments),
     /// Regroup the split artifacts of several build shards into packages
+    #[command(after_help = examples::RECOMBINE)]
     Recombine(pipeline::recombine::Arguments),
     /// Split a Python wheel into a host wheel and one for each GPU
+    #[command(after_help = examples::SPLIT_WHEEL)]
     SplitWheel(pipeline::split_wheel::Arguments),
     /// Install host code and only this machine's device code, as one transaction
+    #[command(after_help = examples::INSTALL)]
     Install(install::Install),
     /// Remove what was installed
+    #[command(after_help = examples::UNINSTALL)]
     Uninstall(install::Uninstall),
     /// Build a project from source for given GPUs, then pack or install it
+    #[command(after_help = examples::BUILD)]
     Build(Box<build::Arguments>),
     /// Run matrix products through a BLAS library before and after surgery, and compare
+    #[command(after_help = examples::SMOKE)]
     Smoke(smoke::Arguments),
     #[command(hide = true, name = crate::smoke::SIDE_COMMAND)]
     SmokeSide(smoke::Side),
     /// Print completions for a shell
+    #[command(after_help = examples::COMPLETIONS)]
     Completions { shell: clap_complete::Shell },
     /// Write man pages into a directory
+    #[command(after_help = examples::MAN)]
     Man { directory: std::path::PathBuf },
     /// AMD's small tools, for the rocm_kpack Python package
     #[command(hide = true, subcommand)]

@@ -11,6 +11,8 @@ pub type Changes = BTreeMap<String, Change>;
 pub enum Change {
     Removed,
     Rewritten(Fingerprint),
+    /// A file of ours that is written into a `.dist-info`, where it may have been before.
+    Added(Fingerprint),
 }
 
 /// What a ledger says of a file's content.
@@ -19,4 +21,16 @@ pub struct Fingerprint {
     pub size: u64,
     /// Zeros if nothing will store it: no ledger lists the file, or the run is dry.
     pub sha256: Sha256Sum,
+}
+
+/// The files that are added beside the `RECORD` at this path.
+pub fn added_beside<'a>(changes: &'a Changes, record: &'a str) -> impl Iterator<Item = (&'a str, &'a Fingerprint)> {
+    let directory = record.strip_suffix("RECORD").filter(|directory| directory.ends_with(".dist-info/"));
+    directory.into_iter().flat_map(move |directory| {
+        let beside = changes.range(directory.to_owned()..).take_while(move |(name, _)| name.starts_with(directory));
+        beside.filter_map(|(name, change)| match change {
+            Change::Added(fingerprint) => Some((name.as_str(), fingerprint)),
+            _ => None,
+        })
+    })
 }

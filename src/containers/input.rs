@@ -19,6 +19,8 @@ pub struct Input {
     /// The entries that are opened: a wheel that is named itself, or the wheels of a directory without subdirectories,
     /// such as `dist`. A wheel deeper in a tree is a file like any other.
     wheels: Vec<Entry>,
+    /// The command has other inputs too, so names in its summary start with this one's path.
+    is_among_others: bool,
 }
 
 /// Files of an input that lie in one tree: those outside containers, or the members of one container.
@@ -58,7 +60,7 @@ impl Input {
                 }
             }
         }
-        Ok(Self { tree, wheels })
+        Ok(Self { tree, wheels, is_among_others: false })
     }
 
     /// Opens the input of a command that writes. Changing a symlink in place means changing the file that it names.
@@ -67,6 +69,18 @@ impl Input {
             return Self::open(&fs::canonicalize(path).in_file(path)?);
         }
         Self::open(path)
+    }
+
+    pub fn set_among_others(&mut self) {
+        self.is_among_others = true;
+        self.tree.prefix = self.tree.root.join("").display().to_string();
+    }
+
+    /// The containers of a directory whose names this takes count as ordinary files.
+    pub fn leave_closed(&mut self, is_meant: impl Fn(&str) -> bool) {
+        if self.tree.is_directory() {
+            self.wheels.retain(|entry| !is_meant(&entry.name()));
+        }
     }
 
     /// Whether the path names a container itself.
@@ -113,8 +127,8 @@ impl Input {
             let scratch = ScratchDirectory::new(None)?;
             container.lay_out(&scratch.root, workers)?;
             let mut tree = Tree::read(&scratch.root)?;
-            if self.tree.is_directory() {
-                tree.prefix = entry.name() + THROUGH;
+            if self.tree.is_directory() || self.is_among_others {
+                tree.prefix = self.tree.name_of(entry) + THROUGH;
             }
             parts.push(Part {
                 tree: Cow::Owned(tree),

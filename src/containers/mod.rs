@@ -3,13 +3,15 @@
 #![cfg(feature = "tools")]
 
 mod changes;
+mod conda_meta;
 mod container;
 mod input;
 mod ledger;
 pub mod record;
+pub mod slim_record;
 pub mod tarball;
 pub mod wheel;
 
 pub use changes::{Change, Changes, Fingerprint};
-pub use input::{ARTIFACT_MANIFEST, Input, Part};
+pub use input::{ARTIFACT_MANIFEST, Holder, Input, Part};
 pub use ledger::Ledgers;

@@ -69,11 +69,23 @@ pub fn updated(text: &[u8], rows: &[Row], changes: &Changes) -> Vec<u8> {
                     ["\r\n", "\n", "\r"].into_iter().find(|end| text[position..].starts_with(end.as_bytes()));
                 position += line_end.map_or(0, str::len);
             }
-            Change::Rewritten(fingerprint) => new.extend(row_text(&row.path, Some(fingerprint)).as_bytes()),
+            Change::Rewritten(fingerprint) | Change::Added(fingerprint) => {
+                new.extend(row_text(&row.path, Some(fingerprint)).as_bytes())
+            }
         }
     }
     new.extend(&text[position..]);
     new
+}
+
+/// Appends a row, with the line ending that the text has.
+pub fn append(text: &mut Vec<u8>, path: &str, fingerprint: &Fingerprint) {
+    let line_end: &[u8] = if memchr::memmem::find(text, b"\r\n").is_some() { b"\r\n" } else { b"\n" };
+    if !text.ends_with(b"\n") && !text.ends_with(b"\r") {
+        text.extend(line_end);
+    }
+    text.extend(row_text(path, Some(fingerprint)).as_bytes());
+    text.extend(line_end);
 }
 
 /// A whole `RECORD` at `own_path` that lists these files, and itself without a digest.

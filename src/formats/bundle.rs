@@ -73,6 +73,10 @@ impl BundleEntry {
 }
 
 impl Bundle {
+    pub fn is_host_only(&self) -> bool {
+        self.entries.iter().all(|entry| entry.purpose == Purpose::Host)
+    }
+
     pub fn serves(&self, gpu: &Target) -> bool {
         self.device_entries().any(|(code, _)| code.serves(gpu))
     }

@@ -7,8 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, io};
 
-use super::names::gpus_named;
-use super::{Target, known_processors};
+use super::Target;
+use super::names::{self, gpus_named};
 use crate::base::error::{Result, error};
 use crate::system::process;
 
@@ -33,18 +33,21 @@ pub struct Machine {
 pub struct Gpu {
     pub target: Target,
     pub node: Option<u32>,
+    /// The node's number as ROCr counts, which skips the nodes that this process cannot use.
+    pub usable_node: Option<u32>,
     pub pci_device: Option<u64>,
+    pub unique_id: Option<u64>,
     /// What the runtime is told that it is.
     pub poses_as: Option<Target>,
 }
 
 impl Gpu {
     fn named(target: Target) -> Self {
-        Self { target, node: None, pci_device: None, poses_as: None }
+        Self { target, node: None, usable_node: None, pci_device: None, unique_id: None, poses_as: None }
     }
 
     pub fn is_known(&self) -> bool {
-        self.target.is_nvidia() || known_processors().any(|name| name == self.target.processor)
+        self.target.is_nvidia() || names::is_known(&self.target)
     }
 }
 
@@ -72,6 +75,23 @@ fn variable(name: &str) -> Option<String> {
 }
 
 pub fn detect() -> Result<Machine> {
+    detect_with(true)
+}
+
+/// The AMD GPUs that HIP would see, as what they pose as. It starts no program, and a failure finds none.
+pub fn visible_to_hip() -> Vec<Target> {
+    let mut gpus = detect_with(false).map(|machine| machine.gpus).unwrap_or_default();
+    gpus.retain(|gpu| !gpu.target.is_nvidia() && gpu.node.is_some() == gpu.usable_node.is_some());
+    let ids: Vec<_> = gpus.iter().map(|gpu| gpu.unique_id).collect();
+    let visible = super::visibility::positions(&ids, |name| env::var(name).ok());
+    visible
+        .into_iter()
+        .map(|position| gpus[position].poses_as.as_ref().unwrap_or(&gpus[position].target).clone())
+        .collect()
+}
+
+fn detect_with(asks_programs: bool) -> Result<Machine> {
+    let ask = |program, arguments| if asks_programs { ask(program, arguments) } else { None };
     let mut machine = Machine { source: "kfd", ..Machine::default() };
     if env::var_os(DISABLE).is_some_and(|value| value == "1") {
         machine.source = "disabled";
@@ -86,7 +106,8 @@ pub fn detect() -> Result<Machine> {
         read_topology(&env::var_os(SYSFS).map_or_else(|| PathBuf::from("/sys"), PathBuf::from), &mut machine);
         if machine.gpus.is_empty() {
             // Windows has no KFD.
-            machine.gpus = parse_clinfo(&ask("clinfo", &[]).unwrap_or_default()).into_iter().map(Gpu::named).collect();
+            machine.gpus =
+                parse_clinfo(&ask("clinfo", &[][..]).unwrap_or_default()).into_iter().map(Gpu::named).collect();
             machine.source = if machine.gpus.is_empty() { "kfd" } else { "clinfo" };
         }
         // NVIDIA's driver comes with this program, and puts the compute capability in no file.
@@ -97,8 +118,10 @@ pub fn detect() -> Result<Machine> {
         }
     }
     for gpu in machine.gpus.iter_mut().filter(|gpu| !gpu.target.is_nvidia()) {
-        let names = gpu.node.map(|node| format!("{OVERRIDE}_{node}")).into_iter().chain([OVERRIDE.to_owned()]);
-        if let Some((name, version)) = names.into_iter().find_map(|name| variable(&name).map(|version| (name, version)))
+        let variables =
+            gpu.usable_node.map(|node| format!("{OVERRIDE}_{node}")).into_iter().chain([OVERRIDE.to_owned()]);
+        if let Some((name, version)) =
+            variables.into_iter().find_map(|name| variable(&name).map(|version| (name, version)))
         {
             let numbers: Option<Vec<u64>> = version.split('.').map(|number| number.parse().ok()).collect();
             let Some(&[major, minor, stepping]) = numbers.as_deref() else {
@@ -113,8 +136,11 @@ pub fn detect() -> Result<Machine> {
 /// A processor, and not a family or a generic target.
 fn one_gpu(name: &str) -> Option<Target> {
     let name = name.to_ascii_lowercase();
-    Target::parse(&name)
-        .filter(|target| !target.is_generic() && !target.is_spirv() && gpus_named(&name) == Some(vec![target.clone()]))
+    Target::parse(&name).filter(|target| {
+        !target.is_generic()
+            && !target.is_spirv()
+            && gpus_named(&name).is_some_and(|named| named.iter().map(|one| &one.gpu).eq([target]))
+    })
 }
 
 fn from_version(major: u64, minor: u64, stepping: u64) -> Target {
@@ -130,10 +156,15 @@ fn read_topology(sysfs: &Path, machine: &mut Machine) {
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .collect();
     nodes.sort_unstable();
+    let mut usable_nodes = 0..;
     for node in nodes {
         let path = directory.join(node.to_string()).join("properties");
         match fs::read(&path) {
-            Ok(properties) => machine.gpus.extend(parse_node(&String::from_utf8_lossy(&properties), node)),
+            Ok(properties) => {
+                let properties = String::from_utf8_lossy(&properties);
+                let usable_node = if is_withheld(sysfs, &properties) { None } else { usable_nodes.next() };
+                machine.gpus.extend(parse_node(&properties, node).map(|gpu| Gpu { usable_node, ..gpu }));
+            }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
             // A container may be given only some of the GPUs.
             Err(cause) => machine.warnings.push(format!("{}: skipped: {cause}", path.display())),
@@ -141,18 +172,29 @@ fn read_topology(sysfs: &Path, machine: &mut Machine) {
     }
 }
 
-pub fn parse_node(properties: &str, node: u32) -> Option<Gpu> {
-    let value = |wanted: &str| {
-        let pairs =
-            properties.trim_start_matches('\u{feff}').lines().filter_map(|line| line.trim().split_once([' ', '\t']));
-        pairs
-            .filter(|(key, _)| key.eq_ignore_ascii_case(wanted))
-            .find_map(|(_, value)| value.trim().parse::<u64>().ok())
+/// Whether ROCr skips the node because its render device is absent or denied (`topology.c`). Processors have none.
+fn is_withheld(sysfs: &Path, properties: &str) -> bool {
+    const EPERM: i32 = 1;
+    let devices = sysfs.join("../dev/dri");
+    let Some(minor) = property(properties, "drm_render_minor").filter(|&minor| minor > 0 && devices.is_dir()) else {
+        return false;
     };
+    let opened = fs::File::open(devices.join(format!("renderD{minor}")));
+    opened.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound || cause.raw_os_error() == Some(EPERM))
+}
+
+fn property(properties: &str, wanted: &str) -> Option<u64> {
+    let pairs =
+        properties.trim_start_matches('\u{feff}').lines().filter_map(|line| line.trim().split_once([' ', '\t']));
+    pairs.filter(|(key, _)| key.eq_ignore_ascii_case(wanted)).find_map(|(_, value)| value.trim().parse().ok())
+}
+
+pub fn parse_node(properties: &str, node: u32) -> Option<Gpu> {
+    let value = |wanted| property(properties, wanted);
     value("simd_count").filter(|&count| count > 0)?;
     let version = value("gfx_target_version").filter(|&version| version > 0)?;
     let target = from_version(version / 10_000, version / 100 % 100, version % 100);
-    Some(Gpu { node: Some(node), pci_device: value("device_id"), ..Gpu::named(target) })
+    Some(Gpu { node: Some(node), pci_device: value("device_id"), unique_id: value("unique_id"), ..Gpu::named(target) })
 }
 
 fn ask(program: &str, arguments: &[&str]) -> Option<String> {

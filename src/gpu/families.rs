@@ -7,20 +7,23 @@ const RDNA2_DGPU: &[&str] = &["gfx1030", "gfx1031", "gfx1032", "gfx1034"];
 const RDNA2_IGPU: &[&str] = &["gfx1033", "gfx1035", "gfx1036"];
 const RDNA3_DGPU: &[&str] = &["gfx1100", "gfx1101", "gfx1102"];
 const RDNA3_5: &[&str] = &["gfx1150", "gfx1151", "gfx1152", "gfx1153"];
+const GFX11_7: &[&str] = &["gfx1170", "gfx1171", "gfx1172"];
 const RDNA4: &[&str] = &["gfx1200", "gfx1201"];
 const GFX12_5: &[&str] = &["gfx1250", "gfx1251"];
 
 type Groups = &'static [&'static [&'static str]];
 
-/// From LLVM's table of generic processors.
+/// From LLVM 23's table of generic processors.
 const GENERIC: &[(&str, Groups)] = &[
     ("gfx9-generic", &[VEGA]),
     ("gfx9-4-generic", &[&["gfx942", "gfx950"]]),
     ("gfx10-1-generic", &[RDNA1, &["gfx1013"]]),
     ("gfx10-3-generic", &[RDNA2_DGPU, RDNA2_IGPU]),
-    ("gfx11-generic", &[RDNA3_DGPU, &["gfx1103"], RDNA3_5]),
+    ("gfx11-generic", &[RDNA3_DGPU, &["gfx1103", "gfx1154"], RDNA3_5]),
+    ("gfx11-7-generic", &[GFX11_7]),
     ("gfx12-generic", &[RDNA4]),
     ("gfx12-5-generic", &[GFX12_5]),
+    ("gfx13-generic", &[&["gfx1310"]]),
 ];
 
 /// The bundle keys of `rocm-bootstrap`, then TheRock's build families. Lower case, with `-` for `_`.
@@ -62,6 +65,15 @@ pub fn members_of(name: &str) -> Option<Vec<&'static str>> {
     family.or_else(generic).map(|groups| groups.concat())
 }
 
+/// Whether a processor is in the family. One that is newer than the families' table is, if its name fits: gfx1154 is
+/// in gfx115x.
+pub fn may_hold(family: &str, processor: &str) -> bool {
+    let is_listed = FAMILIES.iter().flat_map(|(_, groups)| *groups).any(|group| group.contains(&processor));
+    let is_old = older_processors().any(|old| old == processor);
+    let fits = || processor.starts_with(&family.trim_end_matches('x').replace('_', "")) && !processor.contains('-');
+    members_of(family).is_some_and(|members| members.contains(&processor) || (!is_listed && !is_old && fits()))
+}
+
 /// The generic target whose code `processor` runs.
 pub fn generic_of(processor: &str) -> Option<&'static str> {
     GENERIC.iter().find(|(_, groups)| groups.iter().any(|group| group.contains(&processor))).map(|(name, _)| *name)
@@ -84,6 +96,24 @@ pub fn known_processors() -> impl Iterator<Item = &'static str> {
     GENERIC.iter().flat_map(|(_, groups)| groups.iter().copied()).chain([MI100_MI200]).flatten().copied()
 }
 
+/// Processors that LLVM knows or once knew, and that no family holds.
+pub fn older_processors() -> impl Iterator<Item = &'static str> {
+    const NAMES: &str = "gfx600 gfx601 gfx602 gfx700 gfx701 gfx702 gfx703 gfx704 gfx705 gfx801 gfx802 gfx803 gfx805 \
+        gfx810 gfx940 gfx941";
+    NAMES.split(' ')
+}
+
+/// The processor whose code this one is given where it has none of its own. Debian, Gentoo and Nix patch HIP and
+/// rocBLAS to do that (Gentoo's `expand-isa-compatibility` patch); elsewhere people set `HSA_OVERRIDE_GFX_VERSION`.
+pub fn base_of(processor: &str) -> Option<&'static str> {
+    match processor {
+        "gfx902" | "gfx909" | "gfx90c" => Some("gfx900"),
+        "gfx1011" | "gfx1012" | "gfx1013" => Some("gfx1010"),
+        "gfx1031" | "gfx1032" | "gfx1033" | "gfx1034" | "gfx1035" | "gfx1036" => Some("gfx1030"),
+        _ => None,
+    }
+}
+
 /// The sub-families and then the families that wheels are made for, each with its label.
 const BUNDLES: &[(&str, &str)] = &[
     ("gfx9_0", "Vega"),
@@ -103,9 +133,7 @@ const BUNDLES: &[(&str, &str)] = &[
 
 /// The sub-family and the family that hold all these processors, the narrower first.
 pub fn bundles_holding(processors: &[&str]) -> impl Iterator<Item = &'static str> {
-    let holds = |key: &&str| {
-        members_of(key).is_some_and(|members| processors.iter().all(|processor| members.contains(processor)))
-    };
+    let holds = |key: &&str| processors.iter().all(|processor| may_hold(key, processor));
     BUNDLES.iter().map(|(key, _)| *key).filter(holds)
 }
 

@@ -9,8 +9,45 @@ pub struct Capability {
     pub is_ptx: bool,
 }
 
+/// Every GPU that LLVM 23 has a name for.
+pub const VERSIONS: [u32; 27] =
+    [20, 21, 30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 110, 120, 121];
+
 /// Tegra. NVIDIA does not promise that machine code runs between these and their neighbours, in either direction.
 const EMBEDDED: [u32; 8] = [32, 53, 62, 72, 87, 88, 101, 110];
+
+/// How the names of NVIDIA's own libraries with device code start.
+const LIBRARIES: [&str; 16] = [
+    "cublas",
+    "cudnn",
+    "cudss",
+    "cufft",
+    "cufile",
+    "curand",
+    "cusolver",
+    "cusparse",
+    "custatevec",
+    "cutensor",
+    "nccl",
+    "npp",
+    "nvcomp",
+    "nvinfer",
+    "nvjpeg",
+    "nvshmem",
+];
+
+/// For a file such as `libcublasLt.so.13` or `cublas64_13.dll`, the start that it has in common with its kin.
+pub fn library_stem(file_name: &str) -> Option<&str> {
+    let bare = file_name.strip_prefix("lib").unwrap_or(file_name);
+    let is_library = bare.contains(".so") || bare.ends_with(".dll");
+    let library = LIBRARIES.iter().find(|library| is_library && bare.starts_with(**library))?;
+    Some(&file_name[..file_name.len() - bare.len() + library.len()])
+}
+
+/// Whether NVIDIA promises that this code runs on the GPU. Machine code for a Tegra's neighbour may run on it or not.
+pub fn is_promised(code: Capability, gpu: Capability) -> bool {
+    code.runs_on(gpu) && (code.is_ptx || !EMBEDDED.contains(&gpu.version) || EMBEDDED.contains(&code.version))
+}
 
 impl Capability {
     pub fn parse(name: &str) -> Option<Self> {

@@ -2,7 +2,8 @@
 
 #![cfg(feature = "tools")]
 
-use super::names::gpus_named;
+use super::families::base_of;
+use super::names::{self, Named};
 use super::{Target, Vendor, detect};
 use crate::base::error::{Error, Result, error};
 
@@ -12,11 +13,16 @@ pub struct Selection {
     gpus: Vec<Target>,
     /// GPUs whose code is kept too, though nothing is amiss if there is none.
     also: Vec<Target>,
+    /// NVIDIA GPUs whose PTX is kept beside their machine code.
+    with_ptx: Vec<Target>,
+    /// Names that the user typed, and that are well-formed but in none of our tables.
+    unknown: Vec<Target>,
 }
 
 impl Selection {
     /// Parses targets (`gfx1100`, `gfx90a:xnack-`, `sm_86`), families (`gfx110X-all`) and `native` for this machine's GPUs, in
-    /// any letter case and separated by commas, semicolons or spaces.
+    /// any letter case and separated by commas, semicolons or spaces. NVIDIA's GPUs may also be spelled as CMake and PyTorch
+    /// do: `86-real`, `8.6`, `8.0+PTX`.
     pub fn parse(text: &str) -> Result<Self> {
         let mut selection = Self::default();
         for name in text.split([',', ';']).flat_map(str::split_whitespace) {
@@ -28,7 +34,15 @@ impl Selection {
                 selection.also.extend(also);
                 continue;
             }
-            selection.add(gpus_named(&name.to_ascii_lowercase()).ok_or_else(|| unknown(name))?);
+            for Named { gpu, with_ptx } in names::gpus_named(&name.to_ascii_lowercase()).ok_or_else(|| unknown(name))? {
+                if with_ptx {
+                    selection.with_ptx.push(gpu.clone());
+                }
+                if !names::is_known(&gpu) && !selection.unknown.contains(&gpu) {
+                    selection.unknown.push(gpu.clone());
+                }
+                selection.add([gpu]);
+            }
         }
         if selection.gpus.is_empty() {
             return Err(unknown(text));
@@ -44,7 +58,7 @@ impl Selection {
 
     /// A selection of the same processors, with any features.
     pub(crate) fn without_features(&self) -> Self {
-        let mut bare = Self { gpus: Vec::new(), also: self.also.clone() };
+        let mut bare = Self { gpus: Vec::new(), ..self.clone() };
         bare.add(self.gpus.iter().map(|gpu| Target::bare(&gpu.processor)));
         bare
     }
@@ -57,6 +71,31 @@ impl Selection {
     /// The named GPUs, and the ones whose code is kept with them.
     pub(crate) fn all_gpus(&self) -> impl Iterator<Item = &Target> {
         self.gpus.iter().chain(&self.also)
+    }
+
+    /// A selection of just this GPU.
+    pub(crate) fn of(gpu: Target) -> Self {
+        Self { gpus: vec![gpu], ..Self::default() }
+    }
+
+    pub(crate) fn wants_ptx(&self, gpu: &Target) -> bool {
+        self.with_ptx.contains(gpu)
+    }
+
+    pub(crate) fn unknown_gpus(&self) -> &[Target] {
+        &self.unknown
+    }
+
+    /// Each named GPU that can run another GPU's code, with that other GPU.
+    pub(crate) fn with_bases(&self) -> impl Iterator<Item = (&Target, Target)> {
+        self.gpus
+            .iter()
+            .filter_map(|gpu| Some((gpu, Target { features: gpu.features, ..Target::bare(base_of(&gpu.processor)?) })))
+    }
+
+    /// Whether one of the GPUs could load this code, or might fall back to it.
+    pub(crate) fn may_use(&self, code: &Target) -> bool {
+        self.keeps(code) || self.with_bases().any(|(_, base)| code.may_run_on(&base))
     }
 
     pub(crate) fn is_everything(&self) -> bool {
@@ -85,7 +124,10 @@ impl Selection {
     /// For work that only HIP code allows. A machine may have GPUs of both vendors.
     pub(crate) fn amd(&self) -> Result<Self> {
         if self.covers(Vendor::Amd) {
-            return Ok(Self { gpus: self.gpus_of(Vendor::Amd).cloned().collect(), also: self.also.clone() });
+            let mut amd = self.clone();
+            amd.gpus.retain(|gpu| !gpu.is_nvidia());
+            amd.unknown.retain(|gpu| !gpu.is_nvidia());
+            return Ok(amd);
         }
         Err(error!(NoMatch, "this command is for AMD GPUs, and {} is NVIDIA's", super::list(&self.gpus))
             .with_hint("only `kpack slim` drops CUDA code"))
@@ -116,7 +158,7 @@ fn ensure_found(machine: &detect::Machine) -> Result<()> {
 
 fn unknown(name: &str) -> Error {
     error!(InvalidArgument, "'{name}' is not a GPU target or family").with_hint(
-        "name a target such as gfx1100, gfx90a:xnack- or sm_86, a family such as gfx11 or gfx110X-all, or native",
+        "name a target such as gfx1100, gfx90a:xnack-, sm_86 or 8.6, a family such as gfx11 or gfx110X-all, or native",
     )
 }
 
@@ -132,8 +174,18 @@ mod tests {
     }
 
     #[test]
+    fn nvidias_gpus_are_taken_as_people_type_them() {
+        for text in ["8.9", "89", "sm89", "SM_89", "89-real", "8.9+PTX", "89-virtual", "compute_89", "Ada"] {
+            assert_eq!(list(Selection::parse(text).unwrap().gpus()), "sm_89", "{text}");
+        }
+        let selection = Selection::parse("7.5;8.0 9.0a;12.0+PTX").unwrap();
+        assert_eq!(list(selection.gpus()), "sm_120, sm_75, sm_80, sm_90");
+        assert_eq!(list(selection.gpus().iter().filter(|gpu| selection.wants_ptx(gpu))), "sm_120");
+    }
+
+    #[test]
     fn slips_are_refused() {
-        for text in ["", " , ", "gfx110", "gfx110y-all", "1100", "gfx1100,rdna"] {
+        for text in ["", " , ", "gfx110", "gfx110y-all", "1100", "8.", "8.10", "11.0.0", "86-", "gfx1100,rdna"] {
             assert!(Selection::parse(text).is_err(), "{text}");
         }
     }

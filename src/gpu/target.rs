@@ -45,12 +45,29 @@ impl Target {
         (rest == SPIRV || is_processor(rest) || is_nvidia).then(|| Self { processor: rest.to_owned(), features })
     }
 
+    /// The target of a code object whose ELF header has a processor number that we do not know.
+    pub fn unnamed(number: u8) -> Self {
+        Self::bare(&format!("unknown-{number:#04x}"))
+    }
+
+    pub fn is_unnamed(&self) -> bool {
+        self.processor.starts_with("unknown-")
+    }
+
     pub fn is_spirv(&self) -> bool {
         self.processor == SPIRV
     }
 
     pub fn capability(&self) -> Option<Capability> {
         Capability::parse(&self.processor)
+    }
+
+    /// The GPU that this code is for: `sm_90` for `sm_90a` and `compute_90`, and `gfx90a` for `gfx90a:xnack-`.
+    pub fn as_gpu(&self) -> Self {
+        match self.capability() {
+            Some(capability) => Capability { suffix: None, is_ptx: false, ..capability }.into(),
+            None => Self::bare(&self.processor),
+        }
     }
 
     pub fn is_nvidia(&self) -> bool {

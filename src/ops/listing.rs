@@ -58,7 +58,11 @@ impl<'a> Listing<'a> {
         if let Kind::CodeObject(target) = &content.kind {
             let size = file.entry.size();
             let location = Location::File { file, compressed: None, range: 0..size, coding: None };
-            let is_selected = Verdict::of_target(target, selection) == Verdict::Needed;
+            let is_selected = decision
+                .claim
+                .as_ref()
+                .map_or(Verdict::of_target(target, selection), |claim| claim.verdict)
+                .is_for_chosen_gpus();
             listing.objects.push(Object {
                 index: 0,
                 arch: target.to_string(),
@@ -100,7 +104,7 @@ impl<'a> Listing<'a> {
             for (entry, verdict) in decided.entries() {
                 let Some(arch) = arch_of(entry) else { continue };
                 let location = Location::in_bundle(file, decided.bundle, entry);
-                let is_selected = verdict == Verdict::Needed;
+                let is_selected = verdict.is_for_chosen_gpus();
                 self.objects.push(Object { index, arch, key: None, location, is_selected, is_relocatable });
             }
         }
@@ -170,7 +174,7 @@ fn archived<'a>(archive: &Arc<ArchiveFile>, entry: &IndexEntry, index: u32, verd
         arch: entry.arch.clone(),
         key: Some(entry.key.to_string()),
         location: Location::Archive(archive.clone(), entry.clone()),
-        is_selected: verdict == Verdict::Needed,
+        is_selected: verdict.is_for_chosen_gpus(),
         is_relocatable: false,
     }
 }

@@ -17,12 +17,7 @@ use crate::system::workers::Workers;
 
 impl Build<'_> {
     fn in_place(&self) -> job::Options {
-        job::Options {
-            destination: Some(Destination::InPlace),
-            jobs: self.jobs,
-            may_be_plain: true,
-            ..Default::default()
-        }
+        job::Options { destination: Some(Destination::InPlace), jobs: self.jobs, is_step: true, ..Default::default() }
     }
 
     fn pass_on(&self, summary: &job::Summary) {

@@ -8,8 +8,8 @@ use clap::{Args, ValueEnum};
 use super::flags::{SPLIT, Splitting};
 use crate::base::error::error;
 use crate::cli::flags::Shared;
-use crate::cli::job::report;
 use crate::cli::status::Status;
+use crate::cli::summary::report;
 use crate::gpu::{Selection, database, list};
 use crate::packaging::wheel;
 use crate::system::workers::Workers;
@@ -40,7 +40,7 @@ pub struct Arguments {
     /// Whether the results are zipped
     #[arg(long, value_enum, default_value = "wheel")]
     output_format: Format,
-    /// Also write the host wheel as a variant wheel (PEP 817)
+    /// Also write the host wheel as a variant wheel (PEP 825)
     #[arg(long)]
     generate_variant_wheel: bool,
     /// Ends the variant wheel's name

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::layout::{Wheel, copy, unreadable};
 use super::write::{end_zip, start_zip, zip_failed};
 use crate::base::error::{InFile, Result};
-use crate::containers::changes::{Change, Changes};
+use crate::containers::changes::{Change, Changes, added_beside};
 use crate::containers::container::Container;
 use crate::system::files::NewFile;
 use crate::system::workers::Workers;
@@ -24,9 +24,16 @@ impl Container for Wheel {
             for member in &self.members {
                 let old = input.by_index_raw(member.index).map_err(unreadable).in_file(&self.path)?;
                 let path = root.join(&member.name);
+                for (name, _) in added_beside(changes, &member.name) {
+                    if self.members.iter().all(|member| member.name != name) {
+                        zip.start_file(name, old.options()).map_err(failed)?;
+                        let added = root.join(name);
+                        copy(&mut File::open(&added).in_file(&added)?, &mut zip, workers).in_file(&shown)?;
+                    }
+                }
                 match changes.get(&member.name) {
                     Some(Change::Removed) => {}
-                    Some(Change::Rewritten(_)) => {
+                    Some(Change::Rewritten(_) | Change::Added(_)) => {
                         zip.start_file(&member.name, old.options()).map_err(failed)?;
                         copy(&mut File::open(&path).in_file(&path)?, &mut zip, workers).in_file(&shown)?;
                     }

@@ -11,7 +11,7 @@ use crate::gpu::Target;
 
 const NT_AMDGPU_METADATA: u32 = 32;
 
-/// The low byte of `e_flags`, as LLVM 22 prints it, and the two first MI300 steppings that it has dropped.
+/// The low byte of `e_flags`, as LLVM 23 has it, and the two first MI300 steppings that it has dropped.
 #[rustfmt::skip]
 const PROCESSORS: &[(u8, &str)] = &[
     (0x20, "gfx600"), (0x21, "gfx601"), (0x22, "gfx700"), (0x23, "gfx701"), (0x24, "gfx702"), (0x25, "gfx703"),
@@ -21,9 +21,11 @@ const PROCESSORS: &[(u8, &str)] = &[
     (0x39, "gfx1033"), (0x3a, "gfx602"), (0x3b, "gfx705"), (0x3c, "gfx805"), (0x3d, "gfx1035"), (0x3e, "gfx1034"),
     (0x3f, "gfx90a"), (0x40, "gfx940"), (0x41, "gfx1100"), (0x42, "gfx1013"), (0x43, "gfx1150"), (0x44, "gfx1103"),
     (0x45, "gfx1036"), (0x46, "gfx1101"), (0x47, "gfx1102"), (0x48, "gfx1200"), (0x49, "gfx1250"), (0x4a, "gfx1151"),
-    (0x4b, "gfx941"), (0x4c, "gfx942"), (0x4e, "gfx1201"), (0x4f, "gfx950"), (0x51, "gfx9-generic"),
-    (0x52, "gfx10-1-generic"), (0x53, "gfx10-3-generic"), (0x54, "gfx11-generic"), (0x55, "gfx1152"),
-    (0x58, "gfx1153"), (0x59, "gfx12-generic"), (0x5a, "gfx1251"), (0x5f, "gfx9-4-generic"),
+    (0x4b, "gfx941"), (0x4c, "gfx942"), (0x4e, "gfx1201"), (0x4f, "gfx950"), (0x50, "gfx1310"),
+    (0x51, "gfx9-generic"), (0x52, "gfx10-1-generic"), (0x53, "gfx10-3-generic"), (0x54, "gfx11-generic"),
+    (0x55, "gfx1152"), (0x57, "gfx1154"), (0x58, "gfx1153"), (0x59, "gfx12-generic"), (0x5a, "gfx1251"),
+    (0x5b, "gfx12-5-generic"), (0x5c, "gfx1172"), (0x5d, "gfx1170"), (0x5e, "gfx1171"), (0x5f, "gfx9-4-generic"),
+    (0x62, "gfx11-7-generic"), (0x63, "gfx13-generic"),
 ];
 
 /// One kernel of the metadata note.
@@ -60,10 +62,7 @@ pub fn target(data: &[u8]) -> Option<Target> {
     let header = header(data)?;
     let flags = header.e_flags(LE).0;
     let known = PROCESSORS.iter().find(|(code, _)| *code == flags as u8);
-    let processor = match known {
-        Some((_, name)) => (*name).to_owned(),
-        None => format!("unknown-{:#04x}", flags as u8),
-    };
+    let target = known.map_or_else(|| Target::unnamed(flags as u8), |(_, name)| Target::bare(name));
     // From code object version 4 (ABI version 2), each feature has two bits: absent, any, off, on.
     let has_feature_bits = header.e_ident.abi_version >= 2;
     let setting = |shift: u32| match (flags >> shift) & 3 {
@@ -71,7 +70,7 @@ pub fn target(data: &[u8]) -> Option<Target> {
         3 if has_feature_bits => Some(true),
         _ => None,
     };
-    Some(Target { processor, features: [setting(10), setting(8)] })
+    Some(Target { features: [setting(10), setting(8)], ..target })
 }
 
 /// The kernels that the notes list. SPIR-V and objects older than version 3 have no such note.

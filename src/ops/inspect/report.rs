@@ -9,14 +9,15 @@ use super::file_report::{CodeObjectReport, FileReport, KernelReport};
 use super::saving;
 use super::totals::Totals;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::containers::slim_record::Slimming;
 use crate::containers::{Input, Part};
 use crate::formats::amdgpu::{code_object, debug};
 use crate::gpu::Selection;
-use crate::ops::job::Options;
-use crate::ops::keep::{Keep, Method};
+use crate::ops::job::{Options, Patterns};
+use crate::ops::keep::{Decision, Keep, Method};
 use crate::ops::listing::Listing;
-use crate::ops::scan::{self, Location, Scanned, Scope};
-use crate::ops::slim;
+use crate::ops::scan::{self, Location, Scope};
+use crate::ops::{keep, slim};
 use crate::system::files::Kind;
 use crate::system::workers::Workers;
 
@@ -30,6 +31,14 @@ pub struct Report {
     /// The new sizes of some compressed bundles were scaled from a sample.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub saving_is_estimate: bool,
+    /// What records in the inputs say about earlier runs of `slim`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slimmed: Vec<Slimming>,
+    /// Whether the inputs have anything for the requested GPUs.
+    #[serde(skip)]
+    pub matches_gpus: bool,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
     /// With no GPU requested: about the least and the most that keeping one would save.
     #[serde(skip)]
     pub saving_range: Option<(u64, u64)>,
@@ -45,6 +54,7 @@ pub struct Report {
 #[derive(Default)]
 pub struct Request {
     pub selection: Selection,
+    pub patterns: Patterns,
     pub kernels: bool,
     pub debug: DebugSearch,
 }
@@ -66,20 +76,40 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     for path in paths {
         inputs.extend(report.carry_on(Input::open(path))?);
     }
+    for input in &mut inputs {
+        input.leave_closed(|name| request.patterns.excludes(name));
+    }
     let mut parts = Vec::new();
     for input in &inputs {
         parts.extend(report.carry_on(input.parts(workers))?.unwrap_or_default());
     }
     let mut all_files = Vec::new();
     for part in &parts {
-        let files = scan::scan(&part.tree, Scope::EVERYTHING, workers)?;
-        let added = report.add(part, &files, request, workers);
-        report.carry_on(added)?;
+        all_files.extend(scan::scan(&part.tree, Scope::EVERYTHING, workers)?);
         report.has_wheels |= part.holder.is_some();
-        all_files.extend(files);
     }
+    let options =
+        Options { selection: request.selection.clone(), patterns: request.patterns.clone(), ..Options::default() };
+    let mut keep = Keep::decide(&all_files, Method::Slim, &options);
+    if !request.selection.is_everything() {
+        let forecast = slim::forecast(&mut keep, &parts, workers);
+        report.saving_is_estimate = report.carry_on(forecast)?.unwrap_or(true);
+        report.saving = (!parts.is_empty()).then(|| keep.saving());
+        report.matches_gpus = keep.matches_gpus();
+    }
+    let mut rest = &keep.files[..];
+    for part in &parts {
+        let decisions = rest.split_off(..part.tree.entries.len()).expect("each entry has its decision");
+        let added = report.add(part, decisions, request, workers);
+        report.carry_on(added)?;
+    }
+    let unmatched = keep::unmatched_patterns(all_files.iter(), &options);
+    report.warnings.extend(unmatched.into_iter().map(|(flag, message)| format!("{flag}: {message}")));
+    let (slimmed, unreadable) = Slimming::all_of(parts.iter().map(|part| &*part.tree));
+    report.slimmed = slimmed;
+    report.warnings.extend(unreadable.into_iter().map(|error| Part::explain_any(&parts, error).to_string()));
     if request.selection.is_everything() {
-        report.saving_range = saving::range_for_one_gpu(&all_files, &report.totals.present(), workers)?;
+        report.saving_range = saving::range_for_one_gpu(&all_files, &report.totals.present(), &options, workers)?;
     }
     report.errors = report.errors.into_iter().map(|error| Part::explain_any(&parts, error)).collect();
     Ok(report)
@@ -98,19 +128,17 @@ impl Report {
         }
     }
 
-    fn add(&mut self, part: &Part<'_>, files: &[Scanned<'_>], request: &Request, workers: &Workers<'_>) -> Result<()> {
-        let options = Options { selection: request.selection.clone(), ..Options::default() };
-        let mut keep = Keep::decide(files, Method::Slim, &options);
-        if !request.selection.is_everything() {
-            let forecast = slim::forecast(&mut keep, &part.tree, workers);
-            self.saving_is_estimate |= self.carry_on(forecast)?.unwrap_or(true);
-            *self.saving.get_or_insert(0) += keep.saving();
-        }
-
+    fn add(
+        &mut self,
+        part: &Part<'_>,
+        decisions: &[Decision<'_>],
+        request: &Request,
+        workers: &Workers<'_>,
+    ) -> Result<()> {
         // Each selected object, with the position of its file in the report and its own position there.
         let mut selected = Vec::new();
         let mut strippable = Vec::new();
-        for decision in &keep.files {
+        for decision in decisions {
             let file = decision.file;
             if file.entry.kind != Kind::File {
                 continue;
@@ -120,13 +148,15 @@ impl Report {
                 .carry_on(listing)?
                 .and_then(|listing| Some((FileReport::new(decision, part, listing.device_size)?, listing)));
             match (&file.database, &listed) {
-                (Some(owner), _) => self.totals.add_database(owner.clone(), file.entry.size()),
+                _ if !decision.is_counted => self.totals.add_other(0),
+                (Some(database), _) => self.totals.add_database(database.owner.clone(), file.entry.size()),
                 (None, Some((_, listing))) => self.totals.add(file.entry.size(), listing),
                 (None, None) => self.totals.add_other(file.entry.size()),
             }
             let Some((mut report, listing)) = listed else { continue };
             // Stripping leaves databases and bare code objects alone, and a packed binary's code is its archives'.
-            let is_strippable = file.database.is_none()
+            let is_strippable = decision.is_counted
+                && file.database.is_none()
                 && (file.archive.is_some() || !decision.regions.is_empty())
                 && file.content.packed().is_none();
             let mut seen = HashSet::new();

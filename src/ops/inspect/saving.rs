@@ -16,6 +16,7 @@ const MOST_GPUS: usize = 256;
 pub fn range_for_one_gpu(
     files: &[Scanned<'_>],
     present: &[Target],
+    options: &Options,
     workers: &Workers<'_>,
 ) -> Result<Option<(u64, u64)>> {
     let is_gpu = |target: &&Target| !target.is_spirv() && !target.capability().is_some_and(|code| code.is_ptx);
@@ -23,7 +24,7 @@ pub fn range_for_one_gpu(
     let savings = workers.map(&Vec::from_iter(processors.into_iter().take(MOST_GPUS)), |processor| {
         let mut selection = Selection::default();
         selection.add([Target::bare(processor)]);
-        Ok(Keep::decide(files, Method::Slim, &Options { selection, ..Options::default() }).saving())
+        Ok(Keep::decide(files, Method::Slim, &Options { selection, ..options.clone() }).saving())
     })?;
     let least = savings.iter().copied().min().unwrap_or(0);
     let most = savings.iter().copied().max().unwrap_or(0);

@@ -1,11 +1,13 @@
 //! What the caller asks of a job.
 
+use super::patterns::Patterns;
+use crate::gpu::Target;
 use std::path::PathBuf;
 
 use crate::base::error::Result;
 use crate::formats::kpack::archive::Compression;
 use crate::gpu::{Selection, Vendor};
-use crate::system::files::{Destination, Output, Tree};
+use crate::system::files::{Destination, Output, Siblings, Tree};
 
 /// How to change a tree. Start from the default, and set the fields that matter.
 #[derive(Clone, Debug, Default)]
@@ -21,17 +23,22 @@ pub struct Options {
     pub family: Option<String>,
     /// Targets that the family's archive lists even if it has no code for them.
     pub(crate) listed: Vec<String>,
-    /// An input without any device code is no mistake.
-    pub(crate) may_be_plain: bool,
+    /// The job is a step of an install or a build. An input without device code is then no mistake, and no record says
+    /// that the result was slimmed, since its user never had more.
+    pub(crate) is_step: bool,
+    /// The user's `--exclude` and `--drop`.
+    pub(crate) patterns: Patterns,
+    /// The AMD GPUs that HIP would see on this machine.
+    pub(crate) visible_gpus: Vec<Target>,
     /// How archives store code. The level also serves for bundles that are compressed again.
     pub compression: Compression,
-    /// Keeps the kernel databases of other GPUs.
+    /// Keeps the kernel databases of other GPUs, and the files that hold only their code.
     pub keep_databases: bool,
     /// Removes the `.debug*` sections of AMD code objects.
     pub strip_device_debug: bool,
     /// The number of threads. Zero is one for each processor.
     pub jobs: usize,
-    /// Replaces an output that exists. In place, allows a binary to be left with no device code.
+    /// Replaces an output that exists. In place, allows a binary to be left with no device code, and an unknown GPU.
     pub force: bool,
     /// Fails on a binary that cannot be rewritten safely, instead of keeping it as it is.
     pub strict: bool,
@@ -63,10 +70,10 @@ impl Options {
     }
 
     /// Starts an output that is like `tree`, and says where it will be.
-    pub(crate) fn start<'a>(&self, tree: &'a Tree, suffix: &str) -> Result<(Output<'a>, PathBuf)> {
+    pub(crate) fn start<'a>(&self, tree: &'a Tree, suffix: &str, siblings: &Siblings) -> Result<(Output<'a>, PathBuf)> {
         let path = self.output_path(tree, suffix)?;
         let destination = self.destination.clone().unwrap_or_else(|| Destination::New(path.clone()));
-        Ok((Output::like(tree, &destination, self.force, self.dry_run)?, path))
+        Ok((Output::like(tree, &destination, self.force, self.dry_run, siblings)?, path))
     }
 
     pub(crate) fn level(&self) -> i32 {

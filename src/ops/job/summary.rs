@@ -1,6 +1,8 @@
 //! What a job did, as data.
 
-use std::collections::{BTreeMap, HashMap};
+use crate::gpu::{self, nvidia};
+use crate::system::files::name_of;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use serde::Serialize;
@@ -36,7 +38,7 @@ pub struct Summary {
     /// The artifacts or wheels that were written.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) outputs: Vec<String>,
-    /// The `RECORD` files of Python packages that were updated.
+    /// The ledgers that were updated: Python's `RECORD` files, and those in `conda-meta`.
     pub(crate) records: Vec<String>,
     /// The size of the wheels' own files, before and after. The other sizes are of their members.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,9 +48,85 @@ pub struct Summary {
     /// The size of the compressed bundles that were packed, if the archives are larger.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) outweighed_bundles: Option<u64>,
+    /// What became of each byte of `slim`'s input.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) shares: Vec<Share>,
+    /// In place: the size of replaced and removed files that live on under hard links outside the input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) bytes_still_linked: Option<u64>,
+    /// What is worth knowing, and no cause for alarm.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) notes: Vec<String>,
+    /// Remarks on what is normal in healthy installs, which only `-v` prints.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) details: Vec<Remark>,
+    /// The GPUs that were named.
+    #[serde(skip)]
+    pub(crate) gpus: String,
+    /// The commands that make package managers' caches let go of `bytes_still_linked`.
+    #[serde(skip)]
+    pub(crate) cache_commands: BTreeSet<&'static str>,
+    /// The files with several names that `bytes_after` has counted.
+    #[serde(skip)]
+    counted: HashSet<os::Inode>,
     /// The first rewritten path of each file that has several.
     #[serde(skip)]
-    pub(crate) linked: HashMap<(u64, u64), String>,
+    linked: HashMap<os::Inode, String>,
+}
+
+/// One row of `slim`'s table.
+#[derive(Debug, Serialize)]
+pub struct Share {
+    pub outcome: Outcome,
+    pub cause: Cause,
+    pub bytes: u64,
+    pub files: u64,
+    /// The `--drop` that would take these files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+    /// For what could not be removed, the size and path of each file, the largest first.
+    #[serde(skip)]
+    pub paths: Vec<(u64, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Removed,
+    Kept,
+    NotRemoved,
+}
+
+/// The rows come in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// What rewritten files have lost.
+    UnneededCode,
+    UnneededFiles,
+    NeededCode,
+    OtherVendor,
+    KeepDatabases,
+    Excluded,
+    /// Host code, and every byte that is in no other row.
+    Other,
+    /// Other GPUs' code in files that might break if they were rewritten.
+    UnsafeToRewrite,
+    /// The whole size of files whose device code cannot be listed.
+    Unreadable,
+    NotUnderstood,
+    /// Large files that are named for another GPU.
+    NoRule,
+}
+
+impl Cause {
+    pub fn outcome(self) -> Outcome {
+        match self {
+            Self::UnneededCode | Self::UnneededFiles => Outcome::Removed,
+            Self::NeededCode | Self::OtherVendor | Self::KeepDatabases | Self::Excluded | Self::Other => Outcome::Kept,
+            Self::UnsafeToRewrite | Self::Unreadable | Self::NotUnderstood | Self::NoRule => Outcome::NotRemoved,
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -87,6 +165,9 @@ pub struct DroppedFile {
 pub struct Remark {
     pub path: String,
     pub message: String,
+    /// Healthy installs give this remark too, so it is printed only with `-v`.
+    #[serde(skip)]
+    pub is_usual: bool,
 }
 
 impl Summary {
@@ -120,13 +201,14 @@ impl Summary {
             output: output.display().to_string(),
             dry_run: options.dry_run,
             bytes_before,
+            gpus: gpu::list(options.selection.gpus()),
             device_debug_removed: options.strip_device_debug.then_some(0),
             ..Self::default()
         }
     }
 
     pub(crate) fn warn(&mut self, path: impl Into<String>, message: impl Into<String>) {
-        self.warnings.push(Remark { path: path.into(), message: message.into() });
+        self.warnings.push(Remark { path: path.into(), message: message.into(), is_usual: false });
     }
 
     /// Warns of the wheels in the input of a command that does not open them.
@@ -147,11 +229,14 @@ impl Summary {
             Kind::Directory => {}
             _ => self.other_files += 1,
         }
-        self.bytes_after += entry.size();
+        if entry.inode().is_none_or(|inode| self.counted.insert(inode)) {
+            self.bytes_after += entry.size();
+        }
     }
 
     pub(crate) fn add_left_alone(&mut self, tree: &Tree, entry: &Entry, obstacle: &Obstacle, options: &Options) {
-        self.left_alone.push(Remark { path: tree.name_of(entry), message: obstacle.to_string() });
+        let is_usual = nvidia::library_stem(&name_of(&entry.path)).is_some();
+        self.left_alone.push(Remark { path: tree.name_of(entry), message: obstacle.to_string(), is_usual });
         self.add_unchanged(tree, entry, options);
     }
 
@@ -175,7 +260,7 @@ impl Summary {
             bytes_after: size,
             fidelity,
         });
-        if let Some(identity) = os::linked_identity(&entry.metadata) {
+        if let Some(identity) = entry.inode() {
             let first = self.linked.entry(identity).or_insert_with(|| name.clone()).clone();
             if first != name {
                 self.warn(&name, format!("it was a hard link to {first}, and now takes room of its own"));
@@ -184,6 +269,20 @@ impl Summary {
         if was_signed {
             self.warn(name, "its signature is removed; sign it again");
         }
+    }
+
+    /// Enters a further name of a binary that has been rewritten.
+    pub(crate) fn add_link(&mut self, tree: &Tree, entry: &Entry, size: u64) {
+        self.binaries.push(BinarySummary {
+            path: tree.name_of(entry),
+            bytes_before: entry.size(),
+            bytes_after: size,
+            fidelity: None,
+        });
+    }
+
+    pub(crate) fn add_detail(&mut self, path: String, message: String) {
+        self.details.push(Remark { path, message, is_usual: true });
     }
 
     pub(crate) fn add_stripped(&mut self, bytes: u64) {

@@ -1,8 +1,9 @@
 //! Enters decisions in the summary.
 
+use crate::containers::Ledgers;
 use std::collections::BTreeMap;
 
-use super::decision::{Decision, Fate, Keep, Method, Rewrite};
+use super::decision::{Decision, Fate, Keep, Method};
 use super::last_code::CodePlace;
 use crate::base::limits;
 use crate::formats::bundle::Bundle;
@@ -23,6 +24,7 @@ impl Keep<'_> {
         for decision in &self.files {
             decision.account(self.options, summary);
         }
+        summary.bytes_after += self.added_bytes;
     }
 }
 
@@ -37,24 +39,28 @@ impl Decision<'_> {
                 self.count_dropped_records(summary);
                 summary.add_removed(tree, entry);
             }
-            Fate::Rewritten(Rewrite { size, debug_removed, archive: Some(archive) }) => {
-                self.count_dropped_records(summary);
-                summary.add_stripped(*debug_removed);
-                summary.bytes_after += size;
-                summary.archives.push((**archive).clone());
+            Fate::Rewritten(rewrite) => {
+                summary.add_stripped(rewrite.debug_removed);
+                if let Some(archive) = &rewrite.archive {
+                    self.count_dropped_records(summary);
+                    summary.bytes_after += rewrite.size;
+                    summary.archives.push(archive.clone());
+                } else {
+                    self.count_code(summary);
+                    self.warn_of_lacking_gpus(options, summary);
+                    let was_signed = self.file.content.host().is_some_and(|host| host.is_signed);
+                    summary.add_binary(tree, entry, rewrite.size, None, was_signed);
+                }
             }
-            Fate::Rewritten(Rewrite { size, debug_removed, archive: None }) => {
-                self.count_code(summary);
-                self.warn_of_lacking_gpus(options, summary);
-                summary.add_stripped(*debug_removed);
-                let was_signed = self.file.content.host().is_some_and(|host| host.is_signed);
-                summary.add_binary(tree, entry, *size, None, was_signed);
-            }
+            Fate::Linked(rewrite) if rewrite.archive.is_some() => {}
+            Fate::Linked(rewrite) => summary.add_link(tree, entry, rewrite.size),
             Fate::Updated(size) => {
                 summary.bytes_after += size;
-                summary.records.push(self.file.name());
+                if Ledgers::is_one(entry) {
+                    summary.records.push(self.file.name());
+                }
             }
-            Fate::ToPlan => unreachable!("every file is planned before it is counted"),
+            Fate::ToPlan | Fate::ToLink => unreachable!("every file is planned before it is counted"),
         }
     }
 
@@ -76,27 +82,37 @@ impl Decision<'_> {
 
     fn warn_of_lacking_gpus(&self, options: &Options, summary: &mut Summary) {
         // HIP never asks an archive for SPIR-V.
-        let serves = if self.method == Method::Pack { Bundle::has_machine_code_for } else { Bundle::serves };
-        let mut gpus_by_counts = BTreeMap::<(usize, usize), Vec<&Target>>::new();
+        let serves = if self.method == Method::Slim { Bundle::serves } else { Bundle::has_machine_code_for };
+        let bases: Vec<_> = options.selection.with_bases().collect();
+        let mut gpus_by_counts = BTreeMap::<(usize, usize, bool), Vec<&Target>>::new();
         for gpu in options.selection.gpus() {
             let mut lacking = 0;
             let mut total = 0;
-            for bundle in self.bundles().map(|decided| decided.bundle) {
+            for decided in self.bundles() {
+                let bundle = decided.bundle;
                 // nvcc leaves empty containers of its own.
                 let is_placeholder = bundle.vendor == Vendor::Nvidia && bundle.entries.is_empty();
                 if bundle.vendor == gpu.vendor() && !is_placeholder {
                     total += 1;
-                    lacking += usize::from(!serves(bundle, gpu));
+                    // A note on the whole input says where a relative's code stands in.
+                    let has_fallback = bases.iter().any(|(own, base)| *own == gpu && bundle.has_machine_code_for(base));
+                    lacking += usize::from(!serves(bundle, gpu) && !has_fallback);
                 }
             }
             if lacking > 0 {
-                gpus_by_counts.entry((lacking, total)).or_default().push(gpu);
+                gpus_by_counts.entry((lacking, total, gpu.is_nvidia())).or_default().push(gpu);
             }
         }
-        for ((lacking, total), gpus) in gpus_by_counts {
+        for ((lacking, total, is_nvidia), gpus) in gpus_by_counts {
             let which =
                 if lacking == total { "has".to_owned() } else { format!("{lacking} of its {total} bundles have") };
-            summary.warn(self.file.name(), format!("{which} no code for {}", gpu::list(gpus)));
+            let message = format!("{which} no code for {}", gpu::list(gpus));
+            // CUDA libraries build some units for certain GPUs only, and choose among them as they run.
+            if is_nvidia && lacking < total {
+                summary.add_detail(self.file.name(), message);
+            } else {
+                summary.warn(self.file.name(), message);
+            }
         }
     }
 }

@@ -1,36 +1,69 @@
-//! Which files of a tree are other GPUs' kernel databases, or links to those.
+//! Which GPUs' files of one kernel database stay.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::gpu::{Vendor, database};
-use crate::ops::job::Options;
-use crate::ops::scan::Scanned;
+use super::verdict::{self, Verdict};
+use crate::gpu::{Selection, Target, Vendor, database};
 
-/// Takes the files of one tree, and gives the paths of those that go.
-pub fn unneeded<'a>(files: &'a [Scanned<'_>], options: &Options) -> HashSet<&'a Path> {
-    if options.keep_databases || !options.selection.names_vendor(Vendor::Amd) {
-        return HashSet::new();
-    }
-    let is_needed = |owner: &String| database::is_needed(owner, &options.selection);
-    let links = || files.iter().filter_map(|file| Some((file, file.link.as_ref()?)));
+/// The targets and families that one database has files for.
+#[derive(Default)]
+pub struct Owners<'a> {
+    all: BTreeSet<&'a str>,
+    /// The owners with a regular file. A GPU that has only symlinks is borrowing another's files.
+    with_files: BTreeSet<&'a str>,
+}
 
-    // People link their GPU's name to a close relative's files or directory. Those must then stay.
-    let mut borrowed = HashSet::new();
-    for (file, link) in links() {
-        if file.database.iter().chain(&link.database).any(is_needed) {
-            borrowed.extend(link.chain.iter().map(|path| path.as_path()));
+impl<'a> Owners<'a> {
+    pub fn add(&mut self, owner: &'a str, is_regular_file: bool) {
+        self.all.insert(owner);
+        if is_regular_file {
+            self.with_files.insert(owner);
         }
     }
-    let mut unneeded = HashSet::new();
-    for file in files.iter().filter(|file| file.database.as_ref().is_some_and(|owner| !is_needed(owner))) {
-        if !file.entry.path.ancestors().any(|path| borrowed.contains(path)) {
-            unneeded.insert(file.entry.path.as_path());
-        }
+
+    pub fn verdicts(&self, selection: &Selection) -> BTreeMap<&'a str, Verdict> {
+        let loaded = self.loaded_by_nvidia_gpus(selection);
+        let verdict = |owner: &str| match Target::parse(owner).filter(Target::is_nvidia) {
+            Some(_) if !selection.names_vendor(Vendor::Nvidia) => Verdict::OtherVendor,
+            Some(target) if loaded.contains(&target) => Verdict::Needed,
+            Some(_) => Verdict::Unneeded,
+            None => self.verdict_for_amd(owner, selection),
+        };
+        self.all.iter().map(|owner| (*owner, verdict(owner))).collect()
     }
-    // A link to a file that goes would dangle.
-    let dangling = links().filter(|(_, link)| link.chain.iter().any(|path| unneeded.contains(path.as_path())));
-    let dangling: Vec<_> = dangling.map(|(file, _)| file.entry.path.as_path()).collect();
-    unneeded.extend(dangling);
-    unneeded
+
+    fn verdict_for_amd(&self, owner: &str, selection: &Selection) -> Verdict {
+        if !selection.covers(Vendor::Amd) {
+            return Verdict::OtherVendor;
+        }
+        if Target::bare(owner).is_unnamed() {
+            return Verdict::NotUnderstood;
+        }
+        if database::is_needed(owner, selection) {
+            return Verdict::Needed;
+        }
+        for (gpu, base) in selection.with_bases() {
+            let own = Selection::of(gpu.clone());
+            // Generic kernels come beside each GPU's own files, and do not replace them.
+            let has_own =
+                self.with_files.iter().any(|other| !other.ends_with("-generic") && database::is_needed(other, &own));
+            if !has_own && database::is_needed(owner, &Selection::of(base)) {
+                return Verdict::Fallback;
+            }
+        }
+        Verdict::Unneeded
+    }
+
+    fn loaded_by_nvidia_gpus(&self, selection: &Selection) -> Vec<Target> {
+        let codes: Vec<_> = self.all.iter().filter_map(|owner| Target::parse(owner)?.capability()).collect();
+        let mut loaded = verdict::loaded_by(&codes, selection);
+        // A name does not say what the file is. If it is bitcode, a GPU that has none of its own takes an older one's.
+        for gpu in selection.gpus().iter().filter_map(Target::capability) {
+            if !codes.iter().any(|code| code.runs_on(gpu)) {
+                let older = codes.iter().filter(|code| code.version < gpu.version && code.suffix.is_none());
+                loaded.extend(older.max_by_key(|code| code.version));
+            }
+        }
+        loaded.into_iter().map(Target::from).collect()
+    }
 }

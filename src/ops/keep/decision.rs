@@ -1,5 +1,6 @@
 //! The decision as data.
 
+use crate::base::digest::Sha256Sum;
 use std::collections::BTreeSet;
 
 use super::verdict::{BundleDecision, Verdict};
@@ -15,6 +16,10 @@ pub struct Keep<'a> {
     pub options: &'a Options,
     /// One decision for each scanned file, in the same order.
     pub files: Vec<Decision<'a>>,
+    /// For each file that stays under several names, the positions of those. The first stands for all.
+    pub links: Vec<Vec<usize>>,
+    /// The size of the records that the job adds.
+    pub added_bytes: u64,
 }
 
 /// Where the kept code goes.
@@ -24,16 +29,42 @@ pub enum Method {
     Slim,
     /// HIP code moves into archives.
     Pack,
+    /// HIP code moves into archives, and files into several packages. Only databases go whole, and each name of a binary
+    /// is packed by itself.
+    Split,
 }
 
 pub struct Decision<'a> {
     pub file: &'a Scanned<'a>,
     pub method: Method,
     pub fate: Fate,
+    /// What marks the whole file as one GPU's, if anything does.
+    pub claim: Option<Box<Claim>>,
+    /// Sizes count under only one of a file's names.
+    pub is_counted: bool,
     /// The verdicts take effect only if the file is rewritten or removed.
     pub regions: Vec<RegionDecision<'a>>,
     /// For an archive, each of its entries.
     pub archived: Vec<(&'a IndexEntry, Verdict)>,
+}
+
+pub struct Claim {
+    pub basis: Basis,
+    /// The target or family that the file is for.
+    pub owner: String,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Basis {
+    /// One of our rules for kernel databases.
+    Rule,
+    /// A `--drop`.
+    UserRule,
+    /// The file is a bare code object.
+    Content,
+    /// The path has a GPU's name in it, which is not enough to remove the file. This `--drop` would.
+    Name(String),
 }
 
 pub struct RegionDecision<'a> {
@@ -51,16 +82,22 @@ pub enum Fate {
     Removed,
     /// The file has something to lose. Planning it gives one of the other fates.
     ToPlan,
-    Rewritten(Rewrite),
-    /// A ledger whose rows were updated, with its new size.
+    Rewritten(Box<Rewrite>),
+    /// A further name of a file that is to be planned. It gets that file's fate, and stays a hard link to it.
+    ToLink,
+    Linked(Box<Rewrite>),
+    /// A ledger or a record of an earlier run that was updated, with its new size.
     Updated(u64),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
     NothingToDrop,
-    /// A kernel database that the GPUs need, or that the options spare.
+    /// The file is whole for a chosen GPU, or for all GPUs, or is a database of a vendor that was not named.
     Database,
+    /// The file is for other GPUs, but `--keep-databases` spares it.
+    Spared,
+    Excluded,
     /// Code leaves a binary in whole pages, and the edit itself costs a few bytes.
     WouldNotShrink,
     /// The file cannot be read. Only commands that write nothing get past that.
@@ -73,7 +110,9 @@ pub struct Rewrite {
     /// Bytes of debug information that the kept code loses, uncompressed.
     pub debug_removed: u64,
     /// Set if the file is an archive.
-    pub archive: Option<Box<ArchiveSummary>>,
+    pub archive: Option<ArchiveSummary>,
+    /// Zeros unless a ledger wants the digest.
+    pub sha256: Sha256Sum,
 }
 
 impl<'a> RegionDecision<'a> {
@@ -99,14 +138,19 @@ impl<'a> Decision<'a> {
         rewrite.size < self.file.entry.size() || rewrite.debug_removed > 0
     }
 
+    pub fn size_before(&self) -> u64 {
+        if self.is_counted { self.file.entry.size() } else { 0 }
+    }
+
     /// The file's size afterwards. Before planning, this leaves out only the dropped code's own bytes.
     pub fn size_after(&self) -> u64 {
-        let before = self.file.entry.size();
+        let before = self.size_before();
         match &self.fate {
             Fate::Stays(_) | Fate::LeftAlone(_) => before,
-            Fate::Removed => 0,
-            Fate::ToPlan => before.saturating_sub(self.dropped_bytes()),
-            Fate::Rewritten(Rewrite { size, .. }) | Fate::Updated(size) => *size,
+            Fate::Removed | Fate::ToLink | Fate::Linked(_) => 0,
+            Fate::ToPlan => before.saturating_sub(self.bytes_with(|verdict| !verdict.stays())),
+            Fate::Rewritten(rewrite) => rewrite.size,
+            Fate::Updated(size) => *size,
         }
     }
 
@@ -117,17 +161,37 @@ impl<'a> Decision<'a> {
         dropped.filter(move |entry| entry.alias_of.is_none() && seen.insert(entry.ordinal))
     }
 
-    fn dropped_bytes(&self) -> u64 {
+    /// The bytes that the file's code with this verdict takes now.
+    pub fn bytes_with(&self, is_meant: impl Fn(Verdict) -> bool) -> u64 {
         let mut total = 0u64;
-        for decided in self.bundles() {
-            total += decided.dropped().map(|entry| decided.bundle.stored_size(entry)).sum::<u64>();
-        }
-        if let Some(archive) = &self.file.archive {
-            for record in self.dropped_records().filter_map(|entry| archive.file.record(entry).ok()) {
-                total = total.saturating_add(record.end - record.start);
+        for decided in self.regions.iter().flat_map(|region| &region.bundles) {
+            for (entry, _) in decided.entries().filter(|(_, verdict)| is_meant(*verdict)) {
+                total += decided.bundle.stored_size(entry);
             }
         }
-        total
+        if let Some(archive) = &self.file.archive {
+            let mut seen = BTreeSet::new();
+            for (entry, _) in
+                self.archived.iter().filter(|(entry, verdict)| is_meant(*verdict) && seen.insert(entry.ordinal))
+            {
+                total = total.saturating_add(archive.file.record(entry).map_or(0, |record| record.end - record.start));
+            }
+        }
+        total.min(self.file.entry.size())
+    }
+
+    /// The targets and families whose code the file loses.
+    pub fn lost_targets(&self) -> BTreeSet<String> {
+        if !self.is_changed() && !matches!(self.fate, Fate::Linked(_)) {
+            return BTreeSet::new();
+        }
+        if let Some(claim) = self.claim.as_ref().filter(|_| matches!(self.fate, Fate::Removed)) {
+            return [claim.owner.clone()].into();
+        }
+        let in_bundles: BTreeSet<_> =
+            self.bundles().flat_map(|bundle| bundle.dropped()).filter_map(|entry| entry.target()).collect();
+        let in_bundles = in_bundles.into_iter().map(Target::to_string);
+        in_bundles.chain(self.dropped_records().map(|entry| entry.arch.clone())).collect()
     }
 }
 
@@ -151,15 +215,23 @@ impl Keep<'_> {
         targets
     }
 
-    /// Whether some kernel database is for the chosen GPUs, or is kept all the same.
-    pub fn keeps_a_database(&self) -> bool {
-        let is_kept_database = |decision: &Decision<'_>| matches!(decision.fate, Fate::Stays(Reason::Database));
-        self.options.selection.covers(Vendor::Amd) && self.files.iter().any(is_kept_database)
+    /// Whether the input has anything for the chosen GPUs, or a kernel database that is kept all the same.
+    pub fn matches_gpus(&self) -> bool {
+        let selection = &self.options.selection;
+        let has_kept_database = self.files.iter().any(|decision| {
+            decision.claim.as_ref().is_some_and(|claim| match claim.basis {
+                Basis::Rule => selection.covers(Vendor::Amd) && (claim.verdict.stays() || self.options.keep_databases),
+                Basis::UserRule => claim.verdict.is_for_chosen_gpus(),
+                Basis::Content | Basis::Name(_) => false,
+            })
+        });
+        has_kept_database || self.targets().iter().any(|target| selection.may_use(target))
     }
 
     /// By how many bytes the input shrinks. It is exact once every file is planned.
     pub fn saving(&self) -> u64 {
-        let before: u64 = self.files.iter().map(|decision| decision.file.entry.size()).sum();
-        before.saturating_sub(self.files.iter().map(Decision::size_after).sum())
+        let before: u64 = self.files.iter().map(Decision::size_before).sum();
+        let after: u64 = self.files.iter().map(Decision::size_after).sum();
+        before.saturating_sub(after + self.added_bytes)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::decision::{Decision, Keep};
+use super::decision::{Decision, Fate, Keep};
 use crate::formats::kpack::marker;
 use crate::ops::scan::Scanned;
 use crate::runtime::loader::ArchiveFile;
@@ -25,10 +25,9 @@ pub enum CodePlace<'a> {
 type Share<'a> = (*const ArchiveFile, &'a str);
 
 impl Decision<'_> {
-    /// Whether the file's own bundles lose all their code.
+    /// Whether the file stays, but its own bundles lose all their code.
     pub fn loses_all_code(&self) -> bool {
-        self.is_changed()
-            && self.file.database.is_none()
+        matches!(self.fate, Fate::ToPlan | Fate::Rewritten(_))
             && self.bundles().any(|bundle| bundle.drops_any())
             && self.bundles().all(|bundle| bundle.kept_code().next().is_none())
     }
@@ -79,7 +78,8 @@ impl<'a> Keep<'a> {
             let Some(archive) = &decision.file.archive else { continue };
             for (entry, verdict) in &decision.archived {
                 let share = (Arc::as_ptr(&archive.file), marker::split_key(&entry.key).0);
-                *keeps_some.entry(share).or_default() |= verdict.stays() || !decision.is_changed();
+                *keeps_some.entry(share).or_default() |= verdict.stays()
+                    || !(decision.is_changed() || matches!(decision.fate, Fate::ToLink | Fate::Linked(_)));
             }
         }
         keeps_some

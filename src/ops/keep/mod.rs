@@ -9,9 +9,14 @@ mod databases;
 mod decision;
 mod guards;
 mod last_code;
+mod links;
+mod remarks;
 mod rules;
+mod shares;
 mod verdict;
+mod whole_files;
 
 pub use decision::{Decision, Fate, Keep, Method, Reason, RegionDecision, Rewrite};
-pub use guards::{check_may_empty, check_may_leave_alone};
+pub use guards::{check_gpus_are_real, check_may_empty, check_may_leave_alone};
+pub use remarks::unmatched_patterns;
 pub use verdict::{BundleDecision, Verdict};

@@ -1,33 +1,54 @@
 //! From the scan and the options to each file's fate.
 
-use super::databases;
 use super::decision::{Decision, Fate, Keep, Method, Reason, RegionDecision};
 use super::verdict::{BundleDecision, Verdict};
+use super::{links, whole_files};
 use crate::base::error::Obstacle;
 use crate::formats::bundle::{Bundle, Purpose};
 use crate::formats::content::Kind;
 use crate::formats::region::Place;
-use crate::gpu::{Selection, Vendor};
+use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::job::Options;
 use crate::ops::scan::Scanned;
+use std::collections::HashMap;
 
 impl<'a> Keep<'a> {
     /// `files` may come from several trees, one after the other.
     pub fn decide(files: &'a [Scanned<'a>], method: Method, options: &'a Options) -> Self {
-        let mut decisions = Vec::with_capacity(files.len());
-        for tree in files.chunk_by(|a, b| std::ptr::eq(a.tree, b.tree)) {
-            let unneeded = databases::unneeded(tree, options);
-            for file in tree {
-                let mut decision = Decision::of_code(file, method, &options.selection);
-                decision.fate = if !unneeded.is_empty() && unneeded.contains(file.entry.path.as_path()) {
-                    Fate::Removed
-                } else {
-                    decision.fate_by_content(options)
-                };
-                decisions.push(decision);
+        let mut decisions: Vec<_> =
+            files.iter().map(|file| Decision::of_code(file, method, &options.selection)).collect();
+        keep_archived_fallbacks(&mut decisions, &options.selection);
+        for tree in decisions.chunk_by_mut(|a, b| std::ptr::eq(a.file.tree, b.file.tree)) {
+            for decision in tree.iter_mut() {
+                decision.fate = decision.fate_by_content(options);
+            }
+            whole_files::decide(tree, options);
+        }
+        let links = links::join(&mut decisions);
+        Self { options, files: decisions, links, added_bytes: 0 }
+    }
+}
+
+/// One wrapper's alternatives are spread over the archives of a group, so they are judged together here.
+fn keep_archived_fallbacks(decisions: &mut [Decision<'_>], selection: &Selection) {
+    if selection.with_bases().next().is_none() {
+        return;
+    }
+    let mut by_key = HashMap::<_, Vec<(Target, &mut Verdict)>>::new();
+    for decision in decisions {
+        let Some(archive) = &decision.file.archive else { continue };
+        for (entry, verdict) in &mut decision.archived {
+            if let Some(target) = Target::parse(&entry.arch) {
+                by_key.entry((&archive.file.group, &entry.key)).or_default().push((target, verdict));
             }
         }
-        Self { options, files: decisions }
+    }
+    for alternatives in by_key.into_values() {
+        let verdicts =
+            Verdict::of_alternatives(&Vec::from_iter(alternatives.iter().map(|(target, _)| target)), selection);
+        for ((_, verdict), new) in alternatives.into_iter().zip(verdicts) {
+            *verdict = new;
+        }
     }
 }
 
@@ -35,7 +56,8 @@ impl<'a> Decision<'a> {
     /// The verdict on each piece of the file's code, without its fate yet.
     fn of_code(file: &'a Scanned<'a>, method: Method, selection: &Selection) -> Self {
         let regions = file.content.regions.iter().map(|region| RegionDecision::new(region, selection)).collect();
-        let mut decision = Self { file, method, fate: Fate::ToPlan, regions, archived: Vec::new() };
+        let mut decision =
+            Self { file, method, fate: Fate::ToPlan, claim: None, is_counted: true, regions, archived: Vec::new() };
         if let Some(archive) = &file.archive {
             let entries = archive.file.entries().iter();
             decision.archived = entries.map(|entry| (entry, Verdict::of_name(&entry.arch, selection))).collect();
@@ -44,8 +66,12 @@ impl<'a> Decision<'a> {
     }
 
     fn fate_by_content(&self, options: &Options) -> Fate {
-        if self.file.database.is_some() {
-            return Fate::Stays(Reason::Database);
+        if !options.patterns.is_empty() && options.patterns.excludes(&self.file.entry.name()) {
+            return Fate::Stays(Reason::Excluded);
+        }
+        // Packing changes no bare bundle, so damage to one is not its concern.
+        if self.method != Method::Slim && matches!(self.file.content.kind, Kind::Bundles) {
+            return Fate::Stays(Reason::NothingToDrop);
         }
         if self.file.damage_for(&options.selection).is_some() {
             return Fate::Stays(Reason::Damaged);
@@ -56,7 +82,7 @@ impl<'a> Decision<'a> {
         match (&self.file.archive, self.method) {
             (Some(archive), Method::Slim) if archive.is_for_markers => self.fate_of_archive(options),
             (_, Method::Slim) => self.fate_when_slimmed(options),
-            (_, Method::Pack) => self.fate_when_packed(&options.selection),
+            (_, Method::Pack | Method::Split) => self.fate_when_packed(&options.selection),
         }
     }
 
@@ -92,6 +118,10 @@ impl<'a> Decision<'a> {
         let Some(region) = self.file.content.regions.iter().find(|region| region.vendor == Vendor::Amd) else {
             return Fate::Stays(Reason::NothingToDrop);
         };
+        // A binary with nothing to archive would look in vain for an archive.
+        if region.obstacle.is_none() && region.bundles.iter().all(Bundle::is_host_only) {
+            return Fate::Stays(Reason::NothingToDrop);
+        }
         let of_bundles = || region.bundles.iter().find_map(|bundle| obstacle_to_archiving(bundle, selection));
         region.obstacle.clone().or_else(of_bundles).map_or(Fate::ToPlan, Fate::LeftAlone)
     }

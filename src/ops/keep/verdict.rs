@@ -7,6 +7,8 @@ use crate::gpu::{Selection, Target, Vendor, nvidia};
 pub enum Verdict {
     /// One of the chosen GPUs would load the code.
     Needed,
+    /// A chosen GPU has no code of its own here, and some runtimes give it this relative's.
+    Fallback,
     /// A bundle's entry for the host, which runtimes expect.
     Host,
     /// No GPU of the code's vendor was named.
@@ -22,6 +24,8 @@ impl Verdict {
     pub fn of_target(target: &Target, selection: &Selection) -> Self {
         if selection.keeps(target) {
             Self::Needed
+        } else if target.is_unnamed() {
+            Self::NotUnderstood
         } else if selection.names_vendor(target.vendor()) {
             Self::Unneeded
         } else {
@@ -32,6 +36,27 @@ impl Verdict {
     /// For a target as an archive spells it.
     pub fn of_name(arch: &str, selection: &Selection) -> Self {
         Target::parse(arch).map_or(Self::NotUnderstood, |target| Self::of_target(&target, selection))
+    }
+
+    /// The verdicts on AMD code from which a runtime picks one for each GPU: the entries of a bundle, say.
+    pub fn of_alternatives(targets: &[&Target], selection: &Selection) -> Vec<Self> {
+        let mut verdicts: Vec<_> = targets.iter().map(|target| Self::of_target(target, selection)).collect();
+        for (gpu, base) in selection.with_bases() {
+            if targets.iter().any(|target| target.may_run_on(gpu)) {
+                continue;
+            }
+            for (verdict, target) in verdicts.iter_mut().zip(targets) {
+                if *verdict == Self::Unneeded && target.may_run_on(&base) {
+                    *verdict = Self::Fallback;
+                }
+            }
+        }
+        verdicts
+    }
+
+    /// Whether the code stays for the sake of a chosen GPU.
+    pub fn is_for_chosen_gpus(self) -> bool {
+        matches!(self, Self::Needed | Self::Fallback)
     }
 
     pub fn stays(self) -> bool {
@@ -50,8 +75,10 @@ impl<'a> BundleDecision<'a> {
         let verdicts = if bundle.vendor == Vendor::Nvidia && selection.names_vendor(Vendor::Nvidia) {
             of_cuda_container(bundle, selection)
         } else {
+            let targets: Vec<_> = bundle.device_entries().map(|(target, _)| target).collect();
+            let mut of_code = Verdict::of_alternatives(&targets, selection).into_iter();
             let verdict = |entry: &BundleEntry| match &entry.purpose {
-                Purpose::Device(target) => Verdict::of_target(target, selection),
+                Purpose::Device(_) => of_code.next().expect("each target has its verdict"),
                 Purpose::Host => Verdict::Host,
                 Purpose::Unknown => Verdict::NotUnderstood,
             };
@@ -86,12 +113,29 @@ impl<'a> BundleDecision<'a> {
 /// understand, we cannot tell which is the best, and all stay.
 fn of_cuda_container(container: &Bundle, selection: &Selection) -> Vec<Verdict> {
     let codes: Vec<_> = container.entries.iter().map(|entry| entry.target().and_then(Target::capability)).collect();
-    let gpus = selection.gpus().iter().filter_map(Target::capability);
+
     let Some(understood) = codes.iter().copied().collect::<Option<Vec<_>>>() else {
-        let runs = |code: nvidia::Capability| gpus.clone().any(|gpu| code.runs_on(gpu));
+        let runs = |code: nvidia::Capability| selection.keeps(&code.into());
         let verdict = |code: Option<_>| if code.is_some_and(runs) { Verdict::Needed } else { Verdict::NotUnderstood };
         return codes.into_iter().map(verdict).collect();
     };
-    let best: Vec<_> = gpus.flat_map(|gpu| nvidia::best(&understood, gpu)).collect();
+    let best = loaded_by(&understood, selection);
     understood.iter().map(|code| if best.contains(code) { Verdict::Needed } else { Verdict::Unneeded }).collect()
+}
+
+/// The alternatives that the chosen NVIDIA GPUs would load, and the PTX that the user has asked for beside those.
+pub fn loaded_by(codes: &[nvidia::Capability], selection: &Selection) -> Vec<nvidia::Capability> {
+    let mut loaded = Vec::new();
+    for gpu in selection.gpus() {
+        let Some(capability) = gpu.capability() else { continue };
+        loaded.extend(nvidia::best(codes, capability));
+        if selection.wants_ptx(gpu) {
+            let ptx: Vec<_> = codes.iter().copied().filter(|code| code.is_ptx).collect();
+            loaded.extend(nvidia::best(&ptx, capability));
+            // PTX with a suffix serves no later GPU, so the newest without one stays too.
+            let portable: Vec<_> = ptx.into_iter().filter(|code| code.suffix.is_none()).collect();
+            loaded.extend(nvidia::best(&portable, capability));
+        }
+    }
+    loaded
 }

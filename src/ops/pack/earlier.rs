@@ -70,7 +70,7 @@ fn check_keys_are_free<'a>(
     for file in files {
         if let Some(packed) = file.content.packed()
             && new.contains(&packed.marker.kernel_name)
-            && packed.marker == names.marker_at(&packed.marker.kernel_name)
+            && packed.marker.search_paths.starts_with(&names.marker_at(&packed.marker.kernel_name).search_paths)
         {
             let taken =
                 error!(Refused, "it was packed as {}, and would get that file's code", packed.marker.kernel_name);

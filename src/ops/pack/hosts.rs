@@ -1,5 +1,6 @@
 //! Plans the host binaries without their device code, which settles which of them can be packed.
 
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -39,8 +40,16 @@ pub fn plan_hosts<'a>(
     workers: &Workers<'_>,
 ) -> Result<Vec<File<'a>>> {
     let room = AtomicU64::new(KEPT_PLAN_BYTES);
+    // A program finds archives from the name that it has opened, so a file with several names gets a path from each.
+    let names_of = |names: &Vec<usize>| Vec::from_iter(names.iter().map(|&name| keep.files[name].file.entry));
+    let links: HashMap<_, _> = keep.links.iter().map(names_of).map(|names| (&names[0].path, names)).collect();
     let pack = |file: &Scanned<'_>| -> Result<Box<Packing>> {
-        let marker = marker_of(file.entry);
+        let mut marker = marker_of(file.entry);
+        for path in links.get(&file.entry.path).into_iter().flatten().flat_map(|name| marker_of(name).search_paths) {
+            if !marker.search_paths.contains(&path) {
+                marker.search_paths.push(path);
+            }
+        }
         let plan = plan_host(file, &marker)?;
         let in_memory = plan.pieces().iter().filter(|piece| matches!(piece, Piece::Bytes(_) | Piece::Patch(..)));
         let memory: u64 = in_memory.map(Piece::size).sum();
@@ -57,11 +66,14 @@ pub fn plan_hosts<'a>(
     )?;
     for (decision, planned) in keep.files.iter_mut().zip(&planned) {
         match planned {
-            Some(Ok(packing)) => decision.fate = Fate::Rewritten(Rewrite { size: packing.size, ..Rewrite::default() }),
+            Some(Ok(packing)) => {
+                decision.fate = Fate::Rewritten(Box::new(Rewrite { size: packing.size, ..Rewrite::default() }))
+            }
             Some(Err(obstacle)) => decision.fate = Fate::LeftAlone(obstacle.clone()),
             None => {}
         }
     }
+    keep.settle_links();
     keep.check_strict()?;
     keep.check_last_code()?;
     let packings = planned.into_iter().map(|planned| planned?.ok());
@@ -81,6 +93,11 @@ impl<'a> File<'a> {
 
     pub fn is_removed(&self) -> bool {
         matches!(self.decision.fate, Fate::Removed)
+    }
+
+    /// Whether this is a further name of a binary that is packed.
+    pub fn is_linked(&self) -> bool {
+        matches!(self.decision.fate, Fate::Linked(_))
     }
 
     /// The binary without its device code, if it is packed.

@@ -92,6 +92,11 @@ fn code_of_binary<'a>(file: &File<'a>) -> Vec<OwnedCode<'a>> {
         wrappers: region.wrappers.len() as u32,
         targets: targets.into_iter().map(Target::to_string).collect(),
         build_id: scanned.content.host().and_then(|host| host.build_id.clone()),
+        empty_wrappers: (0..)
+            .zip(&region.wrappers)
+            .filter(|(_, bundle)| region.bundles[**bundle].is_host_only())
+            .map(|(index, _)| index)
+            .collect(),
     });
     let mut all = Vec::new();
     for (decided, keys) in file.decision.bundles().zip(keys) {

@@ -1,5 +1,6 @@
 //! The command.
 
+use crate::system::files::Siblings;
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
@@ -25,7 +26,7 @@ pub fn pack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<
     let workers = Workers::new(options.jobs, progress)?;
     let options = &options.for_amd()?;
     let (tree, wheels) = Input::open_for(input, options.destination.as_ref())?.into_tree()?;
-    let (output, destination) = options.start(&tree, "-packed")?;
+    let (output, destination) = options.start(&tree, "-packed", &Siblings::default())?;
     let mut summary = Summary::new(tree.size(), &destination, options);
     summary.warn_of_unopened(wheels);
     write_tree(&tree, options, &output, &mut summary, &workers)?;
@@ -44,11 +45,13 @@ fn write_tree(
     // With no GPU named, a library in a kernel database is packed like any other.
     let mut scope = Scope::BINARIES;
     if !options.selection.is_everything() {
-        scope.database_of = &database::owner;
+        scope.database_of = &database::of;
+        scope.takes_bundles = tree.is_directory();
     }
     let scanned = scan::scan(tree, scope, workers)?;
-    scan::check_damage(&scanned, &options.selection)?;
     let mut keep = Keep::decide(&scanned, Method::Pack, options);
+    keep.check_damage()?;
+    keep.check_gpus_are_real()?;
     check_matches(&keep).in_file(&tree.path)?;
     let names = Names::new(tree, &scanned, options)?;
     let files = hosts::plan_hosts(&mut keep, |entry| names.marker_at(&entry.name()), workers)?;
@@ -61,12 +64,18 @@ fn write_tree(
     hosts::account(&others, options, summary);
     let items = items::list(&files, &earlier, Aliases::Add(&options.listed))?;
     add_warnings(tree, &items, &names, options, summary);
+    if !items.is_empty() {
+        warn_of_runtimes(tree, options, summary)?;
+    }
 
     let archive_of = |target: &Target| names.label(&target.processor, &options.listed);
     // Build systems expect a family's archive even from a tree without device code.
     let required = names.family.as_ref().map(|family| names.label(family, &options.listed));
     let packer = Packer { options, output, archive_of: &archive_of, required };
     packer.write(&items, &others, |file, workers| write_file(file, options, output, workers), summary, workers)?;
+    for file in others.iter().filter(|file| file.is_linked()) {
+        output.relink(file.entry)?;
+    }
     for old in &earlier {
         if !summary.archives.iter().any(|new| old.path == Path::new(&new.path)) {
             output.remove(&old.path);
@@ -80,6 +89,7 @@ fn write_tree(
         summary.outweighed_bundles = Some(bundle_bytes);
     }
     summary.group = Some(names.group.clone());
+    keep.add_remarks(summary);
     Ok(())
 }
 
@@ -89,7 +99,7 @@ fn check_matches(keep: &Keep<'_>) -> Result<()> {
     let mut present = keep.targets();
     present.retain(|target| target.vendor() == Vendor::Amd);
     let is_packed = keep.files.iter().any(|decision| decision.file.content.packed().is_some());
-    let matches = is_packed || keep.keeps_a_database() || present.iter().any(|target| selection.keeps(target));
+    let matches = is_packed || keep.matches_gpus();
     if matches || selection.is_everything() { Ok(()) } else { Err(selection.no_match(&present)) }
 }
 
@@ -113,13 +123,30 @@ fn add_warnings(tree: &Tree, items: &[(Location<'_>, Item)], names: &Names, opti
     }
 }
 
+fn warn_of_runtimes(tree: &Tree, options: &Options, summary: &mut Summary) -> Result<()> {
+    for entry in tree.entries.iter().filter(|entry| scan::may_be_runtime(entry)) {
+        if scan::is_old_runtime(entry, &tree.map(entry)?) {
+            let message = "this HIP runtime cannot load archives, so packed binaries will abort on it; `kpack slim` makes \
+    a tree that any runtime loads";
+            summary.warn(entry.name(), message);
+        }
+    }
+    let processors: BTreeSet<_> = options.visible_gpus.iter().map(|gpu| &gpu.processor).collect();
+    if processors.len() > 1 {
+        let message = "the HIP of July 2026 gives one archived code object to all GPUs, so a packed tree does not serve \
+    these together. Use a later HIP or `kpack slim`, or show programs one kind with HIP_VISIBLE_DEVICES";
+        summary.warn(gpu::list(processors), message);
+    }
+    Ok(())
+}
+
 /// Returns the size of the restore record, if it writes one.
 fn write_file(file: &File<'_>, options: &Options, output: &Output<'_>, workers: &Workers<'_>) -> Result<u64> {
     let scanned = file.decision.file;
     let Some(((region, marker), plan)) = file.packed().zip(file.plan()?) else {
         if file.is_removed() {
             output.remove(&file.entry.path);
-        } else {
+        } else if !file.is_linked() {
             output.keep(file.entry, workers)?;
         }
         return Ok(0);

@@ -18,10 +18,10 @@ pub fn decide_to_split<'a>(files: &'a [Scanned<'a>], options: &'a Options) -> Re
             .with_hint("start from the unsplit build")
             .in_file(&file.path()));
     }
-    let keep = Keep::decide(files, Method::Pack, options);
+    let keep = Keep::decide(files, Method::Split, options);
     let mut present = keep.targets();
     present.retain(|target| target.vendor() == Vendor::Amd);
-    if !present.is_empty() && !present.iter().any(|target| options.selection.keeps(target)) {
+    if !present.is_empty() && !present.iter().any(|target| options.selection.may_use(target)) {
         return Err(options.selection.no_match(&present).in_file(&files[0].tree.path));
     }
     Ok(keep)

@@ -1,5 +1,6 @@
 //! Gathers all facts about a tree's files that a decision needs, so that deciding reads nothing.
 
+use crate::gpu::database::Database;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,8 +16,8 @@ pub struct Scanned<'a> {
     pub tree: &'a Tree,
     pub entry: &'a Entry,
     pub content: Content,
-    /// The target or family whose kernel database the file is a part of.
-    pub database: Option<String>,
+    /// The kernel database that one of our rules says the file is a part of.
+    pub database: Option<Box<Database>>,
     pub link: Option<Box<Link>>,
     pub archive: Option<OwnArchive>,
     /// For a packed binary, the archives that its marker finds for any target. They may lie outside the tree.
@@ -28,7 +29,7 @@ pub struct Link {
     /// The paths that it leads through while it stays in the tree.
     pub chain: Vec<PathBuf>,
     /// Whose database a directory of its name would be.
-    pub database: Option<String>,
+    pub owner: Option<String>,
 }
 
 /// The file as an open archive.
@@ -41,20 +42,28 @@ pub struct OwnArchive {
 /// Which files are looked into. The others count as [`content::Kind::Other`].
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
-    /// Bare bundles and archives too, and not only host binaries.
-    pub takes_all_kinds: bool,
-    /// Gives the target or family whose database a path, from the root, belongs to.
-    pub database_of: &'a (dyn Fn(&str) -> Option<String> + Sync),
+    /// Bare bundles too, and not only ELF and PE files.
+    pub takes_bundles: bool,
+    /// Archives too, and those that markers lead to.
+    pub opens_archives: bool,
+    /// Gives the database that a path, from the root, belongs to.
+    pub database_of: &'a (dyn Fn(&str) -> Option<Database> + Sync),
     pub opens_databases: bool,
     /// The one directory whose files count, if not all do.
     pub below: Option<&'a Path>,
 }
 
 impl Scope<'_> {
-    pub const BINARIES: Self =
-        Self { takes_all_kinds: false, database_of: &|_| None, opens_databases: false, below: None };
+    pub const BINARIES: Self = Self {
+        takes_bundles: false,
+        opens_archives: false,
+        database_of: &|_| None,
+        opens_databases: false,
+        below: None,
+    };
     /// Databases go or stay by their paths, so `slim` need not read them.
-    pub const SLIMMABLE: Self = Self { takes_all_kinds: true, database_of: &database::owner, ..Self::BINARIES };
+    pub const SLIMMABLE: Self =
+        Self { takes_bundles: true, opens_archives: true, database_of: &database::of, ..Self::BINARIES };
     pub const EVERYTHING: Self = Self { opens_databases: true, ..Self::SLIMMABLE };
 }
 
@@ -72,11 +81,11 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
             marker_archives: Vec::new(),
         };
         if tree.is_directory() && matches!(entry.kind, Kind::File | Kind::Symlink) {
-            file.database = (scope.database_of)(&entry.name());
+            file.database = (scope.database_of)(&entry.name()).map(Box::new);
         }
         if entry.kind == Kind::Symlink {
-            let database = (scope.database_of)(&(entry.name() + "/"));
-            file.link = Some(Box::new(Link { chain: tree.chain(entry).collect(), database }));
+            let owner = (scope.database_of)(&(entry.name() + "/")).map(|database| database.owner);
+            file.link = Some(Box::new(Link { chain: tree.chain(entry).collect(), owner }));
         }
         if let Err(error) = file.read(scope, &loader) {
             file.content.damage.push(Damage { vendor: None, error });
@@ -121,12 +130,12 @@ impl Scanned<'_> {
         }
         let (file, start) = self.tree.peek(self.entry)?;
         let is_wanted =
-            if scope.takes_all_kinds { content::may_be_known(&start) } else { content::may_be_binary(&start) };
+            if scope.takes_bundles { content::may_be_known(&start) } else { content::may_be_binary(&start) };
         if is_wanted {
             let data = Mapped::new(&file)?;
             self.content = Content::read(&data, &|range| data.release(range));
         }
-        if scope.takes_all_kinds {
+        if scope.opens_archives {
             self.open_archives(loader);
         }
         if self.tree.is_directory() {

@@ -2,6 +2,8 @@
 
 mod code;
 mod files;
+mod runtime;
 
 pub use code::{Location, read_each};
 pub use files::{Scanned, Scope, check_damage, scan};
+pub use runtime::{is_old_runtime, may_be_runtime};

@@ -11,17 +11,17 @@ use crate::ops::job::Options;
 use crate::ops::keep::{Decision, Fate, Reason, Rewrite, Verdict};
 use crate::ops::new_archive::{self, Label, Name, NewArchive};
 use crate::runtime::loader::ArchiveFile;
-use crate::system::files::{NewFile, Output, Phase};
+use crate::system::files::{NewFile, Output};
 use crate::system::workers::Workers;
 
-/// Writes the archive anew, unless it should stay. Gives its fate, and its digest if that is wanted.
+/// Writes the archive anew, unless it should stay. Gives its fate.
 pub fn write(
     decision: &Decision<'_>,
     options: &Options,
     output: &Output<'_>,
     wants_digest: bool,
     workers: &Workers<'_>,
-) -> Result<(Fate, Sha256Sum)> {
+) -> Result<Fate> {
     let file = decision.file;
     let archive = &file.archive.as_ref().expect("the file is an archive").file;
     let records = kept_records(decision);
@@ -29,21 +29,21 @@ pub fn write(
         |entries: &Vec<&IndexEntry>| archive.fetch(entries[0]).is_ok_and(|code| debug::stripped(&code).is_some());
     let strips_debug = options.strips_debug() && records.iter().any(has_debug);
     if !strips_debug && decision.archived.iter().all(|(_, verdict)| verdict.stays()) {
-        return Ok((Fate::Stays(Reason::NothingToDrop), Sha256Sum::default()));
+        return Ok(Fate::Stays(Reason::NothingToDrop));
     }
     let copier = Copier { archive, name: file.name(), records, strips_debug, options, workers };
     if !strips_debug {
         // Our index is larger than that of AMD's tool, which can outweigh a small entry.
-        let (_, trial) = copier.copy_into(Output::dry(file.tree).create(&file.entry.path, Phase::Binaries)?)?;
+        let (_, trial) = copier.copy_into(Output::dry(file.tree).replace(file.entry)?)?;
         if !decision.gains_from(&trial) {
-            return Ok((Fate::Stays(Reason::WouldNotShrink), Sha256Sum::default()));
+            return Ok(Fate::Stays(Reason::WouldNotShrink));
         }
     }
-    let (new, rewrite) = copier.copy_into(output.create(&file.entry.path, Phase::Binaries)?)?;
+    let (new, rewrite) = copier.copy_into(output.replace(file.entry)?)?;
     let sha256 = if wants_digest { new.sha256()? } else { Sha256Sum::default() };
     new.finish_like(&file.tree.open(file.entry)?, &file.entry.metadata)?;
     workers.step(file.entry.size())?;
-    Ok((Fate::Rewritten(rewrite), sha256))
+    Ok(Fate::Rewritten(Box::new(Rewrite { sha256, ..rewrite })))
 }
 
 /// The entries that stay, grouped by the record that they name.
@@ -108,6 +108,6 @@ impl Copier<'_> {
             self.workers.step(0)?;
         }
         let (file, summary) = new.end()?;
-        Ok((file, Rewrite { size: summary.size, debug_removed, archive: Some(Box::new(summary)) }))
+        Ok((file, Rewrite { size: summary.size, debug_removed, archive: Some(summary), ..Rewrite::default() }))
     }
 }

@@ -1,12 +1,15 @@
 //! `slim`: drops other GPUs' code, and leaves ordinary fat binaries that any HIP or CUDA runtime loads.
 
 mod archives;
+mod bookkeeping;
 mod bundles;
+mod files;
+mod places;
 mod recompress;
 mod run;
-mod tree;
+mod trees;
 
 #[cfg(any(test, feature = "internals"))]
 pub use bundles::plan_file;
-pub use run::slim;
-pub use tree::forecast;
+pub use run::{slim, slim_all};
+pub use trees::forecast;

@@ -1,131 +1,154 @@
-//! The command: decides over the whole input, meets the guards, and writes each part.
+//! The command: decides over all inputs together, meets the guards, and writes each part.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::tree::{self, TreeSlimmer};
-use crate::base::error::{Result, ensure, error};
-use crate::containers::{Changes, Input, Ledgers, Part};
+use super::trees::{self, TreeJob};
+use super::{files, places};
+use crate::base::error::{Error, Result, ensure, error};
+use crate::containers::slim_record::Slimming;
+use crate::containers::{Changes, Holder, Input, Ledgers, Part};
 use crate::gpu::Target;
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{Decision, Keep, Method};
+use crate::ops::keep::{Keep, Method};
 use crate::ops::scan::{self, Scope};
-use crate::system::files::{Destination, Output, Phase, Tree};
+use crate::system::files::{Destination, Output, Phase, size_of_all};
 use crate::system::workers::Workers;
 
 pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Summary> {
+    slim_all(&[path], options, workers)
+}
+
+pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers<'_>) -> Result<Summary> {
     let has_work = !options.selection.is_everything() || options.strip_device_debug;
     ensure!(has_work, InvalidArgument, "slim needs the GPUs to keep: name them with --arch");
-    let input = Input::open_for(path, options.destination.as_ref())?;
-    let (output, destination) = start(&input.tree, options)?;
-    let parts = input.parts(workers)?;
-    let mut summary = Summary::new(parts.iter().map(|part| part.tree.size()).sum(), &destination, options);
-    let job = Job { input: &input, options, output: &output, workers };
-    job.slim_parts(&parts, &mut summary).map_err(|error| Part::explain_any(&parts, error).in_file(path))?;
+    let mut inputs = Vec::new();
+    for path in paths {
+        let mut input = Input::open_for(path.as_ref(), options.destination.as_ref())?;
+        input.leave_closed(|name| options.patterns.excludes(name));
+        if paths.len() > 1 {
+            input.set_among_others();
+        }
+        inputs.push(input);
+    }
+    let (outputs, places): (Vec<_>, Vec<_>) = places::start(&inputs, options)?.into_iter().unzip();
+    let mut parts = Vec::new();
+    // For each part, the input that it belongs to and that input's output.
+    let mut homes = Vec::new();
+    for home in inputs.iter().zip(&outputs) {
+        parts.extend(home.0.parts(workers)?);
+        homes.resize(parts.len(), home);
+    }
 
-    let is_wheel = |path: &Path| path.extension() == Some("whl".as_ref());
-    let is_named = matches!(options.destination, Some(Destination::New(_)));
-    if input.is_container() && is_named && is_wheel(path) && !is_wheel(&destination) {
-        summary
-            .warn(destination.display().to_string(), "pip needs a wheel's own name; end -o with / to name a directory");
+    let mut summary = Summary::new(size_of_all(parts.iter().flat_map(|part| &part.tree.entries)), &places[0], options);
+    let explain = |error: Error| match paths {
+        [path] => Part::explain_any(&parts, error).in_file(path.as_ref()),
+        _ => Part::explain_any(&parts, error),
+    };
+    slim_parts(&parts, &homes, options, &mut summary, workers).map_err(explain)?;
+    match (&options.destination, &inputs[..]) {
+        (Some(Destination::New(_)), [input]) => warn_of_wheels_name(input, &places[0], &mut summary),
+        (_, [_]) => {}
+        (Some(Destination::New(directory)), _) => summary.output = directory.display().to_string(),
+        _ => summary.output = crate::gpu::list(places.iter().map(|place| place.display())),
     }
     // Windows cannot replace a file that is open.
     drop(parts);
-    output.publish(workers)?;
+    for output in outputs {
+        output.publish(workers)?;
+    }
     Ok(summary)
 }
 
-/// A tree of one file goes to a file, or into a directory that exists, when the caller names a place.
-fn start<'a>(tree: &'a Tree, options: &Options) -> Result<(Output<'a>, PathBuf)> {
-    match &options.destination {
-        Some(Destination::New(path)) if !tree.is_directory() => {
-            let is_directory = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
-            let path = if is_directory { path.join(tree.name()) } else { path.clone() };
-            Ok((Output::file(tree, &path, options.force, options.dry_run)?, path))
-        }
-        _ => options.start(tree, "-slim"),
+fn warn_of_wheels_name(input: &Input, place: &Path, summary: &mut Summary) {
+    let is_wheel = |path: &Path| path.extension() == Some("whl".as_ref());
+    if input.is_container() && is_wheel(&input.tree.path) && !is_wheel(place) {
+        summary.warn(place.display().to_string(), "pip needs a wheel's own name; end -o with / to name a directory");
     }
 }
 
-struct Job<'a> {
-    input: &'a Input,
-    options: &'a Options,
-    output: &'a Output<'a>,
-    workers: &'a Workers<'a>,
+fn slim_parts(
+    parts: &[Part<'_>],
+    homes: &[(&Input, &Output<'_>)],
+    options: &Options,
+    summary: &mut Summary,
+    workers: &Workers<'_>,
+) -> Result<()> {
+    let mut scanned = Vec::new();
+    for part in parts {
+        scanned.extend(scan::scan(&part.tree, Scope::SLIMMABLE, workers)?);
+    }
+    let mut keep = Keep::decide(&scanned, Method::Slim, options);
+    keep.check_damage()?;
+    keep.check_gpus_are_real()?;
+    check_matches(&keep, parts)?;
+    files::plan_those_at_risk(&mut keep, workers)?;
+    keep.check_last_code()?;
+
+    // Members change in their temporary tree, also in a dry run, which has to zip them to learn the size.
+    let mut members = Vec::new();
+    for part in parts {
+        let start = |_| Output::empty(&part.tree, &Destination::InPlace, false, false);
+        members.push(part.holder.as_ref().map(start).transpose()?);
+    }
+    let mut jobs = Vec::new();
+    for ((part, members), (_, output)) in parts.iter().zip(&members).zip(homes) {
+        workers.expect(part.tree.size());
+        jobs.push(TreeJob { part, output: members.as_ref().unwrap_or(output), ledgers: Ledgers::read(&part.tree)? });
+    }
+    let changes = trees::write(&mut keep, &jobs, None, summary, workers)?;
+    keep.check_strict()?;
+    for (((part, members), changes), home) in parts.iter().zip(members).zip(&changes).zip(homes) {
+        if let Some((holder, members)) = part.holder.as_ref().zip(members) {
+            members.publish(workers)?;
+            write_container(holder, &part.tree.root, changes, *home, summary, workers)?;
+        }
+    }
+    keep.account(summary);
+    keep.add_remarks(summary);
+    summary.shares = keep.shares();
+    Ok(())
 }
 
-impl Job<'_> {
-    fn slim_parts(&self, parts: &[Part<'_>], summary: &mut Summary) -> Result<()> {
-        let mut files = Vec::new();
-        for part in parts {
-            files.extend(scan::scan(&part.tree, Scope::SLIMMABLE, self.workers)?);
-        }
-        scan::check_damage(&files, &self.options.selection)?;
-        let mut keep = Keep::decide(&files, Method::Slim, self.options);
-        self.check_matches(&keep)?;
-        tree::plan_those_at_risk(&mut keep, self.workers)?;
-        keep.check_last_code()?;
-
-        let mut rest = &mut keep.files[..];
-        for part in parts {
-            let decisions = rest.split_off_mut(..part.tree.entries.len()).expect("each entry has its decision");
-            self.slim_part(part, decisions, summary)?;
-        }
-        keep.check_strict()?;
-        keep.account(summary);
-        Ok(())
+/// Stops before anything is written if the choice of GPUs looks like a mistake.
+fn check_matches(keep: &Keep<'_>, parts: &[Part<'_>]) -> Result<()> {
+    let selection = &keep.options.selection;
+    let present = keep.targets();
+    let is_plain = keep.options.is_step && present.iter().all(Target::is_nvidia);
+    if is_plain || keep.matches_gpus() {
+        return Ok(());
     }
-
-    /// Stops before anything is written if the choice of GPUs looks like a mistake.
-    fn check_matches(&self, keep: &Keep<'_>) -> Result<()> {
-        let selection = &self.options.selection;
-        let present = keep.targets();
-        let is_plain = self.options.may_be_plain && present.iter().all(Target::is_nvidia);
-        if is_plain || keep.keeps_a_database() || present.iter().any(|target| selection.keeps(target)) {
-            return Ok(());
-        }
-        if let [only] = &keep.files[..]
-            && only.file.content.packed().is_some()
-        {
-            return Err(error!(Refused, "it is packed, so its code is in archives").with_hint("slim the whole tree"));
-        }
-        Err(selection.no_match(&present))
+    if let [only] = &keep.files[..]
+        && only.file.content.packed().is_some()
+    {
+        return Err(error!(Refused, "it is packed, so its code is in archives").with_hint("slim the whole tree"));
     }
+    let (earlier, _) = Slimming::all_of(parts.iter().map(|part| &*part.tree));
+    Err(Slimming::explain(&earlier, selection, selection.no_match(&present)))
+}
 
-    fn slim_part(&self, part: &Part<'_>, decisions: &mut [Decision<'_>], summary: &mut Summary) -> Result<()> {
-        let ledgers = Ledgers::read(&part.tree)?;
-        for entry in &part.tree.entries {
-            if let Some(complaint) = ledgers.at(entry).and_then(|ledger| ledger.complaint()) {
-                summary.warn(part.tree.name_of(entry), complaint);
-            }
+/// `members` is where the container's changed members are.
+fn write_container(
+    holder: &Holder<'_>,
+    members: &Path,
+    changes: &Changes,
+    (input, output): (&Input, &Output<'_>),
+    summary: &mut Summary,
+    workers: &Workers<'_>,
+) -> Result<()> {
+    let mut size = holder.entry.size();
+    if changes.is_empty() {
+        output.keep(holder.entry, workers)?;
+    } else {
+        let file = output.create(&holder.entry.path, Phase::Binaries)?;
+        let file = holder.container.rebuild(members, changes, file, workers)?;
+        size = file.size();
+        file.finish_like(&input.tree.open(holder.entry)?, &holder.entry.metadata)?;
+        if holder.container.is_signed() {
+            summary.warn(input.tree.name_of(holder.entry), "its RECORD has changed, so its signature no longer holds");
         }
-        let write = |output: &Output<'_>, decisions| -> Result<Changes> {
-            self.workers.expect(part.tree.size());
-            TreeSlimmer { options: self.options, output, ledgers: &ledgers }.write(decisions, self.workers)
-        };
-        let Some(holder) = &part.holder else {
-            write(self.output, decisions)?;
-            return Ok(());
-        };
-
-        // Members change in their temporary tree, also in a dry run, which has to zip them to learn the size.
-        let members = Output::empty(&part.tree, &Destination::InPlace, false, false)?;
-        let changes = write(&members, decisions)?;
-        members.publish(self.workers)?;
-        let mut size = holder.entry.size();
-        if changes.is_empty() {
-            self.output.keep(holder.entry, self.workers)?;
-        } else {
-            let file = self.output.create(&holder.entry.path, Phase::Binaries)?;
-            let file = holder.container.rebuild(&part.tree.root, &changes, file, self.workers)?;
-            size = file.size();
-            file.finish_like(&self.input.tree.open(holder.entry)?, &holder.entry.metadata)?;
-            if holder.container.is_signed() {
-                summary.warn(holder.entry.name(), "its RECORD has changed, so its signature no longer holds");
-            }
-        }
-        let (before, after) = summary.wheel_bytes.get_or_insert_default();
-        *before += holder.entry.size();
-        *after += size;
-        Ok(())
     }
+    let (before, after) = summary.wheel_bytes.get_or_insert_default();
+    *before += holder.entry.size();
+    *after += size;
+    Ok(())
 }

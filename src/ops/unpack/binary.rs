@@ -37,7 +37,8 @@ impl<'a> Binary<'a> {
         let mut wrappers = numbering::code_by_wrapper(packed, &archives, &file.map()?)?;
         let mut dropped = Vec::new();
         for code in &mut wrappers {
-            let unneeded = code.extract_if(.., |target, _| !Verdict::of_target(target, selection).stays());
+            let mut verdicts = Verdict::of_alternatives(&Vec::from_iter(code.keys()), selection).into_iter();
+            let unneeded = code.extract_if(.., |_, _| verdicts.next().is_some_and(|verdict| !verdict.stays()));
             dropped.extend(unneeded.map(|(target, code)| (target, code.size())));
         }
         let record = match (paths.first(), restore::path_for(&packed.marker).file_name()) {

@@ -1,6 +1,7 @@
 //! The command.
 
-use std::collections::{BTreeSet, HashSet};
+use crate::system::files::Siblings;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::path::Path;
 
@@ -15,7 +16,7 @@ use crate::ops::job::{Options, Summary};
 use crate::ops::keep;
 use crate::ops::scan::{self, Scanned, Scope};
 use crate::runtime::loader::Loader;
-use crate::system::files::{Entry, Mapped, Output, Phase, Tree};
+use crate::system::files::{Entry, Mapped, Output, Tree};
 use crate::system::workers::Workers;
 
 /// A packed binary, with its code or with the reason why that cannot be told.
@@ -31,7 +32,7 @@ pub fn unpack(input: &Path, options: &Options, progress: &dyn Progress) -> Resul
     let workers = Workers::new(options.jobs, progress)?;
     let options = &options.for_amd()?;
     let (tree, wheels) = Input::open_for(input, options.destination.as_ref())?.into_tree()?;
-    let (output, destination) = options.start(&tree, "-unpacked")?;
+    let (output, destination) = options.start(&tree, "-unpacked", &Siblings::default())?;
     let mut summary = Summary::new(tree.size(), &destination, options);
     summary.warn_of_unopened(wheels);
     Unpacker { tree: &tree, options, output: &output }.write_tree(&mut summary, &workers)?;
@@ -45,13 +46,20 @@ impl Unpacker<'_> {
         let selection = &self.options.selection;
         let files = scan::scan(self.tree, Scope::BINARIES, workers)?;
         scan::check_damage(&files, selection)?;
-        let packed: Vec<_> = files.iter().filter_map(|file| Some((file, file.content.packed()?))).collect();
+        // A binary with several names is unpacked under the first.
+        let mut seen = HashSet::new();
+        let (packed, links): (Vec<_>, Vec<_>) = files
+            .iter()
+            .filter_map(|file| Some((file, file.content.packed()?)))
+            .partition(|(file, _)| file.entry.inode().is_none_or(|inode| seen.insert(inode)));
         let loader = Loader::default();
         let found = workers.map(&packed, |&(file, packed)| {
             let binary = Obstacle::catch(Binary::find_code(file, packed, selection, &loader)).in_file(file.path())?;
             Ok((file, binary))
         })?;
         let binaries: Vec<_> = found.iter().filter_map(|(_, binary)| binary.as_ref().ok()).collect();
+        let kept = binaries.iter().flat_map(|binary| &binary.wrappers).flat_map(|code| code.keys());
+        keep::check_gpus_are_real(kept.cloned(), self.options)?;
         self.check_matches(&found, &binaries).in_file(&self.tree.path)?;
         let code = binaries.iter().flat_map(|binary| &binary.wrappers).flat_map(|code| code.values());
         workers.expect(self.tree.size() + code.map(Code::size).sum::<u64>());
@@ -62,6 +70,7 @@ impl Unpacker<'_> {
         let (in_doubt, others): (Vec<_>, Vec<_>) = rest.partition(|entry| may_go.contains(&entry.path));
         let ((), (unpacked, still_packed)) = workers
             .beside(|workers| self.keep_all(&others, workers), |workers| self.write_all(&found, summary, workers))?;
+        self.write_links(links.into_iter().map(|(file, _)| file.entry), &unpacked, summary, workers)?;
         let goes = unneeded::files(self.tree, &unpacked, &still_packed);
         let (gone, kept): (Vec<_>, Vec<_>) = in_doubt.into_iter().partition(|entry| goes.contains(&entry.path));
         self.keep_all(&kept, workers)?;
@@ -87,6 +96,31 @@ impl Unpacker<'_> {
 
     fn keep_all(&self, entries: &[&Entry], workers: &Workers<'_>) -> Result<()> {
         workers.map_largest_first(entries, |entry| entry.size(), |entry| self.output.keep(entry, workers))?;
+        Ok(())
+    }
+
+    /// The summary has the `unpacked` binaries so far, in their order.
+    fn write_links<'a>(
+        &self,
+        links: impl Iterator<Item = &'a Entry>,
+        unpacked: &[&Binary<'_>],
+        summary: &mut Summary,
+        workers: &Workers<'_>,
+    ) -> Result<()> {
+        let sizes = unpacked
+            .iter()
+            .zip(&summary.binaries)
+            .map(|(binary, written)| (binary.file.entry.inode(), written.bytes_after));
+        let sizes: HashMap<_, _> = sizes.collect();
+        for entry in links {
+            if let Some(&size) = sizes.get(&entry.inode()) {
+                self.output.relink(entry)?;
+                summary.add_link(self.tree, entry, size);
+            } else {
+                self.output.keep(entry, workers)?;
+                summary.add_unchanged(self.tree, entry, self.options);
+            }
+        }
         Ok(())
     }
 
@@ -135,7 +169,7 @@ impl Unpacker<'_> {
             keep::check_may_empty(&binary.file.path(), "it", self.options)?;
         }
 
-        let mut file = self.output.create(&entry.path, Phase::Binaries)?;
+        let mut file = self.output.replace(entry)?;
         let fidelity = match original {
             Some(original) => original.write(&data, &mut file, workers)?,
             None => None,

@@ -9,7 +9,7 @@ use super::finding::{self, Findings};
 use crate::base::error::Result;
 use crate::formats::bundle::{Bundle, Purpose};
 use crate::formats::cuda;
-use crate::gpu::{Selection, Target, Vendor};
+use crate::gpu::{Selection, Target, Vendor, nvidia};
 use crate::system::files::Mapped;
 
 /// The containers of one section, and the wrappers that point at them.
@@ -45,9 +45,30 @@ pub fn check(
             findings.warning("no-code", format!("no code for {gpu} in {which}"));
         }
     }
+    check_promised(&linked.containers, selection, findings);
     let mut targets = bundles::targets(&linked.containers);
     targets.extend(bundles::targets(&relocatable.containers));
     Ok(targets)
+}
+
+/// Warns if a Tegra GPU has, in some container, only the machine code of a neighbour.
+pub fn check_promised(containers: &[Bundle], selection: &Selection, findings: &mut Findings) {
+    for gpu in selection.gpus() {
+        let Some(capability) = gpu.capability() else { continue };
+        let is_promised =
+            |target: &Target| target.capability().is_some_and(|code| nvidia::is_promised(code, capability));
+        let is_doubtful = |container: &Bundle| {
+            container.serves(gpu) && !container.device_entries().any(|(target, _)| is_promised(target))
+        };
+        if containers.iter().any(is_doubtful) {
+            let message = format!(
+                "{gpu} has only another GPU's cubin and no PTX, which NVIDIA does not promise to run on a Tegra"
+            );
+            findings
+                .warning("not-promised", message)
+                .hint(format!("use a build for {gpu}, or try this one on the device"));
+        }
+    }
 }
 
 impl Containers {

@@ -12,6 +12,7 @@ use crate::formats::amdgpu::code_object;
 use crate::formats::bundle;
 use crate::formats::kpack::{archive, marker};
 use crate::gpu::{Selection, Target, Vendor};
+use crate::ops::scan::is_old_runtime;
 use crate::runtime::loader::{ArchiveFile, Loader, real_place};
 use crate::system::files::{Entry, Mapped, Tree};
 
@@ -84,6 +85,7 @@ fn examine_hip(
     let data = Mapped::new(&file)?;
     if bundle::starts_bundle(&data) {
         let bundles = bundles::check(&data, 0..data.len() as u64)?;
+        cuda::check_promised(&bundles, selection, findings);
         return Ok(FileKind::Bundle(bundles::targets(&bundles)));
     }
     if let Some(target) = code_object::target(&data) {
@@ -106,7 +108,7 @@ fn examine_hip(
         let packed = PackedBinary::new(findings.path.clone(), real_place(&path), marker, binary, loader);
         return Ok(FileKind::Packed(Box::new(packed)));
     }
-    let targets = fat::check(&binary, &data, selection, findings)?;
+    let targets = fat::check(&binary, loader.is_overlaying(), &data, selection, findings)?;
     Ok(FileKind::Fat(FatCode { wrappers: binary.wrappers.len(), targets }))
 }
 
@@ -150,13 +152,6 @@ fn report_unparsed(tree: &Tree, data: &Mapped, error: Error, findings: &mut Find
         Err(error) => findings.not_checked(error),
     }
     Ok(())
-}
-
-fn is_old_runtime(entry: &Entry, data: &[u8]) -> bool {
-    entry.path.file_name().is_some_and(|name| name.to_string_lossy().contains("amdhip64"))
-        && contains(data, b"__hipRegisterFatBinary")
-        && !contains(data, b"kpack_load_code_object")
-        && !contains(data, b"ROCM_KPACK_PATH")
 }
 
 fn contains(data: &[u8], needle: &[u8]) -> bool {

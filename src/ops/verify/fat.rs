@@ -2,16 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use memchr::memmem;
+
 use super::binary::Binary;
 use super::bundles::{self, Section};
 use super::finding::{self, Findings};
+use super::install::fallback_hint;
 use crate::base::error::{Result, error};
-use crate::gpu::{Selection, Target, Vendor};
+use crate::gpu::{Selection, Target, Vendor, base_of};
 use crate::system::files::Mapped;
 
-/// Returns the targets that the binary has code for.
+/// Returns the targets that the binary has code for. `is_split` says that it is a part of what `split` has made.
 pub fn check(
     binary: &Binary,
+    is_split: bool,
     data: &Mapped,
     selection: &Selection,
     findings: &mut Findings,
@@ -34,11 +38,25 @@ pub fn check(
         let which = finding::wrappers(&without_bundle, total);
         findings.fault("wrapper", format!("{which} will not point at a bundle"));
     }
+    // A bundle that was built empty looks like one that has lost its code. `split` packs all that had any, and a binary
+    // that registers nothing cannot miss it.
+    let registers = |kind: &str| memmem::find(data, format!("__hipRegister{kind}").as_bytes()).is_some();
+    let has_empty = with_bundle.iter().any(|(_, bundle)| bundle.is_host_only());
+    if has_empty && (is_split || !["Function", "Var", "ManagedVar"].into_iter().any(registers)) {
+        with_bundle.retain(|(_, bundle)| !bundle.is_host_only());
+    }
     for gpu in selection.gpus_of(Vendor::Amd) {
         let lacking: Vec<_> =
             with_bundle.iter().filter(|(_, bundle)| !bundle.serves(gpu)).map(|(number, _)| *number).collect();
         if !lacking.is_empty() {
-            findings.fault("no-code", format!("no code for {gpu} in {}", finding::wrappers(&lacking, total)));
+            let fault =
+                findings.fault("no-code", format!("no code for {gpu} in {}", finding::wrappers(&lacking, total)));
+            let is_there = |base: &&str| {
+                with_bundle.iter().all(|(_, bundle)| bundle.serves(gpu) || bundle.serves(&Target::bare(base)))
+            };
+            if let Some(base) = base_of(&gpu.processor).filter(is_there) {
+                fault.hint(fallback_hint(base));
+            }
         }
     }
     Ok(bundles::targets(&section.bundles))

@@ -11,6 +11,7 @@ mod elf;
 mod examine;
 mod fat;
 mod finding;
+mod install;
 mod missing;
 mod packed;
 mod pe;

@@ -1,5 +1,6 @@
 //! A packed binary, with the archives that its marker leads to.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -47,6 +48,13 @@ impl PackedBinary {
     pub fn recorded_targets(&self) -> Option<Vec<Target>> {
         let facts = self.archives.iter().find_map(|archive| archive.facts(&self.marker.kernel_name))?;
         Some(facts.targets.iter().filter_map(|target| Target::parse(target)).collect())
+    }
+
+    /// Whether each wrapper was built with no code for any GPU, so that none can be missing.
+    pub fn were_built_empty(&self) -> Vec<bool> {
+        let facts = self.archives.iter().find_map(|archive| archive.facts(&self.marker.kernel_name));
+        let empty: HashSet<_> = facts.iter().flat_map(|facts| &facts.empty_wrappers).collect();
+        self.indices.iter().map(|index| empty.contains(index)).collect()
     }
 
     pub fn has_key(&self, key: &str) -> bool {

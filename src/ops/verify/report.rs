@@ -16,7 +16,7 @@ pub struct Report {
     pub code_objects: u64,
     pub gpus: Vec<String>,
     pub findings: Vec<Finding>,
-    /// The paths of the fat binaries.
+    /// The paths of the binaries that hold HIP code.
     #[serde(skip)]
     pub fat: Vec<String>,
 }

@@ -111,7 +111,7 @@ impl<'a> Resolver<'a> {
                 coverage.without_archive.push((gpu, tried.collect()));
                 continue;
             }
-            let mut is_found = vec![false; coverage.keys.len()];
+            let mut is_found = binary.were_built_empty();
             for (route, variant) in routes.iter().zip(&variants) {
                 self.search(route, variant, &coverage.keys, &mut is_found, findings);
             }

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::decode;
 use super::examine::{Examined, FileKind, examine};
 use super::finding::Findings;
 use super::packed::PackedBinary;
 use super::report::Report;
 use super::resolve::{self, Resolver};
+use super::{decode, install};
 use crate::base::error::{Result, error};
 use crate::gpu::{Selection, Target};
 use crate::runtime::loader::{ArchiveFile, Loader};
@@ -29,7 +29,8 @@ pub fn verify_trees(
 ) -> Result<Report> {
     let mut report = Report::default();
     let mut inventory = Inventory::default();
-    for part in [tree].into_iter().chain(beside) {
+    let trees: Vec<_> = [tree].into_iter().chain(beside).collect();
+    for part in &trees {
         for file in examine_files(part, loader, selection, workers)? {
             inventory.add(file, &mut report);
         }
@@ -50,6 +51,8 @@ pub fn verify_trees(
     report.findings.extend(decoded.findings);
 
     check_gpus(tree, &inventory, selection, &mut report);
+    report.findings.extend(install::check_databases(&trees, loader.is_overlaying(), selection));
+    report.findings.extend(install::check_slimming(&trees, selection));
     report.finish();
     Ok(report)
 }
@@ -104,7 +107,9 @@ impl Inventory {
             }
             FileKind::Fat(code) => {
                 report.fat_binaries += 1;
-                report.fat.push(findings.path.clone());
+                if !code.targets.is_empty() {
+                    report.fat.push(findings.path.clone());
+                }
                 report.wrappers += code.wrappers as u64;
                 self.targets.extend(code.targets);
             }

@@ -196,6 +196,17 @@ impl<'a> Recombiner<'a> {
                 }
             }
         }
+        for other in all.iter().filter(|other| other.shard != generic.shard) {
+            let lost = other.paths_not_in(generic);
+            if let Some(first) = lost.first() {
+                let more = if lost.len() > 1 { format!(" and {} more", lost.len() - 1) } else { String::new() };
+                self.result.warnings.push(format!(
+                    "{name}: {}{more} will be in no package: the shard {} has that, and the primary shard does not",
+                    slashed(first),
+                    other.shard
+                ));
+            }
+        }
         // A dry run replaces nothing, so it does not mind an existing output.
         let may_exist = self.options.force || self.options.dry_run;
         let mut seen = BTreeSet::new();

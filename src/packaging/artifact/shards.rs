@@ -62,6 +62,11 @@ impl<'a> Artifact<'a> {
         paths.min_by_key(|path| path.as_os_str().len())
     }
 
+    pub fn paths_not_in(&self, other: &Self) -> Vec<&'a Path> {
+        let theirs = BTreeMap::from_iter(other.files());
+        self.files().map(|(path, _)| path).filter(|path| !theirs.contains_key(path)).collect()
+    }
+
     /// The first path at which two artifacts differ.
     pub fn difference(&self, other: &Self, tree: &Tree) -> Result<Option<&'a Path>> {
         let ours = BTreeMap::from_iter(self.files());

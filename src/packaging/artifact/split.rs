@@ -1,5 +1,6 @@
 //! `split`: one artifact into a generic one and one for each target.
 
+use crate::gpu::database::Database;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -63,7 +64,7 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
             );
         }
     }
-    let database_of = |name: &str| homes.get(Path::new(name))?.owner.clone();
+    let database_of = |name: &str| homes.get(Path::new(name))?.owner.clone().map(Database::of_owner);
     let scanned = scan::scan(&tree, Scope { database_of: &database_of, ..Scope::BINARIES }, workers)?;
     let mut keep = pack::decide_to_split(&scanned, job)?;
     let pattern = format!("{name}_{PLACEHOLDER}{EXTENSION}");

@@ -108,7 +108,7 @@ fn slim(input: &Path, destination: Destination, selection: &Selection, workers: 
         destination: Some(destination),
         selection: selection.clone(),
         force: true,
-        may_be_plain: true,
+        is_step: true,
         ..Options::default()
     };
     crate::ops::slim::slim(input, &options, workers)?;

@@ -1,5 +1,6 @@
 //! The part of `split-wheel` that is `pack`: its markers, and where its archives go.
 
+use crate::gpu::database::Database;
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -26,7 +27,11 @@ pub fn pack_code(
 ) -> Result<HashMap<String, Target>> {
     let root = options.root();
     let job = &options.job;
-    let scope = Scope { database_of: &|name| options.owner(name), below: Some(Path::new(root)), ..Scope::BINARIES };
+    let scope = Scope {
+        database_of: &|name| options.owner(name).map(Database::of_owner),
+        below: Some(Path::new(root)),
+        ..Scope::BINARIES
+    };
     let scanned = scan::scan(tree, scope, workers)?;
     let mut keep = pack::decide_to_split(&scanned, job)?;
     ensure!(

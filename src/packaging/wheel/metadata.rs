@@ -182,7 +182,8 @@ impl<'a> Packages<'a> {
             for key in self.needed_by(target) {
                 lines.push(requires(key, format!("extra == \"device-{target}\"")));
                 if is_variant {
-                    lines.push(requires(key, format!("\"amd :: gfx_arch :: {target}\" in variant_properties")));
+                    let value = variant_value(target);
+                    lines.push(requires(key, format!("\"amd :: gfx_arch :: {value}\" in variant_properties")));
                 }
             }
         }
@@ -195,21 +196,24 @@ impl<'a> Packages<'a> {
         append_headers(old, &lines)
     }
 
-    /// The variant wheel's `variant.json`, with its keys in the order in which AMD's tool writes them.
-    pub fn variant_json(&self) -> String {
-        let nested = |value: serde_json::Value| format!("{value:#}").replace('\n', "\n  ");
-        let provider = serde_json::json!({"amd": {
-            "install-time": true,
-            "plugin-api": "amd_variant_provider.plugin:AMDVariantPlugin",
-            "requires": ["amd-variant-provider >= 1.0"],
-        }});
-        let targets: Vec<_> = self.targets().collect();
-        let priorities = serde_json::json!({"namespace": ["amd"], "property": {"amd": {"gfx_arch": targets}}});
-        let variants =
-            self.targets().map(|target| (target, serde_json::json!({"amd": {"gfx_arch": [target]}}))).collect();
-        let [provider, priorities, variants] = [provider, priorities, variants].map(nested);
-        format!(
-            "{{\n  \"providers\": {provider},\n  \"default-priorities\": {priorities},\n  \"variants\": {variants}\n}}\n"
-        )
+    /// The `variant.json` of PEP 825. The one variant suits each of the targets.
+    pub fn variant_json(&self, label: &str) -> String {
+        let values: BTreeSet<_> = self.targets().map(variant_value).collect();
+        let metadata = serde_json::json!({
+            "$schema": "https://variants-schema.wheelnext.dev/peps/825/v0.1.1.json",
+            "default-priorities": {"namespace": ["amd"]},
+            "variants": {label: {"amd": {"gfx_arch": values}}},
+        });
+        format!("{metadata:#}\n")
     }
+}
+
+/// A target as the value of a variant property, which cannot have a `-`.
+fn variant_value(target: &str) -> String {
+    target.replace('-', "_")
+}
+
+/// Whether PEP 825 allows this label for a variant that has properties.
+pub fn is_variant_label(label: &str) -> bool {
+    label != "null" && label.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '.'))
 }

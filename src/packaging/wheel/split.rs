@@ -109,6 +109,12 @@ fn split_tree(
             "none of its GPUs has a wheel of its own, so only the extra device-all installs it",
         );
     }
+    if let Some(label) = options.variant_label.as_ref().filter(|label| !super::metadata::is_variant_label(label)) {
+        summary.warn(
+            label,
+            "installers will refuse this variant label: PEP 825 allows a-z, 0-9, '_' and '.', and reserves 'null'",
+        );
+    }
     let text = |name: String, text: String| new(name, Source::Text(text));
     let mut drafts = Vec::new();
     for label in [None].into_iter().chain(options.variant_label.as_ref().map(Some)) {
@@ -116,7 +122,7 @@ fn split_tree(
         for item in items.iter_mut().filter(|item| item.name == metadata_name) {
             item.source = Source::Text(packages.host_metadata(&metadata, label.is_some()));
         }
-        items.extend(label.map(|_| text(format!("{}/variant.json", info.name()), packages.variant_json())));
+        items.extend(label.map(|label| text(format!("{}/variant.json", info.name()), packages.variant_json(label))));
         let name = identity.file_stem(&identity.name) + &label.map(|label| format!("-{label}")).unwrap_or_default();
         drafts.push(Draft { name, items, record: text(record_name.clone(), String::new()) });
     }

@@ -1,10 +1,11 @@
 //! Changes to the input tree itself. Everything is written and flushed under temporary names first, and then renamed
 //! in an order that leaves a working tree after each step. A rename never writes through a hard link.
 
+use super::siblings::Siblings;
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{TEMPORARY_PREFIX, Tree, os};
 use crate::base::error::{Error, InFile, Result, ensure};
@@ -21,7 +22,7 @@ pub enum Phase {
 
 /// Dropping an `InPlace` removes whatever has not been published.
 pub struct InPlace {
-    _lock: Lock,
+    _lock: Arc<Lock>,
     changes: Mutex<Vec<Change>>,
     /// The directories that we made, which a failure removes again.
     directories: Mutex<Vec<PathBuf>>,
@@ -40,10 +41,10 @@ fn directory_of(path: &Path) -> &Path {
 }
 
 impl InPlace {
-    pub fn new(tree: &Tree) -> Result<Self> {
+    pub fn new(tree: &Tree, siblings: &Siblings) -> Result<Self> {
         // A build packs the files of one directory side by side, and they may share archives, so those take turns.
         let directory = if tree.is_directory() { &tree.root } else { directory_of(&tree.path) };
-        let lock = Lock::on_directory(directory, || {
+        let lock = siblings.lock(directory, || {
             ensure!(!tree.is_directory(), Io, "another kpack is changing this tree");
             Ok(())
         })?;
@@ -53,17 +54,22 @@ impl InPlace {
         Ok(Self { _lock: lock, changes: Mutex::default(), directories: Mutex::default() })
     }
 
-    pub fn create(&self, path: &Path, phase: Phase) -> std::io::Result<File> {
+    /// Lets `make` create the file that will replace `path`, under the temporary name that it is given.
+    pub fn create<T>(
+        &self,
+        path: &Path,
+        phase: Phase,
+        make: impl FnMut(&Path) -> std::io::Result<T>,
+    ) -> std::io::Result<(T, PathBuf)> {
         let directory = directory_of(path);
         if fs::create_dir(directory).is_ok() {
             self.directories.lock().unwrap_or_else(PoisonError::into_inner).push(directory.to_owned());
         }
         let mut builder = tempfile::Builder::new();
-        let created =
-            builder.prefix(TEMPORARY_PREFIX).disable_cleanup(true).make_in(directory, |path| File::create_new(path));
+        let created = builder.prefix(TEMPORARY_PREFIX).disable_cleanup(true).make_in(directory, make);
         let (file, temporary) = created?.into_parts();
         self.push(Change { phase, path: path.to_owned(), temporary: Some(temporary.to_path_buf()) });
-        Ok(file)
+        Ok((file, temporary.to_path_buf()))
     }
 
     pub fn remove(&self, path: PathBuf) {

@@ -9,6 +9,7 @@ mod new_file;
 pub mod os;
 mod output;
 mod scratch_directory;
+mod siblings;
 mod staging;
 
 mod text;
@@ -20,9 +21,10 @@ pub use memory::{Spares, scratch};
 pub use new_file::NewFile;
 pub use output::{Destination, Output};
 pub use scratch_directory::ScratchDirectory;
+pub use siblings::Siblings;
 pub use staging::{real_path, remove_tree, scratch_in};
 pub use text::{read_text, versioned_json};
-pub use tree::{Entry, Kind, Tree, children, is_free, name_of};
+pub use tree::{Entry, Kind, Tree, children, is_free, name_of, size_of_all};
 
 pub use crate::base::relative_path::slashed;
 

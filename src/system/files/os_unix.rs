@@ -20,9 +20,16 @@ pub fn imitate(file: &File, old: &Metadata) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(mode))
 }
 
-/// What the hard links of a file have in common, if it has several.
-pub fn linked_identity(metadata: &Metadata) -> Option<(u64, u64)> {
-    (metadata.nlink() > 1).then(|| (metadata.dev(), metadata.ino()))
+/// What the hard links of a file have in common.
+pub type Inode = (u64, u64);
+
+pub fn link_count(metadata: &Metadata) -> u64 {
+    metadata.nlink()
+}
+
+/// `None` unless this is a regular file with several names.
+pub fn linked_identity(metadata: &Metadata) -> Option<Inode> {
+    (metadata.is_file() && metadata.nlink() > 1).then(|| (metadata.dev(), metadata.ino()))
 }
 
 pub fn mode(metadata: &Metadata) -> u32 {

@@ -11,7 +11,13 @@ pub fn imitate(file: &File, old: &Metadata) -> io::Result<()> {
     file.set_permissions(old.permissions())
 }
 
-pub fn linked_identity(_metadata: &Metadata) -> Option<(u64, u64)> {
+pub type Inode = (u64, u64);
+
+pub fn link_count(_metadata: &Metadata) -> u64 {
+    1
+}
+
+pub fn linked_identity(_metadata: &Metadata) -> Option<Inode> {
     None
 }
 

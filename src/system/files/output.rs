@@ -1,8 +1,11 @@
 //! The output of a command that turns a tree into another. Commands say what becomes of each entry; whether that
 //! means a new tree, a change in place or nothing at all is settled here.
 
+use super::siblings::{Siblings, Version};
+use crate::base::plan::Piece;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -33,6 +36,7 @@ pub struct Output<'a> {
     /// The output is the tree's one file, and no directory.
     is_file: bool,
     removed: Mutex<Vec<PathBuf>>,
+    siblings: Siblings,
 }
 
 enum Mode {
@@ -48,11 +52,20 @@ impl Mode {
         staging::check(path, &tree.path, true)?;
         Ok(Self::DryRun(None))
     }
+
+    fn inside(path: &Path, tree: &Tree, arrival: Arrival, dry_run: bool) -> Result<Self> {
+        if dry_run {
+            return Ok(Self::DryRun(Some(Shared::new(path, &tree.path, arrival)?)));
+        }
+        let staging = Staging::inside(path, &tree.path, arrival)?;
+        fs::create_dir(staging.root()).in_file(path)?;
+        Ok(Self::New(staging))
+    }
 }
 
 impl<'a> Output<'a> {
     fn new(tree: &'a Tree, mode: Mode) -> Self {
-        Self { tree, mode, mirrors: false, is_file: false, removed: Mutex::default() }
+        Self { tree, mode, mirrors: false, is_file: false, removed: Mutex::default(), siblings: Siblings::default() }
     }
 
     /// An output that writes nothing, for working out sizes.
@@ -65,8 +78,14 @@ impl<'a> Output<'a> {
     }
 
     /// An output that starts with the directories of `tree`.
-    pub fn like(tree: &'a Tree, destination: &Destination, force: bool, dry_run: bool) -> Result<Self> {
-        let mut output = Self::empty(tree, destination, force, dry_run)?;
+    pub fn like(
+        tree: &'a Tree,
+        destination: &Destination,
+        force: bool,
+        dry_run: bool,
+        siblings: &Siblings,
+    ) -> Result<Self> {
+        let mut output = Self::start(tree, destination, force, dry_run, siblings)?;
         output.mirrors = true;
         if let Mode::New(staging) = &output.mode {
             for entry in output.directories() {
@@ -77,6 +96,16 @@ impl<'a> Output<'a> {
     }
 
     pub fn empty(tree: &'a Tree, destination: &Destination, force: bool, dry_run: bool) -> Result<Self> {
+        Self::start(tree, destination, force, dry_run, &Siblings::default())
+    }
+
+    fn start(
+        tree: &'a Tree,
+        destination: &Destination,
+        force: bool,
+        dry_run: bool,
+        siblings: &Siblings,
+    ) -> Result<Self> {
         let mode = match destination {
             Destination::New(path) if dry_run => Mode::dry_run_into(path, tree)?,
             Destination::New(path) => {
@@ -84,62 +113,115 @@ impl<'a> Output<'a> {
                 fs::create_dir(staging.root()).in_file(path)?;
                 Mode::New(staging)
             }
-            Destination::Merge(path) => return Self::inside(tree, path, Arrival::Merging, dry_run),
+            Destination::Merge(path) => Mode::inside(path, tree, Arrival::Merging, dry_run)?,
             Destination::InPlace if dry_run => Mode::DryRun(None),
-            Destination::InPlace => Mode::InPlace(InPlace::new(tree)?),
+            Destination::InPlace => Mode::InPlace(InPlace::new(tree, siblings)?),
         };
-        Ok(Self::new(tree, mode))
+        Ok(Self { siblings: siblings.clone(), ..Self::new(tree, mode) })
     }
 
     /// Each top-level entry that is written replaces that of the same name in the directory `path`.
     pub fn among(tree: &'a Tree, path: &Path, dry_run: bool) -> Result<Self> {
-        Self::inside(tree, path, Arrival::Among, dry_run)
-    }
-
-    fn inside(tree: &'a Tree, path: &Path, arrival: Arrival, dry_run: bool) -> Result<Self> {
-        let mode = if dry_run {
-            Mode::DryRun(Some(Shared::new(path, &tree.path, arrival)?))
-        } else {
-            let staging = Staging::inside(path, &tree.path, arrival)?;
-            fs::create_dir(staging.root()).in_file(path)?;
-            Mode::New(staging)
-        };
-        Ok(Self::new(tree, mode))
+        Ok(Self::new(tree, Mode::inside(path, tree, Arrival::Among, dry_run)?))
     }
 
     /// The output for a tree of one file, whose new form is the file `path`.
-    pub fn file(tree: &'a Tree, path: &Path, force: bool, dry_run: bool) -> Result<Self> {
+    pub fn file(tree: &'a Tree, path: &Path, force: bool, dry_run: bool, siblings: &Siblings) -> Result<Self> {
         let mode =
             if dry_run { Mode::dry_run_into(path, tree)? } else { Mode::New(Staging::new(path, &tree.path, force)?) };
-        Ok(Self { is_file: true, ..Self::new(tree, mode) })
+        Ok(Self { is_file: true, siblings: siblings.clone(), ..Self::new(tree, mode) })
     }
 
     fn directories(&self) -> impl DoubleEndedIterator<Item = &'a Entry> {
         self.tree.entries.iter().filter(|entry| entry.kind == Kind::Directory)
     }
 
-    /// Starts the file at `path`, relative to the root.
-    pub fn create(&self, path: &Path, phase: Phase) -> Result<NewFile> {
-        let (shown, file) = match &self.mode {
-            Mode::New(staging) if self.is_file => (staging.shown.clone(), File::create_new(staging.root()).map(Some)),
+    /// Lets `make` create what will be at `path`, relative to the root. Gives its result and the place where it made
+    /// that, unless the run is dry, and the name for messages.
+    fn make<T>(
+        &self,
+        path: &Path,
+        phase: Phase,
+        make: impl Fn(&Path) -> io::Result<T>,
+    ) -> Result<(Option<(T, PathBuf)>, PathBuf)> {
+        let (made, shown) = match &self.mode {
+            Mode::New(staging) if self.is_file => {
+                (make(&staging.root()).map(|made| (made, staging.root())), staging.shown.clone())
+            }
             Mode::New(staging) => {
                 let staged = staging.root().join(path);
                 let with_parents =
-                    |_| fs::create_dir_all(staged.parent().unwrap_or(&staged)).and_then(|()| File::create_new(&staged));
-                (staging.shown.join(path), File::create_new(&staged).or_else(with_parents).map(Some))
+                    |_| fs::create_dir_all(staged.parent().unwrap_or(&staged)).and_then(|()| make(&staged));
+                (make(&staged).or_else(with_parents).map(|made| (made, staged)), staging.shown.join(path))
             }
             Mode::InPlace(changes) => {
                 let path = self.tree.root.join(path);
-                let file = changes.create(&path, phase).map(Some);
-                (path, file)
+                (changes.create(&path, phase, make), path)
             }
             Mode::DryRun(_) => {
                 self.check_dry(path)?;
-                (path.to_owned(), Ok(None))
+                return Ok((None, path.to_owned()));
             }
         };
-        let file = file.map_err(|cause| Error::from(cause).within("cannot create")).in_file(&shown)?;
-        Ok(NewFile::new(file, shown, matches!(self.mode, Mode::InPlace(_))))
+        let made = made.map_err(|cause| Error::from(cause).within("cannot create")).in_file(&shown)?;
+        Ok((Some(made), shown))
+    }
+
+    /// Starts the file at `path`, relative to the root.
+    pub fn create(&self, path: &Path, phase: Phase) -> Result<NewFile> {
+        Ok(self.create_staged(path, phase)?.0)
+    }
+
+    /// Also says where the file is until it is published.
+    fn create_staged(&self, path: &Path, phase: Phase) -> Result<(NewFile, Option<PathBuf>)> {
+        let (made, shown) = self.make(path, phase, |path| File::create_new(path))?;
+        let (file, staged) = made.unzip();
+        Ok((NewFile::new(file, shown, matches!(self.mode, Mode::InPlace(_))), staged))
+    }
+
+    /// Starts the new content of an entry. Its other names can then follow with [`Self::relink`].
+    pub fn replace(&self, entry: &Entry) -> Result<NewFile> {
+        let (file, staged) = self.create_staged(&entry.path, Phase::Binaries)?;
+        if let Some((inode, staged)) = entry.inode().zip(staged) {
+            self.siblings.written().insert((inode, Version::Rewritten), staged);
+        }
+        Ok(file)
+    }
+
+    /// The entry stays a hard link to a file that has been replaced under another name.
+    pub fn relink(&self, entry: &Entry) -> Result<()> {
+        let first = entry.inode().and_then(|inode| self.siblings.written().get(&(inode, Version::Rewritten)).cloned());
+        let Some(first) = first else { return Ok(()) };
+        // Some file systems have no hard links.
+        let link = |path: &Path| fs::hard_link(&first, path).or_else(|_| fs::copy(&first, path).map(drop));
+        self.make(&entry.path, Phase::Binaries, link)?;
+        Ok(())
+    }
+
+    /// Copies a file into a new output, or links it to the copy of another of its names.
+    fn copy_file(&self, entry: &Entry, path: &Path, workers: &Workers<'_>) -> Result<()> {
+        let file = match entry.inode() {
+            None => self.create(path, Phase::Binaries)?,
+            Some(inode) => {
+                // A link can be made while the first copy is still being written.
+                let mut written = self.siblings.written();
+                if let Some(first) = written.get(&(inode, Version::Unchanged))
+                    && self.make(path, Phase::Binaries, |path| fs::hard_link(first, path)).is_ok()
+                {
+                    return workers.step(0);
+                }
+                let (file, staged) = self.create_staged(path, Phase::Binaries)?;
+                written.extend(staged.map(|staged| ((inode, Version::Unchanged), staged)));
+                file
+            }
+        };
+        self.fill(file, entry, &Piece::Copy(0..entry.size()).into(), workers)
+    }
+
+    fn fill(&self, mut file: NewFile, entry: &Entry, plan: &Plan, workers: &Workers<'_>) -> Result<()> {
+        let input = self.tree.open(entry)?;
+        file.splice(plan.pieces(), &input, workers).in_file(self.tree.path_of(entry))?;
+        file.finish_like(&input, &entry.metadata)
     }
 
     /// A real run meets this check when it publishes.
@@ -165,9 +247,7 @@ impl<'a> Output<'a> {
         };
         let staged = staging.root().join(path);
         match entry.kind {
-            Kind::File => {
-                return self.rewrite_to(entry, &crate::base::plan::Piece::Copy(0..entry.size()).into(), path, workers);
-            }
+            Kind::File => return self.copy_file(entry, path, workers),
             Kind::Directory => fs::create_dir_all(staged),
             Kind::Symlink => fs::create_dir_all(staged.parent().unwrap_or(&staged))
                 .and_then(|()| os::copy_symlink(&self.tree.path_of(entry), &staged, &entry.metadata)),
@@ -178,14 +258,11 @@ impl<'a> Output<'a> {
 
     /// The file gets the content that `plan` makes of it.
     pub fn rewrite(&self, entry: &Entry, plan: &Plan, workers: &Workers<'_>) -> Result<()> {
-        self.rewrite_to(entry, plan, &entry.path, workers)
+        self.fill(self.replace(entry)?, entry, plan, workers)
     }
 
     pub fn rewrite_to(&self, entry: &Entry, plan: &Plan, path: &Path, workers: &Workers<'_>) -> Result<()> {
-        let input = self.tree.open(entry)?;
-        let mut file = self.create(path, Phase::Binaries)?;
-        file.splice(plan.pieces(), &input, workers).in_file(self.tree.path_of(entry))?;
-        file.finish_like(&input, &entry.metadata)
+        self.fill(self.create(path, Phase::Binaries)?, entry, plan, workers)
     }
 
     pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {

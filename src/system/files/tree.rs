@@ -1,5 +1,7 @@
 //! The input of a command: a directory with all that is below it, or one file as a tree of one.
 
+use super::os;
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::path::{Component, Path, PathBuf};
@@ -32,6 +34,11 @@ impl Entry {
         slashed(&self.path)
     }
 
+    /// What the file has in common with its other names, if it is hard-linked.
+    pub fn inode(&self) -> Option<os::Inode> {
+        os::linked_identity(&self.metadata)
+    }
+
     /// Only regular files count towards the size of a tree.
     pub fn size(&self) -> u64 {
         if self.kind == Kind::File { self.metadata.len() } else { 0 }
@@ -49,7 +56,7 @@ pub struct Tree {
     pub entries: Vec<Entry>,
     /// Temporary files of a run that was killed.
     pub leftovers: Vec<PathBuf>,
-    /// Starts the name of each entry in a summary, if the tree is one of an input's several containers.
+    /// Starts the name of each entry in a summary, if the command has several inputs or containers.
     pub prefix: String,
 }
 
@@ -185,7 +192,7 @@ impl Tree {
     }
 
     pub fn size(&self) -> u64 {
-        self.entries.iter().map(Entry::size).sum()
+        size_of_all(&self.entries)
     }
 
     /// Files are opened several times, so each time checks that it is still the file that was scanned.
@@ -210,6 +217,12 @@ impl Tree {
     pub fn map(&self, entry: &Entry) -> Result<Mapped> {
         Mapped::new(&self.open(entry)?).in_file(self.path_of(entry))
     }
+}
+
+/// A file with several names counts once.
+pub fn size_of_all<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> u64 {
+    let mut seen = HashSet::new();
+    entries.into_iter().filter(|entry| entry.inode().is_none_or(|inode| seen.insert(inode))).map(Entry::size).sum()
 }
 
 /// What a directory holds, sorted.

@@ -47,6 +47,9 @@ pub struct BinaryFacts {
     pub targets: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build_id: Option<String>,
+    /// The wrappers that were built with no code for any GPU.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub empty_wrappers: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]

@@ -1,33 +1,19 @@
-//! Plans and writes the files of one tree, and settles each one's fate. With a dry output, that is the forecast.
+//! Plans and writes the files of one tree, and settles each one's fate.
 
 use super::bundles::{self, Slimmed};
 use super::{archives, recompress};
 use crate::base::digest::Sha256Sum;
 use crate::base::error::{InFile, Obstacle, Result};
-use crate::containers::{Change, Changes, Fingerprint, Ledgers};
 use crate::ops::job::Options;
 use crate::ops::keep::{Decision, Fate, Keep, Reason, Rewrite};
-use crate::ops::scan::Scanned;
-use crate::system::files::{Output, Phase, Tree};
+use crate::system::files::{Entry, Output};
 use crate::system::workers::Workers;
 
-pub struct TreeSlimmer<'a> {
+pub struct FileWriter<'a> {
     pub options: &'a Options,
     pub output: &'a Output<'a>,
-    pub ledgers: &'a Ledgers,
-}
-
-/// A file's fate once it is planned, and its new digest if a ledger wants that.
-type Settled = (Fate, Sha256Sum);
-
-/// Plans the files of one tree as `slim` would. Returns whether the sizes of some compressed bundles are estimates.
-pub fn forecast(keep: &mut Keep<'_>, tree: &Tree, workers: &Workers<'_>) -> Result<bool> {
-    // A ledger that cannot be read stops `slim`, but says nothing about device code.
-    let ledgers = Ledgers::read(tree).unwrap_or_default();
-    let slimmer = TreeSlimmer { options: keep.options, output: &Output::dry(tree), ledgers: &ledgers };
-    let estimates = recompress::Estimates::sample(&keep.files, keep.options, workers)?;
-    slimmer.write_with(&mut keep.files, estimates.as_ref(), workers)?;
-    Ok(estimates.is_some())
+    /// Whether a ledger wants the file's digest.
+    pub is_listed: &'a (dyn Fn(&Entry) -> bool + Sync),
 }
 
 /// A binary loses its last code only if the file that holds it is really rewritten, and only planning shows that.
@@ -39,8 +25,8 @@ pub fn plan_those_at_risk(keep: &mut Keep<'_>, workers: &Workers<'_>) -> Result<
     for decision in &mut keep.files {
         if matches!(decision.fate, Fate::ToPlan) && (decision.loses_all_code() || decision.file.archive.is_some()) {
             let output = Output::dry(decision.file.tree);
-            let slimmer = TreeSlimmer { options: keep.options, output: &output, ledgers: &Ledgers::default() };
-            slimmer.write(std::slice::from_mut(decision), workers)?;
+            let writer = FileWriter { options: keep.options, output: &output, is_listed: &|_| false };
+            writer.write(vec![decision], None, workers)?;
             if let Fate::Rewritten(_) = decision.fate {
                 decision.fate = Fate::ToPlan;
             }
@@ -49,19 +35,13 @@ pub fn plan_those_at_risk(keep: &mut Keep<'_>, workers: &Workers<'_>) -> Result<
     Ok(())
 }
 
-impl TreeSlimmer<'_> {
-    pub fn write(&self, decisions: &mut [Decision<'_>], workers: &Workers<'_>) -> Result<Changes> {
-        self.write_with(decisions, None, workers)
-    }
-
-    fn write_with(
+impl FileWriter<'_> {
+    pub fn write(
         &self,
-        decisions: &mut [Decision<'_>],
+        files: Vec<&mut Decision<'_>>,
         estimates: Option<&recompress::Estimates>,
         workers: &Workers<'_>,
-    ) -> Result<Changes> {
-        let (ledgers, files): (Vec<_>, Vec<_>) =
-            decisions.iter_mut().partition(|decision| self.ledgers.at(decision.file.entry).is_some());
+    ) -> Result<()> {
         // Bundles are compressed again in order and under the memory budget. Everything else only moves bytes.
         let (slow, quick): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|decision| bundles::to_compress(decision, self.options).next().is_some());
@@ -82,42 +62,9 @@ impl TreeSlimmer<'_> {
             },
         )?;
 
-        let mut changes = Changes::new();
-        for (decision, (fate, sha256)) in quick.into_iter().zip(quick_fates).chain(slow.into_iter().zip(slow_fates)) {
-            let change = match &fate {
-                Fate::Removed => Some(Change::Removed),
-                Fate::Rewritten(rewrite) => Some(Change::Rewritten(Fingerprint { size: rewrite.size, sha256 })),
-                _ => None,
-            };
-            changes.extend(change.map(|change| (decision.file.entry.name(), change)));
+        for (decision, fate) in quick.into_iter().zip(quick_fates).chain(slow.into_iter().zip(slow_fates)) {
             decision.fate = fate;
         }
-        self.write_ledgers(ledgers, &mut changes, workers)?;
-        Ok(changes)
-    }
-
-    /// In place, ledgers are published before the files, so that a second run after a crash arrives at both.
-    fn write_ledgers(
-        &self,
-        ledgers: Vec<&mut Decision<'_>>,
-        changes: &mut Changes,
-        workers: &Workers<'_>,
-    ) -> Result<()> {
-        let mut own_changes = Changes::new();
-        for decision in ledgers {
-            let Scanned { tree, entry, .. } = *decision.file;
-            let Some(text) = self.ledgers.at(entry).and_then(|ledger| ledger.updated(changes)) else {
-                self.output.keep(entry, workers)?;
-                continue;
-            };
-            let mut file = self.output.create(&entry.path, Phase::Dependencies)?;
-            file.write_bytes(&text)?;
-            file.finish_like(&tree.open(entry)?, &entry.metadata)?;
-            let size = text.len() as u64;
-            decision.fate = Fate::Updated(size);
-            own_changes.insert(entry.name(), Change::Rewritten(Fingerprint { size, sha256: Sha256Sum::default() }));
-        }
-        changes.append(&mut own_changes);
         Ok(())
     }
 
@@ -127,17 +74,17 @@ impl TreeSlimmer<'_> {
         decision: &Decision<'_>,
         compressed: Vec<Option<Slimmed>>,
         workers: &Workers<'_>,
-    ) -> Result<Settled> {
+    ) -> Result<Fate> {
         let entry = decision.file.entry;
-        let wants_digest = || !self.output.is_dry() && self.ledgers.lists(entry);
+        let wants_digest = || !self.output.is_dry() && (self.is_listed)(entry);
         let settled = match &decision.fate {
             Fate::ToPlan if decision.file.archive.is_some() => {
                 archives::write(decision, self.options, self.output, wants_digest(), workers)
             }
             Fate::ToPlan => self.write_binary(decision, compressed, wants_digest(), workers),
-            fate => Ok((fate.clone(), Sha256Sum::default())),
+            fate => Ok(fate.clone()),
         };
-        let (fate, sha256) = settled.map_err(|error| error.in_file(&decision.file.path()))?;
+        let fate = settled.map_err(|error| error.in_file(&decision.file.path()))?;
         match fate {
             Fate::Rewritten(_) => {}
             Fate::Removed => {
@@ -146,7 +93,7 @@ impl TreeSlimmer<'_> {
             }
             _ => self.output.keep(entry, workers)?,
         }
-        Ok((fate, sha256))
+        Ok(fate)
     }
 
     /// Writes a binary or a bare bundle, unless planning shows that it should stay.
@@ -156,19 +103,19 @@ impl TreeSlimmer<'_> {
         compressed: Vec<Option<Slimmed>>,
         wants_digest: bool,
         workers: &Workers<'_>,
-    ) -> Result<Settled> {
+    ) -> Result<Fate> {
         let entry = decision.file.entry;
         let data = decision.file.map()?;
         let planned =
             bundles::plan_file(&data, &|range| data.release(range), &decision.regions, self.options, compressed);
         let Slimmed { plan, debug_removed } = match Obstacle::catch(planned)? {
             Ok(Some(slimmed)) => slimmed,
-            Ok(None) => return Ok((Fate::Stays(Reason::NothingToDrop), Sha256Sum::default())),
-            Err(obstacle) => return Ok((Fate::LeftAlone(obstacle), Sha256Sum::default())),
+            Ok(None) => return Ok(Fate::Stays(Reason::NothingToDrop)),
+            Err(obstacle) => return Ok(Fate::LeftAlone(obstacle)),
         };
-        let rewrite = Rewrite { size: plan.size(), debug_removed, archive: None };
+        let rewrite = Rewrite { size: plan.size(), debug_removed, ..Rewrite::default() };
         if !decision.gains_from(&rewrite) {
-            return Ok((Fate::Stays(Reason::WouldNotShrink), Sha256Sum::default()));
+            return Ok(Fate::Stays(Reason::WouldNotShrink));
         }
         // Unmapping gives back the pages of the tables that planning has read.
         drop(data);
@@ -177,6 +124,6 @@ impl TreeSlimmer<'_> {
         let (sha256, written) = workers.join(digest, || self.output.rewrite(entry, &plan, workers));
         written?;
         workers.step(entry.size().saturating_sub(plan.size()))?;
-        Ok((Fate::Rewritten(rewrite), sha256.in_file(decision.file.path())?))
+        Ok(Fate::Rewritten(Box::new(Rewrite { sha256: sha256.in_file(decision.file.path())?, ..rewrite })))
     }
 }

@@ -1,0 +1,126 @@
+//! The small file that says that an install was slimmed. `docs/formats.md` has the format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::{Error, InFile, Result};
+use crate::gpu::{self, Selection, database};
+use crate::system::files::{Entry, Kind, Tree, name_of, read_text, versioned_json};
+
+/// The record's name in a `.dist-info`.
+pub const IN_PACKAGE: &str = "kpack-slim.json";
+/// The record's name at the root of a tree.
+pub const AT_ROOT: &str = ".kpack-slim.json";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SlimRecord {
+    version: u64,
+    /// The GPUs whose code was kept. With none, all were.
+    pub gpus: Vec<String>,
+    /// The targets and families whose code was removed.
+    pub removed: BTreeSet<String>,
+    pub device_debug_stripped: bool,
+}
+
+impl Default for SlimRecord {
+    fn default() -> Self {
+        Self { version: 1, gpus: Vec::new(), removed: BTreeSet::new(), device_debug_stripped: false }
+    }
+}
+
+impl SlimRecord {
+    pub fn is_one(entry: &Entry) -> bool {
+        let is_in_package = || entry.path.parent().and_then(Path::extension) == Some("dist-info".as_ref());
+        entry.kind == Kind::File
+            && (entry.path.ends_with(AT_ROOT) || (entry.path.ends_with(IN_PACKAGE) && is_in_package()))
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        versioned_json(&read_text(path)?, "record of slimming").in_file(path)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut text = serde_json::to_vec(self).expect("strings always encode");
+        text.push(b'\n');
+        text
+    }
+}
+
+/// What the records of a tree say about one choice of GPUs.
+#[derive(Default, Serialize)]
+pub struct Slimming {
+    pub gpus: Vec<String>,
+    pub removed: BTreeSet<String>,
+    /// The Python packages, as `name==version`. With none, the tree itself was slimmed.
+    pub packages: Vec<String>,
+}
+
+impl Slimming {
+    /// Also gives why some records cannot be read.
+    pub fn all_of<'a>(trees: impl IntoIterator<Item = &'a Tree>) -> (Vec<Self>, Vec<Error>) {
+        let mut all = BTreeMap::<_, Self>::new();
+        let mut errors = Vec::new();
+        for tree in trees {
+            for entry in tree.entries.iter().filter(|entry| SlimRecord::is_one(entry)) {
+                let record = match SlimRecord::read(&tree.path_of(entry)) {
+                    Ok(record) if record.removed.is_empty() => continue,
+                    Ok(record) => record,
+                    Err(error) => {
+                        errors.push(error);
+                        continue;
+                    }
+                };
+                let directory = name_of(entry.path.parent().unwrap_or(&entry.path));
+                let package = directory.strip_suffix(".dist-info").map(|stem| stem.replacen('-', "==", 1));
+                let slimming = all.entry((record.gpus.clone(), package.is_some())).or_default();
+                slimming.gpus = record.gpus;
+                slimming.removed.extend(record.removed);
+                slimming.packages.extend(package);
+            }
+        }
+        (all.into_values().collect(), errors)
+    }
+
+    /// Whether one of these GPUs was not kept, and has lost code that it could use.
+    pub fn has_cost(&self, selection: &Selection) -> bool {
+        let mut others = selection.gpus().iter().filter(|gpu| !self.gpus.contains(&gpu.to_string()));
+        others.any(|gpu| {
+            let own = Selection::of(gpu.clone());
+            self.removed.iter().any(|code| database::is_needed(code, &own))
+        })
+    }
+
+    pub fn what_happened(&self) -> String {
+        let subject = match &self.packages[..] {
+            [] => "this tree was".to_owned(),
+            [package] => format!("{package} was"),
+            packages => format!("{} Python packages were", packages.len()),
+        };
+        format!(
+            "{subject} slimmed for {}, which removed the code for {}",
+            gpu::list(&self.gpus),
+            gpu::list(&self.removed)
+        )
+    }
+
+    pub fn how_to_undo(&self) -> String {
+        if self.packages.is_empty() {
+            "to get that code back, install or copy the original again".to_owned()
+        } else {
+            format!(
+                "to get that code back, run `pip install --force-reinstall --no-deps {}`, with the index that you first used",
+                self.packages.join(" ")
+            )
+        }
+    }
+
+    /// Lets an error about missing code say why it is missing, if the records show that.
+    pub fn explain(all: &[Self], selection: &Selection, error: Error) -> Error {
+        match all.iter().find(|slimming| slimming.has_cost(selection)) {
+            Some(slimming) => error.with_hint(format!("{}; {}", slimming.what_happened(), slimming.how_to_undo())),
+            None => error,
+        }
+    }
+}

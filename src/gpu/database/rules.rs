@@ -1,0 +1,81 @@
+//! Where each library keeps the files that it picks by the GPU's name. To add a layout, add a line here and a path to
+//! `testdata/database-paths.txt`.
+//!
+//! A rule claims a file only if the library's loader would never open it on another GPU. The exceptions are in
+//! [`FOR_ALL`].
+//!
+//! rocFFT and RCCL need no rule. rocFFT has its solution maps built in (`solution_map.cpp`) and one kernel cache for all
+//! GPUs, and RCCL's only file that is named for a GPU is a small table (`csv_tuner.cc`).
+
+pub struct Rule {
+    /// The name that AMD's tools give the rule.
+    pub handler: &'static str,
+    /// A glob for the directory in which the library looks.
+    pub directory: &'static str,
+    /// Globs from that directory, with `{arch}` where the GPU's name is. The first that matches decides.
+    pub files: &'static [&'static str],
+    /// The owner of files whose paths below the directory name none.
+    pub owner: Option<&'static str>,
+}
+
+const fn rule(handler: &'static str, directory: &'static str, files: &'static [&'static str]) -> Rule {
+    Rule { handler, directory, files, owner: None }
+}
+
+/// Tensile loads `Kernels.so-000-<arch>.hsaco`, the master file `TensileLibrary[_lazy]_<arch>.dat` and the files that
+/// this names, from the library's directory or from its subdirectory for the GPU. Files without a GPU's name, such as
+/// `*_fallback.dat`, serve all GPUs. Source: `tensile_host.cpp` of rocBLAS, hipBLASLt and hipSPARSELt.
+const TENSILE: &[&str] = &["*{arch}*.{co,hsaco,dat,dat.zlib,yaml}", "{arch}/**"];
+
+pub const RULES: &[Rule] = &[
+    rule("rocblas", "**/rocblas/library", TENSILE),
+    // Debian and Ubuntu put the library's version in between.
+    rule("rocblas", "**/rocblas/[0-9]*/library", TENSILE),
+    rule("hipblaslt", "**/hipblaslt/library", TENSILE),
+    rule("hipblaslt", "**/hipblaslt/[0-9]*/library", TENSILE),
+    rule("hipsparselt", "**/hipsparselt/library", TENSILE),
+    rule("hipsparselt", "**/hipsparselt/[0-9]*/library", TENSILE),
+    // A build without Tensile opens this instead. Source: hipSPARSELt's `kernel_launcher.cpp`.
+    rule("hipsparselt", "**", &["libspmm_kernels_{arch}.so*"]),
+    // Each GPU reads one directory, its own or its family's. Source: AOTriton's `packed_kernel_common.cc`.
+    rule("aotriton", "**/aotriton.images", &["amd-{arch}/**"]),
+    // Source: MIOpen's `GetDbBasename` and `find_db.cpp`. If the count of compute units has no file, MIOpen takes the nearest
+    // among the same processor's, so all of those stay.
+    rule("miopen", "**/miopen/db", MIOPEN),
+    rule("miopen", "**/miopen/[0-9]*/db", MIOPEN),
+    // Source of this and the following rules: the layouts that AMD's `rocm-kpack` splits by.
+    rule("miopen", "**", &["{libMIOpenCK,MIOpenCK}*_{arch}.{so,dll}*"]),
+    rule("hipkernelprovider", "**/engines/{arch_content,test_arch_content}", &["**/{arch}/**"]),
+    Rule {
+        handler: "hotswap_cache",
+        directory: "**/share/rocjitsu/translations/gfx1250-b0-a0/v1",
+        files: &["./*.{man,obj}"],
+        owner: Some("gfx1250"),
+    },
+    rule(
+        "composablekernel",
+        "**",
+        &[
+            "libdevice_conv_operations_{arch}.{a,lib}",
+            "device_conv_operations_{arch}.{a,lib}",
+            "composable_kerneldevice_conv_operations_{arch}Targets.cmake",
+            "composable_kerneldevice_conv_operations_{arch}Targets-*.cmake",
+        ],
+    ),
+];
+
+const MIOPEN: &[&str] = &["*{arch}*.{db,kdb,model,db.txt,fdb.txt}"];
+
+/// Files that are named for one GPU and loaded on others.
+pub const FOR_ALL: &[&str] = &[
+    // MIOpen 5.7 to 6.3 loads these on every GPU without a model of its own, and throws if they are missing. Source:
+    // `GetModel` in `ai_heuristics.cpp`.
+    "gfx908.tn.model",
+    "gfx908_metadata.tn.model",
+];
+
+/// The endings of headers and sources. Code includes them by name, whatever GPU it is built for.
+pub const SOURCES: &[&str] = &[
+    "h", "hh", "hpp", "hxx", "cuh", "inc", "inl", "ipp", "tcc", "c", "cc", "cpp", "cxx", "cu", "hip", "cl", "s", "asm",
+    "py", "pyi", "pyx", "pxd", "f90", "rs",
+];

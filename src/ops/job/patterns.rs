@@ -1,0 +1,100 @@
+//! The user's own rules for paths: `--exclude` and `--drop`.
+
+use crate::base::error::{Result, error};
+use crate::base::glob::Glob;
+use crate::gpu::database::{ARCH, ArchGlob, Database, Mention};
+
+/// Each pattern comes after its flag as the user typed it.
+#[derive(Clone, Debug, Default)]
+pub struct Patterns {
+    exclude: Vec<(String, Glob)>,
+    drop: Vec<(String, ArchGlob)>,
+}
+
+impl Patterns {
+    pub fn parse(exclude: &[String], drop: &[String]) -> Result<Self> {
+        let mut patterns = Self::default();
+        for text in exclude {
+            let flag = format!("--exclude '{text}'");
+            let glob = Glob::parse(text).map_err(|error| error.within(&flag))?;
+            patterns.exclude.push((flag, glob));
+        }
+        for text in drop {
+            let flag = format!("--drop '{text}'");
+            if !text.contains(ARCH) {
+                let missing = error!(InvalidArgument, "{flag} has no {ARCH}");
+                return Err(missing.with_hint(format!("put {ARCH} where the GPU's name is: '**/kernels_{ARCH}.bin'")));
+            }
+            let glob = ArchGlob::parse(text).map_err(|error| error.within(&flag))?;
+            patterns.drop.push((flag, glob));
+        }
+        Ok(patterns)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.exclude.is_empty() && self.drop.is_empty()
+    }
+
+    /// `path` is from the root of the input.
+    pub fn excludes(&self, path: &str) -> bool {
+        self.exclude.iter().any(|(_, glob)| glob.covers(path))
+    }
+
+    /// Whom the file is for by a `--drop`. Files whose paths differ only in the GPU's name make one database.
+    pub fn database_of(&self, path: &str) -> Option<Database> {
+        let mention = self.drop.iter().find_map(|(_, glob)| glob.find(path))?;
+        Some(Database { directory: mention.replaced_by(ARCH), owner: mention.owner })
+    }
+
+    /// Each flag, with its pattern, that matches none of the paths.
+    pub fn unmatched(&self, paths: impl Iterator<Item = String> + Clone) -> Vec<String> {
+        let exclude = self.exclude.iter().filter(|(_, glob)| !paths.clone().any(|path| glob.covers(&path)));
+        let drop = self.drop.iter().filter(|(_, glob)| !paths.clone().any(|path| glob.find(&path).is_some()));
+        exclude.map(|(flag, _)| flag).chain(drop.map(|(flag, _)| flag)).cloned().collect()
+    }
+
+    /// The `--drop` that would take the file with this name in its path, and its kin.
+    pub fn suggest_drop(mention: &Mention<'_>) -> String {
+        let pattern = globset::escape(&mention.replaced_by("\0")).replace('\0', ARCH);
+        let parts: Vec<_> = pattern.split('/').collect();
+        match parts.iter().rposition(|part| part.contains(ARCH)) {
+            Some(position) if position + 1 < parts.len() => parts[..=position].join("/") + "/**",
+            _ => format!("**/{}", parts[parts.len() - 1]),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exclusions_match_as_in_gitignore() {
+        for (glob, expected) in [
+            ("nvidia", true),
+            ("nvidia/", true),
+            ("*.so", true),
+            ("./lib/nvidia/**", true),
+            ("lib/*.so", false),
+            ("nvidia/x.so", false),
+            ("**/nvidia/x.so", true),
+            ("nvid", false),
+        ] {
+            let patterns = Patterns::parse(&[glob.to_owned()], &[]).unwrap();
+            assert_eq!(patterns.excludes("lib/nvidia/x.so"), expected, "{glob}");
+        }
+    }
+
+    #[test]
+    fn a_suggested_drop_takes_the_file() {
+        for (path, owner, expected) in [
+            ("a/libx_sm_100.bc", "sm_100", "**/libx_{arch}.bc"),
+            ("a/k[1]-sm90a.bin", "sm_90a", "**/k[[]1[]]-{arch}.bin"),
+            ("a/gfx90a-xnack-/b/c.bin", "gfx90a-xnack-", "a/{arch}/**"),
+        ] {
+            assert_eq!(Patterns::suggest_drop(&crate::gpu::database::mentions(path).next().unwrap()), expected);
+            let patterns = Patterns::parse(&[], &[expected.to_owned()]).unwrap();
+            assert_eq!(patterns.database_of(path).unwrap().owner, owner);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! What a user should know about the decision as a whole.
+
+use std::collections::BTreeSet;
+
+use super::decision::{Basis, Decision, Fate, Keep, Reason};
+use super::verdict::Verdict;
+use crate::gpu::{self, Selection, Target, database, nvidia};
+use crate::ops::job::{Options, Summary};
+use crate::ops::scan::Scanned;
+use crate::system::files;
+
+/// Each `--exclude` and `--drop` that matches nothing, with the warning about it.
+pub fn unmatched_patterns<'a>(
+    files: impl Iterator<Item = &'a Scanned<'a>> + Clone,
+    options: &Options,
+) -> Vec<(String, &'static str)> {
+    let unmatched = options.patterns.unmatched(files.map(|file| file.entry.name()));
+    unmatched.into_iter().map(|flag| (flag, "it matches nothing; paths count from the root of the input")).collect()
+}
+
+impl Keep<'_> {
+    /// All files must have been planned.
+    pub fn add_remarks(&self, summary: &mut Summary) {
+        for (flag, message) in unmatched_patterns(self.files.iter().map(|decision| decision.file), self.options) {
+            summary.warn(flag, message);
+        }
+        self.warn_of_visible_gpus(summary);
+        self.note_sources(summary);
+        self.note_fallbacks(summary);
+        self.note_nvidias_licence(summary);
+        if self.options.is_in_place() {
+            summary.bytes_still_linked = Some(self.bytes_still_linked()).filter(|bytes| *bytes > 0);
+        }
+    }
+
+    /// HIP resolves a bundle for all visible GPUs at once, and until July 2026 gave up at one that had no code.
+    fn warn_of_visible_gpus(&self, summary: &mut Summary) {
+        for gpu in BTreeSet::from_iter(&self.options.visible_gpus) {
+            let is_chosen = self.options.selection.all_gpus().any(|chosen| chosen.processor == gpu.processor);
+            if !is_chosen && self.files.iter().any(|decision| decision.loses_code_of(gpu)) {
+                let message = "this GPU of your machine loses its code, and then HIP may fail on the kept GPU too. Keep both \
+                    with --arch native, or hide this one from programs with HIP_VISIBLE_DEVICES";
+                summary.warn(gpu.to_string(), message);
+            }
+        }
+    }
+
+    fn note_sources(&self, summary: &mut Summary) {
+        let is_spared_source = |decision: &&Decision<'_>| {
+            matches!(decision.fate, Fate::Stays(Reason::NothingToDrop))
+                && decision.claim.as_ref().is_some_and(|claim| claim.basis == Basis::UserRule && !claim.verdict.stays())
+        };
+        if let Some(source) = self.files.iter().find(is_spared_source) {
+            summary
+                .notes
+                .push(format!("--drop takes no headers or sources, so those such as {} stay", source.file.name()));
+        }
+    }
+
+    fn note_fallbacks(&self, summary: &mut Summary) {
+        for (gpu, base) in self.options.selection.with_bases() {
+            let count = self.files.iter().filter(|decision| decision.falls_back_to(&base)).count();
+            if count > 0 {
+                let files = if count == 1 { "1 file".to_owned() } else { format!("{count} files") };
+                summary.notes.push(format!(
+                    "{base}'s code stays in {files}, where {gpu} has none of its own. The ROCm of Debian, Gentoo and Nix falls \
+                     back to it; any other needs HSA_OVERRIDE_GFX_VERSION"
+                ));
+            }
+        }
+    }
+
+    fn note_nvidias_licence(&self, summary: &mut Summary) {
+        let mut globs = BTreeSet::new();
+        for decision in self.files.iter().filter(|decision| decision.is_changed()) {
+            let path = &decision.file.entry.path;
+            if let Some(stem) = nvidia::library_stem(&files::name_of(path)) {
+                // NVIDIA's wheels install below one directory.
+                globs.insert(if path.iter().any(|part| part == "nvidia") {
+                    "nvidia".to_owned()
+                } else {
+                    format!("'{stem}*'")
+                });
+            }
+        }
+        if !globs.is_empty() {
+            let flags: Vec<_> = globs.iter().map(|glob| format!("--exclude {glob}")).collect();
+            summary.notes.push(format!(
+                "NVIDIA's own libraries are among the changed files. Their licence does not allow modifying them, or passing \
+                 on modified copies; {} spares them",
+                flags.join(" ")
+            ));
+        }
+    }
+}
+
+impl Decision<'_> {
+    fn loses_code_of(&self, gpu: &Target) -> bool {
+        let own = Selection::of(gpu.clone());
+        let base = gpu::base_of(&gpu.processor).map(|base| Selection::of(Target::bare(base)));
+        let could_use = |owner: &String| {
+            database::is_needed(owner, &own) || base.as_ref().is_some_and(|base| database::is_needed(owner, base))
+        };
+        let is_still_served = self.bundles().next().is_some()
+            && self.bundles().all(|bundle| bundle.kept_code().any(|(code, _)| code.serves(gpu)));
+        !is_still_served && self.lost_targets().iter().any(could_use)
+    }
+
+    fn falls_back_to(&self, base: &Target) -> bool {
+        let is_base = |name: &str| database::is_needed(name, &Selection::of(base.clone()));
+        let mut entries = self.bundles().flat_map(|bundle| bundle.entries());
+        match &self.claim {
+            Some(claim) if !matches!(claim.basis, Basis::Name(_)) => {
+                claim.verdict == Verdict::Fallback && is_base(&claim.owner)
+            }
+            _ => {
+                entries.any(|(entry, verdict)| {
+                    verdict == Verdict::Fallback && entry.target().is_some_and(|code| code.may_run_on(base))
+                }) || self.archived.iter().any(|(entry, verdict)| *verdict == Verdict::Fallback && is_base(&entry.arch))
+            }
+        }
+    }
+}

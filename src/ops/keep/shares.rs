@@ -1,0 +1,106 @@
+//! What becomes of each byte of `slim`'s input: the rows of its table.
+
+use std::collections::BTreeMap;
+
+use super::decision::{Basis, Decision, Fate, Keep, Reason};
+use super::verdict::Verdict;
+use crate::formats::region::Place;
+use crate::ops::job::{Cause, Outcome, Share};
+
+impl Keep<'_> {
+    /// The rows add up to the size of the input. All files must have been planned.
+    pub fn shares(&self) -> Vec<Share> {
+        let mut rows = BTreeMap::new();
+        for decision in self.files.iter().filter(|decision| decision.size_before() > 0) {
+            let mut rest = decision.size_before();
+            for (cause, bytes) in decision.shares().into_iter().chain([(Cause::Other, u64::MAX)]) {
+                let bytes = bytes.min(rest);
+                if bytes == 0 {
+                    continue;
+                }
+                rest -= bytes;
+                let pattern = decision.suggested_drop().filter(|_| cause == Cause::NoRule).map(str::to_owned);
+                let empty = Share {
+                    outcome: cause.outcome(),
+                    cause,
+                    bytes: 0,
+                    files: 0,
+                    pattern: pattern.clone(),
+                    paths: Vec::new(),
+                };
+                let row = rows.entry((cause, pattern)).or_insert(empty);
+                row.bytes += bytes;
+                row.files += 1;
+                if row.outcome == Outcome::NotRemoved {
+                    row.paths.push((bytes, decision.file.name()));
+                }
+            }
+        }
+        let mut rows: Vec<_> = rows.into_values().collect();
+        rows.sort_by_key(|row| (row.cause, std::cmp::Reverse(row.bytes)));
+        for row in &mut rows {
+            row.paths.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
+        }
+        rows
+    }
+}
+
+impl Decision<'_> {
+    /// The `--drop` that would take this file, if it is only named for another GPU.
+    fn suggested_drop(&self) -> Option<&str> {
+        let claim = self.claim.as_ref().filter(|claim| !claim.verdict.stays())?;
+        if let Basis::Name(pattern) = &claim.basis { Some(pattern) } else { None }
+    }
+
+    /// The file's bytes by cause. What these leave over is host code or other data.
+    fn shares(&self) -> Vec<(Cause, u64)> {
+        let size = self.size_before();
+        if let Some(cause) = self.cause_of_all() {
+            return vec![(cause, size)];
+        }
+        let unneeded = self.bytes_with(|verdict| !verdict.stays());
+        let mut needed = self.bytes_with(Verdict::is_for_chosen_gpus);
+        let mut shares = Vec::new();
+        match &self.fate {
+            Fate::Rewritten(rewrite) => {
+                let removed = size.saturating_sub(rewrite.size);
+                shares.push((Cause::UnneededCode, removed));
+                // Kept code shrinks by its debug information, and grows when it is compressed without the rest.
+                let is_compressed = self.bundles().any(|decided| decided.bundle.compressed.is_some());
+                if is_compressed || rewrite.debug_removed > 0 {
+                    needed = (needed + unneeded).saturating_sub(removed);
+                }
+            }
+            // What a file that would not shrink keeps for other GPUs is less than its padding.
+            Fate::Stays(Reason::WouldNotShrink) => {}
+            _ => shares.push((Cause::UnsafeToRewrite, unneeded)),
+        }
+        shares.push((Cause::NeededCode, needed));
+        shares.push((Cause::OtherVendor, self.bytes_with(|verdict| verdict == Verdict::OtherVendor)));
+        let is_ours = self.file.archive.is_some() || self.regions.iter().any(|region| region.is_concerned);
+        let not_understood = self.bytes_with(|verdict| verdict == Verdict::NotUnderstood);
+        shares.push((if is_ours { Cause::NotUnderstood } else { Cause::OtherVendor }, not_understood));
+        shares
+    }
+
+    /// `None` if parts of the file fare differently.
+    fn cause_of_all(&self) -> Option<Cause> {
+        let is_unreadable =
+            self.regions.is_empty() || self.regions.iter().any(|decided| decided.region.place == Place::Unknown);
+        let claimed =
+            self.claim.as_ref().filter(|claim| !matches!(claim.basis, Basis::Name(_))).map(|claim| claim.verdict);
+        match (&self.fate, claimed) {
+            (Fate::Removed, _) => Some(Cause::UnneededFiles),
+            (Fate::Stays(Reason::Excluded), _) => Some(Cause::Excluded),
+            (Fate::Stays(Reason::Spared), _) => Some(Cause::KeepDatabases),
+            (Fate::Stays(_), Some(Verdict::OtherVendor)) => Some(Cause::OtherVendor),
+            (Fate::Stays(_), Some(Verdict::NotUnderstood)) => Some(Cause::NotUnderstood),
+            (Fate::Stays(Reason::Database), _) | (Fate::Stays(_), Some(Verdict::Needed | Verdict::Fallback)) => {
+                Some(Cause::NeededCode)
+            }
+            (Fate::Stays(_) | Fate::LeftAlone(_), _) if self.suggested_drop().is_some() => Some(Cause::NoRule),
+            (Fate::LeftAlone(_), _) if is_unreadable => Some(Cause::Unreadable),
+            _ => None,
+        }
+    }
+}

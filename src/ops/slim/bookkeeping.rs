@@ -1,0 +1,161 @@
+//! Keeps a tree's ledgers true, and leaves the records that say that it was slimmed.
+//!
+//! In place, all of these are published before the files, so that a second run after a crash arrives at both.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::Write;
+use std::path::Path;
+
+use super::trees::TreeJob;
+use crate::base::digest::Hashing;
+use crate::base::error::Result;
+use crate::containers::slim_record::{self, SlimRecord};
+use crate::containers::{Change, Changes, Fingerprint, Ledgers};
+use crate::gpu::Target;
+use crate::ops::job::{Options, Summary};
+use crate::ops::keep::{Decision, Fate, Reason};
+use crate::system::files::{Entry, Phase, slashed};
+use crate::system::workers::Workers;
+
+/// Whether the file is a ledger or a record that stays, and so is written here.
+pub fn concerns(decision: &Decision<'_>) -> bool {
+    let entry = decision.file.entry;
+    matches!(decision.fate, Fate::Stays(_)) && (Ledgers::is_one(entry) || SlimRecord::is_one(entry))
+}
+
+pub struct Bookkeeper<'a, 'd> {
+    job: &'a TreeJob<'a>,
+    options: &'a Options,
+    /// One for each entry of the tree. All but those that are written here are settled.
+    decisions: &'a mut [Decision<'d>],
+    summary: &'a mut Summary,
+    pub changes: Changes,
+}
+
+impl<'a, 'd> Bookkeeper<'a, 'd> {
+    pub fn new(
+        job: &'a TreeJob<'a>,
+        options: &'a Options,
+        decisions: &'a mut [Decision<'d>],
+        summary: &'a mut Summary,
+    ) -> Self {
+        let mut changes = Changes::new();
+        for decision in decisions.iter() {
+            let change = match &decision.fate {
+                Fate::Removed => Change::Removed,
+                Fate::Rewritten(new) | Fate::Linked(new) => {
+                    Change::Rewritten(Fingerprint { size: new.size, sha256: new.sha256 })
+                }
+                _ => continue,
+            };
+            changes.insert(decision.file.entry.name(), change);
+        }
+        Self { job, options, decisions, summary, changes }
+    }
+
+    /// Returns the size of the files that the tree did not have before.
+    pub fn write(&mut self, workers: &Workers<'_>) -> Result<u64> {
+        let mut own: Vec<_> =
+            (0..self.decisions.len()).filter(|&position| concerns(&self.decisions[position])).collect();
+        // A conda package lists its Python package's `RECORD`, so that must be known first.
+        own.sort_by_key(|&position| !Ledgers::is_python_record(self.decisions[position].file.entry));
+        let added_bytes = if self.options.is_step { 0 } else { self.write_records(&own)? };
+        for &position in &own {
+            self.write_ledger(position)?;
+        }
+        for decision in own.iter().map(|&position| &self.decisions[position]) {
+            if !matches!(decision.fate, Fate::Updated(_)) {
+                self.job.output.keep(decision.file.entry, workers)?;
+            }
+        }
+        Ok(added_bytes)
+    }
+
+    fn write_ledger(&mut self, position: usize) -> Result<()> {
+        let file = self.decisions[position].file;
+        let Some(ledger) = self.job.ledgers.at(file.entry) else { return Ok(()) };
+        if let Some(complaint) = ledger.complaint() {
+            self.summary.warn(file.name(), complaint);
+        }
+        let Some(text) = ledger.updated(&self.changes) else { return Ok(()) };
+        if let Fate::Stays(Reason::Excluded) = self.decisions[position].fate {
+            self.summary.warn(file.name(), "it is excluded, so it still lists the changed files as they were");
+            return Ok(());
+        }
+        let fingerprint = self.write_file(&file.entry.path, &text, Some(file.entry))?;
+        self.decisions[position].fate = Fate::Updated(fingerprint.size);
+        self.changes.insert(file.entry.name(), Change::Rewritten(fingerprint));
+        self.summary.cache_commands.extend(ledger.cache_command());
+        Ok(())
+    }
+
+    /// Each changed Python package gets a record, and the root gets one for all other changes.
+    fn write_records(&mut self, own: &[usize]) -> Result<u64> {
+        let changed = self.decisions.iter().filter(|decision| self.changes.contains_key(&decision.file.entry.name()));
+        let losses: HashMap<_, _> =
+            changed.map(|decision| (decision.file.entry.name(), decision.lost_targets())).collect();
+        let mut unlisted = losses.clone();
+        let mut added_bytes = 0;
+        for &position in own {
+            let Decision { file, fate, .. } = &self.decisions[position];
+            let entry = file.entry;
+            let Some(ledger) = self.job.ledgers.at(entry) else { continue };
+            if !Ledgers::is_python_record(entry) || matches!(fate, Fate::Stays(Reason::Excluded)) {
+                continue;
+            }
+            let names: Vec<_> = ledger.files().into_iter().filter(|name| losses.contains_key(name)).collect();
+            if !names.is_empty() {
+                let removed = names.iter().flat_map(|name| &losses[name]).cloned().collect();
+                added_bytes +=
+                    self.write_record(&entry.path.with_file_name(slim_record::IN_PACKAGE), removed, Some(entry))?;
+            }
+            for name in &names {
+                unlisted.remove(name);
+            }
+        }
+        // A file that was named on its own has no root, and a wheel's root is not its own once it is installed.
+        if !unlisted.is_empty() && self.job.part.tree.is_directory() && self.job.part.holder.is_none() {
+            added_bytes +=
+                self.write_record(Path::new(slim_record::AT_ROOT), unlisted.into_values().flatten().collect(), None)?;
+        }
+        Ok(added_bytes)
+    }
+
+    /// Returns the record's size if it is a new file.
+    fn write_record(&mut self, path: &Path, removed: BTreeSet<String>, like: Option<&Entry>) -> Result<u64> {
+        let position = self.decisions.binary_search_by(|decision| decision.file.entry.path.as_path().cmp(path)).ok();
+        let mut record = SlimRecord::default();
+        if let Some(earlier) = position.map(|position| &self.decisions[position]) {
+            if !concerns(earlier) || matches!(earlier.fate, Fate::Stays(Reason::Excluded)) {
+                return Ok(0);
+            }
+            let hint = "remove that file, and run the command again";
+            record = SlimRecord::read(&earlier.file.path()).map_err(|error| error.with_hint(hint))?;
+        }
+        let selection = &self.options.selection;
+        // What an earlier run kept for another vendor's GPUs is still there.
+        record.gpus.retain(|gpu| Target::parse(gpu).is_some_and(|gpu| !selection.names_vendor(gpu.vendor())));
+        record.gpus.extend(selection.gpus().iter().map(Target::to_string));
+        record.removed.extend(removed);
+        record.device_debug_stripped |= self.options.strips_debug();
+
+        let fingerprint = self.write_file(path, &record.to_bytes(), like)?;
+        self.changes.insert(slashed(path), Change::Added(fingerprint));
+        let Some(position) = position else { return Ok(fingerprint.size) };
+        self.decisions[position].fate = Fate::Updated(fingerprint.size);
+        Ok(0)
+    }
+
+    /// The file gets the mode and the time of `like`.
+    fn write_file(&self, path: &Path, text: &[u8], like: Option<&Entry>) -> Result<Fingerprint> {
+        let mut file = self.job.output.create(path, Phase::Dependencies)?;
+        file.write_bytes(text)?;
+        match like {
+            Some(entry) => file.finish_like(&self.job.part.tree.open(entry)?, &entry.metadata)?,
+            None => file.finish_with_mode(0o644)?,
+        }
+        let mut hashing = Hashing::new(std::io::sink());
+        hashing.write_all(text)?;
+        Ok(Fingerprint { size: hashing.size(), sha256: hashing.sum() })
+    }
+}

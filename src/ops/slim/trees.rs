@@ -1,0 +1,84 @@
+//! Writes the trees of one job: first their files, then the further names of those, and last what lists them. With dry
+//! outputs, that is the forecast.
+
+use std::collections::HashSet;
+
+use super::bookkeeping::{self, Bookkeeper};
+use super::files::FileWriter;
+use super::recompress::Estimates;
+use crate::base::error::Result;
+use crate::containers::{Changes, Ledgers, Part};
+use crate::ops::job::Summary;
+use crate::ops::keep::{Decision, Fate, Keep};
+use crate::system::files::{Entry, Output};
+use crate::system::workers::Workers;
+
+pub struct TreeJob<'a> {
+    pub part: &'a Part<'a>,
+    pub output: &'a Output<'a>,
+    pub ledgers: Ledgers,
+}
+
+/// Plans the files of these parts as `slim` would. Returns whether the sizes of some compressed bundles are estimates.
+pub fn forecast(keep: &mut Keep<'_>, parts: &[Part<'_>], workers: &Workers<'_>) -> Result<bool> {
+    let outputs: Vec<_> = parts.iter().map(|part| Output::dry(&part.tree)).collect();
+    let mut jobs = Vec::new();
+    for (part, output) in parts.iter().zip(&outputs) {
+        // A ledger that cannot be read stops `slim`, but says nothing about device code.
+        jobs.push(TreeJob { part, output, ledgers: Ledgers::read(&part.tree).unwrap_or_default() });
+    }
+    let estimates = Estimates::sample(&keep.files, keep.options, workers)?;
+    write(keep, &jobs, estimates.as_ref(), &mut Summary::default(), workers)?;
+    Ok(estimates.is_some())
+}
+
+/// Settles every fate, and gives the changes to each tree. `keep` has the files of the jobs' trees, in their order.
+pub fn write(
+    keep: &mut Keep<'_>,
+    jobs: &[TreeJob<'_>],
+    estimates: Option<&Estimates>,
+    summary: &mut Summary,
+    workers: &Workers<'_>,
+) -> Result<Vec<Changes>> {
+    let options = keep.options;
+    // A ledger may list a file under another name than the one that it is written by.
+    let mut listed_inodes = HashSet::new();
+    for TreeJob { part, ledgers, .. } in jobs {
+        listed_inodes
+            .extend(part.tree.entries.iter().filter_map(|entry| entry.inode().filter(|_| ledgers.lists(entry))));
+    }
+    for (job, decisions) in by_tree(jobs, &mut keep.files) {
+        let is_listed = |entry: &Entry| {
+            job.ledgers.lists(entry) || entry.inode().is_some_and(|inode| listed_inodes.contains(&inode))
+        };
+        let now = decisions
+            .iter_mut()
+            .filter(|decision| !matches!(decision.fate, Fate::ToLink) && !bookkeeping::concerns(decision));
+        FileWriter { options, output: job.output, is_listed: &is_listed }.write(now.collect(), estimates, workers)?;
+    }
+
+    let job_of: Vec<_> = jobs.iter().flat_map(|job| job.part.tree.entries.iter().map(move |_| job)).collect();
+    for position in keep.settle_links() {
+        let Decision { file, fate, .. } = &keep.files[position];
+        match fate {
+            Fate::Linked(_) => job_of[position].output.relink(file.entry)?,
+            _ => job_of[position].output.keep(file.entry, workers)?,
+        }
+    }
+
+    let mut all_changes = Vec::new();
+    for (job, decisions) in by_tree(jobs, &mut keep.files) {
+        let mut bookkeeper = Bookkeeper::new(job, options, decisions, summary);
+        keep.added_bytes += bookkeeper.write(workers)?;
+        all_changes.push(bookkeeper.changes);
+    }
+    Ok(all_changes)
+}
+
+fn by_tree<'a, 'j, 'd>(
+    jobs: &'a [TreeJob<'j>],
+    mut rest: &'a mut [Decision<'d>],
+) -> impl Iterator<Item = (&'a TreeJob<'j>, &'a mut [Decision<'d>])> {
+    jobs.iter()
+        .map(move |job| (job, rest.split_off_mut(..job.part.tree.entries.len()).expect("each entry has its decision")))
+}

@@ -1,0 +1,62 @@
+//! Checks what only a whole install shows: its kernel databases, and its records of slimming.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::finding::{Finding, Findings, Severity};
+use crate::containers::slim_record::Slimming;
+use crate::gpu::{Selection, Target, Vendor, base_of, database, list};
+use crate::system::files::{Kind, Tree};
+
+/// Warns of each database that has files only for other GPUs. If the trees hold artifacts, all of those are installed
+/// into one place.
+pub fn check_databases(trees: &[&Tree], holds_artifacts: bool, selection: &Selection) -> Vec<Finding> {
+    let mut owners = BTreeMap::<String, BTreeSet<String>>::new();
+    for entry in trees.iter().flat_map(|tree| &tree.entries).filter(|entry| entry.kind != Kind::Directory) {
+        let name = entry.name();
+        let installed = name.split_once('/').filter(|_| holds_artifacts).map_or(&*name, |(_, below)| below);
+        // A symlink may stand for a GPU's whole directory.
+        let as_directory = || database::of(&format!("{installed}/")).filter(|_| entry.kind == Kind::Symlink);
+        if let Some(found) = database::of(installed).or_else(as_directory) {
+            owners.entry(found.directory).or_default().insert(database::base_name(&found.owner));
+        }
+    }
+    let mut all = Vec::new();
+    for (directory, owners) in owners {
+        let mut findings = Findings::about(directory);
+        for gpu in selection.gpus_of(Vendor::Amd) {
+            let own = Selection::of(Target::bare(&gpu.processor));
+            if !owners.iter().any(|owner| database::is_needed(owner, &own)) {
+                let message = format!("this kernel database has nothing for {gpu}, only files for {}", list(&owners));
+                let hint = match base_of(&gpu.processor).filter(|base| owners.contains(*base)) {
+                    Some(base) => fallback_hint(base),
+                    None => "rocBLAS aborts without its files; other libraries lose features or speed".to_owned(),
+                };
+                findings.warning("no-database", message).hint(hint);
+            }
+        }
+        all.extend(findings.list);
+    }
+    all
+}
+
+pub fn fallback_hint(base: &str) -> String {
+    format!(
+        "it has {base}'s code, which the ROCm of Debian, Gentoo and Nix falls back to; any other needs HSA_OVERRIDE_GFX_VERSION"
+    )
+}
+
+/// Tells a user with another GPU what has happened.
+pub fn check_slimming(trees: &[&Tree], selection: &Selection) -> Vec<Finding> {
+    let (all, errors) = Slimming::all_of(trees.iter().copied());
+    let mut findings = Findings::about(trees[0].path.display().to_string());
+    for slimming in all {
+        let severity = if slimming.has_cost(selection) { Severity::Warning } else { Severity::Note };
+        if severity == Severity::Warning || selection.is_everything() {
+            findings.add(severity, "slimmed", slimming.what_happened()).hint(slimming.how_to_undo());
+        }
+    }
+    for error in errors {
+        findings.not_checked(error);
+    }
+    findings.list
+}

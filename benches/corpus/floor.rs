@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
+use sha2::{Digest, Sha256};
 use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer};
 
 use crate::measure::{best_of, files, seconds};
@@ -32,6 +33,23 @@ pub fn expand_and_compress(tree: &Path, arch: Option<&str>) -> f64 {
                 }
             })
         });
+    }
+    total
+}
+
+/// The seconds that one core needs for the SHA-256 of each changed file, if the tree has a `RECORD` to list them.
+pub fn digests_for_ledgers(input: &Path, output: &Path) -> f64 {
+    let written = files(output);
+    if !written.iter().any(|path| path.ends_with("RECORD")) {
+        return 0.0;
+    }
+    let mut total = 0.0;
+    for path in written {
+        let size = |path: &Path| path.metadata().map(|metadata| metadata.len()).ok();
+        if size(&path) != size(&input.join(path.strip_prefix(output).unwrap())) {
+            let data = fs::read(path).unwrap();
+            total += best_of(|| seconds(|| _ = std::hint::black_box(Sha256::digest(&data))));
+        }
     }
     total
 }

@@ -21,6 +21,7 @@ type Members = &'static [(&'static str, &'static str)];
 const ROCSPARSE: (&str, &str) = ("rocsparse", "gfx1030");
 const CUPY: (&str, &str) = ("cupy", "gfx1100");
 const JAX: (&str, &str) = ("jax", "gfx1100");
+const INSTALLS: Members = &[("rocblas", "gfx1100"), ("rocblas-6", "gfx90a"), ("torch", "sm_89")];
 const ROCM: Members = &[CUPY, ("ggml", "gfx1100"), ROCSPARSE, JAX];
 
 struct Member {
@@ -73,6 +74,7 @@ const TABLES: &[Table] = &[
     ("levels", &[CUPY, ROCSPARSE], "Level | Archive | Time | Archive without debug information | Time", trees::levels),
     ("inspect", ROCM, "kpack | `cp -a` | Ratio", trees::inspect),
     ("slim", ROCM, "Target | kpack | `cp -a` | Ratio | Peak RSS | Size", trees::slim),
+    ("installs", INSTALLS, "Size | kpack | `cp -a` of the output | SHA-256 | Ratio | Peak RSS", trees::installs),
     ("verify", ROCM, "kpack | Decoding alone | Ratio | Peak RSS", trees::verify),
     ("unpack", ROCM, "kpack | Decoding and writing | Ratio | Peak RSS", trees::unpack),
     ("scale", &[ROCSPARSE], "Command | A tenth | All | Ratio | Peak RSS", scale::rows),

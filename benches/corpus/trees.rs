@@ -65,6 +65,20 @@ pub fn slim(member @ Member { name, arch, tree, copy, .. }: &Member) {
     );
 }
 
+/// `slim` on a whole install, beside the least that its output and its ledgers cost.
+pub fn installs(member @ Member { name, arch, tree, .. }: &Member) {
+    let Cost { seconds, peak_mib } = member.kpack(&format!("slim --arch {arch}"), tree);
+    let output = member.output();
+    let [before, after] = [tree, &output].map(|tree| size(&files(tree)) / 1e6);
+    let copied = member.work.join("copy");
+    let copy = command(RUNS, &copied, &words!["cp", "-a", output, copied]).seconds;
+    let digests = floor::digests_for_ledgers(tree, &output);
+    let ratio = seconds / (copy + digests / JOBS as f64);
+    println!(
+        "| {name} for {arch} | {before:.0} to {after:.0} MB | {seconds:.2} s | {copy:.2} s | {digests:.2} s | {ratio:.2} | {peak_mib:.0} MiB |"
+    );
+}
+
 fn from_archives(member: &Member, job: &str, write: f64) {
     let packed = member.packed(&member.tree);
     let Cost { seconds, peak_mib } = member.kpack(job, &packed);

@@ -236,7 +236,7 @@ fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Resu
                     .to_owned(),
             );
         }
-    } else if let Some((least, most)) = report.saving_range {
+    } else if let Some((least, most)) = report.saving_range.filter(|_| report.slimmed.is_empty()) {
         let range =
             if share(least) == share(most) { share(most) } else { format!("{} to {}", share(least), share(most)) };
         lines.push(format!("Keeping one GPU would save roughly {range}; name yours with --arch for its figure."));

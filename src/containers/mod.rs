@@ -7,6 +7,7 @@ mod conda_meta;
 mod container;
 mod input;
 mod ledger;
+mod ledgers;
 pub mod record;
 pub mod slim_record;
 pub mod tarball;
@@ -14,4 +15,4 @@ pub mod wheel;
 
 pub use changes::{Change, Changes, Fingerprint};
 pub use input::{ARTIFACT_MANIFEST, Holder, Input, Part};
-pub use ledger::Ledgers;
+pub use ledgers::Ledgers;

@@ -119,7 +119,7 @@ fn every_way_of_dropping_a_binarys_last_code_meets_the_guard_also_in_a_dry_run()
     let before = s.contents(".");
     for (command, subject) in [
         ("kpack slim fat", "b.so: it"),
-        ("kpack slim bare", "b.co: it"),
+        ("kpack slim bare/a.co bare/b.co", "b.co: it"),
         ("kpack pack fat", "b.so: it"),
         ("kpack unpack packed", "b.so: it"),
         ("kpack slim packed", "b.so: it"),

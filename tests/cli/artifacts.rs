@@ -371,3 +371,19 @@ fn our_split_is_amds_and_each_side_takes_the_others_stages() {
             && ours.len() > theirs.len()
     );
 }
+
+#[test]
+fn a_bundle_without_device_code_does_not_fail_the_split_result() {
+    let s = Sandbox::new();
+    artifact(&s, "in", "gfx1100");
+    Library::of(&[""]).build(&s, "in/extra/host-only.so");
+    Library::of(&["", "gfx1100"]).build(&s, "in/extra/half.so");
+    s.sh(&format!("kpack split --artifact-dir in -o out {SPLIT}; kpack verify out"));
+}
+
+#[test]
+fn a_file_that_only_another_shards_generic_artifact_has_is_named() {
+    let s = three_shards();
+    s.write(&format!("shards/b/blas_lib_generic/{PREFIX}/only-here"), "");
+    s.sh(&format!("kpack recombine {RECOMBINE}")).says("only-here will be in no package: the shard b has that");
+}

@@ -62,7 +62,8 @@ fn a_container_with_nothing_usable_is_reported_and_an_unknown_kind_stays_whole()
     let s = Sandbox::new();
     let units = ["sm_75 sm_90", "sm_90 compute_90", "sm_90 8_90 sm_80"];
     library(&s, "x.so", &Vec::from_iter([LINKED; 3].into_iter().zip(containers(units))), "");
-    s.sh("kpack slim x.so --arch sm_75 -o y.so").says("no code for sm_75");
+    assert_eq!(s.sh("kpack slim x.so --arch sm_75 --dry-run").err, "");
+    s.sh("kpack slim x.so --arch sm_75 -o y.so -v").says("no code for sm_75");
     assert_shows(&s.load("y.so"), &containers(["sm_75", "", units[2]]));
     s.sh("kpack verify y.so --arch sm_75").prints("no code for sm_75 in wrapper 1");
     s.fails("kpack slim x.so --arch sm_70").says("no code for sm_70").says("sm_75");

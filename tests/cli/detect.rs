@@ -25,11 +25,11 @@ fn run(s: &Sandbox, line: &str) -> Ran {
 
 #[test]
 fn nodes_are_read_in_numeric_order_and_unknown_versions_get_a_name() {
-    let s = machine(&[(10, 90010), (2, 110501), (3, 110501), (11, 130100)]);
+    let s = machine(&[(10, 90010), (2, 110501), (3, 110501), (11, 130700)]);
     s.sh("mkdir -p sys/class/kfd/kfd/topology/nodes/4/properties");
     let ran =
-        run(&s, "kpack detect").exits(0).says("gfx1310: node 11").says("unknown").says("nodes/4/properties: skipped");
-    assert_eq!(ran.out, "gfx1151\ngfx90a\ngfx1310\n");
+        run(&s, "kpack detect").exits(0).says("gfx1370: node 11").says("unknown").says("nodes/4/properties: skipped");
+    assert_eq!(ran.out, "gfx1151\ngfx90a\ngfx1370\n");
     let gpu = json!({"target": "gfx1151", "known": true, "generic": "gfx11-generic", "node": 2, "pci_device": 29772, "poses_as": null});
     assert_eq!(run(&s, "kpack detect --json").json()["gpus"][0], gpu);
 }
@@ -65,6 +65,15 @@ fn native_is_the_real_gpu_and_the_one_that_it_poses_as() {
         "gfx1031\ngfx90a\n"
     );
     run(&s, "HSA_OVERRIDE_GFX_VERSION=gfx1030 kpack detect").exits(2).says("such as 10.3.0");
+}
+
+#[test]
+fn an_override_counts_only_the_nodes_that_the_process_can_use() {
+    let s = machine(&[(1, 110000), (2, 100301)]);
+    s.sh("nodes=sys/class/kfd/kfd/topology/nodes; mkdir -p dev/dri; touch dev/dri/renderD129
+          echo drm_render_minor 128 >>$nodes/1/properties; echo drm_render_minor 129 >>$nodes/2/properties");
+    let gpus = &run(&s, "HSA_OVERRIDE_GFX_VERSION_1=10.3.0 kpack detect --json").json()["gpus"];
+    assert_eq!([&gpus[0]["poses_as"], &gpus[1]["poses_as"]], [&json!(null), &json!("gfx1030")]);
 }
 
 #[test]

@@ -65,6 +65,7 @@ fn slim_without_arch_keeps_every_gpu_and_only_strips() {
         s.sh(&format!("kpack slim {input} --arch gfx906,gfx1030 {STRIP} -o named --force"));
         let summary = s.sh(&format!("kpack slim {input} {STRIP} -o out --force --json")).json();
         assert_eq!(summary["device_debug_removed"], assert_stripped(&s, "out"));
+        s.sh("rm {out,named}/.kpack-slim.json");
         assert_eq!((s.list("after"), s.contents("out")), (s.list("before"), s.contents("named")));
     }
 

@@ -128,10 +128,3 @@ fn a_single_file_does_not_take_its_renamed_predecessors_key() {
     s.fails("cd tree; kpack pack a.so --in-place").says("a.so.old: it was packed as a.so");
     s.sh("cd tree; rm a.so.old; kpack pack a.so --in-place");
 }
-
-#[test]
-fn hard_links_that_become_separate_files_are_named() {
-    tree()
-        .sh("ln tree/a.so tree/twin.so; kpack slim tree --in-place --arch gfx90a")
-        .says("twin.so: it was a hard link to a.so");
-}

@@ -43,7 +43,7 @@ fn a_directory_of_wheels_is_inspected_slimmed_extracted_and_verified() {
     assert_eq!(paths, ["loose.so", "a-1-py3-none-any.whl > a/x.so", "b-1-py3-none-any.whl > b/x.so"]);
     assert_eq!(report["totals"]["size"], summary["bytes_before"]);
     assert_eq!(report["saving"], summary["bytes_before"].as_u64().unwrap() - summary["bytes_after"].as_u64().unwrap());
-    assert_eq!(s.list("out"), s.list("dist"));
+    assert_eq!(s.list("out"), [vec![".kpack-slim.json".to_owned()], s.list("dist")].concat());
 
     s.sh(&format!(
         "kpack slim dist/{FIRST} --arch gfx1100 -o one/; cmp one/{FIRST} out/{FIRST}; python3 check.py out/{FIRST}"

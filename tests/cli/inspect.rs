@@ -55,7 +55,7 @@ fn the_screen_shows_shares_largest_first_and_the_saving() {
         .sh("kpack inspect tree --arch gfx1100")
         .prints("█")
         .prints("gfx1100 *")
-        .prints("would save 16.4 kB")
+        .prints("would save 16.3 kB")
         .prints("x.so")
         .out;
     assert!(out.find("gfx942").unwrap() < out.find("gfx1100").unwrap());

@@ -120,7 +120,7 @@ fn two_trees_of_one_name_can_be_overlaid() {
 fn bare_gpu_code_and_debug_files_pass_through() {
     let s = Sandbox::with_tree();
     s.sh(&format!("cp \"$PROJECT\"/testdata/fuzz/bundle/* tree; objcopy -I elf64-little --only-keep-debug tree/{LIBRARY} tree/x.debug"));
-    let ran = s.sh("kpack pack tree --strict --arch gfx1101").prints("Packed 2 binaries");
+    let ran = s.sh("kpack pack tree --strict --arch gfx1101 --keep-databases").prints("Packed 2 binaries");
     assert!(!ran.err.contains("x.debug"));
     for name in ["plain", "zstd", "code-object", "x.debug"] {
         assert_eq!(s.read(&format!("tree-packed/{name}")), s.read(&format!("tree/{name}")));

@@ -47,7 +47,9 @@ fn an_installed_record_is_updated_however_it_was_saved_and_the_cache_is_spared()
         let record = String::from_utf8(s.read("site/demo-1.dist-info/RECORD")).unwrap();
         assert!(
             record.starts_with(&format!("{start}\"demo/a,b.so\",sha256="))
-                && record.ends_with(&format!("demo/__init__.py,,{end}demo-1.dist-info/RECORD,,{end}"))
+                && record.contains(&format!(
+                    "demo/__init__.py,,{end}demo-1.dist-info/RECORD,,{end}demo-1.dist-info/kpack-slim.json,"
+                ))
         );
     }
 }

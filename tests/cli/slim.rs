@@ -18,7 +18,7 @@ fn each_wrapper_keeps_exactly_what_the_gpu_can_load() {
     let s = Sandbox::new();
     let units = ["gfx1100 gfx942:xnack+ gfx942:xnack- gfx9-4-generic amdgcnspirv", "gfx1100 gfx1200", "gfx942"];
     Library { wrappers: vec![2, 0, 1, 0], ..Library::of(&units) }.build(&s, "tree/x.so");
-    s.sh("kpack slim tree --arch gfx942")
+    s.sh("kpack slim tree --arch gfx942 -v")
         .says("x.so: 1 of its 3 bundles have no code for gfx942")
         .prints("3 code objects");
     assert!(s.size("tree-slim/x.so") + 20_000 < s.size("tree/x.so"));
@@ -110,6 +110,7 @@ fn other_gpus_databases_go_and_what_our_gpu_borrows_stays() {
     s.sh("kpack slim tree --arch gfx1031 --keep-databases -o kept");
     let mut before = s.contents("tree");
     let mut after = s.contents("kept");
+    after.remove(".kpack-slim.json");
     assert_ne!(before.remove("lib/x.so"), after.remove("lib/x.so"));
     assert_eq!(before, after);
 }
@@ -119,7 +120,7 @@ fn a_packed_tree_loses_other_gpus_archives_and_entries() {
     for flags in ["", "--family all", "--family all --compression none"] {
         let s = Sandbox::new();
         Library::of(&["gfx1100 gfx942", "gfx11-generic gfx942"]).build(&s, "tree/x.so");
-        s.sh(&format!("kpack pack tree -o packed {flags}; kpack slim packed --arch gfx1100 --in-place"))
+        s.sh(&format!("kpack pack tree -o packed {flags}; kpack slim packed --arch gfx1100 --in-place -v"))
             .prints("for gfx942");
         s.assert_launches("packed/x.so", "gfx1100 gfx11-generic", &[(0, "gfx1100"), (1, "gfx11-generic")]);
         assert_eq!(s.launch("packed/x.so", "gfx942"), [None, None]);

@@ -31,3 +31,10 @@ fn recipes_of_format_1() {
         s.sh("kpack build x --dry-run --arch gfx1100").prints("# kpack would");
     }
 }
+
+#[test]
+fn records_of_slimming_of_format_1() {
+    let s = Sandbox::with_tree();
+    s.sh("cp \"$PROJECT/testdata/formats/v1-slim-record.json\" tree/.kpack-slim.json; kpack verify tree")
+        .prints("this tree was slimmed for gfx1100, which removed the code for gfx1030, gfx90a, gfx942");
+}

@@ -2,11 +2,11 @@
 //!
 //! In place, all of these are published before the files, so that a second run after a crash arrives at both.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::Write;
 use std::path::Path;
 
-use super::trees::TreeJob;
+use super::tree_job::TreeJob;
 use crate::base::digest::Hashing;
 use crate::base::error::Result;
 use crate::containers::slim_record::{self, SlimRecord};
@@ -112,6 +112,14 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             for name in &names {
                 unlisted.remove(name);
             }
+            // A run that was killed may have taken files off the list, and not yet removed them.
+            let record = entry.path.with_file_name(slim_record::IN_PACKAGE);
+            if self.position_of(&record).is_some() {
+                let base = entry.path.ancestors().nth(2).unwrap_or(Path::new(""));
+                let top = |name: &str| Path::new(name).strip_prefix(base).ok()?.iter().next().map(ToOwned::to_owned);
+                let tops: HashSet<_> = ledger.files().iter().filter_map(|name| top(name)).collect();
+                unlisted.retain(|name, _| !top(name).is_some_and(|top| tops.contains(&top)));
+            }
         }
         // A file that was named on its own has no root, and a wheel's root is not its own once it is installed.
         if !unlisted.is_empty() && self.job.part.tree.is_directory() && self.job.part.holder.is_none() {
@@ -121,9 +129,13 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         Ok(added_bytes)
     }
 
+    fn position_of(&self, path: &Path) -> Option<usize> {
+        self.decisions.binary_search_by(|decision| decision.file.entry.path.as_path().cmp(path)).ok()
+    }
+
     /// Returns the record's size if it is a new file.
     fn write_record(&mut self, path: &Path, removed: BTreeSet<String>, like: Option<&Entry>) -> Result<u64> {
-        let position = self.decisions.binary_search_by(|decision| decision.file.entry.path.as_path().cmp(path)).ok();
+        let position = self.position_of(path);
         let mut record = SlimRecord::default();
         if let Some(earlier) = position.map(|position| &self.decisions[position]) {
             if !concerns(earlier) || matches!(earlier.fate, Fate::Stays(Reason::Excluded)) {

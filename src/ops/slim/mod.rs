@@ -7,6 +7,7 @@ mod files;
 mod places;
 mod recompress;
 mod run;
+mod tree_job;
 mod trees;
 
 #[cfg(any(test, feature = "internals"))]

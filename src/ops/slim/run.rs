@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::trees::{self, TreeJob};
-use super::{files, places};
+use super::tree_job::TreeJob;
+use super::{files, places, trees};
 use crate::base::error::{Error, Result, ensure, error};
 use crate::containers::slim_record::Slimming;
 use crate::containers::{Changes, Holder, Input, Ledgers, Part};

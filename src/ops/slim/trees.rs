@@ -6,18 +6,13 @@ use std::collections::HashSet;
 use super::bookkeeping::{self, Bookkeeper};
 use super::files::FileWriter;
 use super::recompress::Estimates;
+use super::tree_job::TreeJob;
 use crate::base::error::Result;
 use crate::containers::{Changes, Ledgers, Part};
 use crate::ops::job::Summary;
 use crate::ops::keep::{Decision, Fate, Keep};
 use crate::system::files::{Entry, Output};
 use crate::system::workers::Workers;
-
-pub struct TreeJob<'a> {
-    pub part: &'a Part<'a>,
-    pub output: &'a Output<'a>,
-    pub ledgers: Ledgers,
-}
 
 /// Plans the files of these parts as `slim` would. Returns whether the sizes of some compressed bundles are estimates.
 pub fn forecast(keep: &mut Keep<'_>, parts: &[Part<'_>], workers: &Workers<'_>) -> Result<bool> {

@@ -76,8 +76,10 @@ pub fn july_loader(binary: &Path, marker: &[u8], index: &str, request: &str) -> 
         _ => vec![item.to_owned()],
     });
     let candidates: Vec<_> = candidates.collect();
-    let pattern = marker["kpack_search_paths"][0].as_str().unwrap();
-    let paths = candidates.iter().map(|candidate| binary.with_file_name(pattern.replacen("@GFXARCH@", candidate, 1)));
+    let patterns = marker["kpack_search_paths"].as_array().unwrap().iter().map(|pattern| pattern.as_str().unwrap());
+    let paths = patterns.flat_map(|pattern| {
+        candidates.iter().map(|candidate| binary.with_file_name(pattern.replacen("@GFXARCH@", candidate, 1)))
+    });
     let archives: Vec<_> = paths.filter(|path| path.is_file()).map(|path| Archive::read(&path)).collect();
     let lists = |archive: &&Archive, candidate: &str| {
         archive.index["gfx_arches"].as_array().unwrap().contains(&json!(candidate))

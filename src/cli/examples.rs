@@ -69,8 +69,8 @@ mod tests {
     #[test]
     fn every_command_has_examples_that_it_accepts() {
         for command in Arguments::command().get_subcommands().filter(|command| !command.is_hide_set()) {
-            let help = command.get_after_help().expect(command.get_name()).to_string();
-            assert!(help.lines().count() > 1);
+            let help = command.get_after_help().unwrap_or_default().to_string();
+            assert!(help.lines().count() > 1, "{}", command.get_name());
             for line in help.lines().skip(1) {
                 let words: Vec<_> = line.split_whitespace().map(|word| word.trim_matches('\'')).collect();
                 assert_eq!(words[1], command.get_name());

@@ -89,7 +89,7 @@ pub fn nearest(gpu: &Target) -> Vec<String> {
     };
     let rank = |real: &String| {
         let common = real.bytes().zip(typed.bytes()).take_while(|(a, b)| a == b).count();
-        let next_apart = real.bytes().nth(common).zip(typed.bytes().nth(common)).map(|(a, b)| a.abs_diff(b));
+        let next_apart = real.bytes().zip(typed.bytes()).nth(common).map(|(a, b)| a.abs_diff(b));
         // Among equally distant names, swapped digits come first, then a slip near the end.
         (strsim::osa_distance(real, typed), sorted(real) != sorted(typed), std::cmp::Reverse(common), next_apart)
     };

@@ -87,9 +87,7 @@ fn database_of(decision: &Decision<'_>, options: &Options) -> Option<(Basis, Dat
         let directory = blanked.rsplit_once('/').map_or("", |(directory, _)| directory).to_owned();
         return Some((Basis::Content, Database { owner: target.to_string(), directory }));
     }
-    let Some(mention) = mention.filter(|_| file.entry.size() >= LARGE && !database::is_source(&path)) else {
-        return None;
-    };
+    let mention = mention.filter(|_| file.entry.size() >= LARGE && !database::is_source(&path))?;
     Some((Basis::Name(Patterns::suggest_drop(&mention)), Database { owner: mention.owner, directory: blanked }))
 }
 

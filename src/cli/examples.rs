@@ -7,7 +7,7 @@ pub const PACK: &str = "Examples:
 pub const SLIM: &str = "Examples:
   kpack slim .venv --arch native --in-place --dry-run
   kpack slim /opt/rocm --arch gfx1100 -o rocm-gfx1100
-  kpack slim a.whl b.whl --arch 8.6,8.9 -o slim
+  kpack slim a.whl b.whl --arch 8.6,8.9 -o slim/
   kpack slim .venv --arch sm_89 --in-place --exclude nvidia/ --drop '**/kernels_{arch}.bc'";
 
 pub const UNPACK: &str = "Examples:

@@ -27,6 +27,9 @@ pub struct Arguments {
     arch: Arch,
     #[command(flatten)]
     rules: Rules,
+    /// With --arch, give the saving of `slim --keep-databases`
+    #[arg(long)]
+    keep_databases: bool,
     /// List each kernel with its registers and memory
     #[arg(long)]
     kernels: bool,
@@ -43,6 +46,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     let request = Request {
         selection: selection.clone(),
         patterns: arguments.rules.patterns()?,
+        keep_databases: arguments.keep_databases,
         kernels: arguments.kernels,
         debug,
     };

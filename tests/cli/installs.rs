@@ -133,6 +133,8 @@ fn names_are_taken_as_people_type_them_and_a_slip_is_caught() {
         assert_eq!(s.sh(&format!("kpack slim x.fatbin --arch '{typed}' -o y --force")).err, "");
         assert!(s.read("y") == container(0, kept, Codec::Plain), "{typed}");
     }
+    s.write("later.fatbin", container(0, "sm_80 sm_90 compute_90", Codec::Plain));
+    s.sh("kpack slim later.fatbin --arch 8.0+PTX --in-place; kpack verify later.fatbin --arch sm_90");
     s.sh("kpack slim x.fatbin --arch sm_98").says("sm_98 is no GPU that kpack knows; did you mean sm_89");
     s.fails("kpack slim x.fatbin --arch sm_98 --in-place").says("has no code for exactly that");
     s.write("new.fatbin", container(0, "sm_80 sm_98", Codec::Plain));
@@ -148,4 +150,23 @@ fn nvidias_licence_is_named_once_with_the_flag_that_spares_its_libraries() {
     let ran = s.sh("kpack slim t --arch sm_80 --dry-run").says("--exclude nvidia spares them");
     assert_eq!(ran.err.lines().count(), 1);
     assert_eq!(s.sh("kpack slim t --arch sm_80 --exclude nvidia").prints("Slimmed 1 binary").err, "");
+}
+
+#[test]
+fn the_record_follows_a_reinstall_and_never_claims_a_gpu_that_has_no_code() {
+    let s = install();
+    s.sh("cp t/a/x.so original; kpack slim t --arch gfx1100 --in-place");
+    s.sh("kpack slim t --arch gfx1100,gfx942 --in-place").says("the input has no code for gfx942");
+    s.sh("cp original t/a/x.so; kpack verify t --arch gfx942").prints("\nOK\n");
+    s.sh("kpack slim t --arch gfx942 --in-place");
+    let record = json_file(&s, "t/.kpack-slim.json");
+    assert_eq!([&record["gpus"], &record["removed"]], [&json!(["gfx942"]), &json!(["gfx1030", "gfx1100"])]);
+}
+
+#[test]
+fn one_package_of_an_environment_gets_a_warning_and_no_stray_record() {
+    let s = install();
+    s.sh("mv t site-packages; kpack slim site-packages/a --arch gfx1100 --in-place")
+        .says("RECORD is outside the input");
+    assert_eq!(s.list("site-packages/a"), ["x.so"]);
 }

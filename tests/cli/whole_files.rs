@@ -88,6 +88,7 @@ fn excluded_paths_stay_in_every_command() {
     assert_eq!(row(&summary, "excluded")["files"], 2);
     let saving = summary["bytes_before"].as_u64().unwrap() - summary["bytes_after"].as_u64().unwrap();
     assert_eq!(s.sh(&format!("kpack inspect {flags} --json")).json()["saving"], saving);
+    s.sh("ln -s y.so t/link.so; kpack slim t --arch gfx1100 --exclude link.so -o linked; cmp t/y.so linked/y.so");
 }
 
 #[test]

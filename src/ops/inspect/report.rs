@@ -55,6 +55,7 @@ pub struct Report {
 pub struct Request {
     pub selection: Selection,
     pub patterns: Patterns,
+    pub keep_databases: bool,
     pub kernels: bool,
     pub debug: DebugSearch,
 }
@@ -88,8 +89,12 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
         all_files.extend(scan::scan(&part.tree, Scope::EVERYTHING, workers)?);
         report.has_wheels |= part.holder.is_some();
     }
-    let options =
-        Options { selection: request.selection.clone(), patterns: request.patterns.clone(), ..Options::default() };
+    let options = Options {
+        selection: request.selection.clone(),
+        patterns: request.patterns.clone(),
+        keep_databases: request.keep_databases,
+        ..Options::default()
+    };
     let mut keep = Keep::decide(&all_files, Method::Slim, &options);
     if !request.selection.is_everything() {
         let forecast = slim::forecast(&mut keep, &parts, workers);

@@ -272,12 +272,12 @@ impl Summary {
     }
 
     /// Enters a further name of a binary that has been rewritten.
-    pub(crate) fn add_link(&mut self, tree: &Tree, entry: &Entry, size: u64) {
+    pub(crate) fn add_link(&mut self, tree: &Tree, entry: &Entry, size: u64, fidelity: Option<&'static str>) {
         self.binaries.push(BinarySummary {
             path: tree.name_of(entry),
             bytes_before: entry.size(),
             bytes_after: size,
-            fidelity: None,
+            fidelity,
         });
     }
 

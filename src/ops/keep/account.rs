@@ -53,7 +53,7 @@ impl Decision<'_> {
                 }
             }
             Fate::Linked(rewrite) if rewrite.archive.is_some() => {}
-            Fate::Linked(rewrite) => summary.add_link(tree, entry, rewrite.size),
+            Fate::Linked(rewrite) => summary.add_link(tree, entry, rewrite.size, None),
             Fate::Updated(size) => {
                 summary.bytes_after += size;
                 if Ledgers::is_one(entry) {

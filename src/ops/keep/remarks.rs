@@ -25,6 +25,7 @@ impl Keep<'_> {
             summary.warn(flag, message);
         }
         self.warn_of_visible_gpus(summary);
+        self.note_absent_gpus(summary);
         self.note_sources(summary);
         self.note_fallbacks(summary);
         self.note_nvidias_licence(summary);
@@ -42,6 +43,23 @@ impl Keep<'_> {
                     with --arch native, or hide this one from programs with HIP_VISIBLE_DEVICES";
                 summary.warn(gpu.to_string(), message);
             }
+        }
+    }
+
+    /// One GPU's code is enough for the job to go on, and that must not look as if the others had theirs.
+    fn note_absent_gpus(&self, summary: &mut Summary) {
+        let selection = &self.options.selection;
+        if selection.gpus().len() < 2 {
+            return;
+        }
+        let mut present: BTreeSet<_> = self.targets().iter().map(Target::to_string).collect();
+        present.extend(self.files.iter().filter_map(|decision| Some(decision.claim.as_ref()?.owner.clone())));
+        let is_present =
+            |gpu: &Target| present.iter().any(|code| database::is_needed(code, &Selection::of(gpu.clone())));
+        let has_base = |gpu: &Target| selection.with_bases().any(|(other, base)| other == gpu && is_present(&base));
+        let absent: Vec<_> = selection.gpus().iter().filter(|gpu| !is_present(gpu) && !has_base(gpu)).collect();
+        if !absent.is_empty() && !present.is_empty() {
+            summary.notes.push(format!("the input has no code for {}", gpu::list(absent)));
         }
     }
 

@@ -10,7 +10,8 @@ use crate::formats::region::Place;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::job::Options;
 use crate::ops::scan::Scanned;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 impl<'a> Keep<'a> {
     /// `files` may come from several trees, one after the other.
@@ -22,10 +23,29 @@ impl<'a> Keep<'a> {
             for decision in tree.iter_mut() {
                 decision.fate = decision.fate_by_content(options);
             }
+            exclude_link_targets(tree);
             whole_files::decide(tree, options);
         }
         let links = links::join(&mut decisions);
         Self { options, files: decisions, links, added_bytes: 0 }
+    }
+}
+
+/// People know a library by the name of a symlink to it, so excluding that name spares the library.
+fn exclude_link_targets(decisions: &mut [Decision<'_>]) {
+    let excluded = decisions.iter().filter(|decision| matches!(decision.fate, Fate::Stays(Reason::Excluded)));
+    let targets: HashSet<&Path> = excluded
+        .filter_map(|decision| decision.file.link.as_ref())
+        .flat_map(|link| &link.chain)
+        .map(|path| path.as_path())
+        .collect();
+    if targets.is_empty() {
+        return;
+    }
+    for decision in decisions {
+        if decision.file.entry.path.ancestors().any(|path| targets.contains(path)) {
+            decision.fate = Fate::Stays(Reason::Excluded);
+        }
     }
 }
 

@@ -134,7 +134,12 @@ pub fn loaded_by(codes: &[nvidia::Capability], selection: &Selection) -> Vec<nvi
             loaded.extend(nvidia::best(&ptx, capability));
             // PTX with a suffix serves no later GPU, so the newest without one stays too.
             let portable: Vec<_> = ptx.into_iter().filter(|code| code.suffix.is_none()).collect();
-            loaded.extend(nvidia::best(&portable, capability));
+            let newest: Vec<_> = nvidia::best(&portable, capability).collect();
+            if newest.is_empty() {
+                // None runs on this GPU, and the oldest serves the most later ones.
+                loaded.extend(portable.into_iter().min_by_key(|code| code.version));
+            }
+            loaded.extend(newest);
         }
     }
     loaded

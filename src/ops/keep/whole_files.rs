@@ -122,14 +122,12 @@ fn is_named_for_chosen_gpu(path: &str, selection: &Selection) -> bool {
     named.any(|target| selection.gpus().iter().any(|gpu| gpu.processor == target.processor))
 }
 
-/// People link their GPU's name to a close relative's files or directory. Those must then stay, as must whatever an
-/// excluded link leads to.
+/// People link their GPU's name to a close relative's files or directory. Those must then stay.
 fn borrowed_paths<'a>(decisions: &[Decision<'a>], selection: &Selection) -> HashSet<&'a Path> {
     let mut borrowed = HashSet::new();
     for decision in decisions {
         let Some(link) = &decision.file.link else { continue };
-        let is_wanted = matches!(decision.fate, Fate::Stays(Reason::Excluded))
-            || decision.claim.as_ref().is_some_and(|claim| claim.verdict.is_for_chosen_gpus())
+        let is_wanted = decision.claim.as_ref().is_some_and(|claim| claim.verdict.is_for_chosen_gpus())
             || link.owner.as_ref().is_some_and(|owner| database::is_needed(owner, selection))
             || is_named_for_chosen_gpu(&decision.file.entry.name(), selection);
         if is_wanted {

@@ -11,7 +11,7 @@ use crate::base::digest::Hashing;
 use crate::base::error::Result;
 use crate::containers::slim_record::{self, SlimRecord};
 use crate::containers::{Change, Changes, Fingerprint, Ledgers};
-use crate::gpu::Target;
+use crate::gpu::{Selection, Target, database};
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Decision, Fate, Reason};
 use crate::system::files::{Entry, Phase, slashed};
@@ -59,7 +59,13 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             (0..self.decisions.len()).filter(|&position| concerns(&self.decisions[position])).collect();
         // A conda package lists its Python package's `RECORD`, so that must be known first.
         own.sort_by_key(|&position| !Ledgers::is_python_record(self.decisions[position].file.entry));
-        let added_bytes = if self.options.is_step { 0 } else { self.write_records(&own)? };
+        // pip would leave an unlisted record behind, and with it a directory that Python still imports.
+        let is_part_of_package = self.options.is_in_place() && !self.changes.is_empty() && self.lies_in_site_packages();
+        if is_part_of_package {
+            let message = "its package's RECORD is outside the input, and is not updated; name the whole environment to keep that true";
+            self.summary.warn(self.job.part.tree.path.display().to_string(), message);
+        }
+        let added_bytes = if self.options.is_step || is_part_of_package { 0 } else { self.write_records(&own)? };
         for &position in &own {
             self.write_ledger(position)?;
         }
@@ -69,6 +75,11 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             }
         }
         Ok(added_bytes)
+    }
+
+    fn lies_in_site_packages(&self) -> bool {
+        let is_site = |directory: &Path| directory.ends_with("site-packages") || directory.ends_with("dist-packages");
+        self.job.part.tree.path.canonicalize().is_ok_and(|path| path.ancestors().skip(1).any(is_site))
     }
 
     fn write_ledger(&mut self, position: usize) -> Result<()> {
@@ -129,6 +140,14 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         Ok(added_bytes)
     }
 
+    fn targets_of_changed_files(&self) -> BTreeSet<String> {
+        let changed = self.decisions.iter().filter(|decision| decision.is_changed());
+        let entries =
+            changed.flat_map(|decision| decision.file.content.bundles()).flat_map(|bundle| bundle.device_entries());
+        let targets: BTreeSet<_> = entries.map(|(target, _)| target).collect();
+        targets.into_iter().map(Target::to_string).collect()
+    }
+
     fn position_of(&self, path: &Path) -> Option<usize> {
         self.decisions.binary_search_by(|decision| decision.file.entry.path.as_path().cmp(path)).ok()
     }
@@ -147,7 +166,16 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         let selection = &self.options.selection;
         // What an earlier run kept for another vendor's GPUs is still there.
         record.gpus.retain(|gpu| Target::parse(gpu).is_some_and(|gpu| !selection.names_vendor(gpu.vendor())));
-        record.gpus.extend(selection.gpus().iter().map(Target::to_string));
+        // Code that an earlier run removed is back if the files were installed again. Otherwise its GPU is not kept now.
+        let present = self.targets_of_changed_files();
+        record.removed.retain(|code| !present.contains(code));
+        for gpu in selection.gpus() {
+            let own = Selection::of(gpu.clone());
+            let serves = |code: &String| database::is_needed(code, &own);
+            if present.iter().any(serves) || !record.removed.iter().any(serves) {
+                record.gpus.push(gpu.to_string());
+            }
+        }
         record.removed.extend(removed);
         record.device_debug_stripped |= self.options.strips_debug();
 

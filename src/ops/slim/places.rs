@@ -56,7 +56,7 @@ fn check_apart(inputs: &[Input], places: &[PathBuf], options: &Options) -> Resul
     for [(outer, outer_name), (inner, inner_name)] in all.array_windows() {
         if inner.starts_with(outer) {
             let relation = if inner == outer { "is the same as" } else { "lies inside" };
-            let hint = "name each input once, and slim inputs of one name in separate runs or with --in-place";
+            let hint = "name each input once and -o outside them; slim inputs of one name in separate runs";
             return Err(error!(InvalidArgument, "{inner_name} {relation} {outer_name}").with_hint(hint));
         }
     }

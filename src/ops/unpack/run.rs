@@ -110,12 +110,12 @@ impl Unpacker<'_> {
         let sizes = unpacked
             .iter()
             .zip(&summary.binaries)
-            .map(|(binary, written)| (binary.file.entry.inode(), written.bytes_after));
+            .map(|(binary, written)| (binary.file.entry.inode(), (written.bytes_after, written.fidelity)));
         let sizes: HashMap<_, _> = sizes.collect();
         for entry in links {
-            if let Some(&size) = sizes.get(&entry.inode()) {
+            if let Some(&(size, fidelity)) = sizes.get(&entry.inode()) {
                 self.output.relink(entry)?;
-                summary.add_link(self.tree, entry, size);
+                summary.add_link(self.tree, entry, size, fidelity);
             } else {
                 self.output.keep(entry, workers)?;
                 summary.add_unchanged(self.tree, entry, self.options);

@@ -45,12 +45,12 @@ pub fn fallback_hint(base: &str) -> String {
     )
 }
 
-/// Tells a user with another GPU what has happened.
-pub fn check_slimming(trees: &[&Tree], selection: &Selection) -> Vec<Finding> {
+/// Tells a user with another GPU what has happened. If no code is lacking, the files have been installed again since.
+pub fn check_slimming(trees: &[&Tree], selection: &Selection, lacks_code: bool) -> Vec<Finding> {
     let (all, errors) = Slimming::all_of(trees.iter().copied());
     let mut findings = Findings::about(trees[0].path.display().to_string());
     for slimming in all {
-        let severity = if slimming.has_cost(selection) { Severity::Warning } else { Severity::Note };
+        let severity = if lacks_code && slimming.has_cost(selection) { Severity::Warning } else { Severity::Note };
         if severity == Severity::Warning || selection.is_everything() {
             findings.add(severity, "slimmed", slimming.what_happened()).hint(slimming.how_to_undo());
         }

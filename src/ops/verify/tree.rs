@@ -52,7 +52,9 @@ pub fn verify_trees(
 
     check_gpus(tree, &inventory, selection, &mut report);
     report.findings.extend(install::check_databases(&trees, loader.is_overlaying(), selection));
-    report.findings.extend(install::check_slimming(&trees, selection));
+    let lacks_code =
+        report.findings.iter().any(|finding| ["no-code", "no-database", "missing-archive"].contains(&finding.code));
+    report.findings.extend(install::check_slimming(&trees, selection, lacks_code));
     report.finish();
     Ok(report)
 }

@@ -188,7 +188,8 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
 
     /// The file gets the mode and the time of `like`.
     fn write_file(&self, path: &Path, text: &[u8], like: Option<&Entry>) -> Result<Fingerprint> {
-        let mut file = self.job.output.create(path, Phase::Dependencies)?;
+        let phase = if path.ends_with("RECORD") { Phase::PackageLists } else { Phase::Dependencies };
+        let mut file = self.job.output.create(path, phase)?;
         file.write_bytes(text)?;
         match like {
             Some(entry) => file.finish_like(&self.job.part.tree.open(entry)?, &entry.metadata)?,

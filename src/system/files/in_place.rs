@@ -14,8 +14,10 @@ use crate::system::lock::Lock;
 /// When a change in place is published. What is pointed at comes before what points at it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
-    /// Archives, restore records and ledgers.
+    /// Archives, restore records, records of slimming and conda's ledgers.
     Dependencies,
+    /// Python's `RECORD` files. Once one is new, a second run can no longer work out what the earlier phase says of it.
+    PackageLists,
     Binaries,
     Removals,
 }

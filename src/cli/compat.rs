@@ -1,6 +1,5 @@
 //! `kpack compat`: AMD's `kpack_tool` and `bulk_unbundle`, with their file names and their output.
 
-use crate::system::files::Siblings;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -13,7 +12,7 @@ use crate::formats::kpack::marker;
 use crate::gpu::list;
 use crate::ops::extract;
 use crate::runtime::loader::ArchiveFile;
-use crate::system::files::{Output, Tree};
+use crate::system::files::{Output, Siblings, Tree};
 use crate::system::workers::Workers;
 
 #[derive(clap::Subcommand)]

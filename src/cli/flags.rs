@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 
 use crate::base::error::Result;
 use crate::formats::kpack::archive::Compression;
-use crate::gpu::{Selection, Vendor, detect, names};
+use crate::gpu::{Selection, Vendor, names};
 use crate::ops::job::{Options, Patterns};
 use crate::system::files::Destination;
 
@@ -110,7 +110,6 @@ impl Writing {
         Ok(Options {
             destination,
             selection: arch.selection()?,
-            visible_gpus: detect::visible_to_hip(),
             jobs: shared.jobs(),
             force,
             strict,

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use super::flags::{Arch, Compressing, Level, Rules, Shared, Stripping, Writing};
 use super::status::Status;
 use super::summary::report;
+use crate::gpu::detect;
 use crate::ops::job::Options;
 use crate::system::files::Destination;
 use crate::system::workers::Workers;
@@ -89,6 +90,7 @@ pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result
         strip_device_debug: stripping.strip_device_debug,
         keep_databases,
         patterns: rules.patterns()?,
+        visible_gpus: detect::visible_to_hip(),
         ..writing.options(&arch, shared)?
     };
     if merge && let Some(Destination::New(path)) = &options.destination {
@@ -105,6 +107,7 @@ pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result
         compression: level.zstd(),
         keep_databases,
         patterns: rules.patterns()?,
+        visible_gpus: detect::visible_to_hip(),
         strip_device_debug,
         ..writing.options(&arch, shared)?
     };

@@ -101,15 +101,10 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
         let updated = kinds.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun));
         page.line(format_args!("Updated:   {}", list(updated)))?;
     }
-    if !summary.dropped.is_empty() {
+    if !summary.dropped.is_empty() && (summary.shares.is_empty() || verbose) {
         let objects = count(summary.dropped.values().map(|dropped| dropped.code_objects).sum::<u64>(), "code object");
         let bytes = size(summary.dropped.values().map(|dropped| dropped.size).sum());
-        if summary.shares.is_empty() || verbose {
-            page.line(format_args!(
-                "Dropped:   {objects} ({bytes} uncompressed) for {}",
-                list(summary.dropped.keys())
-            ))?;
-        }
+        page.line(format_args!("Dropped:   {objects} ({bytes} uncompressed) for {}", list(summary.dropped.keys())))?;
     }
     if let Some(bytes) = summary.device_debug_removed {
         page.line(format_args!("Stripped:  {} of device debug information, uncompressed", size(bytes)))?;

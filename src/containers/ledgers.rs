@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::changes::{Changes, added_beside};
 use super::conda_meta::CondaMeta;
@@ -38,8 +38,7 @@ impl Ledgers {
     }
 
     pub fn is_python_record(entry: &Entry) -> bool {
-        let in_dist_info = || entry.path.parent().and_then(Path::extension) == Some("dist-info".as_ref());
-        entry.kind == Kind::File && entry.path.ends_with("RECORD") && in_dist_info()
+        entry.kind == Kind::File && entry.path.ends_with("RECORD") && record::is_in_dist_info(&entry.path)
     }
 
     /// The ledger that this entry is, if any.

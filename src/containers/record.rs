@@ -1,6 +1,7 @@
 //! The `RECORD` of a Python package, which lists each file with its digest and size.
 
 use std::ops::Range;
+use std::path::Path;
 
 use super::changes::{Change, Changes, Fingerprint};
 use crate::base::error::{Result, ensure, error};
@@ -76,6 +77,11 @@ pub fn updated(text: &[u8], rows: &[Row], changes: &Changes) -> Vec<u8> {
     }
     new.extend(&text[position..]);
     new
+}
+
+/// Whether the file lies where a package keeps its `RECORD`.
+pub fn is_in_dist_info(path: &Path) -> bool {
+    path.parent().and_then(Path::extension) == Some("dist-info".as_ref())
 }
 
 /// Appends a row, with the line ending that the text has.

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::record::is_in_dist_info;
 use crate::base::error::{Error, InFile, Result};
 use crate::gpu::{self, Selection, database};
 use crate::system::files::{Entry, Kind, Tree, name_of, read_text, versioned_json};
@@ -32,9 +33,8 @@ impl Default for SlimRecord {
 
 impl SlimRecord {
     pub fn is_one(entry: &Entry) -> bool {
-        let is_in_package = || entry.path.parent().and_then(Path::extension) == Some("dist-info".as_ref());
         entry.kind == Kind::File
-            && (entry.path.ends_with(AT_ROOT) || (entry.path.ends_with(IN_PACKAGE) && is_in_package()))
+            && (entry.path.ends_with(AT_ROOT) || (entry.path.ends_with(IN_PACKAGE) && is_in_dist_info(&entry.path)))
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -86,10 +86,7 @@ impl Slimming {
     /// Whether one of these GPUs was not kept, and has lost code that it could use.
     pub fn has_cost(&self, selection: &Selection) -> bool {
         let mut others = selection.gpus().iter().filter(|gpu| !self.gpus.contains(&gpu.to_string()));
-        others.any(|gpu| {
-            let own = Selection::of(gpu.clone());
-            self.removed.iter().any(|code| database::is_needed(code, &own))
-        })
+        others.any(|gpu| self.removed.iter().any(|code| database::is_needed_by(code, gpu)))
     }
 
     pub fn what_happened(&self) -> String {

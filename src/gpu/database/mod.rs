@@ -122,6 +122,11 @@ pub fn is_needed(owner: &str, selection: &Selection) -> bool {
     }
 }
 
+/// Whether this one GPU could use a file with this owner.
+pub fn is_needed_by(owner: &str, gpu: &Target) -> bool {
+    is_needed(owner, &Selection::of(gpu.clone()))
+}
+
 /// The AMD processor that a file is named for.
 pub fn named_processor(name: &str) -> Option<String> {
     let mut names = mentions(name).map(|mention| base_name(&mention.owner));

@@ -22,8 +22,7 @@ pub fn range_for_one_gpu(
     let is_gpu = |target: &&Target| !target.is_spirv() && !target.capability().is_some_and(|code| code.is_ptx);
     let processors: BTreeSet<_> = present.iter().filter(is_gpu).map(|target| &target.processor).collect();
     let savings = workers.map(&Vec::from_iter(processors.into_iter().take(MOST_GPUS)), |processor| {
-        let mut selection = Selection::default();
-        selection.add([Target::bare(processor)]);
+        let selection = Selection::of(Target::bare(processor));
         Ok(Keep::decide(files, Method::Slim, &Options { selection, ..options.clone() }).saving())
     })?;
     let least = savings.iter().copied().min().unwrap_or(0);

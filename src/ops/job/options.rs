@@ -1,12 +1,11 @@
 //! What the caller asks of a job.
 
-use super::patterns::Patterns;
-use crate::gpu::Target;
 use std::path::PathBuf;
 
+use super::patterns::Patterns;
 use crate::base::error::Result;
 use crate::formats::kpack::archive::Compression;
-use crate::gpu::{Selection, Vendor};
+use crate::gpu::{Selection, Target, Vendor};
 use crate::system::files::{Destination, Output, Siblings, Tree};
 
 /// How to change a tree. Start from the default, and set the fields that matter.

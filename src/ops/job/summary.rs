@@ -1,7 +1,5 @@
 //! What a job did, as data.
 
-use crate::gpu::{self, nvidia};
-use crate::system::files::name_of;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
@@ -9,7 +7,8 @@ use serde::Serialize;
 
 use super::options::Options;
 use crate::base::error::Obstacle;
-use crate::system::files::{Entry, Kind, Tree, os};
+use crate::gpu::{self, nvidia};
+use crate::system::files::{Entry, Kind, Tree, name_of, os};
 
 /// What a job did. Serialised, it is the `--json` output of the command.
 #[derive(Debug, Default, Serialize)]

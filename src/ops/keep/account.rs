@@ -1,11 +1,11 @@
 //! Enters decisions in the summary.
 
-use crate::containers::Ledgers;
 use std::collections::BTreeMap;
 
 use super::decision::{Decision, Fate, Keep, Method};
 use super::last_code::CodePlace;
 use crate::base::limits;
+use crate::containers::Ledgers;
 use crate::formats::bundle::Bundle;
 use crate::gpu::{self, Target, Vendor};
 use crate::ops::job::{Options, Summary};

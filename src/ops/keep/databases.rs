@@ -43,11 +43,10 @@ impl<'a> Owners<'a> {
             return Verdict::Needed;
         }
         for (gpu, base) in selection.with_bases() {
-            let own = Selection::of(gpu.clone());
             // Generic kernels come beside each GPU's own files, and do not replace them.
             let has_own =
-                self.with_files.iter().any(|other| !other.ends_with("-generic") && database::is_needed(other, &own));
-            if !has_own && database::is_needed(owner, &Selection::of(base)) {
+                self.with_files.iter().any(|other| !other.ends_with("-generic") && database::is_needed_by(other, gpu));
+            if !has_own && database::is_needed_by(owner, &base) {
                 return Verdict::Fallback;
             }
         }

@@ -1,9 +1,9 @@
 //! The decision as data.
 
-use crate::base::digest::Sha256Sum;
 use std::collections::BTreeSet;
 
 use super::verdict::{BundleDecision, Verdict};
+use crate::base::digest::Sha256Sum;
 use crate::base::error::Obstacle;
 use crate::formats::content::Kind;
 use crate::formats::kpack::archive::IndexEntry;

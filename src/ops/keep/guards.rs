@@ -1,12 +1,12 @@
 //! The conditions under which a job stops. A dry run meets them too.
 
-use crate::gpu::{Target, names};
 use std::collections::HashSet;
 use std::path::Path;
 
 use super::decision::{Fate, Keep, Reason};
 use super::last_code::CodePlace;
 use crate::base::error::{Obstacle, Result, error};
+use crate::gpu::{Target, names};
 use crate::ops::job::Options;
 
 impl Keep<'_> {

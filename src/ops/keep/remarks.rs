@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::decision::{Basis, Decision, Fate, Keep, Reason};
 use super::verdict::Verdict;
-use crate::gpu::{self, Selection, Target, database, nvidia};
+use crate::gpu::{self, Target, database, nvidia};
 use crate::ops::job::{Options, Summary};
 use crate::ops::scan::Scanned;
 use crate::system::files;
@@ -54,8 +54,7 @@ impl Keep<'_> {
         }
         let mut present: BTreeSet<_> = self.targets().iter().map(Target::to_string).collect();
         present.extend(self.files.iter().filter_map(|decision| Some(decision.claim.as_ref()?.owner.clone())));
-        let is_present =
-            |gpu: &Target| present.iter().any(|code| database::is_needed(code, &Selection::of(gpu.clone())));
+        let is_present = |gpu: &Target| present.iter().any(|code| database::is_needed_by(code, gpu));
         let has_base = |gpu: &Target| selection.with_bases().any(|(other, base)| other == gpu && is_present(&base));
         let absent: Vec<_> = selection.gpus().iter().filter(|gpu| !is_present(gpu) && !has_base(gpu)).collect();
         if !absent.is_empty() && !present.is_empty() {
@@ -114,10 +113,9 @@ impl Keep<'_> {
 
 impl Decision<'_> {
     fn loses_code_of(&self, gpu: &Target) -> bool {
-        let own = Selection::of(gpu.clone());
-        let base = gpu::base_of(&gpu.processor).map(|base| Selection::of(Target::bare(base)));
+        let base = gpu::base_of(&gpu.processor).map(Target::bare);
         let could_use = |owner: &String| {
-            database::is_needed(owner, &own) || base.as_ref().is_some_and(|base| database::is_needed(owner, base))
+            database::is_needed_by(owner, gpu) || base.as_ref().is_some_and(|base| database::is_needed_by(owner, base))
         };
         let is_still_served = self.bundles().next().is_some()
             && self.bundles().all(|bundle| bundle.kept_code().any(|(code, _)| code.serves(gpu)));
@@ -125,7 +123,7 @@ impl Decision<'_> {
     }
 
     fn falls_back_to(&self, base: &Target) -> bool {
-        let is_base = |name: &str| database::is_needed(name, &Selection::of(base.clone()));
+        let is_base = |name: &str| database::is_needed_by(name, base);
         let mut entries = self.bundles().flat_map(|bundle| bundle.entries());
         match &self.claim {
             Some(claim) if !matches!(claim.basis, Basis::Name(_)) => {

@@ -1,5 +1,8 @@
 //! From the scan and the options to each file's fate.
 
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
 use super::decision::{Decision, Fate, Keep, Method, Reason, RegionDecision};
 use super::verdict::{BundleDecision, Verdict};
 use super::{links, whole_files};
@@ -10,8 +13,6 @@ use crate::formats::region::Place;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::job::Options;
 use crate::ops::scan::Scanned;
-use std::collections::{HashMap, HashSet};
-use std::path::Path;
 
 impl<'a> Keep<'a> {
     /// `files` may come from several trees, one after the other.

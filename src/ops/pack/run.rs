@@ -1,6 +1,5 @@
 //! The command.
 
-use crate::system::files::Siblings;
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
@@ -18,7 +17,7 @@ use crate::gpu::{self, Target, Vendor, database};
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Keep, Method};
 use crate::ops::scan::{self, Location, Scope};
-use crate::system::files::{Output, Tree};
+use crate::system::files::{Output, Siblings, Tree};
 use crate::system::workers::Workers;
 
 /// Moves the device code of a tree, or of one binary, into archives under `.kpack/`.
@@ -127,14 +126,14 @@ fn warn_of_runtimes(tree: &Tree, options: &Options, summary: &mut Summary) -> Re
     for entry in tree.entries.iter().filter(|entry| scan::may_be_runtime(entry)) {
         if scan::is_old_runtime(entry, &tree.map(entry)?) {
             let message = "this HIP runtime cannot load archives, so packed binaries will abort on it; `kpack slim` makes \
-    a tree that any runtime loads";
+                a tree that any runtime loads";
             summary.warn(entry.name(), message);
         }
     }
     let processors: BTreeSet<_> = options.visible_gpus.iter().map(|gpu| &gpu.processor).collect();
     if processors.len() > 1 {
         let message = "the HIP of July 2026 gives one archived code object to all GPUs, so a packed tree does not serve \
-    these together. Use a later HIP or `kpack slim`, or show programs one kind with HIP_VISIBLE_DEVICES";
+            these together. Use a later HIP or `kpack slim`, or show programs one kind with HIP_VISIBLE_DEVICES";
         summary.warn(gpu::list(processors), message);
     }
     Ok(())

@@ -1,12 +1,12 @@
 //! Gathers all facts about a tree's files that a decision needs, so that deciding reads nothing.
 
-use crate::gpu::database::Database;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::base::error::{Result, error};
 use crate::formats::content::{self, Content, Damage};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
+use crate::gpu::database::Database;
 use crate::gpu::{Selection, Vendor, database};
 use crate::runtime::loader::{self, ArchiveFile, Loader};
 use crate::system::files::{Entry, Kind, Mapped, Tree};

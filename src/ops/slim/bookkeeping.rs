@@ -11,7 +11,7 @@ use crate::base::digest::Hashing;
 use crate::base::error::Result;
 use crate::containers::slim_record::{self, SlimRecord};
 use crate::containers::{Change, Changes, Fingerprint, Ledgers};
-use crate::gpu::{Selection, Target, database};
+use crate::gpu::{Target, database};
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Decision, Fate, Reason};
 use crate::system::files::{Entry, Phase, slashed};
@@ -93,7 +93,8 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             self.summary.warn(file.name(), "it is excluded, so it still lists the changed files as they were");
             return Ok(());
         }
-        let fingerprint = self.write_file(&file.entry.path, &text, Some(file.entry))?;
+        let phase = if Ledgers::is_python_record(file.entry) { Phase::PackageLists } else { Phase::Dependencies };
+        let fingerprint = self.write_file(&file.entry.path, phase, &text, Some(file.entry))?;
         self.decisions[position].fate = Fate::Updated(fingerprint.size);
         self.changes.insert(file.entry.name(), Change::Rewritten(fingerprint));
         self.summary.cache_commands.extend(ledger.cache_command());
@@ -105,6 +106,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         let changed = self.decisions.iter().filter(|decision| self.changes.contains_key(&decision.file.entry.name()));
         let losses: HashMap<_, _> =
             changed.map(|decision| (decision.file.entry.name(), decision.lost_targets())).collect();
+        let present = self.targets_of_changed_files();
         let mut unlisted = losses.clone();
         let mut added_bytes = 0;
         for &position in own {
@@ -114,28 +116,28 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             if !Ledgers::is_python_record(entry) || matches!(fate, Fate::Stays(Reason::Excluded)) {
                 continue;
             }
-            let names: Vec<_> = ledger.files().into_iter().filter(|name| losses.contains_key(name)).collect();
+            let record = entry.path.with_file_name(slim_record::IN_PACKAGE);
+            let listed = ledger.files();
+            let names: Vec<_> = listed.iter().filter(|name| losses.contains_key(*name)).collect();
             if !names.is_empty() {
-                let removed = names.iter().flat_map(|name| &losses[name]).cloned().collect();
-                added_bytes +=
-                    self.write_record(&entry.path.with_file_name(slim_record::IN_PACKAGE), removed, Some(entry))?;
+                let removed = names.iter().flat_map(|name| &losses[*name]).cloned().collect();
+                added_bytes += self.write_record(&record, removed, &present, Some(entry))?;
             }
-            for name in &names {
+            for name in names {
                 unlisted.remove(name);
             }
             // A run that was killed may have taken files off the list, and not yet removed them.
-            let record = entry.path.with_file_name(slim_record::IN_PACKAGE);
             if self.position_of(&record).is_some() {
                 let base = entry.path.ancestors().nth(2).unwrap_or(Path::new(""));
                 let top = |name: &str| Path::new(name).strip_prefix(base).ok()?.iter().next().map(ToOwned::to_owned);
-                let tops: HashSet<_> = ledger.files().iter().filter_map(|name| top(name)).collect();
+                let tops: HashSet<_> = listed.iter().filter_map(|name| top(name)).collect();
                 unlisted.retain(|name, _| !top(name).is_some_and(|top| tops.contains(&top)));
             }
         }
         // A file that was named on its own has no root, and a wheel's root is not its own once it is installed.
         if !unlisted.is_empty() && self.job.part.tree.is_directory() && self.job.part.holder.is_none() {
-            added_bytes +=
-                self.write_record(Path::new(slim_record::AT_ROOT), unlisted.into_values().flatten().collect(), None)?;
+            let removed = unlisted.into_values().flatten().collect();
+            added_bytes += self.write_record(Path::new(slim_record::AT_ROOT), removed, &present, None)?;
         }
         Ok(added_bytes)
     }
@@ -152,8 +154,14 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         self.decisions.binary_search_by(|decision| decision.file.entry.path.as_path().cmp(path)).ok()
     }
 
-    /// Returns the record's size if it is a new file.
-    fn write_record(&mut self, path: &Path, removed: BTreeSet<String>, like: Option<&Entry>) -> Result<u64> {
+    /// `present` is what the changed files had code for. Returns the record's size if it is a new file.
+    fn write_record(
+        &mut self,
+        path: &Path,
+        removed: BTreeSet<String>,
+        present: &BTreeSet<String>,
+        like: Option<&Entry>,
+    ) -> Result<u64> {
         let position = self.position_of(path);
         let mut record = SlimRecord::default();
         if let Some(earlier) = position.map(|position| &self.decisions[position]) {
@@ -167,11 +175,9 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         // What an earlier run kept for another vendor's GPUs is still there.
         record.gpus.retain(|gpu| Target::parse(gpu).is_some_and(|gpu| !selection.names_vendor(gpu.vendor())));
         // Code that an earlier run removed is back if the files were installed again. Otherwise its GPU is not kept now.
-        let present = self.targets_of_changed_files();
         record.removed.retain(|code| !present.contains(code));
         for gpu in selection.gpus() {
-            let own = Selection::of(gpu.clone());
-            let serves = |code: &String| database::is_needed(code, &own);
+            let serves = |code: &String| database::is_needed_by(code, gpu);
             if present.iter().any(serves) || !record.removed.iter().any(serves) {
                 record.gpus.push(gpu.to_string());
             }
@@ -179,7 +185,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         record.removed.extend(removed);
         record.device_debug_stripped |= self.options.strips_debug();
 
-        let fingerprint = self.write_file(path, &record.to_bytes(), like)?;
+        let fingerprint = self.write_file(path, Phase::Dependencies, &record.to_bytes(), like)?;
         self.changes.insert(slashed(path), Change::Added(fingerprint));
         let Some(position) = position else { return Ok(fingerprint.size) };
         self.decisions[position].fate = Fate::Updated(fingerprint.size);
@@ -187,8 +193,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
     }
 
     /// The file gets the mode and the time of `like`.
-    fn write_file(&self, path: &Path, text: &[u8], like: Option<&Entry>) -> Result<Fingerprint> {
-        let phase = if path.ends_with("RECORD") { Phase::PackageLists } else { Phase::Dependencies };
+    fn write_file(&self, path: &Path, phase: Phase, text: &[u8], like: Option<&Entry>) -> Result<Fingerprint> {
         let mut file = self.job.output.create(path, phase)?;
         file.write_bytes(text)?;
         match like {

@@ -1,6 +1,5 @@
 //! The command.
 
-use crate::system::files::Siblings;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::path::Path;
@@ -16,7 +15,7 @@ use crate::ops::job::{Options, Summary};
 use crate::ops::keep;
 use crate::ops::scan::{self, Scanned, Scope};
 use crate::runtime::loader::Loader;
-use crate::system::files::{Entry, Mapped, Output, Tree};
+use crate::system::files::{Entry, Mapped, Output, Siblings, Tree};
 use crate::system::workers::Workers;
 
 /// A packed binary, with its code or with the reason why that cannot be told.

@@ -24,8 +24,8 @@ pub fn check_databases(trees: &[&Tree], holds_artifacts: bool, selection: &Selec
     for (directory, owners) in owners {
         let mut findings = Findings::about(directory);
         for gpu in selection.gpus_of(Vendor::Amd) {
-            let own = Selection::of(Target::bare(&gpu.processor));
-            if !owners.iter().any(|owner| database::is_needed(owner, &own)) {
+            let processor = Target::bare(&gpu.processor);
+            if !owners.iter().any(|owner| database::is_needed_by(owner, &processor)) {
                 let message = format!("this kernel database has nothing for {gpu}, only files for {}", list(&owners));
                 let hint = match base_of(&gpu.processor).filter(|base| owners.contains(*base)) {
                     Some(base) => fallback_hint(base),

@@ -1,6 +1,5 @@
 //! `split`: one artifact into a generic one and one for each target.
 
-use crate::gpu::database::Database;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +7,7 @@ use super::{GENERIC, MANIFEST, Prefix, manifest_text, read_manifest};
 use crate::base::error::{InFile, Result, error};
 use crate::formats::kpack::archive::{EXTENSION, Origin};
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
+use crate::gpu::database::Database;
 use crate::gpu::{Target, database};
 use crate::ops::job::{Options, Summary};
 use crate::ops::pack;

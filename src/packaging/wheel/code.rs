@@ -1,6 +1,5 @@
 //! The part of `split-wheel` that is `pack`: its markers, and where its archives go.
 
-use crate::gpu::database::Database;
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -9,6 +8,7 @@ use crate::base::error::{Result, ensure};
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::gpu::Target;
+use crate::gpu::database::Database;
 use crate::ops::job::Summary;
 use crate::ops::pack::{File, Label, Packer};
 use crate::ops::scan::Scope;

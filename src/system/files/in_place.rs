@@ -1,12 +1,12 @@
 //! Changes to the input tree itself. Everything is written and flushed under temporary names first, and then renamed
 //! in an order that leaves a working tree after each step. A rename never writes through a hard link.
 
-use super::siblings::Siblings;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::siblings::Siblings;
 use super::{TEMPORARY_PREFIX, Tree, os};
 use crate::base::error::{Error, InFile, Result, ensure};
 use crate::system::lock::Lock;

@@ -1,8 +1,6 @@
 //! The output of a command that turns a tree into another. Commands say what becomes of each entry; whether that
 //! means a new tree, a change in place or nothing at all is settled here.
 
-use super::siblings::{Siblings, Version};
-use crate::base::plan::Piece;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
@@ -10,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use super::in_place::{InPlace, Phase};
+use super::siblings::{Siblings, Version};
 use super::staging::{self, Arrival, Shared, Staging};
 use super::{Entry, Kind, NewFile, Tree, os};
 use crate::base::error::{Error, InFile, Result};
-use crate::base::plan::Plan;
+use crate::base::plan::{Piece, Plan};
 use crate::system::workers::Workers;
 
 /// Where a changed tree goes.

@@ -1,12 +1,11 @@
 //! The input of a command: a directory with all that is below it, or one file as a tree of one.
 
-use super::os;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::path::{Component, Path, PathBuf};
 
-use super::{Mapped, TEMPORARY_PREFIX};
+use super::{Mapped, TEMPORARY_PREFIX, os};
 use crate::base::bytes::ReadAt;
 use crate::base::error::{Error, InFile, Result, error};
 use crate::base::relative_path::slashed;

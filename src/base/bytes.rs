@@ -36,6 +36,17 @@ pub fn buffer(size: u64) -> Result<Vec<u8>> {
     Ok(buffer)
 }
 
+/// Like `concat`, for parts whose size came from a file.
+pub fn joined(parts: &[&[u8]]) -> Result<Vec<u8>> {
+    let mut joined = buffer(parts.iter().map(|part| part.len() as u64).sum())?;
+    parts.iter().for_each(|part| joined.extend_from_slice(part));
+    Ok(joined)
+}
+
+pub fn out_of_memory() -> crate::Error {
+    error!(OutOfMemory, "out of memory")
+}
+
 macro_rules! little_endian {
     ($name:ident, $integer:ty, $size:literal) => {
         #[derive(Clone, Copy, Pod, Zeroable)]

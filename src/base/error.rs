@@ -50,6 +50,7 @@ struct Facts {
     hint: Option<String>,
     /// The error carries an [`Obstacle`], whose reason is `message`.
     is_obstacle: bool,
+    is_disk_full: bool,
 }
 
 /// Why a sound file is left as it is: rewriting it might break it.
@@ -92,6 +93,7 @@ impl Error {
             details: Vec::new(),
             hint: None,
             is_obstacle: false,
+            is_disk_full: false,
         }))
     }
 
@@ -108,6 +110,10 @@ impl Error {
     /// The message without the file's name.
     pub(crate) fn cause(&self) -> &str {
         &self.0.message
+    }
+
+    pub(crate) fn is_disk_full(&self) -> bool {
+        self.0.is_disk_full
     }
 
     /// Lines that belong under the message.
@@ -161,10 +167,15 @@ impl Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        let kind = if error.kind() == io::ErrorKind::NotFound { ErrorKind::NotFound } else { ErrorKind::Io };
+        let kind = match error.kind() {
+            io::ErrorKind::NotFound => ErrorKind::NotFound,
+            io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+            _ => ErrorKind::Io,
+        };
         let mut converted = Self::new(kind, error.to_string());
         if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
             converted = converted.with_hint("free some space, or write to another file system");
+            converted.0.is_disk_full = true;
         }
         converted
     }

@@ -30,12 +30,16 @@ pub const RESTORE_RECORD_BYTES: u64 = 1024 * MIB;
 pub const RECORD_BYTES: u64 = 256 * MIB;
 /// A manifest, a configuration, or the metadata of a wheel.
 pub const TEXT_BYTES: u64 = 16 * MIB;
+/// An install's receipt, or its journal.
+pub const RECEIPT_BYTES: u64 = 2048 * MIB;
 /// Prefixes of an artifact.
 pub const PREFIXES: usize = 10_000;
 /// Members of a tarball.
 pub const TAR_MEMBERS: usize = 2_000_000;
 /// A tarball, expanded.
 pub const TAR_BYTES: u64 = 256 << 30;
+/// Stretches of data in one sparse member.
+pub const TAR_STRETCHES: u64 = 1 << 20;
 /// The window that a tarball may ask its decoder for.
 pub const TAR_WINDOW_BYTES: u64 = 128 * MIB;
 /// Members of a wheel.

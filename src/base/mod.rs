@@ -6,6 +6,7 @@ pub mod error;
 pub mod glob;
 pub mod limits;
 pub mod message_pack;
+pub mod open;
 pub mod plan;
 pub mod progress;
 pub mod relative_path;

@@ -202,8 +202,8 @@ impl Plan {
         result
     }
 
-    pub fn run(&self, input: &[u8]) -> Vec<u8> {
-        self.pieces.iter().flat_map(|piece| piece.chunks(input)).collect::<Vec<_>>().concat()
+    pub fn run(&self, input: &[u8]) -> Result<Vec<u8>> {
+        super::bytes::joined(&Vec::from_iter(self.pieces.iter().flat_map(|piece| piece.chunks(input))))
     }
 }
 
@@ -281,7 +281,7 @@ mod tests {
         patches.set(4, *b"XY").unwrap();
         patches.set(9, *b"Z").unwrap();
         assert!(patches.set(3, *b"ab").is_err());
-        let output: Vec<u8> = plan.patched(&patches).run(b"0123456789");
+        let output: Vec<u8> = plan.patched(&patches).run(b"0123456789").unwrap();
         assert_eq!(output, b"Y678Z\x00\x000123X");
     }
 }

@@ -8,6 +8,9 @@ pub trait Progress: Sync {
     /// This many more bytes are done.
     fn advance(&self, _bytes: u64) {}
 
+    /// The work has been held up for a while, by another process or by the network. `what` completes "waiting for".
+    fn waiting(&self, _what: &str) {}
+
     /// Whether to stop. The work then removes its temporary files and fails with
     /// [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
     fn cancelled(&self) -> bool {

@@ -116,7 +116,6 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         News::Warning(message) => text::warning(message),
         News::Bytes(bytes) => *piped.borrow_mut() = write_to_stdout(bytes),
     };
-    status.catch_signals()?;
     let outcome = recipe::build(&arguments.recipe, &options, status, &tell)?;
     status.clear();
     if options.is_piped() && !options.dry_run {

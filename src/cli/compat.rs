@@ -59,7 +59,6 @@ pub enum ArchiveTool {
 pub fn run(tool: Tool, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let workers = Workers::new(shared.jobs(), status)?;
     let mut page = Page::new();
-    status.catch_signals()?;
     match tool {
         Tool::Archive(ArchiveTool::List { file, summary }) => {
             list_entries(&ArchiveFile::open(&file)?, summary, &mut page)?

@@ -32,7 +32,6 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let Arguments { path, output, arch, key, force, dry_run } = arguments;
     let options = ExtractOptions { output, selection: arch.selection()?, key, force, dry_run };
-    status.catch_signals()?;
     let (files, warnings) = extract(&path, &options, &Workers::new(shared.jobs(), status)?)?;
     status.clear();
     warnings.iter().for_each(text::warning);

@@ -41,7 +41,6 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let selection = arguments.arch.selection()?;
     let workers = Workers::new(shared.jobs(), status)?;
-    status.catch_signals()?;
     let debug = if arguments.device_debug { DebugSearch::All } else { DebugSearch::Plain };
     let request = Request {
         selection: selection.clone(),
@@ -52,7 +51,6 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     };
     let report = inspect(&arguments.paths, &request, &workers)?;
     status.clear();
-    status.end_if_signalled();
 
     let is_empty = !report.matches_gpus && report.files.iter().all(|file| file.code_objects.is_empty());
     if !selection.is_everything() && is_empty && report.errors.is_empty() {

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::flags::{Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, size};
+use crate::base::error::InFile;
 use crate::gpu::{Selection, list};
 use crate::packaging::install;
 use crate::packaging::install::{Options, Outcome, Receipt, Repair};
@@ -58,15 +59,14 @@ pub struct Uninstall {
 pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let Install { sources, prefix, arch, allow_unchecked, force, dry_run, repair, .. } = arguments;
     if sources.is_empty() {
-        let repair = if !repair {
-            Repair::No
-        } else if force {
-            Repair::AcceptAsItIs
-        } else {
-            Repair::RestoreAgain
-        };
         let mut outcome = Outcome::default();
-        let (_, receipt) = install::open(&prefix, repair, &mut outcome)?;
+        let receipt = if repair {
+            let repair = if force { Repair::AcceptAsItIs } else { Repair::RestoreAgain };
+            install::open(&prefix, repair, &mut outcome, status)?.1
+        } else {
+            std::fs::metadata(&prefix).in_file(&prefix)?;
+            install::look(&prefix, &mut outcome)?
+        };
         for warning in &outcome.warnings {
             text::warning(warning);
         }
@@ -77,7 +77,6 @@ pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::
     let selection = if named.is_everything() { Selection::parse("native")? } else { named };
     let selection = selection.amd()?;
     let options = Options { prefix, selection, allows_unchecked: allow_unchecked, force, dry_run };
-    status.catch_signals()?;
     let workers = Workers::new(shared.jobs(), status)?;
     let outcome = install::install(&sources, &options, &workers)?;
     report(&outcome, &options, shared, status)
@@ -86,7 +85,6 @@ pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::
 pub fn uninstall(arguments: Uninstall, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let Uninstall { names, prefix, arch, dry_run } = arguments;
     let options = Options { prefix, selection: arch.selection()?, allows_unchecked: false, force: false, dry_run };
-    status.catch_signals()?;
     let workers = Workers::new(shared.jobs(), status)?;
     let outcome = install::uninstall(&names, &options, &workers)?;
     report(&outcome, &options, shared, status)

@@ -96,7 +96,6 @@ pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result
     if merge && let Some(Destination::New(path)) = &options.destination {
         options.destination = Some(Destination::Merge(path.clone()));
     }
-    status.catch_signals()?;
     report(&crate::pack(&path, &options, status)?, ["Packed", "Would pack"], shared, status)
 }
 
@@ -111,7 +110,6 @@ pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result
         strip_device_debug,
         ..writing.options(&arch, shared)?
     };
-    status.catch_signals()?;
     let summary = crate::ops::slim::slim_all(&paths, &options, &Workers::new(options.jobs, status)?)?;
     report(&summary, ["Slimmed", "Would slim"], shared, status)
 }
@@ -119,6 +117,5 @@ pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result
 pub fn unpack(arguments: Unpack, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let Unpack { path, arch, writing, level } = arguments;
     let options = Options { compression: level.zstd(), ..writing.options(&arch, shared)? };
-    status.catch_signals()?;
     report(&crate::ops::unpack::unpack(&path, &options, status)?, ["Unpacked", "Would unpack"], shared, status)
 }

@@ -7,7 +7,10 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 
 use super::Arguments;
+use super::status::Status;
 use crate::base::error::InFile;
+use crate::system::files::{Destination, Output, ScratchDirectory, Tree, sweep};
+use crate::system::workers::Workers;
 
 pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
@@ -16,8 +19,14 @@ pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn man(directory: &Path) -> anyhow::Result<ExitCode> {
-    std::fs::create_dir_all(directory).in_file(directory)?;
-    clap_mangen::generate_to(Arguments::command(), directory).in_file(directory)?;
+pub fn man(directory: &Path, status: &Status) -> anyhow::Result<ExitCode> {
+    sweep(&std::env::temp_dir());
+    let scratch = ScratchDirectory::new(None)?;
+    clap_mangen::generate_to(Arguments::command(), &scratch.root).in_file(directory)?;
+    let pages = Tree::read(&scratch.root)?;
+    let workers = Workers::new(1, status)?;
+    let output = Output::empty(&pages, &Destination::Merge(directory.to_owned()), false, false)?;
+    pages.entries.iter().try_for_each(|page| output.keep(page, &workers))?;
+    output.publish(&workers)?;
     Ok(ExitCode::SUCCESS)
 }

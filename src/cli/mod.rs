@@ -25,6 +25,9 @@ use clap::{Parser, Subcommand};
 use status::Status;
 
 use crate::ErrorKind;
+pub use crate::system::allocator::Allocator;
+use crate::system::files::os;
+use crate::system::{allocator, signals};
 
 /// Surgery on GPU binaries: keep only the device code that you need
 #[derive(Parser)]
@@ -96,7 +99,16 @@ enum Command {
 /// Runs the command of this process's arguments.
 pub fn main() -> ExitCode {
     let Arguments { command, shared } = Arguments::parse();
-    crate::system::files::os::allow_many_open_files();
+    os::allow_many_open_files();
+    os::keep_owners_rights();
+    // That one runs other people's libraries, and its crashes are its result.
+    if !matches!(command, Command::SmokeSide(_)) {
+        signals::catch();
+    }
+    if let Err(error) = allocator::set_aside() {
+        text::error(&error);
+        return ExitCode::FAILURE;
+    }
     let status = Status::new(&shared);
     let outcome = match command {
         Command::Pack(arguments) => job::pack(arguments, &shared, &status),
@@ -111,7 +123,7 @@ pub fn main() -> ExitCode {
         Command::Smoke(arguments) => smoke::run(arguments, &shared, &status),
         Command::SmokeSide(arguments) => smoke::run_side(arguments),
         Command::Completions { shell } => manual::completions(shell),
-        Command::Man { directory } => manual::man(&directory),
+        Command::Man { directory } => manual::man(&directory, &status),
         Command::Compat(tool) => compat::run(tool, &shared, &status),
         Command::Detect => detect::run(&shared),
         Command::Inspect(arguments) => inspect::run(arguments, &shared, &status),
@@ -119,7 +131,9 @@ pub fn main() -> ExitCode {
         Command::Extract(arguments) => extract::run(arguments, &shared, &status),
     };
     status.clear();
-    status.end_if_signalled();
+    signals::end_if_received();
+    // Whatever else the work has come to, it came from bytes that were not the file's.
+    let outcome = signals::check_mapped_files().map_err(Into::into).and(outcome);
     outcome.unwrap_or_else(|failure| match failure.downcast::<crate::Error>() {
         Ok(error) => {
             text::error(&error);

@@ -62,7 +62,6 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     };
     let vendor = arguments.library.as_deref().map(vendor::named).transpose()?;
     let options = Options { vendor, modes, timeout: Duration::from_secs(arguments.timeout.into()) };
-    status.catch_signals()?;
     let mut inputs = vec![arguments.path];
     inputs.extend(arguments.changed);
     let report = smoke::smoke(&inputs, &options, status)?;

@@ -26,10 +26,8 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let selection = arguments.arch.selection()?;
     let workers = Workers::new(shared.jobs(), status)?;
-    status.catch_signals()?;
     let report = verify(&arguments.paths, arguments.artifacts, &selection, &workers)?;
     status.clear();
-    status.end_if_signalled();
     let printed = if shared.json { text::json(&report) } else { print(&report, shared.quiet) };
     // A closed pipe must not turn a fault into success.
     if !report.ok {

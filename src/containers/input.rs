@@ -40,7 +40,15 @@ pub struct Holder<'a> {
 
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
-        let mut tree = Tree::read(path)?;
+        Self::of_tree(Tree::read(path)?)
+    }
+
+    /// For a command that copies nothing, and so can do without the directories that it may not read.
+    pub fn open_allowed(path: &Path) -> Result<Self> {
+        Self::of_tree(Tree::read_allowed(path)?)
+    }
+
+    fn of_tree(mut tree: Tree) -> Result<Self> {
         let mut wheels = Vec::new();
         if !tree.is_directory() {
             // Any zip file counts, so that one that is not a wheel gets a message that says so.
@@ -51,7 +59,7 @@ impl Input {
         } else if tree.entries.iter().all(|entry| entry.kind != Kind::Directory) {
             for entry in tree.entries.iter_mut().filter(|entry| entry.path.extension() == Some("whl".as_ref())) {
                 // A symlink stands for its wheel, as it would if it were named itself.
-                if let Ok(metadata) = fs::metadata(path.join(&entry.path))
+                if let Ok(metadata) = fs::metadata(tree.root.join(&entry.path))
                     && metadata.is_file()
                 {
                     entry.kind = Kind::File;
@@ -65,10 +73,13 @@ impl Input {
 
     /// Opens the input of a command that writes. Changing a symlink in place means changing the file that it names.
     pub fn open_for(path: &Path, destination: Option<&Destination>) -> Result<Self> {
-        if matches!(destination, Some(Destination::InPlace)) && path.is_symlink() && path.is_file() {
-            return Self::open(&fs::canonicalize(path).in_file(path)?);
+        match destination {
+            Some(Destination::InPlace) if path.is_symlink() && path.is_file() => {
+                Self::open(&fs::canonicalize(path).in_file(path)?)
+            }
+            Some(Destination::InPlace) => Self::open_allowed(path),
+            _ => Self::open(path),
         }
-        Self::open(path)
     }
 
     pub fn set_among_others(&mut self) {

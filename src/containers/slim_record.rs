@@ -38,7 +38,7 @@ impl SlimRecord {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        versioned_json(&read_text(path)?, "record of slimming").in_file(path)
+        versioned_json(&read_text(path)?, "record of slimming", 1).in_file(path)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -44,7 +44,7 @@ pub fn archive(data: &[u8]) {
 /// Bundles lie apart and inside the input, their entries inside them, and a partial expansion agrees with a whole one.
 pub fn bundle(data: &[u8]) {
     let _ = (code_object::target(data), code_object::kernels(data), code_object::kernel_names(data));
-    let stripped = crate::formats::amdgpu::debug::without(data);
+    let stripped = crate::formats::amdgpu::debug::without(data).unwrap();
     assert!(stripped.len() <= data.len() && code_object::target(&stripped) == code_object::target(data));
     let Ok(bundles) = bundle::read_all(data, 0..data.len() as u64, &|_| {}) else { return };
     if bundle::starts_bundle(data) {
@@ -114,7 +114,7 @@ pub(crate) fn packed(data: &[u8]) -> Option<Vec<u8>> {
     let content = Content::read(data, &|_| {});
     let region = content.hip_section().filter(|region| region.obstacle.is_none())?;
     let plan = parts::plan(data).ok()?;
-    let output = plan.run(data);
+    let output = plan.run(data).unwrap();
     assert_eq!(output.len() as u64, plan.size());
     let after = Content::read(&output, &|_| {});
     let packed = after.packed().expect("the output is not a packed binary");
@@ -140,7 +140,7 @@ fn assert_slims(data: &[u8], gpu: &str) {
     }
     let regions = decide(&content, &options.selection);
     let Ok(Some(slimmed)) = crate::ops::slim::plan_file(data, &|_| {}, &regions, &options, Vec::new()) else { return };
-    let output = slimmed.plan.run(data);
+    let output = slimmed.plan.run(data).unwrap();
     let after = Content::read(&output, &|_| {});
     assert!(kept_entries(&output, &decide(&after, &Selection::default())) == kept_entries(data, &regions));
 }
@@ -168,7 +168,7 @@ fn assert_takes_code_back(packed: &[u8], wrappers: usize) {
     let edit = Edit { targets: vec![0..payload.size(); wrappers], payload, is_marker: false };
     let image = Image::parse_again(packed, Device::Hip).unwrap();
     let Ok(plan) = image.rewrite(&image.links().unwrap(), &edit) else { return };
-    let output = plan.run(packed);
+    let output = plan.run(packed).unwrap();
     let content = Content::read(&output, &|_| {});
     let region = content.hip_section().expect("the output is not a fat binary");
     assert_eq!(region.bundles.len(), 1);
@@ -227,7 +227,12 @@ pub fn text(data: &[u8]) {
 /// A tarball is unpacked or refused, and writes only below its directory either way.
 pub fn tarball(data: &[u8]) {
     let directory = tempfile::tempdir().unwrap();
-    let _ = crate::containers::tarball::unpack(data, "a.tar", &directory.path().join("a/b"));
+    let _ = crate::containers::tarball::unpack(
+        data,
+        "a.tar",
+        &directory.path().join("a/b"),
+        &crate::system::workers::Workers::new(1, &()).unwrap(),
+    );
     assert!(["", "a"].iter().all(|part| std::fs::read_dir(directory.path().join(part)).unwrap().count() == 1));
 }
 

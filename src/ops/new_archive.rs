@@ -76,6 +76,6 @@ impl NewArchive {
 
 /// Gives the frame for a code object, and how many bytes of debug information were left out of it.
 pub fn encode(code: &[u8], strips_debug: bool, compression: Compression) -> Result<(Frame, u64)> {
-    let kept = if strips_debug { debug::without(code) } else { code.into() };
+    let kept = if strips_debug { debug::without(code)? } else { code.into() };
     Ok((Frame::encode(&kept, compression)?, (code.len() - kept.len()) as u64))
 }

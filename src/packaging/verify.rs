@@ -25,7 +25,7 @@ pub fn verify(paths: &[PathBuf], as_artifacts: bool, selection: &Selection, work
     if as_artifacts && !path.is_dir() {
         return Err(error!(InvalidArgument, "not a directory of artifacts").in_file(path));
     }
-    let input = Input::open(path)?;
+    let input = Input::open_allowed(path)?;
     if as_artifacts || input.holds_artifacts() {
         return artifact::verify(&input.tree, selection, workers);
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::shell::{Shell, text};
-use crate::base::error::{InFile, Result, ensure, error};
+use crate::base::error::{InFile, Result, error};
 use crate::system::files;
 use crate::system::lock::Lock;
 
@@ -16,15 +16,7 @@ pub fn lock(root: &Path, shell: &Shell<'_>) -> Result<Lock> {
         fs::create_dir_all(root).in_file(root)?;
         fs::write(root.join(".gitignore"), "*\n").in_file(root)?;
     }
-    let mut has_warned = false;
-    Lock::on_file(&root.join("kpack.lock"), || {
-        if !has_warned {
-            shell.warn(format_args!("waiting for another build in {}", root.display()));
-            has_warned = true;
-        }
-        ensure!(!shell.progress.cancelled(), Interrupted, "interrupted");
-        Ok(())
-    })
+    Lock::on_file(&root.join("kpack.lock"), &format!("another build in {}", root.display()), shell.progress)
 }
 
 pub struct BuildDirectory {

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use super::format::{Finish, Wheel};
 use super::setup::Build;
 use super::shell::{News, text};
-use crate::base::error::{InFile, Result, ensure, error};
+use crate::base::error::{Result, ensure, error};
+use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::{Target, list};
 use crate::ops::job;
 use crate::ops::verify::Severity;
 use crate::packaging::{install, wheel};
+use crate::runtime::loader::ArchiveFile;
 use crate::system::files::{Destination, Kind, Output, Tree};
 use crate::system::workers::Workers;
 
@@ -107,22 +109,24 @@ impl Build<'_> {
         } else {
             let output = Output::empty(&tree, &Destination::Merge(self.output.clone()), false, false)?;
             files().try_for_each(|entry| output.copy_to(entry, &entry.path, workers))?;
-            output.publish(workers)?;
-            if let Some(group) = group {
-                remove_stale_archives(&self.output, &tree, &group)?;
+            for path in group.iter().flat_map(|group| stale_archives(&self.output, &tree, group)) {
+                output.remove_stale(&path);
             }
+            output.publish(workers)?;
         }
         Ok(files().map(|entry| entry.name()).collect())
     }
 }
 
 /// The archive of a GPU that is no longer built for would give the new binaries old code.
-fn remove_stale_archives(output: &Path, fresh: &Tree, group: &str) -> Result<()> {
-    for entry in fs::read_dir(output.join(ARCHIVE_DIRECTORY)).into_iter().flatten().flatten() {
-        let path = Path::new(ARCHIVE_DIRECTORY).join(entry.file_name());
-        if text(entry.file_name()).starts_with(&format!("{group}_")) && fresh.entry(&path).is_none() {
-            fs::remove_file(entry.path()).in_file(entry.path())?;
-        }
-    }
-    Ok(())
+fn stale_archives(output: &Path, fresh: &Tree, group: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(output.join(ARCHIVE_DIRECTORY)).into_iter().flatten().flatten();
+    let paths = entries.map(|entry| Path::new(ARCHIVE_DIRECTORY).join(entry.file_name()));
+    // A copy that the user has made under another name is not ours.
+    let is_of_group = |path: &Path| {
+        let name = |archive: &ArchiveFile| format!("{group}_{}{EXTENSION}", archive.family);
+        ArchiveFile::open(&output.join(path))
+            .is_ok_and(|archive| archive.group == group && path.ends_with(name(&archive)))
+    };
+    paths.filter(|path| fresh.entry(path).is_none() && is_of_group(path)).collect()
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::shell::{Shell, Step, text};
-use crate::base::error::{InFile, Result, ensure, error};
+use crate::base::error::{Result, ensure, error};
 use crate::system::files;
 
 pub struct Checkout<'a> {
@@ -61,9 +61,11 @@ impl Checkout<'_> {
             return clone(&self.directory);
         }
         // Half a clone must not pass for a checkout.
-        let scratch = files::scratch_in(parent)?;
-        clone(&scratch.path().join("clone"))?;
-        fs::rename(scratch.path().join("clone"), &self.directory).in_file(&self.directory)
+        files::sweep(parent);
+        let scratch = files::ScratchDirectory::new(Some(parent))?;
+        clone(&scratch.root.join("clone"))?;
+        let _ = fs::remove_dir(&self.directory);
+        files::swap::put(&scratch.root.join("clone"), &self.directory)
     }
 
     fn resolve(&self, url: &str, revision: &str) -> Result<String> {

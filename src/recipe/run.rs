@@ -19,6 +19,7 @@ use super::{machine, names, stage, units};
 use crate::base::error::{ErrorKind, InFile, Result, ensure};
 use crate::base::progress::Progress;
 use crate::system::files;
+use crate::system::signals::Deferral;
 use crate::system::workers::Workers;
 
 const FILE_NAME: &str = "kpack.toml";
@@ -67,6 +68,7 @@ pub fn build(path: &Path, options: &Options, progress: &dyn Progress, tell: &dyn
     let units = units::choose(recipe, &names, options).in_file(&file)?;
     let platforms: Table<_> = names.into_iter().map(|name| (name.clone(), recipe.on(&name))).collect();
 
+    let _deferral = Deferral::begin();
     let temporary = if options.is_temporary { Some(Temporary::new()?) } else { None };
     let root = match (&temporary, &options.build_directory) {
         (Some(temporary), _) => temporary.root.path().to_owned(),

@@ -137,7 +137,9 @@ impl Shell<'_> {
         (self.tell)(News::Step(&step));
         let path = self.logs.join(format!("{}.{}.log", step.target.replace('/', "+"), step.step.replace(' ', "-")));
         fs::create_dir_all(&self.logs).in_file(&path)?;
-        let log = File::create(&path).in_file(&path)?;
+        // Whatever is there may be a link or a pipe.
+        let _ = fs::remove_file(&path);
+        let log = File::create_new(&path).in_file(&path)?;
         let mut reader = BufReader::new(File::open(&path).in_file(&path)?);
         let mut line = Vec::new();
         let mut echo = || {
@@ -192,7 +194,7 @@ impl Shell<'_> {
         if program != "git" {
             process::detach(&mut command);
         }
-        let child = command.spawn().map_err(unstarted)?;
+        let child = process::start(&mut command).map_err(unstarted)?;
         let status = process::wait(child, || {
             on_tick();
             !self.progress.cancelled()

@@ -9,6 +9,7 @@ use super::setup::Build;
 use super::shell::{Step, text};
 use super::toolchain::Tools;
 use crate::base::error::{InFile, Result, ensure, error};
+use crate::base::open;
 use crate::base::relative_path::RelativePath;
 use crate::system::files::{os, slashed};
 
@@ -72,7 +73,7 @@ impl Build<'_> {
                 from = from.with_file_name(&next);
                 to = to.with_file_name(&next);
             }
-            let mut original = File::open(&from).in_file(&from)?;
+            let mut original = open::regular_file(&from).in_file(&from)?;
             let mut copy = File::create_new(&to).in_file(&to)?;
             std::io::copy(&mut original, &mut copy).in_file(&to)?;
         }

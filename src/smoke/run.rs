@@ -16,7 +16,7 @@ use super::side::{self, Record};
 use super::vendor::{self, Vendor};
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::base::progress::Progress;
-use crate::system::files::{self, Mapped};
+use crate::system::files::{Mapped, ScratchDirectory};
 use crate::system::process;
 
 /// The hidden command that runs [`side::run`].
@@ -81,9 +81,9 @@ fn run_side(
     timeout: Duration,
     progress: &dyn Progress,
 ) -> Result<Side> {
-    let scratch = files::scratch_in(&env::temp_dir())?;
-    let record = scratch.path().join("record");
-    let log = scratch.path().join("log");
+    let scratch = ScratchDirectory::new(None)?;
+    let record = scratch.root.join("record");
+    let log = scratch.root.join("log");
     let path = library_path(install).in_file(input)?;
 
     let mut command = Command::new(env::current_exe()?);
@@ -94,7 +94,7 @@ fn run_side(
         .args(modes.iter().map(Mode::to_string));
     command.env("LD_LIBRARY_PATH", path).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     let start = Instant::now();
-    let child = process::detach(&mut command).spawn()?;
+    let child = process::start(process::detach(&mut command))?;
     let status = process::wait(child, || start.elapsed() < timeout && !progress.cancelled())?;
     ensure!(!progress.cancelled(), Interrupted, "interrupted");
 
@@ -118,7 +118,7 @@ fn library_path(install: &Install) -> Result<OsString> {
 }
 
 fn last_lines(log: &Path) -> Result<Vec<String>> {
-    let log = Mapped::new(&File::open(log)?)?;
+    let log = Mapped::open(log)?;
     let tail = String::from_utf8_lossy(&log[log.len().saturating_sub(4096)..]);
     let lines: Vec<_> = tail.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect();
     Ok(lines[lines.len().saturating_sub(LAST_LINES)..].to_vec())

@@ -6,9 +6,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::files::os;
+use super::wait::{Patience, TICK, Wait};
 use crate::base::error::{InFile, Result};
+use crate::base::progress::Progress;
 
-const PAUSE: Duration = Duration::from_millis(20);
+/// The holder may be a build of hours.
+const PATIENCE: Patience = Patience { silent: Duration::from_millis(500), most: Duration::from_hours(6) };
 
 /// Released when it is dropped, or when the process ends in any way.
 pub struct Lock {
@@ -16,32 +19,48 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// Locks a file of ours, which is created if need be, and stays.
-    ///
-    /// `on_wait` is called again and again while another process has the lock. Its error ends the wait.
-    pub fn on_file(path: &Path, on_wait: impl FnMut() -> Result<()>) -> Result<Self> {
-        Self::acquire(|| File::options().create(true).append(true).open(path).map(Some), on_wait).in_file(path)
+    /// Locks a file of ours, which is created if need be, and stays. `holder` names whoever else may have it.
+    pub fn on_file(path: &Path, holder: &str, progress: &dyn Progress) -> Result<Self> {
+        let attempt = || Self::attempt(os::open_lock_file(path).map(Some));
+        Self::wait_for(attempt, holder.to_owned(), progress).in_file(path)
     }
 
-    /// Locks a directory of the user's, and leaves nothing in it. `on_wait` is as for [`Self::on_file`].
-    pub fn on_directory(path: &Path, on_wait: impl FnMut() -> Result<()>) -> Result<Self> {
-        Self::acquire(|| os::open_directory_lock(path), on_wait).in_file(path)
+    /// Locks a directory of the user's, and leaves nothing in it.
+    pub fn on_directory(path: &Path, progress: &dyn Progress) -> Result<Self> {
+        let holder = format!("another process that has locked {}", path.display());
+        Self::wait_for(|| Self::try_directory(path), holder, progress).in_file(path)
     }
 
-    fn acquire(open: impl Fn() -> io::Result<Option<File>>, mut on_wait: impl FnMut() -> Result<()>) -> Result<Self> {
+    /// `None` if another process has the lock.
+    pub fn try_directory(path: &Path) -> io::Result<Option<Self>> {
+        Self::attempt(os::open_directory_lock(path))
+    }
+
+    fn attempt(opened: io::Result<Option<File>>) -> io::Result<Option<Self>> {
+        match opened {
+            Ok(None) => Ok(Some(Self { _file: None })),
+            Ok(Some(file)) => match file.try_lock() {
+                Err(TryLockError::WouldBlock) => Ok(None),
+                // Some network file systems have no locks, and there the work goes on without one.
+                Ok(()) | Err(TryLockError::Error(_)) => Ok(Some(Self { _file: Some(file) })),
+            },
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            Err(cause) => Err(cause),
+        }
+    }
+
+    fn wait_for(
+        attempt: impl Fn() -> io::Result<Option<Self>>,
+        holder: String,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let mut wait = Wait::new(holder, PATIENCE, progress);
         loop {
-            match open() {
-                Ok(None) => return Ok(Self { _file: None }),
-                Ok(Some(file)) => match file.try_lock() {
-                    Err(TryLockError::WouldBlock) => {}
-                    // Some network file systems have no locks, and there the work goes on without one.
-                    Ok(()) | Err(TryLockError::Error(_)) => return Ok(Self { _file: Some(file) }),
-                },
-                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
-                Err(cause) => return Err(cause.into()),
+            if let Some(lock) = attempt()? {
+                return Ok(lock);
             }
-            on_wait()?;
-            std::thread::sleep(PAUSE);
+            wait.go_on()?;
+            std::thread::sleep(TICK);
         }
     }
 }
@@ -49,20 +68,14 @@ impl Lock {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::error::error;
 
     #[test]
-    fn a_second_lock_waits_until_the_first_is_dropped_and_leaves_nothing() {
+    fn a_directory_has_one_lock_at_a_time_and_it_leaves_nothing() {
         let directory = tempfile::tempdir().unwrap();
-        let mut first = Some(Lock::on_directory(directory.path(), || panic!("nobody has it")).unwrap());
-        let refused = Lock::on_directory(directory.path(), || Err(error!(Refused, "busy")));
-        assert_eq!(refused.err().unwrap().cause(), "busy");
-        let release = || {
-            first = None;
-            Ok(())
-        };
-        drop(Lock::on_directory(directory.path(), release).unwrap());
-        assert!(first.is_none());
+        let first = Lock::on_directory(directory.path(), &()).unwrap();
+        assert!(Lock::try_directory(directory.path()).unwrap().is_none());
+        drop(first);
+        drop(Lock::on_directory(directory.path(), &()).unwrap());
         assert_eq!(directory.path().read_dir().unwrap().count(), 0);
     }
 }

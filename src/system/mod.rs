@@ -1,8 +1,12 @@
-//! The operating system: files, threads and processes.
+//! The operating system: files, threads, processes and signals.
 
 #![cfg(feature = "tools")]
 
+pub mod allocator;
+pub mod budget;
 pub mod files;
 pub mod lock;
 pub mod process;
+pub mod signals;
+pub mod wait;
 pub mod workers;

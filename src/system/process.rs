@@ -5,10 +5,11 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-/// How often `goes_on` is asked.
-const TICK: Duration = Duration::from_millis(50);
-/// How long `make` and its kin get to remove half-written files.
-const GRACE: Duration = Duration::from_secs(3);
+use super::signals::{self, Deferral};
+use super::wait::TICK;
+
+/// How long `make` and its kin get to remove half-written files. A signal must end us within a second.
+const GRACE: Duration = Duration::from_millis(700);
 
 /// Gives the program a process group, so that its children can be stopped too. It then cannot read the terminal.
 pub fn detach(command: &mut Command) -> &mut Command {
@@ -17,15 +18,26 @@ pub fn detach(command: &mut Command) -> &mut Command {
     command
 }
 
-/// `None` if the program was stopped because `goes_on` said no.
-pub fn wait(mut child: Child, mut goes_on: impl FnMut() -> bool) -> io::Result<Option<ExitStatus>> {
+/// A program that we have started. From before its start, a signal to us leaves time to end it.
+pub struct Running {
+    child: Child,
+    _deferral: Deferral,
+}
+
+pub fn start(command: &mut Command) -> io::Result<Running> {
+    Ok(Running { _deferral: Deferral::begin(), child: command.spawn()? })
+}
+
+/// `None` if the program was stopped, because of a signal or because `goes_on` said no.
+pub fn wait(running: Running, mut goes_on: impl FnMut() -> bool) -> io::Result<Option<ExitStatus>> {
+    let mut child = running.child;
     let id = child.id();
     let (sender, ended) = mpsc::channel();
     std::thread::spawn(move || sender.send(child.wait()));
     loop {
         match ended.recv_timeout(TICK) {
             Ok(status) => return status.map(Some),
-            Err(_) if goes_on() => {}
+            Err(_) if goes_on() && !signals::received() => {}
             Err(_) => break,
         }
     }
@@ -39,8 +51,8 @@ pub fn wait(mut child: Child, mut goes_on: impl FnMut() -> bool) -> io::Result<O
 pub fn output_within(command: &mut Command, patience: Duration) -> Option<Vec<u8>> {
     const MOST_BYTES: u64 = 16 << 20;
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = detach(command).spawn().ok()?;
-    let stdout = child.stdout.take()?;
+    let mut running = start(detach(command)).ok()?;
+    let stdout = running.child.stdout.take()?;
     let (sender, printed) = mpsc::channel();
     std::thread::spawn(move || {
         let mut bytes = Vec::new();
@@ -48,9 +60,9 @@ pub fn output_within(command: &mut Command, patience: Duration) -> Option<Vec<u8
         sender.send(bytes)
     });
     let start = Instant::now();
-    wait(child, || start.elapsed() < patience).ok()??;
+    wait(running, || start.elapsed() < patience).ok()??;
     // A child of the program may still hold the pipe.
-    printed.recv_timeout(GRACE).ok()
+    printed.recv_timeout(patience).ok()
 }
 
 #[cfg(unix)]

@@ -7,12 +7,11 @@ use std::sync::{Arc, OnceLock};
 use crossbeam::channel::{self, Receiver};
 use rayon::prelude::*;
 
+use super::budget::BUDGET_PER_WORKER;
+use super::{allocator, signals};
 use crate::base::error::{Error, Result, ensure, error};
 use crate::base::progress::Progress;
 
-/// Two workers then stay within 256 MiB, and each can still expand one of JAX's 75 MiB bundles. With 64 MiB they
-/// would take turns, and need twice the time.
-pub const BUDGET_PER_WORKER: u64 = 80 << 20;
 /// What any task counts as, so that the number of waiting tasks is bounded too.
 const LEAST_COST: u64 = 64 << 10;
 
@@ -35,6 +34,10 @@ impl<'a> Workers<'a> {
         self.pool.current_num_threads()
     }
 
+    pub fn progress(&self) -> &'a dyn Progress {
+        self.progress
+    }
+
     pub fn expect(&self, bytes: u64) {
         self.progress.start(bytes);
     }
@@ -44,7 +47,8 @@ impl<'a> Workers<'a> {
         self.progress.advance(bytes);
         let has_failed = self.failures.iter().any(|failure| failure.get().is_some());
         ensure!(!self.progress.cancelled() && !has_failed, Interrupted, "interrupted");
-        Ok(())
+        allocator::check()?;
+        signals::check_mapped_files()
     }
 
     /// Results are in the order of `items`.

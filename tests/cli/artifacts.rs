@@ -97,6 +97,9 @@ fn shadowing_is_pointed_out_and_a_flag_closes_it() {
 
 #[test]
 fn a_rerun_replaces_its_own_artifacts_and_a_failure_publishes_nothing() {
+    if !can_hold_calls() {
+        return;
+    }
     let s = Sandbox::new();
     artifact(&s, "in", "gfx1100");
     let command = format!("kpack split -j1 --artifact-dir in --output-dir out {SPLIT}");

@@ -33,6 +33,9 @@ fn it_gives_the_same_tree_and_spares_hard_links() {
 
 #[test]
 fn after_a_fault_at_any_step_the_tree_runs_and_a_second_run_finishes() {
+    if !can_hold_calls() {
+        return;
+    }
     let s = tree();
     s.sh("kpack pack tree -o whole");
     for fault in ["kill", "full", "term"] {

@@ -128,53 +128,16 @@ fn the_users_files_stop_an_install_and_survive_an_uninstall() {
 }
 
 /// Two small versions, in which paths come, go and change their kind.
-fn versions() -> Sandbox {
-    let s = Sandbox::new();
-    s.sh("mkdir -p 1/app/{lib,was_dir} 2/app/{lib,was_file}; cd 1/app; echo 1 | tee lib/same lib/changed gone was_file was_dir/f
-          cd ../../2/app; echo 1 >lib/same; echo 2 | tee lib/changed was_dir was_file/f; ln -s lib link");
-    s
-}
-
-#[test]
-fn a_failure_or_a_kill_at_any_step_ends_in_the_old_state_or_the_new() {
-    let s = versions();
-    s.sh("mkdir old");
-    for command in ["install 1/app --arch gfx942", "install 2/app --arch gfx942", "uninstall"] {
-        s.sh(&format!("cp -a old new; kpack {command} --prefix new"));
-        // Some calls may fail harmlessly, so the kills count the steps.
-        let mut steps = usize::MAX;
-        for fault in ["kill", "full"] {
-            for step in 1..steps {
-                s.sh("rm -rf p; cp -a old p");
-                let ran = s.with_fault(fault, step, &format!("kpack {command} -j1 --prefix p"));
-                let is_done = ran.status.success();
-                if fault == "kill" {
-                    s.sh("kpack install --list --prefix p");
-                } else if is_done {
-                    assert_eq!(s.contents("p"), s.contents("new"), "{command}: step {step}");
-                } else {
-                    ran.exits(1).says("recoverable");
-                    assert_eq!(s.contents("p"), s.contents("old"), "{command}: step {step}");
-                }
-                assert!(
-                    [s.contents("old"), s.contents("new")].contains(&s.contents("p")),
-                    "{command}: {fault} at step {step}"
-                );
-                if is_done && fault == "kill" {
-                    assert!(step > 8);
-                    steps = step;
-                    break;
-                }
-            }
-        }
-        s.sh("rm -r old; mv new old");
-    }
-    assert!(s.list("old").is_empty());
-}
+pub const VERSIONS: &str = "mkdir -p 1/app/{lib,was_dir} 2/app/{lib,was_file}; cd 1/app; echo 1 | tee lib/same lib/changed gone was_file was_dir/f
+          cd ../../2/app; echo 1 >lib/same; echo 2 | tee lib/changed was_dir was_file/f; ln -s lib link; cd ../..";
 
 #[test]
 fn a_failed_restore_makes_the_prefix_unusable_until_it_is_repaired() {
-    let s = versions();
+    if !can_hold_calls() {
+        return;
+    }
+    let s = Sandbox::new();
+    s.sh(VERSIONS);
     s.sh("kpack install 1/app --arch gfx942 --prefix p; cp -a p old");
     let attempt = |step| s.with_fault("stuck", step, "kpack install 2/app --arch gfx942 -j1 --prefix p").exits(1);
     let message = (1..).map(attempt).find(|ran| !ran.err.contains("recoverable")).unwrap();

@@ -25,6 +25,7 @@ mod pack;
 mod pe;
 mod peer;
 mod python;
+mod safety;
 mod shim;
 mod slim;
 mod smoke;

@@ -1,6 +1,4 @@
-//! Where output may go, and that it appears whole or not at all.
-
-use std::os::unix::process::ExitStatusExt;
+//! Where output may go.
 
 use crate::support::*;
 
@@ -32,31 +30,6 @@ fn archives_are_never_written_through_a_symlink() {
     let s = Sandbox::with_tree();
     s.fails("mkdir elsewhere; ln -s ../elsewhere tree/.kpack; kpack pack tree").says("not a directory");
     assert!(s.list("elsewhere").is_empty());
-}
-
-#[test]
-fn a_full_disk_or_a_signal_at_any_step_leaves_the_old_output_or_the_new() {
-    let s = Sandbox::with_tree();
-    s.sh("kpack pack tree -o whole; mkdir place");
-    s.sh("kpack pack tree/lib -o packed; mv packed tree");
-    let commands = ["pack", "extract", "slim --arch gfx1100", "unpack"];
-    for (fault, command) in commands.into_iter().flat_map(|command| [("full", command), ("term", command)]) {
-        s.sh(&format!("kpack {command} tree -o whole --force"));
-        for step in 1.. {
-            s.sh("rm -rf place/out; mkdir place/out; echo old >place/out/old");
-            let ran = s.with_fault(fault, step, &format!("kpack {command} tree -j1 --force -o place/out"));
-            assert_eq!(s.list("place"), ["out"], "{fault} at step {step}");
-            assert!(s.list("place/out") == ["old"] || s.contents("place/out") == s.contents("whole"));
-            if ran.status.success() {
-                assert!(step > 3);
-                break;
-            } else if fault == "full" {
-                ran.exits(1).says("error: place/out").says("No space left").says("hint:");
-            } else {
-                assert_eq!(ran.status.signal(), Some(15));
-            }
-        }
-    }
 }
 
 #[test]

@@ -16,7 +16,7 @@ for path, digest, size in filter(None, csv.reader((next(p for p in root.iterdir(
 const WHEEL: &str = "demo-1-py3-none-any.whl";
 
 /// A package in `site`, whose `RECORD` has this start and these line ends.
-fn package(start: &str, end: &str) -> Sandbox {
+pub fn package(start: &str, end: &str) -> Sandbox {
     let s = Sandbox::new();
     Library::of(&["gfx942 gfx1100"]).build(&s, "site/demo/a,b.so");
     s.write("check.py", CHECK_RECORD);
@@ -56,6 +56,9 @@ fn an_installed_record_is_updated_however_it_was_saved_and_the_cache_is_spared()
 
 #[test]
 fn a_second_run_after_a_kill_brings_record_and_files_together() {
+    if !can_hold_calls() {
+        return;
+    }
     let s = package("", "\n");
     s.sh("kpack slim site --arch gfx1100 -o whole");
     for step in 1.. {

@@ -123,6 +123,9 @@ fn amds_numbering_is_trusted_only_where_it_cannot_have_gaps() {
 
 #[test]
 fn killed_in_place_at_any_step_the_tree_runs_and_a_second_run_finishes() {
+    if !can_hold_calls() {
+        return;
+    }
     let s = tree();
     Library::of(&["gfx942"]).build(&s, "tree/y.so");
     s.sh("kpack pack tree -o packed");
@@ -133,7 +136,7 @@ fn killed_in_place_at_any_step_the_tree_runs_and_a_second_run_finishes() {
         }
         s.sh("kpack verify work --arch gfx942; kpack unpack work --in-place");
         let mut finished = s.contents("work");
-        finished.retain(|name, _| !name.starts_with(".kpack"));
+        finished.remove(".kpack");
         assert_eq!(finished, s.contents("tree"), "step {step}");
     }
 }

@@ -44,7 +44,6 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     let Arguments { input_shards_dir, config, output_dir, component, force, archiving, dry_run } = arguments;
     let config = Config::read(&config)?;
     let options = RecombineOptions { output: output_dir, component, force, dry_run };
-    status.catch_signals()?;
     let workers = Workers::new(shared.jobs(), status)?;
     let result = artifact::recombine(&input_shards_dir, &config, &options, &workers)?;
     let written: Vec<_> =

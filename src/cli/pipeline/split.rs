@@ -67,7 +67,6 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         job,
     };
     let workers = Workers::new(shared.jobs(), status)?;
-    status.catch_signals()?;
     let splitter = Splitter { options, archiving, workers };
     match (artifact_dir, artifact_prefix, batch_artifact_parent_dir) {
         (Some(input), Some(name), _) => report(&splitter.split(&input, &name)?, SPLIT, shared, status),

@@ -80,7 +80,6 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         scratch: arguments.splitting.tmp_dir,
         old_loaders: arguments.splitting.old_loaders,
     };
-    status.catch_signals()?;
     let workers = Workers::new(shared.jobs(), status)?;
     let summary = wheel::split(&arguments.input, &options, &workers)?;
     report(&summary, SPLIT, shared, status)

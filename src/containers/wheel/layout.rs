@@ -12,6 +12,7 @@ use zip::ZipArchive;
 use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{Error, InFile, Result, ensure, error};
 use crate::base::limits;
+use crate::base::open;
 use crate::base::relative_path::RelativePath;
 use crate::formats::content;
 use crate::system::workers::Workers;
@@ -37,7 +38,7 @@ pub fn unreadable(cause: impl std::fmt::Display) -> Error {
 }
 
 fn open_zip(path: &Path) -> Result<Zip> {
-    ZipArchive::new(BufReader::with_capacity(64 << 10, File::open(path)?)).map_err(unreadable)
+    ZipArchive::new(BufReader::with_capacity(64 << 10, open::regular_file(path)?)).map_err(unreadable)
 }
 
 impl Wheel {

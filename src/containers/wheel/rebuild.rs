@@ -1,11 +1,11 @@
 //! A wheel as a [`Container`]: zipped again with its changed members, and with the others still compressed.
 
-use std::fs::File;
 use std::path::Path;
 
 use super::layout::{Wheel, copy, unreadable};
 use super::write::{end_zip, start_zip, zip_failed};
 use crate::base::error::{InFile, Result};
+use crate::base::open;
 use crate::containers::changes::{Change, Changes, added_beside};
 use crate::containers::container::Container;
 use crate::system::files::NewFile;
@@ -28,14 +28,14 @@ impl Container for Wheel {
                     if self.members.iter().all(|member| member.name != name) {
                         zip.start_file(name, old.options()).map_err(failed)?;
                         let added = root.join(name);
-                        copy(&mut File::open(&added).in_file(&added)?, &mut zip, workers).in_file(&shown)?;
+                        copy(&mut open::regular_file(&added).in_file(&added)?, &mut zip, workers).in_file(&shown)?;
                     }
                 }
                 match changes.get(&member.name) {
                     Some(Change::Removed) => {}
                     Some(Change::Rewritten(_) | Change::Added(_)) => {
                         zip.start_file(&member.name, old.options()).map_err(failed)?;
-                        copy(&mut File::open(&path).in_file(&path)?, &mut zip, workers).in_file(&shown)?;
+                        copy(&mut open::regular_file(&path).in_file(&path)?, &mut zip, workers).in_file(&shown)?;
                     }
                     // A directory goes with its last file.
                     None if old.is_dir() && !path.exists() => {}

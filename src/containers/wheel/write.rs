@@ -1,6 +1,6 @@
 //! Writes a wheel, or its unpacked form, with a new `RECORD`.
 
-use std::fs::{self, File};
+use std::fs::{self};
 use std::io::{BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -11,6 +11,7 @@ use zip::{DateTime, ZipArchive, ZipWriter};
 use super::layout::{Member, Wheel, copy, unreadable};
 use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{Error, InFile, Result};
+use crate::base::open;
 use crate::containers::changes::Fingerprint;
 use crate::containers::record;
 use crate::system::files;
@@ -89,7 +90,7 @@ impl Item<'_> {
             Source::Member(wheel, member, _) => {
                 wheel.with_zip(|zip| pass(&mut zip.by_index(member.index).map_err(unreadable)?))
             }
-            Source::File(path) | Source::Link(_, path) => pass(&mut File::open(path).in_file(path)?),
+            Source::File(path) | Source::Link(_, path) => pass(&mut open::regular_file(path).in_file(path)?),
             Source::Text(text) => pass(&mut text.as_bytes()),
         }?;
         Ok((self.name.clone(), Fingerprint { size, sha256: hashing.sum() }))

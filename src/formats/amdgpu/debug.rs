@@ -82,10 +82,10 @@ pub fn stripped(data: &[u8]) -> Option<Plan> {
 }
 
 /// Code that is in memory, without its debug information if [`stripped`] can take that out.
-pub fn without(code: &[u8]) -> Cow<'_, [u8]> {
+pub fn without(code: &[u8]) -> crate::Result<Cow<'_, [u8]>> {
     match stripped(code) {
-        Some(plan) => Cow::Owned(plan.run(code)),
-        None => Cow::Borrowed(code),
+        Some(plan) => plan.run(code).map(Cow::Owned),
+        None => Ok(Cow::Borrowed(code)),
     }
 }
 

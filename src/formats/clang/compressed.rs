@@ -131,9 +131,8 @@ impl Form {
                 2 => [narrow(24 + stream.len())?, narrow(plain.len())?].concat(),
                 _ => [32 + stream.len() as u64, plain.len() as u64].map(u64::to_le_bytes).concat(),
             };
-            bundle =
-                [&MAGIC[..], &self.version.to_le_bytes(), &(self.method as u16).to_le_bytes(), &sizes, &hash, &stream]
-                    .concat();
+            let form = [self.version, self.method as u16].map(u16::to_le_bytes);
+            bundle = bytes::joined(&[MAGIC, form.as_flattened(), &sizes, &hash, &stream])?;
             if bundle.len() as u64 <= room {
                 break;
             }
@@ -144,12 +143,12 @@ impl Form {
     fn stream(self, plain: &[u8], level: i32) -> Result<Vec<u8>> {
         if self.method == Method::Zlib {
             let level = if level < 9 { flate2::Compression::default() } else { flate2::Compression::best() };
-            let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), level);
+            let mut encoder = flate2::write::ZlibEncoder::new(bytes::buffer(plain.len() as u64)?, level);
             encoder.write_all(plain)?;
             return Ok(encoder.finish()?);
         }
         // As clang does: the entries are one program for several GPUs, so they repeat each other from far away.
-        let mut context = CCtx::create();
+        let mut context = CCtx::try_create().ok_or_else(bytes::out_of_memory)?;
         let mut stream = bytes::buffer(zstd_safe::compress_bound(plain.len()) as u64)?;
         let failed = |code| error!(Io, "cannot compress: {}", zstd_safe::get_error_name(code));
         context.set_parameter(CParameter::CompressionLevel(level)).map_err(failed)?;
@@ -164,7 +163,7 @@ fn expand_zstd(stream: &[u8], output: &mut [u8], wanted: usize) -> Result<()> {
     /// Input is fed in steps so that decoding can stop early. A small step can still be megabytes of output.
     const STEP: usize = 1024;
     let failed = |code| damaged(zstd_safe::get_error_name(code));
-    let mut context = DCtx::create();
+    let mut context = DCtx::try_create().ok_or_else(bytes::out_of_memory)?;
     context.set_parameter(DParameter::WindowLogMax(WINDOW_LOG_MAX)).map_err(failed)?;
     context.set_parameter(DParameter::StableOutBuffer(true)).map_err(failed)?;
     let whole = wanted == output.len();
@@ -195,6 +194,10 @@ fn stream_size(method: Method, data: &[u8], expanded_size: u64) -> Result<u64> {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
+    // zstd's errors reach us as text.
+    if cause.to_string().contains("not enough memory") {
+        return bytes::out_of_memory();
+    }
     error!(Damaged, "a compressed bundle is damaged: {cause}")
 }
 

@@ -192,6 +192,11 @@ impl<'data> Image<'data> {
         elf.build_id().map(crate::base::bytes::hex)
     }
 
+    /// Whether, once packed, it is sure to have a header left for the code to come back under.
+    pub fn has_header_to_spare(&self) -> bool {
+        matches!(&self.format, Format::Elf(elf) if elf::keeps_a_note(elf))
+    }
+
     /// A rewrite loses the signature.
     pub fn is_signed(&self) -> bool {
         matches!(&self.format, Format::Pe(pe) if pe.certificate().is_some())

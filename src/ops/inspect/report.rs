@@ -75,10 +75,12 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     let mut report = Report::default();
     let mut inputs = Vec::new();
     for path in paths {
-        inputs.extend(report.carry_on(Input::open(path))?);
+        inputs.extend(report.carry_on(Input::open_allowed(path))?);
     }
     for input in &mut inputs {
         input.leave_closed(|name| request.patterns.excludes(name));
+        let unreadable = input.tree.unreadable_names();
+        report.warnings.extend(unreadable.map(|name| format!("{name}: not counted: we may not read this directory")));
     }
     let mut parts = Vec::new();
     for input in &inputs {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::patterns::Patterns;
 use crate::base::error::Result;
+use crate::base::progress::Progress;
 use crate::formats::kpack::archive::Compression;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::system::files::{Destination, Output, Siblings, Tree};
@@ -69,10 +70,15 @@ impl Options {
     }
 
     /// Starts an output that is like `tree`, and says where it will be.
-    pub(crate) fn start<'a>(&self, tree: &'a Tree, suffix: &str, siblings: &Siblings) -> Result<(Output<'a>, PathBuf)> {
+    pub(crate) fn start<'a>(
+        &self,
+        tree: &'a Tree,
+        suffix: &str,
+        progress: &dyn Progress,
+    ) -> Result<(Output<'a>, PathBuf)> {
         let path = self.output_path(tree, suffix)?;
         let destination = self.destination.clone().unwrap_or_else(|| Destination::New(path.clone()));
-        Ok((Output::like(tree, &destination, self.force, self.dry_run, siblings)?, path))
+        Ok((Output::like(tree, &destination, self.force, self.dry_run, &Siblings::default(), progress)?, path))
     }
 
     pub(crate) fn level(&self) -> i32 {

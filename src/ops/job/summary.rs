@@ -220,6 +220,12 @@ impl Summary {
         }
     }
 
+    pub(crate) fn warn_of_unreadable(&mut self, tree: &Tree) {
+        for name in tree.unreadable_names() {
+            self.warn(name, "left unchanged, and not counted: we may not read this directory");
+        }
+    }
+
     pub(crate) fn add_unchanged(&mut self, tree: &Tree, entry: &Entry, options: &Options) {
         match entry.kind {
             Kind::Special if !options.is_in_place() => {

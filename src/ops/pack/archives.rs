@@ -12,7 +12,7 @@ use crate::gpu::Target;
 use crate::ops::job::{ArchiveSummary, Options, Summary};
 use crate::ops::new_archive::{self, Label, Name, NewArchive};
 use crate::ops::scan::{self, Location};
-use crate::system::files::{Output, Phase};
+use crate::system::files::{Output, Phase, os};
 use crate::system::workers::Workers;
 
 /// The writing half of `pack`, `split` and `split-wheel`.
@@ -28,6 +28,11 @@ pub struct Packer<'a> {
 /// The archives that are being written, by their paths.
 type OpenArchives = BTreeMap<String, NewArchive>;
 
+/// Whether everybody may read a file of this mode, and whether its group may.
+fn how_public(mode: u32) -> (bool, bool) {
+    (mode & 0o004 != 0, mode & 0o040 != 0)
+}
+
 impl Packer<'_> {
     /// Writes the archives, while `write` sees to each file and returns the bytes that it adds beside that.
     pub fn write(
@@ -39,6 +44,12 @@ impl Packer<'_> {
         workers: &Workers<'_>,
     ) -> Result<()> {
         workers.expect(summary.bytes_after + items.iter().map(|(location, _)| location.size()).sum::<u64>());
+        // Whoever may run a binary must be able to read its code.
+        let binaries =
+            files.iter().filter(|file| file.packed().is_some() || file.decision.file.content.packed().is_some());
+        if let Some(file) = binaries.max_by_key(|file| how_public(os::mode(&file.entry.metadata))) {
+            self.output.share_like(&file.entry.metadata);
+        }
         let (added, archives) = workers.beside(
             |workers| workers.map_largest_first(files, |file| file.entry.size(), |file| write(file, workers)),
             |workers| self.write_archives(items, summary, workers),

@@ -1,63 +1,132 @@
-//! The archives that an earlier run left in the tree. They are written anew, with the code of the binaries that are
-//! packed already, so a half-packed tree loses nothing and keeps nothing stale.
+//! The archives that an earlier run left in the tree, or in the directory that the output is merged into. They are
+//! written anew, with the code of the binaries that are packed already, so those lose nothing and keep nothing stale.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::hosts::File;
 use super::names::Names;
 use crate::base::error::{Result, error};
-use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
+use crate::formats::kpack::archive::EXTENSION;
+use crate::formats::kpack::marker::{self, ARCHIVE_DIRECTORY};
 use crate::ops::scan::{self, Scanned, Scope};
 use crate::runtime::loader::ArchiveFile;
-use crate::system::files::{self, Tree};
+use crate::system::files::{self, Kind, Output, Tree};
 use crate::system::workers::Workers;
 
 pub struct EarlierArchive {
-    /// The archive's path from the root of the tree.
+    /// The archive's path from the root of the tree, or of the output.
     pub path: PathBuf,
     pub file: Arc<ArchiveFile>,
+    pub is_in_output: bool,
+    /// The kernel names whose code here is out of date.
+    pub replaced: Arc<HashSet<String>>,
 }
 
-/// The archives of this run's group.
+/// The archives of this run's group, the input's first.
 pub fn find(
     tree: &Tree,
     files: &[File<'_>],
     names: &Names,
     in_place: bool,
+    output: &Output<'_>,
     workers: &Workers<'_>,
 ) -> Result<Vec<EarlierArchive>> {
-    let new = new_kernel_names(files);
+    let new = Arc::new(new_kernel_names(files));
     let writes_archives = !new.is_empty() || names.family.is_some();
-    if !writes_archives || !(tree.is_directory() || in_place) {
-        return Ok(Vec::new());
+    let mut archives = Vec::new();
+    if writes_archives && (tree.is_directory() || in_place) {
+        for path in claimed(&tree.root, names)? {
+            archives.push(EarlierArchive::open(&tree.root, path, false, &new)?);
+        }
+        if tree.root.join(ARCHIVE_DIRECTORY).exists() {
+            check_keys_are_free(files.iter().map(|file| file.decision.file), &new, names)?;
+        }
+        if !tree.is_directory() {
+            check_neighbours(&tree.root.join("."), &archives, tree, names, workers)?;
+        }
     }
-    let directory = tree.root.join(ARCHIVE_DIRECTORY);
+    let Some(merged) = output.shared_directory() else { return Ok(archives) };
+    if writes_archives {
+        // A packed binary of the input takes the place of its namesake too, and brings its own code.
+        let packed = files.iter().filter_map(|file| file.decision.file.content.packed());
+        let replaced = new.iter().cloned().chain(packed.map(|packed| packed.marker.kernel_name.clone()));
+        let replaced = Arc::new(replaced.collect());
+        let first = archives.len();
+        for path in claimed(merged, names)? {
+            output.take_in(&path)?;
+            archives.push(EarlierArchive::open(merged, path, true, &replaced)?);
+        }
+        check_neighbours(merged, &archives[first..], tree, names, workers)?;
+    }
+    check_copied_archives(tree, &archives, merged)?;
+    Ok(archives)
+}
+
+impl EarlierArchive {
+    fn open(root: &Path, path: PathBuf, is_in_output: bool, replaced: &Arc<HashSet<String>>) -> Result<Self> {
+        let opened = ArchiveFile::open(&root.join(&path));
+        let file = opened.map_err(|error| error.with_hint("restore it, or choose another --group"))?;
+        Ok(Self { path, file: Arc::new(file), is_in_output, replaced: replaced.clone() })
+    }
+}
+
+fn kernel_names(archive: &ArchiveFile) -> impl Iterator<Item = &str> {
+    archive.entries().iter().map(|entry| marker::split_key(&entry.key).0)
+}
+
+/// The paths, from `root`, of the archives there that this run's markers lead to.
+fn claimed(root: &Path, names: &Names) -> Result<Vec<PathBuf>> {
+    let directory = root.join(ARCHIVE_DIRECTORY);
     let Ok(metadata) = fs::symlink_metadata(&directory) else { return Ok(Vec::new()) };
     if !metadata.is_dir() {
         return Err(error!(Refused, "archives go here, but this is not a directory").in_file(&directory));
     }
-    let mut archives = Vec::new();
-    for path in files::children(&directory)?.iter().filter_map(|path| names.claims(&files::name_of(path))) {
-        let opened = ArchiveFile::open(&tree.root.join(&path));
-        let file = opened.map_err(|error| error.with_hint("restore it, or choose another --group"))?;
-        archives.push(EarlierArchive { path, file: Arc::new(file) });
+    Ok(files::children(&directory)?.iter().filter_map(|path| names.claims(&files::name_of(path))).collect())
+}
+
+/// Looks beside each binary below `root` whose code is replaced, for a copy that would be left with the wrong code.
+fn check_neighbours(
+    root: &Path,
+    archives: &[EarlierArchive],
+    input: &Tree,
+    names: &Names,
+    workers: &Workers<'_>,
+) -> Result<()> {
+    let Some(replaced) = archives.first().map(|archive| &archive.replaced) else { return Ok(()) };
+    let losing =
+        archives.iter().flat_map(|archive| kernel_names(&archive.file)).filter(|name| replaced.contains(*name));
+    let mut paths = Vec::new();
+    for directory in losing.filter_map(|name| Path::new(name).parent()).collect::<BTreeSet<_>>() {
+        let entries = fs::read_dir(root.join(directory)).into_iter().flatten().flatten();
+        paths.extend(entries.map(|entry| directory.join(entry.file_name())).filter(|path| input.entry(path).is_none()));
     }
-    check_keys_are_free(files.iter().map(|file| file.decision.file), &new, names)?;
-    let is_replaced = |archive: &EarlierArchive| {
-        new.iter().any(|name| archive.file.entries_from(&format!("{name}#")).next().is_some())
-    };
-    if !tree.is_directory() && archives.iter().any(is_replaced) {
-        let neighbours = Tree::read(&tree.root.join("."))?.subset(|entry| entry.path.iter().count() == 1);
-        check_keys_are_free(scan::scan(&neighbours, Scope::BINARIES, workers)?.iter(), &new, names)?;
+    let neighbours = Tree::of_paths(root, paths)?;
+    check_keys_are_free(scan::scan(&neighbours, Scope::BINARIES, workers)?.iter(), replaced, names)
+}
+
+/// An archive of the input that is copied as it is must not take the place of one that other binaries need.
+fn check_copied_archives(tree: &Tree, rewritten: &[EarlierArchive], merged: &Path) -> Result<()> {
+    for entry in tree.entries.iter().filter(|entry| entry.kind == Kind::File && entry.name().ends_with(EXTENSION)) {
+        if rewritten.iter().any(|archive| archive.path == entry.path) {
+            continue;
+        }
+        let Ok(old) = ArchiveFile::open(&merged.join(&entry.path)) else { continue };
+        let new = ArchiveFile::open(&tree.path_of(entry))?;
+        let kept: HashSet<_> = kernel_names(&new).collect();
+        let is_lost = |name: &&str| !kept.contains(name) && tree.entry(Path::new(name)).is_none();
+        if let Some(name) = kernel_names(&old).find(is_lost) {
+            let lost = error!(Refused, "it has the code of {name}, and the input's archive of that name does not");
+            return Err(lost.with_hint("unpack the input first, or pack it with another --group").in_file(&old.path));
+        }
     }
-    Ok(archives)
+    Ok(())
 }
 
 /// The kernel names of the binaries that this run packs.
-pub fn new_kernel_names(files: &[File<'_>]) -> HashSet<String> {
+fn new_kernel_names(files: &[File<'_>]) -> HashSet<String> {
     files.iter().filter_map(File::packed).map(|(_, marker)| marker.kernel_name.clone()).collect()
 }
 

@@ -13,6 +13,7 @@ use crate::gpu::Vendor;
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Decision, Fate, Keep, Rewrite};
 use crate::ops::scan::Scanned;
+use crate::system::budget;
 use crate::system::files::Entry;
 use crate::system::workers::Workers;
 
@@ -31,6 +32,8 @@ struct Packing {
     size: u64,
     marker: Marker,
     plan: Mutex<Option<Plan>>,
+    /// Why only a restore record could make it fat again.
+    against_unpacking: Option<Obstacle>,
 }
 
 /// Settles every fate and meets the guards. `marker_of` says what a binary's marker would be.
@@ -51,10 +54,11 @@ pub fn plan_hosts<'a>(
             }
         }
         let plan = plan_host(file, &marker)?;
+        let against_unpacking = Obstacle::catch(try_unpacking(file, &plan))?.err();
         let in_memory = plan.pieces().iter().filter(|piece| matches!(piece, Piece::Bytes(_) | Piece::Patch(..)));
         let memory: u64 = in_memory.map(Piece::size).sum();
         let fits = room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(memory)).is_ok();
-        Ok(Box::new(Packing { size: plan.size(), marker, plan: Mutex::new(fits.then_some(plan)) }))
+        Ok(Box::new(Packing { size: plan.size(), marker, plan: Mutex::new(fits.then_some(plan)), against_unpacking }))
     };
     let planned = workers.map_largest_first(
         &keep.files,
@@ -118,6 +122,20 @@ fn plan_host(file: &Scanned<'_>, marker: &Marker) -> Result<Plan> {
     image.rewrite(&image.links()?, &Edit::marker(marker.to_bytes(), wrappers))
 }
 
+/// Plans the way back for the binary that `plan` packs, unless that is sure to work.
+fn try_unpacking(file: &Scanned<'_>, plan: &Plan) -> Result<()> {
+    let data = file.map()?;
+    if Image::parse_again(&data, Device::Hip)?.has_header_to_spare() {
+        return Ok(());
+    }
+    let _admission = budget::admit(plan.size());
+    let packed = plan.run(&data)?;
+    let image = Image::parse_again(&packed, Device::Hip)?;
+    let links = image.links()?;
+    let edit = Edit { payload: Piece::Zeros(1).into(), targets: vec![0..1; links.wrappers.len()], is_marker: false };
+    image.rewrite(&links, &edit).map(drop)
+}
+
 /// Enters each file in the summary, with the warnings that only packing has.
 pub fn account(files: &[&File<'_>], options: &Options, summary: &mut Summary) {
     let mut already_packed = 0;
@@ -134,6 +152,11 @@ pub fn account(files: &[&File<'_>], options: &Options, summary: &mut Summary) {
         if file.packing.is_some() && code.any(|(target, _)| target.is_spirv()) {
             let message =
                 "its SPIR-V is archived, but HIP does not ask for it: only GPUs with code of their own can run it";
+            summary.warn(scanned.name(), message);
+        }
+        if let Some(obstacle) = file.packing.as_ref().and_then(|packing| packing.against_unpacking.as_ref()) {
+            let message =
+                format!("`kpack unpack` can undo this only while the file and its code stay as they are: {obstacle}");
             summary.warn(scanned.name(), message);
         }
         already_packed += u64::from(scanned.content.packed().is_some());

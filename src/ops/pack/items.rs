@@ -1,9 +1,9 @@
 //! Lists every code object that goes into an archive, with the names that it is filed under.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::earlier::{self, EarlierArchive};
+use super::earlier::EarlierArchive;
 use super::hosts::File;
 use super::old_loader;
 use crate::base::error::{InFile, Result, error};
@@ -54,7 +54,7 @@ pub fn list<'a>(
     earlier: &[EarlierArchive],
     aliases: Aliases<'_>,
 ) -> Result<Vec<(Location<'a>, Item)>> {
-    let mut all = carried_over(earlier, &earlier::new_kernel_names(files))?;
+    let mut all = carried_over(earlier)?;
     all.extend(files.iter().flat_map(code_of_binary));
     all.sort_by(|(a, _), (b, _)| marker::split_key(&a.keys[0]).cmp(&marker::split_key(&b.keys[0])));
 
@@ -110,12 +110,12 @@ fn code_of_binary<'a>(file: &File<'a>) -> Vec<OwnedCode<'a>> {
     all
 }
 
-/// The code in earlier archives, but for that of the binaries whose kernel names are `replaced`.
-fn carried_over<'a>(earlier: &[EarlierArchive], replaced: &HashSet<String>) -> Result<Vec<OwnedCode<'a>>> {
+/// The code in earlier archives, but for that of the binaries that this run replaces.
+fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<OwnedCode<'a>>> {
     // For each key and target: the position of its archive, and its entry there.
     let mut by_key = BTreeMap::<_, BTreeMap<Target, (usize, &IndexEntry)>>::new();
     let mut origins = Vec::new();
-    for (position, EarlierArchive { file, .. }) in earlier.iter().enumerate() {
+    for (position, EarlierArchive { file, replaced, .. }) in earlier.iter().enumerate() {
         origins.push(file.origins().in_file(&file.path)?);
         for entry in file.entries().iter().filter(|entry| entry.alias_of.is_none()) {
             let key = marker::split_key(&entry.key);

@@ -17,7 +17,7 @@ use crate::gpu::{self, Target, Vendor, database};
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Keep, Method};
 use crate::ops::scan::{self, Location, Scope};
-use crate::system::files::{Output, Siblings, Tree};
+use crate::system::files::{Output, Tree};
 use crate::system::workers::Workers;
 
 /// Moves the device code of a tree, or of one binary, into archives under `.kpack/`.
@@ -25,9 +25,10 @@ pub fn pack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<
     let workers = Workers::new(options.jobs, progress)?;
     let options = &options.for_amd()?;
     let (tree, wheels) = Input::open_for(input, options.destination.as_ref())?.into_tree()?;
-    let (output, destination) = options.start(&tree, "-packed", &Siblings::default())?;
+    let (output, destination) = options.start(&tree, "-packed", progress)?;
     let mut summary = Summary::new(tree.size(), &destination, options);
     summary.warn_of_unopened(wheels);
+    summary.warn_of_unreadable(&tree);
     write_tree(&tree, options, &output, &mut summary, &workers)?;
     // Windows cannot replace a file that is open, and by now no earlier archive is.
     output.publish(&workers)?;
@@ -56,7 +57,7 @@ fn write_tree(
     let files = hosts::plan_hosts(&mut keep, |entry| names.marker_at(&entry.name()), workers)?;
 
     // Archives and restore records of an earlier run that this one writes anew.
-    let earlier = earlier::find(tree, &files, &names, options.is_in_place(), workers)?;
+    let earlier = earlier::find(tree, &files, &names, options.is_in_place(), output, workers)?;
     let records = files.iter().filter_map(File::packed).map(|(_, marker)| restore::path_for(marker));
     let replaced: HashSet<_> = earlier.iter().map(|archive| archive.path.clone()).chain(records).collect();
     let others: Vec<_> = files.iter().filter(|file| !replaced.contains(&file.entry.path)).collect();
@@ -76,7 +77,12 @@ fn write_tree(
         output.relink(file.entry)?;
     }
     for old in &earlier {
-        if !summary.archives.iter().any(|new| old.path == Path::new(&new.path)) {
+        if summary.archives.iter().any(|new| old.path == Path::new(&new.path)) {
+            continue;
+        }
+        if old.is_in_output {
+            output.remove_stale(&old.path);
+        } else {
             output.remove(&old.path);
         }
     }

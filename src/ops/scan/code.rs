@@ -13,8 +13,9 @@ use crate::formats::clang::Compressed;
 use crate::formats::kpack::archive;
 use crate::formats::{bundle, cuda};
 use crate::runtime::loader::ArchiveFile;
+use crate::system::budget::BUDGET_PER_WORKER;
 use crate::system::files::{Mapped, Spares};
-use crate::system::workers::{BUDGET_PER_WORKER, Workers};
+use crate::system::workers::Workers;
 
 /// Where a code object is.
 #[derive(Clone)]

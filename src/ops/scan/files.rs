@@ -8,7 +8,7 @@ use crate::formats::content::{self, Content, Damage};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::database::Database;
 use crate::gpu::{Selection, Vendor, database};
-use crate::runtime::loader::{self, ArchiveFile, Loader};
+use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::files::{Entry, Kind, Mapped, Tree};
 use crate::system::workers::Workers;
 
@@ -132,7 +132,7 @@ impl Scanned<'_> {
         let is_wanted =
             if scope.takes_bundles { content::may_be_known(&start) } else { content::may_be_binary(&start) };
         if is_wanted {
-            let data = Mapped::new(&file)?;
+            let data = Mapped::new(&file, self.path())?;
             self.content = Content::read(&data, &|range| data.release(range));
         }
         if scope.opens_archives {
@@ -157,7 +157,7 @@ impl Scanned<'_> {
 
     fn open_archives(&mut self, loader: &Loader) {
         if let Some(packed) = self.content.packed() {
-            for path in loader.present(&packed.marker, &loader::real_place(&self.path())) {
+            for path in loader.present(&packed.marker, &loader.paths.real_place(&self.path())) {
                 let archive = loader.open(&path);
                 self.marker_archives.push((path, archive));
             }
@@ -165,7 +165,7 @@ impl Scanned<'_> {
             let path = self.path();
             let is_in_place = |path: &Path| path.parent().is_some_and(|parent| parent.ends_with(ARCHIVE_DIRECTORY));
             let is_for_markers =
-                !self.tree.is_directory() || is_in_place(&path) || is_in_place(&loader::real_place(&path));
+                !self.tree.is_directory() || is_in_place(&path) || is_in_place(&loader.paths.real_place(&path));
             match loader.open(&path) {
                 Ok(file) => self.archive = Some(OwnArchive { file, is_for_markers }),
                 Err(error) => self.content.damage.push(Damage { vendor: Some(Vendor::Amd), error }),

@@ -3,12 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use crate::base::error::{Result, error};
+use crate::base::progress::Progress;
 use crate::containers::Input;
 use crate::ops::job::Options;
 use crate::system::files::{Destination, Output, Siblings, Tree, real_path};
 
 /// Starts an output for each input, and says where it will be.
-pub fn start<'a>(inputs: &'a [Input], options: &Options) -> Result<Vec<(Output<'a>, PathBuf)>> {
+pub fn start<'a>(
+    inputs: &'a [Input],
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<Vec<(Output<'a>, PathBuf)>> {
     let mut places = Vec::new();
     for Input { tree, .. } in inputs {
         places.push(match &options.destination {
@@ -21,7 +26,9 @@ pub fn start<'a>(inputs: &'a [Input], options: &Options) -> Result<Vec<(Output<'
         check_apart(inputs, &places, options)?;
     }
     let siblings = Siblings::default();
-    let start = |(input, place): (&'a Input, PathBuf)| Ok((start_one(&input.tree, &place, options, &siblings)?, place));
+    let start = |(input, place): (&'a Input, PathBuf)| {
+        Ok((start_one(&input.tree, &place, options, &siblings, progress)?, place))
+    };
     inputs.iter().zip(places).map(start).collect()
 }
 
@@ -29,7 +36,13 @@ fn names_directory(path: &Path) -> bool {
     path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
 
-fn start_one<'a>(tree: &'a Tree, place: &Path, options: &Options, siblings: &Siblings) -> Result<Output<'a>> {
+fn start_one<'a>(
+    tree: &'a Tree,
+    place: &Path,
+    options: &Options,
+    siblings: &Siblings,
+    progress: &dyn Progress,
+) -> Result<Output<'a>> {
     let Options { force, dry_run, .. } = *options;
     let destination = match &options.destination {
         Some(Destination::New(_)) if !tree.is_directory() => {
@@ -39,7 +52,7 @@ fn start_one<'a>(tree: &'a Tree, place: &Path, options: &Options, siblings: &Sib
         Some(Destination::Merge(_)) => Destination::Merge(place.to_owned()),
         Some(Destination::New(_)) | None => Destination::New(place.to_owned()),
     };
-    Output::like(tree, &destination, force, dry_run, siblings)
+    Output::like(tree, &destination, force, dry_run, siblings, progress)
 }
 
 /// No input or output may be another, or lie inside another.

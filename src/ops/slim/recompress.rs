@@ -27,7 +27,7 @@ fn recompress((file, decided): Task<'_>, options: &Options) -> Result<Option<Sli
     let mut expanded = files::scratch(compressed.expanded_size)?;
     compressed.expand(&file.map()?, &mut expanded, reach(decided))?;
     let Some(new) = bundles::plan_bundle(decided, &expanded, 0, options)? else { return Ok(None) };
-    let plain = new.plan.run(&expanded);
+    let plain = new.plan.run(&expanded)?;
     drop(expanded);
     let (bytes, _) = compressed.form.compress(&plain, options.level(), decided.bundle.size())?;
     Ok(Some(Slimmed { plan: Piece::Bytes(bytes).into(), ..new }))

@@ -11,7 +11,7 @@ use crate::gpu::Target;
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Keep, Method};
 use crate::ops::scan::{self, Scope};
-use crate::system::files::{Destination, Output, Phase, size_of_all};
+use crate::system::files::{Destination, Output, Phase, size_of_all, sweep};
 use crate::system::workers::Workers;
 
 pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Summary> {
@@ -30,7 +30,10 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
         }
         inputs.push(input);
     }
-    let (outputs, places): (Vec<_>, Vec<_>) = places::start(&inputs, options)?.into_iter().unzip();
+    let (outputs, places): (Vec<_>, Vec<_>) = places::start(&inputs, options, workers.progress())?.into_iter().unzip();
+    if !options.dry_run && inputs.iter().any(|input| !input.wheels().is_empty()) {
+        sweep(&std::env::temp_dir());
+    }
     let mut parts = Vec::new();
     // For each part, the input that it belongs to and that input's output.
     let mut homes = Vec::new();
@@ -40,6 +43,7 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
     }
 
     let mut summary = Summary::new(size_of_all(parts.iter().flat_map(|part| &part.tree.entries)), &places[0], options);
+    inputs.iter().for_each(|input| summary.warn_of_unreadable(&input.tree));
     let explain = |error: Error| match paths {
         [path] => Part::explain_any(&parts, error).in_file(path.as_ref()),
         _ => Part::explain_any(&parts, error),
@@ -53,9 +57,7 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
     }
     // Windows cannot replace a file that is open.
     drop(parts);
-    for output in outputs {
-        output.publish(workers)?;
-    }
+    Output::publish_all(outputs, workers)?;
     Ok(summary)
 }
 

@@ -12,7 +12,7 @@ use crate::gpu::{self, Selection, Target};
 use crate::ops::job::Summary;
 use crate::ops::keep::Verdict;
 use crate::ops::scan::Scanned;
-use crate::runtime::loader::{self, ArchiveFile, Loader};
+use crate::runtime::loader::{ArchiveFile, Loader};
 
 pub struct Binary<'a> {
     pub file: &'a Scanned<'a>,
@@ -32,7 +32,7 @@ impl<'a> Binary<'a> {
         selection: &Selection,
         loader: &Loader,
     ) -> Result<Self> {
-        let paths = loader.present(&packed.marker, &loader::real_place(&file.path()));
+        let paths = loader.present(&packed.marker, &loader.paths.real_place(&file.path()));
         let archives = paths.iter().map(|path| loader.open(path)).collect::<Result<Vec<_>>>()?;
         let mut wrappers = numbering::code_by_wrapper(packed, &archives, &file.map()?)?;
         let mut dropped = Vec::new();

@@ -1,21 +1,21 @@
 //! The command.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::File;
 use std::path::Path;
 
 use super::binary::Binary;
 use super::code::Code;
-use super::{exact, rebuild, unneeded};
+use super::unneeded::Inventory;
+use super::{exact, rebuild};
 use crate::base::error::{InFile, Obstacle, Result, ensure, error};
 use crate::base::progress::Progress;
 use crate::containers::Input;
-use crate::formats::kpack::restore::Record;
+use crate::formats::kpack::restore::{self, Record};
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep;
 use crate::ops::scan::{self, Scanned, Scope};
 use crate::runtime::loader::Loader;
-use crate::system::files::{Entry, Mapped, Output, Siblings, Tree};
+use crate::system::files::{Entry, Mapped, Output, Tree};
 use crate::system::workers::Workers;
 
 /// A packed binary, with its code or with the reason why that cannot be told.
@@ -31,9 +31,10 @@ pub fn unpack(input: &Path, options: &Options, progress: &dyn Progress) -> Resul
     let workers = Workers::new(options.jobs, progress)?;
     let options = &options.for_amd()?;
     let (tree, wheels) = Input::open_for(input, options.destination.as_ref())?.into_tree()?;
-    let (output, destination) = options.start(&tree, "-unpacked", &Siblings::default())?;
+    let (output, destination) = options.start(&tree, "-unpacked", progress)?;
     let mut summary = Summary::new(tree.size(), &destination, options);
     summary.warn_of_unopened(wheels);
+    summary.warn_of_unreadable(&tree);
     Unpacker { tree: &tree, options, output: &output }.write_tree(&mut summary, &workers)?;
     // Windows cannot remove a file that is open, and by now no archive is.
     output.publish(&workers)?;
@@ -64,18 +65,21 @@ impl Unpacker<'_> {
         workers.expect(self.tree.size() + code.map(Code::size).sum::<u64>());
 
         // Which archives stay is known only at the end. All other files can be copied meanwhile.
-        let may_go = unneeded::files(self.tree, &binaries, &HashSet::new());
+        let inventory = Inventory::new(self.tree, &files, &binaries, selection, &loader);
+        let may_go = inventory.unneeded(&binaries, &HashSet::new());
         let rest = files.iter().filter(|file| file.content.packed().is_none()).map(|file| file.entry);
         let (in_doubt, others): (Vec<_>, Vec<_>) = rest.partition(|entry| may_go.contains(&entry.path));
         let ((), (unpacked, still_packed)) = workers
             .beside(|workers| self.keep_all(&others, workers), |workers| self.write_all(&found, summary, workers))?;
         self.write_links(links.into_iter().map(|(file, _)| file.entry), &unpacked, summary, workers)?;
-        let goes = unneeded::files(self.tree, &unpacked, &still_packed);
-        let (gone, kept): (Vec<_>, Vec<_>) = in_doubt.into_iter().partition(|entry| goes.contains(&entry.path));
+        let goes = inventory.unneeded(&unpacked, &still_packed);
+        let (mut gone, kept): (Vec<_>, Vec<_>) = in_doubt.into_iter().partition(|entry| goes.contains(&entry.path));
         self.keep_all(&kept, workers)?;
         for entry in others.into_iter().chain(kept) {
             summary.add_unchanged(self.tree, entry, self.options);
         }
+        // After a kill, the archives are what tells a second run that the records can go.
+        gone.sort_by_key(|entry| !restore::is_record_path(&entry.path));
         for entry in gone {
             self.output.remove(&entry.path);
             summary.add_removed(self.tree, entry);
@@ -192,7 +196,7 @@ impl Unpacker<'_> {
 /// A record that cannot be read only costs the exact bytes, so that is a warning.
 fn read_record(binary: &Binary<'_>, summary: &mut Summary) -> Option<Record> {
     let path = binary.record.as_ref().filter(|path| path.is_file())?;
-    let read = || Record::read(&Mapped::new(&File::open(path)?)?);
+    let read = || Record::read(&Mapped::open(path)?);
     match read() {
         Ok(record) => Some(record),
         Err(error) => {

@@ -10,6 +10,7 @@ use super::finding::Findings;
 use crate::base::error::{ErrorKind, Obstacle, Result, error};
 use crate::formats::bundle::{self, Bundle};
 use crate::gpu::Target;
+use crate::system::budget;
 use crate::system::files::{self, Mapped};
 
 /// A device section whose bundles all decode.
@@ -53,6 +54,7 @@ impl Section {
 pub fn check(data: &Mapped, range: Range<u64>) -> Result<Vec<Bundle>> {
     let bundles = bundle::read_all(data, range, &|range| data.release(range))?;
     for compressed in bundles.iter().filter_map(|bundle| bundle.compressed.as_ref()) {
+        let _admission = budget::admit(compressed.expanded_size);
         let mut expanded = files::scratch(compressed.expanded_size)?;
         compressed.expand(data, &mut expanded, compressed.expanded_size)?;
         data.release(compressed.stream.clone());
@@ -73,6 +75,7 @@ fn decode_cuda_entries(data: &Mapped, bundles: &[Bundle]) -> Result<()> {
         }
     }
     let failure = coded.par_iter().find_map_first(|(range, coding)| {
+        let _admission = budget::admit(coding.size);
         let failure = coding.decode(&data[range.start as usize..range.end as usize]).err();
         data.release(range.clone());
         match failure {

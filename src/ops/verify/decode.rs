@@ -12,8 +12,9 @@ use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::kpack::marker;
 use crate::gpu::{Selection, Target};
 use crate::runtime::loader::ArchiveFile;
+use crate::system::budget::{self, BUDGET_PER_WORKER};
 use crate::system::files::{Spares, Tree};
-use crate::system::workers::{BUDGET_PER_WORKER, Workers};
+use crate::system::workers::Workers;
 
 /// More damaged entries of one archive than this are counted, not listed.
 const MOST_LISTED: usize = 5;
@@ -105,6 +106,7 @@ fn decode_record(
     hasher: &RandomState,
 ) -> Result<KernelHashes> {
     let size = archive.size_of(entry)?;
+    let _admission = budget::admit(size);
     let mut memory = spares.take(size)?;
     let code = &mut memory[..size as usize];
     archive.fetch_to(entry, code)?;

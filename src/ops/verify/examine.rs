@@ -13,7 +13,7 @@ use crate::formats::bundle;
 use crate::formats::kpack::{archive, marker};
 use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::scan::is_old_runtime;
-use crate::runtime::loader::{ArchiveFile, Loader, real_place};
+use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::files::{Entry, Mapped, Tree};
 
 pub struct Examined {
@@ -82,7 +82,7 @@ fn examine_hip(
     if !bundle::starts_bundle(&start) && !start.starts_with(elf::MAGIC) && !start.starts_with(pe::MAGIC) {
         return Ok(FileKind::Other);
     }
-    let data = Mapped::new(&file)?;
+    let data = Mapped::new(&file, tree.path_of(entry))?;
     if bundle::starts_bundle(&data) {
         let bundles = bundles::check(&data, 0..data.len() as u64)?;
         cuda::check_promised(&bundles, selection, findings);
@@ -105,7 +105,7 @@ fn examine_hip(
     };
     if binary.is_packed() {
         let Some(marker) = binary.marker(&data, findings)? else { return Ok(FileKind::Host) };
-        let packed = PackedBinary::new(findings.path.clone(), real_place(&path), marker, binary, loader);
+        let packed = PackedBinary::new(findings.path.clone(), loader.paths.real_place(&path), marker, binary, loader);
         return Ok(FileKind::Packed(Box::new(packed)));
     }
     let targets = fat::check(&binary, loader.is_overlaying(), &data, selection, findings)?;

@@ -6,7 +6,7 @@ use super::finding::Findings;
 use super::packed::PackedBinary;
 use crate::formats::kpack::marker::PLACEHOLDER;
 use crate::gpu::{Target, list};
-use crate::runtime::loader;
+use crate::runtime::loader::{self, Paths};
 use crate::system::files::Tree;
 
 /// Reports that the GPUs in `absent` have no archive. Each GPU comes with the paths that were tried for it.
@@ -22,7 +22,7 @@ pub fn report(tree: &Tree, binary: &PackedBinary, absent: &[(&Target, Vec<PathBu
 
 /// Reports that the binary has no archive for any GPU.
 pub fn report_all(tree: &Tree, binary: &PackedBinary, findings: &mut Findings) {
-    let patterns = loader::expand(&binary.marker, &binary.path, &[PLACEHOLDER.to_owned()]);
+    let patterns = Paths::forgetful().expand(&binary.marker, &binary.path, &[PLACEHOLDER.to_owned()]);
     add(tree, binary, "any GPU", &patterns, findings);
 }
 

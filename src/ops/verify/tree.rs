@@ -34,6 +34,11 @@ pub fn verify_trees(
         for file in examine_files(part, loader, selection, workers)? {
             inventory.add(file, &mut report);
         }
+        for name in part.unreadable_names() {
+            let mut findings = Findings::about(name);
+            findings.not_checked("we may not read this directory");
+            report.findings.extend(findings.list);
+        }
     }
     inventory.add_archives_of_binaries();
     report.packed_binaries = inventory.packed.len() as u64;

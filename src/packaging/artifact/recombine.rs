@@ -346,7 +346,11 @@ impl<'a> Recombiner<'a> {
 
     /// Publishes the artifact whole, and adds it to the result.
     fn write(&mut self, name: &str, plan: ArtifactPlan<'_>) -> Result<()> {
-        let output = Output::among(self.tree, &self.options.output, self.options.dry_run)?;
+        // Publishing looks at each file of its input again, so that must not be all the shards each time.
+        let mut sources: Vec<_> = plan.entries.values().map(|&entry| entry.clone()).collect();
+        sources.sort_by(|a, b| a.path.cmp(&b.path));
+        let sources = self.tree.with_entries(sources);
+        let output = Output::among(&sources, &self.options.output, self.options.dry_run)?;
         let root = Path::new(name);
         let entries: Vec<_> = plan.entries.into_iter().collect();
         let size = entries.iter().map(|(_, entry)| entry.size()).sum();

@@ -1,5 +1,6 @@
 //! Artifacts as tarballs with checksums and an index, which makes any static web server a repository.
 
+use std::collections::HashSet;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
@@ -42,7 +43,7 @@ impl IndexedArtifact {
 
 impl Index {
     pub fn parse(text: &str) -> Result<Self> {
-        let index: Self = files::versioned_json(text, "index")?;
+        let index: Self = files::versioned_json(text, "index", 1)?;
         for IndexedArtifact { file, .. } in &index.artifacts {
             ensure!(
                 tarball::stem(file).is_some() && RelativePath::is_file_name(file),
@@ -82,8 +83,11 @@ pub fn publish(
         Ok(IndexedArtifact { file, architectures: architectures.clone(), size: writer.size(), sha256 })
     })?;
 
+    trees.iter().try_for_each(|tree| tree.check_unchanged(workers))?;
+
     // Other splits add to this index at the same time.
-    let _lock = Lock::on_directory(directory, || workers.step(0))?;
+    let _lock = Lock::on_directory(directory, workers.progress())?;
+    output.take_in(Path::new(INDEX))?;
     let index = updated_index(directory, written)?;
     let text = serde_json::to_string_pretty(&index).map_err(|cause| error!(Io, "{cause}"))?;
     output.write(Path::new(INDEX), (text + "\n").as_bytes())?;
@@ -113,9 +117,9 @@ fn updated_index(directory: &Path, written: Vec<IndexedArtifact>) -> Result<Inde
     let path = directory.join(INDEX);
     let mut artifacts = Vec::new();
     if path.exists() {
+        let replaced: HashSet<_> = written.iter().map(IndexedArtifact::name).collect();
         for old in Index::parse(&files::read_text(&path)?).in_file(&path)?.artifacts {
-            let is_replaced = written.iter().any(|new| new.name() == old.name());
-            if !is_replaced && directory.join(&old.file).exists() {
+            if !replaced.contains(&old.name()) && directory.join(&old.file).exists() {
                 artifacts.push(old);
             }
         }

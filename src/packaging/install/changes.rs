@@ -4,23 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::journal::{New, Step};
 use super::options::Outcome;
-use super::receipt::{RECEIPT, Receipt, State};
-use super::transaction::{New, Prefix, Step, recoverable};
-use crate::base::error::{InFile, Result, error};
+use super::parents;
+use super::receipt::{Receipt, State};
+use crate::base::error::{Result, error};
+use crate::system::files::Seen;
 use crate::system::workers::Workers;
-
-fn parents(path: &str) -> impl Iterator<Item = &str> {
-    path.match_indices('/').map(|(at, _)| &path[..at])
-}
 
 fn in_the_way(root: &Path, path: &str, why: &str) -> crate::Error {
     error!(Refused, "{why}").with_hint("move it away, or replace it with --force").in_file(&root.join(path))
-}
-
-/// Through a symlink, a path would name something that may lie outside the prefix.
-fn is_behind_symlink(root: &Path, path: &str) -> bool {
-    parents(path).any(|parent| root.join(parent).is_symlink())
 }
 
 /// Works out the steps without changing the prefix, and records in `new` the directories that will be ours. `staged`
@@ -38,8 +31,9 @@ pub fn steps(
     let mut wanted = new.files();
     let directories = take_directories(&mut wanted)?;
     let paths = affected_paths(&installed, &wanted, staged);
+    let hidden = parents::behind_symlinks(root, paths.iter().copied());
     let states = workers
-        .map(&paths, |path| if is_behind_symlink(root, path) { Ok(None) } else { State::at(&root.join(path)) })?;
+        .map(&paths, |path| if hidden.contains_key(path) { Ok(None) } else { State::seen_at(&root.join(path)) })?;
 
     let mut planner = Planner::new(root, old, force);
     for (path, found) in paths.into_iter().zip(states) {
@@ -64,9 +58,8 @@ pub fn steps(
 
 /// Takes the directories out of `wanted`, and returns them together with the parents of all its paths.
 fn take_directories<'a>(wanted: &mut BTreeMap<&'a str, &State>) -> Result<BTreeSet<&'a str>> {
-    let mut directories = BTreeSet::new();
+    let mut directories = parents::all_of(wanted.keys().copied());
     for (&path, &state) in wanted.iter() {
-        directories.extend(parents(path));
         if *state == State::Directory {
             directories.insert(path);
         }
@@ -94,6 +87,9 @@ fn affected_paths<'a>(
     paths.into_iter().collect()
 }
 
+/// What is on the disk at a path.
+type Found = (State, Seen);
+
 /// Collects the changes to a prefix. Paths are relative to `root`.
 ///
 /// Three states decide what happens at a path: `installed` is what the old receipt has there, `wanted` what the new one
@@ -103,9 +99,9 @@ struct Planner<'a> {
     old: &'a Receipt,
     force: bool,
     /// The files to remove, each with its state now.
-    removals: BTreeMap<&'a str, State>,
+    removals: BTreeMap<&'a str, Found>,
     /// The files to write, each with the state of what it replaces.
-    writes: Vec<(&'a str, Option<State>)>,
+    writes: Vec<(&'a str, Option<Found>)>,
     /// The directories to make, in order.
     new_directories: Vec<&'a str>,
     /// The directories of ours that will be empty, and so are removed.
@@ -128,9 +124,9 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn plan_removal(&mut self, path: &'a str, installed: Option<&State>, found: Option<State>) {
+    fn plan_removal(&mut self, path: &'a str, installed: Option<&State>, found: Option<Found>) {
         let Some(found) = found else { return };
-        if Some(&found) == installed {
+        if Some(&found.0) == installed {
             self.removals.insert(path, found);
         } else {
             self.kept.insert(path.to_owned());
@@ -142,18 +138,19 @@ impl<'a> Planner<'a> {
         path: &'a str,
         installed: Option<&State>,
         wanted: &State,
-        found: Option<State>,
+        found: Option<Found>,
     ) -> Result<()> {
-        if installed.is_some() && found.as_ref() == Some(wanted) {
+        let state = found.as_ref().map(|(state, _)| state);
+        if installed.is_some() && state == Some(wanted) {
             return Ok(());
         }
-        let is_the_users = found.is_some() && found.as_ref() != installed;
+        let is_the_users = state.is_some() && state != installed;
         let must_stay = is_the_users && !self.force;
         if must_stay && installed == Some(wanted) {
             self.kept.insert(path.to_owned());
             return Ok(());
         }
-        if found == Some(State::Directory) {
+        if state == Some(&State::Directory) {
             if !self.old.directories.contains(path) {
                 return Err(error!(Refused, "a directory is where a file should go").in_file(&self.root.join(path)));
             }
@@ -174,10 +171,11 @@ impl<'a> Planner<'a> {
 
     fn plan_new_directories(&mut self, wanted: &BTreeSet<&'a str>) -> Result<()> {
         for &directory in wanted {
-            let has_new_parent = parents(directory).any(|parent| self.new_directories.binary_search(&parent).is_ok());
+            let has_new_parent =
+                parents::parent(directory).is_some_and(|parent| self.new_directories.binary_search(&parent).is_ok());
             let will_be_free = has_new_parent || self.removals.contains_key(directory);
-            if !will_be_free && let Some(found) = State::at(&self.root.join(directory))? {
-                if found == State::Directory {
+            if !will_be_free && let Some(found) = State::seen_at(&self.root.join(directory))? {
+                if found.0 == State::Directory {
                     continue;
                 }
                 if !self.force {
@@ -191,9 +189,10 @@ impl<'a> Planner<'a> {
     }
 
     fn plan_emptied_directories(&mut self, wanted: &BTreeSet<&str>) {
+        let hidden = parents::behind_symlinks(self.root, self.old.directories.iter().map(String::as_str));
         // In reverse order, a directory comes after all that it holds.
         for directory in self.old.directories.iter().rev() {
-            if wanted.contains(directory.as_str()) || is_behind_symlink(self.root, directory) {
+            if wanted.contains(directory.as_str()) || hidden.contains_key(directory.as_str()) {
                 continue;
             }
             let Ok(entries) = fs::read_dir(self.root.join(directory)) else { continue };
@@ -236,42 +235,20 @@ impl<'a> Planner<'a> {
 
     fn into_steps(self, staged: &HashMap<String, PathBuf>) -> Vec<Step> {
         let mut steps = Vec::new();
-        for (path, state) in self.removals {
-            steps.push(Step { path: path.to_owned(), old: Some(state), new: New::Nothing });
+        let mut add = |path: &str, old, seen, new| steps.push(Step { path: path.to_owned(), old, seen, new });
+        for (path, (state, seen)) in self.removals {
+            add(path, Some(state), Some(seen), New::Nothing);
         }
         for path in self.emptied_directories.into_iter().rev() {
-            steps.push(Step { path: path.to_owned(), old: Some(State::Directory), new: New::Nothing });
+            add(path, Some(State::Directory), None, New::Nothing);
         }
         for path in self.new_directories {
-            steps.push(Step { path: path.to_owned(), old: None, new: New::Directory });
+            add(path, None, None, New::Directory);
         }
         for (path, found) in self.writes {
-            steps.push(Step { path: path.to_owned(), old: found, new: New::Staged(staged[path].clone()) });
+            let (state, seen) = found.unzip();
+            add(path, state, seen, New::Staged(staged[path].clone()));
         }
         steps
     }
-}
-
-/// Takes the steps. The receipt changes in the same transaction as the files, and last.
-pub fn commit(
-    prefix: &Prefix,
-    mut steps: Vec<Step>,
-    old: &Receipt,
-    new: &Receipt,
-    workers: &Workers<'_>,
-) -> Result<()> {
-    if steps.is_empty() && old == new {
-        return Ok(());
-    }
-    let staged = PathBuf::from("receipt.json");
-    stage_receipt(new, &prefix.work(), &staged).in_file(prefix.root.join(RECEIPT)).map_err(recoverable)?;
-    let receipt = if new.parts.is_empty() { New::Nothing } else { New::Staged(staged) };
-    steps.push(Step { path: RECEIPT.to_owned(), old: State::at(&prefix.root.join(RECEIPT))?, new: receipt });
-    prefix.commit(steps, workers)
-}
-
-fn stage_receipt(receipt: &Receipt, work: &Path, name: &Path) -> std::io::Result<()> {
-    let text = serde_json::to_vec_pretty(receipt).expect("strings and numbers always encode");
-    fs::create_dir_all(work)?;
-    fs::write(work.join(name), text)
 }

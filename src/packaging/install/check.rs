@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use super::journal;
 use super::receipt::{self, Receipt, State};
-use super::transaction;
 use crate::base::error::Result;
 use crate::ops::verify::{Findings, Report};
 use crate::system::files;
@@ -11,7 +11,7 @@ use crate::system::workers::Workers;
 
 /// Adds to the report on a tree what the tree's receipt says, if it has one.
 pub fn check_receipt(prefix: &Path, mut report: Report, workers: &Workers<'_>) -> Result<Report> {
-    if transaction::journal_path(prefix).exists() {
+    if journal::is_in(prefix) {
         let mut findings = Findings::about(files::slashed(receipt::DIRECTORY.as_ref()));
         findings
             .fault("unfinished", "an install is running, or was cut off")

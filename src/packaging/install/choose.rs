@@ -1,6 +1,6 @@
 //! Decides which offers are installed, and for which GPUs, before any is fetched.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use super::gpus::needs_any;
@@ -9,6 +9,7 @@ use super::options::{Options, Outcome};
 use super::receipt::{Part, Receipt};
 use super::sources::{Offer, Shape};
 use crate::base::error::{Result, error};
+use crate::base::progress::Progress;
 use crate::gpu::{self, Selection, Target};
 
 /// An offer, and the GPUs that it is installed for.
@@ -19,15 +20,25 @@ pub struct Choice {
     pub is_current: bool,
 }
 
-pub fn choose(offers: Vec<Offer>, old: &Receipt, options: &Options, outcome: &mut Outcome) -> Result<Vec<Choice>> {
+pub fn choose(
+    offers: Vec<Offer>,
+    old: &Receipt,
+    options: &Options,
+    outcome: &mut Outcome,
+    progress: &dyn Progress,
+) -> Result<Vec<Choice>> {
+    let mut installed_for = HashMap::<_, BTreeSet<_>>::new();
+    for part in old.parts.values() {
+        installed_for.entry(&part.component).or_default().extend(part.gpus.iter().cloned());
+    }
     let mut choices = Vec::new();
     for mut offer in offers {
-        let gpus = gpus_for(&offer, old, &options.selection);
+        let gpus = gpus_for(&offer, installed_for.get(&offer.component), &options.selection);
         if gpus.is_empty() && matches!(offer.shape, Shape::Device(_)) {
             outcome.skipped.push(offer.name);
             continue;
         }
-        offer.find_checksum()?;
+        offer.find_checksum(progress)?;
         if offer.sha256.is_none() && http::is_url(&offer.location) && !options.allows_unchecked {
             let unchecked =
                 error!(Refused, "there is no checksum beside it").with_hint("--allow-unchecked takes it all the same");
@@ -44,13 +55,9 @@ pub fn choose(offers: Vec<Offer>, old: &Receipt, options: &Options, outcome: &mu
 }
 
 /// A component keeps the GPUs that it has, so that an upgrade leaves none of them with old code.
-fn gpus_for(offer: &Offer, old: &Receipt, selection: &Selection) -> BTreeSet<String> {
+fn gpus_for(offer: &Offer, installed_for: Option<&BTreeSet<String>>, selection: &Selection) -> BTreeSet<String> {
     let mut gpus: BTreeSet<_> = selection.all_gpus().map(Target::to_string).collect();
-    for part in old.parts.values() {
-        if part.component == offer.component {
-            gpus.extend(part.gpus.iter().cloned());
-        }
-    }
+    gpus.extend(installed_for.into_iter().flatten().cloned());
     if let Shape::Device(owners) = &offer.shape
         && !owners.is_empty()
     {

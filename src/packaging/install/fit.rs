@@ -1,6 +1,6 @@
 //! Checks, before anything is published, that the archives of a prefix will fit its binaries.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use super::receipt::Receipt;
@@ -33,17 +33,20 @@ pub fn check(
     if archives.is_empty() || staged.is_empty() {
         return Ok(());
     }
-    let places: HashSet<_> = paths.into_iter().map(place).collect();
-    let whole = Tree::read(&prefix.root)?;
-    let tree = whole.subset(|entry| places.contains(&whole.path_of(entry)));
+    // The rest of the prefix is none of our business, and may be all of /usr.
+    let from_root = |path| place(path).strip_prefix(&prefix.root).map(Path::to_owned).ok();
+    let tree = Tree::of_paths(&prefix.root, paths.into_iter().filter_map(from_root))?;
+    let mut described = HashMap::<_, Vec<_>>::new();
+    for (path, archive) in &archives {
+        for (name, facts) in archive.binaries() {
+            described.entry(name).or_default().push((path, facts.wrappers as usize));
+        }
+    }
     for file in scan::scan(&tree, Scope::BINARIES, workers)? {
         let Some(packed) = file.content.packed() else { continue };
         let name = &packed.marker.kernel_name;
         let count = packed.indices.len();
-        if let Some((path, _)) = archives
-            .iter()
-            .find(|(_, archive)| archive.facts(name).is_some_and(|facts| facts.wrappers as usize != count))
-        {
+        if let Some((path, _)) = described.get(name).into_iter().flatten().find(|(_, wrappers)| *wrappers != count) {
             let misfit =
                 error!(Refused, "{name} has {count} wrappers, but {path} was made from a binary with another number");
             return Err(

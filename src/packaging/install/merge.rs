@@ -1,6 +1,6 @@
 //! Merges the staged offers into the old receipt, which gives the new one.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
 use super::choose::Choice;
@@ -109,10 +109,10 @@ fn remove_outdated_device_parts(
     new: &mut Receipt,
     outcome: &mut Outcome,
 ) {
+    let chosen: HashSet<_> = outcome.parts.iter().map(|part| part.name.clone()).collect();
     for (name, part) in &old.parts {
         let Some(&is_listed) = upgraded.get(&part.component) else { continue };
-        let is_chosen = outcome.parts.iter().any(|chosen| chosen.name == *name);
-        if !part.is_device || is_chosen {
+        if !part.is_device || chosen.contains(name) {
             continue;
         }
         if is_listed {
@@ -128,9 +128,9 @@ fn remove_outdated_device_parts(
 fn settle_shared_paths(new: &mut Receipt, staged: &[StagedPart], force: bool) -> Result<()> {
     // For each path, the last part that has it, and what that part puts there.
     let mut winners = HashMap::new();
+    let with_files: HashSet<_> = staged.iter().filter(|part| !part.files.is_empty()).map(|part| &part.name).collect();
     for (name, part) in &new.parts {
-        let is_staged = staged.iter().any(|staged| staged.name == *name && !staged.files.is_empty());
-        if !is_staged {
+        if !with_files.contains(name) {
             for (path, state) in &part.files {
                 winners.insert(path.clone(), (name.clone(), state.clone()));
             }

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::ErrorKind::{NotADirectory, NotFound};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{InFile, Result, ensure};
 use crate::base::relative_path::RelativePath;
+use crate::base::{limits, open};
 use crate::system::files;
-use crate::system::files::os;
+use crate::system::files::{Seen, os};
 
 /// The directory of a prefix that holds all our bookkeeping.
 pub const DIRECTORY: &str = ".kpack-install";
@@ -52,22 +52,23 @@ pub enum State {
 impl State {
     /// Returns `None` if nothing is there.
     pub fn at(path: &Path) -> Result<Option<Self>> {
-        match Self::read(path) {
-            Ok(state) => Ok(Some(state)),
-            Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => Ok(None),
-            Err(cause) => Err(cause).in_file(path),
-        }
+        Ok(Self::seen_at(path)?.map(|(state, _)| state))
     }
 
-    fn read(path: &Path) -> std::io::Result<Self> {
-        let metadata = fs::symlink_metadata(path)?;
+    /// Also gives what shows, far more cheaply, whether a file or symlink is still the same.
+    pub fn seen_at(path: &Path) -> Result<Option<(Self, Seen)>> {
+        let Some(metadata) = files::metadata_at(path).in_file(path)? else { return Ok(None) };
+        Ok(Some((Self::read(path, &metadata).in_file(path)?, Seen::of(&metadata))))
+    }
+
+    fn read(path: &Path, metadata: &fs::Metadata) -> std::io::Result<Self> {
         if metadata.is_dir() {
             Ok(Self::Directory)
         } else if metadata.is_symlink() {
             Ok(Self::Symlink(fs::read_link(path)?.to_string_lossy().into_owned()))
         } else if metadata.is_file() {
-            let blake3 = blake3::Hasher::new().update_reader(fs::File::open(path)?)?.finalize().to_string();
-            Ok(Self::File { blake3, size: metadata.len(), mode: os::mode(&metadata) })
+            let blake3 = blake3::Hasher::new().update_reader(open::regular_file(path)?)?.finalize().to_string();
+            Ok(Self::File { blake3, size: metadata.len(), mode: os::mode(metadata) })
         } else {
             Ok(Self::Special)
         }
@@ -106,11 +107,20 @@ impl Receipt {
     /// A prefix without a receipt has nothing installed.
     pub fn read(prefix: &Path) -> Result<Self> {
         let path = prefix.join(RECEIPT);
-        if !path.is_file() {
-            return Ok(Self { version: 1, parts: BTreeMap::new(), directories: BTreeSet::new() });
-        }
-        let text = fs::read_to_string(&path).in_file(&path)?;
-        let receipt: Self = files::versioned_json(&text, "receipt").in_file(&path)?;
+        if files::metadata_at(&path).in_file(&path)?.is_some() { Self::read_file(path) } else { Ok(Self::empty()) }
+    }
+
+    pub fn empty() -> Self {
+        Self { version: 1, parts: BTreeMap::new(), directories: BTreeSet::new() }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec_pretty(self).expect("strings and numbers always encode")
+    }
+
+    pub fn read_file(path: PathBuf) -> Result<Self> {
+        let text = files::read_text_within(&path, limits::RECEIPT_BYTES)?;
+        let receipt: Self = files::versioned_json(&text, "receipt", 1).in_file(&path)?;
         for file in receipt.files().into_keys() {
             check_inside(file).in_file(&path)?;
         }

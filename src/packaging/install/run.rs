@@ -1,34 +1,38 @@
 //! The steps of an install, in order.
 
 use super::choose::{Choice, choose};
+use super::journal::Step;
 use super::options::{Options, Outcome, PartOutcome};
 use super::receipt::Receipt;
 use super::sources::{self, Offer};
-use super::transaction::{self, Prefix, Repair, Step};
+use super::transaction::{self, Prefix, Repair};
 use super::{changes, fetch, fit, merge};
 use crate::base::error::{InFile, Result};
-use crate::system::files::Tree;
+use crate::system::files::{Tree, os};
 use crate::system::workers::Workers;
 
 pub fn install(sources: &[String], options: &Options, workers: &Workers<'_>) -> Result<Outcome> {
-    let offers = sources::all_offers(sources)?;
+    let offers = sources::all_offers(sources, workers.progress())?;
     if options.dry_run {
-        return dry_run(offers, options);
+        return dry_run(offers, options, workers);
     }
     let mut outcome = Outcome::default();
-    std::fs::create_dir_all(&options.prefix).in_file(&options.prefix)?;
-    let (prefix, old) = transaction::open(&options.prefix, Repair::No, &mut outcome)?;
+    if !options.prefix.is_dir() {
+        std::fs::create_dir_all(&options.prefix).in_file(&options.prefix)?;
+        let _ = os::make_public(&options.prefix);
+    }
+    let (prefix, old) = transaction::open(&options.prefix, Repair::No, &mut outcome, workers.progress())?;
     let (steps, new) =
         prepare(offers, &prefix, &old, options, &mut outcome, workers).map_err(transaction::recoverable)?;
-    changes::commit(&prefix, steps, &old, &new, workers)?;
+    prefix.commit(steps, &old, &new, workers)?;
     Ok(outcome)
 }
 
 /// Reports the choice, and fetches nothing.
-fn dry_run(offers: Vec<Offer>, options: &Options) -> Result<Outcome> {
+fn dry_run(offers: Vec<Offer>, options: &Options, workers: &Workers<'_>) -> Result<Outcome> {
     let mut outcome = Outcome { dry_run: true, ..Outcome::default() };
-    let old = Receipt::read(&options.prefix)?;
-    for Choice { offer, is_current, .. } in choose(offers, &old, options, &mut outcome)? {
+    let old = transaction::look(&options.prefix, &mut outcome)?;
+    for Choice { offer, is_current, .. } in choose(offers, &old, options, &mut outcome, workers.progress())? {
         let mut size = offer.size;
         if size.is_none()
             && let Ok(tree) = Tree::read(offer.location.as_ref())
@@ -56,7 +60,10 @@ fn prepare(
     outcome: &mut Outcome,
     workers: &Workers<'_>,
 ) -> Result<(Vec<Step>, Receipt)> {
-    let mut choices = choose(offers, old, options, outcome)?;
+    let mut choices = choose(offers, old, options, outcome, workers.progress())?;
+    if choices.iter().any(|choice| !choice.is_current) {
+        prefix.create_work()?;
+    }
     let lists = fetch::stage_all(&choices, &prefix.work(), workers)?;
     fetch::drop_gpus_without_code(&mut choices, &prefix.work(), &options.selection, outcome, workers)?;
     let (mut new, staged) = merge::merge(old, choices, lists, options.force, outcome)?;

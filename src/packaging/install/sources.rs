@@ -1,12 +1,13 @@
 //! What the sources of an install offer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::http;
 use crate::base::error::{Error, ErrorKind, InFile, Result, ensure, error};
+use crate::base::progress::Progress;
 use crate::containers::tarball;
 use crate::gpu::{Target, members_of};
 use crate::packaging::artifact;
@@ -85,15 +86,14 @@ impl Offer {
     }
 
     /// Looks beside a tarball for its checksum, unless an index has given that.
-    pub fn find_checksum(&mut self) -> Result<()> {
+    pub fn find_checksum(&mut self, progress: &dyn Progress) -> Result<()> {
         if self.tarball.is_none() || self.sha256.is_some() {
             return Ok(());
         }
         let (location, text) = if http::is_url(&self.location) {
-            let query_start = self.location.find('?').unwrap_or(self.location.len());
-            let (path, query) = self.location.split_at(query_start);
+            let (path, query) = http::split_query(&self.location);
             let url = format!("{path}{CHECKSUM_EXTENSION}{query}");
-            let text = http::text(&url);
+            let text = http::text(&url, progress);
             (url, text)
         } else {
             let path = format!("{}{CHECKSUM_EXTENSION}", self.location);
@@ -127,11 +127,11 @@ fn parse_checksum(text: &str) -> Result<String> {
 }
 
 /// What all the sources offer, each offer once.
-pub fn all_offers(sources: &[String]) -> Result<Vec<Offer>> {
+pub fn all_offers(sources: &[String], progress: &dyn Progress) -> Result<Vec<Offer>> {
     let mut offers = Vec::new();
     for source in sources {
         if http::is_url(source) {
-            offers.extend(remote_offers(source)?);
+            offers.extend(remote_offers(source, progress)?);
         } else {
             offers.extend(local_offers(source)?);
         }
@@ -144,8 +144,10 @@ pub fn all_offers(sources: &[String]) -> Result<Vec<Offer>> {
 /// Two offers may have one name only if they are the same file.
 fn without_repeats(offers: Vec<Offer>) -> Result<Vec<Offer>> {
     let mut distinct = Vec::<Offer>::new();
+    let mut positions = HashMap::new();
     for offer in offers {
-        let Some(other) = distinct.iter().find(|other| other.name == offer.name) else {
+        let position = *positions.entry(offer.name.clone()).or_insert(distinct.len());
+        let Some(other) = distinct.get(position) else {
             distinct.push(offer);
             continue;
         };
@@ -163,33 +165,35 @@ fn without_repeats(offers: Vec<Offer>) -> Result<Vec<Offer>> {
 
 /// A group's name may have underscores of its own, so its component is that of the generic artifact beside it.
 fn correct_components(offers: &mut [Offer]) {
-    let components: Vec<_> =
+    let components: HashSet<_> =
         offers.iter().filter(|offer| offer.shape == Shape::Generic).map(|offer| offer.component.clone()).collect();
     for offer in offers {
         let is_named_group = matches!(offer.shape, Shape::Device(_)) && artifact::split_name(&offer.name).is_none();
         if !is_named_group {
             continue;
         }
-        let candidates = components.iter().filter(|component| offer.name.starts_with(&format!("{component}_")));
-        if let Some(longest) = candidates.max_by_key(|component| component.len()) {
+        let mut starts = offer.name.rmatch_indices('_').map(|(end, _)| &offer.name[..end]);
+        if let Some(longest) = starts.find_map(|start| components.get(start)) {
             offer.component = longest.clone();
         }
     }
 }
 
 /// The URL is that of a tarball, of an index, or of a directory with an index.
-fn remote_offers(url: &str) -> Result<Vec<Offer>> {
+fn remote_offers(url: &str, progress: &dyn Progress) -> Result<Vec<Offer>> {
     let public = http::public(url);
     let file = percent_decode_str(public.rsplit('/').next().unwrap_or_default()).decode_utf8_lossy();
     if let Some(offer) = Offer::of_tarball(&file, url.to_owned()) {
         return Ok(vec![offer]);
     }
-    let base = url.trim_end_matches(INDEX).trim_end_matches('/');
+    // A query may be a token that opens all of the repository.
+    let (base, query) = http::split_query(url);
+    let base = base.trim_end_matches(INDEX).trim_end_matches('/');
     let add_hint =
         |error: Error| error.with_hint("name a tarball, or a directory that `kpack split --archive` has written");
-    let text = http::text(&format!("{base}/{INDEX}")).map_err(add_hint)?;
+    let text = http::text(&format!("{base}/{INDEX}{query}"), progress).map_err(add_hint)?;
     let index = Index::parse(&text).in_file(&public).map_err(add_hint)?;
-    Ok(indexed_offers(index, |file| format!("{base}/{}", utf8_percent_encode(file, RESERVED))))
+    Ok(indexed_offers(index, |file| format!("{base}/{}{query}", utf8_percent_encode(file, RESERVED))))
 }
 
 /// The source is a tarball, an artifact, a directory of those, or else a tree.

@@ -1,6 +1,5 @@
 //! Brings one offer into the work directory, checked, and lists the files that it installs.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +9,7 @@ use super::sources::{Offer, Shape};
 use crate::base::digest::Hashing;
 use crate::base::error::{ErrorKind, InFile, Result, ensure, error};
 use crate::base::limits;
+use crate::base::open;
 use crate::containers::tarball;
 use crate::gpu::Selection;
 use crate::ops::job::Options;
@@ -39,6 +39,9 @@ struct SourceReader<'a> {
 
 impl Read for SourceReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(failure) = &self.failure {
+            return Err(io::Error::other(failure.clone()));
+        }
         let count = match self.stream.read(buffer) {
             Ok(count) => count,
             Err(cause) => {
@@ -61,7 +64,7 @@ fn unpack(
 ) -> Result<Result<()>> {
     files::remove_tree(directory)?;
     let mut reader = SourceReader { stream: Hashing::new(stream), failure: None, workers };
-    let content_error = match tarball::unpack(&mut reader, name, directory) {
+    let content_error = match tarball::unpack(&mut reader, name, directory, workers) {
         Ok(()) => None,
         // A failure to write, as on a full disk, needs no more of the stream to explain it.
         Err(error) if error.kind() == ErrorKind::Io => return Err(error),
@@ -89,9 +92,14 @@ pub fn stage(offer: &Offer, directory: &Path, selection: &Selection, workers: &W
     let location = Path::new(&offer.location);
     match &offer.tarball {
         Some(name) if http::is_url(&offer.location) => {
-            http::get(&offer.location, |body| unpack(offer, name, body, directory, workers))?
+            http::get(&offer.location, workers.progress(), |body| unpack(offer, name, body, directory, workers))?
         }
-        Some(name) => unpack(offer, name, &mut File::open(location)?, directory, workers)??,
+        Some(name) => {
+            let tree = Tree::read(location)?;
+            let unpacked = unpack(offer, name, &mut open::regular_file(location)?, directory, workers);
+            tree.check_unchanged(workers)?;
+            unpacked??;
+        }
         None if offer.shape == Shape::Flat && !selection.is_everything() => {
             return slim(location, Destination::New(directory.to_owned()), selection, workers);
         }
@@ -129,6 +137,7 @@ fn has_manifest(directory: &Path) -> bool {
 
 /// The files that a staged offer installs. An artifact's prefixes are merged into one root.
 pub fn list(offer: &Offer, directory: &Path, workers: &Workers<'_>) -> Result<Vec<StagedFile>> {
+    files::os::allow_removal(directory);
     let tree = Tree::read(directory)?;
     let is_artifact = has_manifest(directory);
     let roots = if is_artifact {

@@ -1,51 +1,27 @@
 //! Changes a prefix by renames under a journal, and undoes them after a failure or a kill.
 //!
 //! The journal is on the disk before the first rename, and its removal is the commit. So a journal that is found
-//! always means "undo", and undoing can be repeated.
+//! always means "undo".
 
-use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
+use super::journal::{self, Difference, Journal, New, STAGED_RECEIPT, Step};
 use super::options::Outcome;
-use super::receipt::{DIRECTORY, Receipt, State, check_inside};
+use super::receipt::{DIRECTORY, RECEIPT, Receipt, State};
 use crate::base::error::{Error, InFile, Result, error};
-use crate::system::files;
-use crate::system::files::os;
+use crate::base::progress::Progress;
+use crate::system::files::{self, os, swap};
 use crate::system::lock::Lock;
+use crate::system::signals::Deferral;
 use crate::system::workers::Workers;
-
-#[derive(Serialize, Deserialize)]
-pub struct Step {
-    /// The path that changes, relative to the prefix.
-    pub path: String,
-    pub old: Option<State>,
-    pub new: New,
-}
-
-/// What a step leaves at its path.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum New {
-    Nothing,
-    Directory,
-    /// A file to move into place, given relative to the work directory.
-    Staged(PathBuf),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Journal {
-    version: u32,
-    steps: Vec<Step>,
-}
 
 /// A prefix that is locked. Dropping it removes what is staged, unless a journal still needs that.
 pub struct Prefix {
     pub root: PathBuf,
     _lock: Lock,
+    _deferral: Deferral,
 }
 
 /// What to do about a prefix that is marked unusable.
@@ -56,83 +32,104 @@ pub enum Repair {
     AcceptAsItIs,
 }
 
-pub fn journal_path(root: &Path) -> PathBuf {
-    root.join(DIRECTORY).join("journal.json")
+/// The file that marks the prefix as unusable, and says why.
+fn unusable_path(root: &Path) -> PathBuf {
+    root.join(DIRECTORY).join("unusable")
 }
 
-fn exists(path: &Path) -> bool {
-    fs::symlink_metadata(path).is_ok()
+fn unusable(root: &Path, message: &str) -> Error {
+    let hint = format!(
+        "remove the cause, and run `kpack install --repair --prefix {}`; with --force, that accepts the prefix as it is. The old files are in {}",
+        root.display(),
+        journal::work_in(root).display()
+    );
+    error!(Refused, "unusable: {message}").with_hint(hint).in_file(root)
+}
+
+fn check_usable(root: &Path) -> Result<()> {
+    files::read_text(&unusable_path(root)).map_or(Ok(()), |message| Err(unusable(root, &message)))
+}
+
+/// The receipt that the next command will start from. Changes nothing, and waits for nobody.
+pub fn look(root: &Path, outcome: &mut Outcome) -> Result<Receipt> {
+    match Journal::read(root) {
+        Err(_) if !journal::is_in(root) => Receipt::read(root),
+        journal => {
+            check_usable(root)?;
+            let warning = "another command is at work here, or did not finish; this goes by the receipt from before \
+                it, and `kpack install --repair` undoes what it left";
+            outcome.warnings.push(warning.to_owned());
+            journal?.old_receipt()
+        }
+    }
 }
 
 /// Locks the prefix and reads its receipt, first undoing what a command that was killed has left.
-pub fn open(prefix: &Path, repair: Repair, outcome: &mut Outcome) -> Result<(Prefix, Receipt)> {
-    let (prefix, was_unfinished) = Prefix::lock(prefix, repair)?;
-    if was_unfinished && repair != Repair::AcceptAsItIs {
-        outcome.warnings.push("an earlier command did not finish; its changes have been undone".to_owned());
+pub fn open(root: &Path, repair: Repair, outcome: &mut Outcome, progress: &dyn Progress) -> Result<(Prefix, Receipt)> {
+    let lock = Lock::on_directory(root, progress)?;
+    let prefix = Prefix { root: root.to_owned(), _lock: lock, _deferral: Deferral::begin() };
+    if journal::is_in(root) {
+        prefix.recover(repair, outcome)?;
     }
-    let receipt = Receipt::read(&prefix.root)?;
-    Ok((prefix, receipt))
+    let _ = fs::remove_file(unusable_path(root));
+    files::remove_tree(&prefix.work()).in_file(prefix.work())?;
+    Ok((prefix, Receipt::read(root)?))
 }
 
 impl Prefix {
-    /// Waits for other commands, and undoes what one that was killed has left. Returns whether it had to.
-    fn lock(root: &Path, repair: Repair) -> Result<(Self, bool)> {
-        let prefix = Self { root: root.to_owned(), _lock: Lock::on_directory(root, || Ok(()))? };
-        let is_unfinished = exists(&journal_path(root));
-        if is_unfinished {
-            prefix.recover(repair)?;
-        }
-        let _ = fs::remove_file(prefix.unusable_path());
-        files::remove_tree(&prefix.work()).in_file(prefix.work())?;
-        Ok((prefix, is_unfinished))
-    }
-
     /// Deals with the journal of a command that did not finish.
-    fn recover(&self, repair: Repair) -> Result<()> {
-        let path = journal_path(&self.root);
+    fn recover(&self, repair: Repair, outcome: &mut Outcome) -> Result<()> {
         if repair == Repair::AcceptAsItIs {
+            let path = journal::path_in(&self.root);
             return fs::remove_file(&path).in_file(&path);
         }
-        if repair == Repair::No
-            && let Ok(message) = fs::read_to_string(self.unusable_path())
-        {
-            return Err(self.unusable(&message));
+        if repair == Repair::No {
+            check_usable(&self.root)?;
         }
-        let text = fs::read_to_string(&path).in_file(&path)?;
-        let journal: Journal = files::versioned_json(&text, "journal").in_file(&path)?;
-        for step in &journal.steps {
-            check_inside(&step.path).in_file(&path)?;
+        let journal = Journal::read(&self.root)?;
+        let others_changes = self.restore(&journal, journal.steps.len(), "an earlier command was cut off")?;
+        outcome.warnings.push("an earlier command did not finish; its changes have been undone".to_owned());
+        for Difference { path, .. } in others_changes {
+            outcome.warnings.push(format!("{path}: left as it is, because something else has changed it since"));
         }
-        self.restore(&journal.steps, "an earlier command was cut off")
+        Ok(())
     }
 
     pub fn work(&self) -> PathBuf {
-        self.root.join(DIRECTORY).join("work")
+        journal::work_in(&self.root)
     }
 
-    /// The file that marks the prefix as unusable, and says why.
-    fn unusable_path(&self) -> PathBuf {
-        self.root.join(DIRECTORY).join("unusable")
+    pub fn create_work(&self) -> Result<()> {
+        for directory in [self.root.join(DIRECTORY), self.work()] {
+            if !directory.is_dir() {
+                journal::create_public_directory(&directory).in_file(&directory)?;
+            }
+        }
+        Ok(())
     }
 
-    fn backup(&self, number: usize) -> PathBuf {
-        self.work().join(format!("old{number}"))
-    }
-
-    fn unusable(&self, message: &str) -> Error {
-        let hint = format!(
-            "remove the cause, and run `kpack install --repair --prefix {}`; with --force, that accepts the prefix as it is. The old files are in {}",
-            self.root.display(),
-            self.work().display()
-        );
-        error!(Refused, "unusable: {message}").with_hint(hint).in_file(&self.root)
-    }
-
-    pub fn commit(&self, steps: Vec<Step>, workers: &Workers<'_>) -> Result<()> {
-        let journal = Journal { version: 1, steps };
-        if let Err(cause) = self.apply_all(&journal, workers) {
-            if exists(&journal_path(&self.root)) {
-                self.restore(&journal.steps, &cause.to_string())?;
+    /// Takes the steps. The receipt changes in the same transaction as the files, and last.
+    pub fn commit(&self, mut steps: Vec<Step>, old: &Receipt, new: &Receipt, workers: &Workers<'_>) -> Result<()> {
+        if steps.is_empty() && old == new {
+            return Ok(());
+        }
+        steps.push(self.stage_receipt(new).map_err(recoverable)?);
+        let journal = Journal::new(&self.root, steps);
+        let mut begun = 0;
+        let mut take_all = || {
+            journal.write()?;
+            for (number, step) in journal.steps.iter().enumerate() {
+                workers.step(0)?;
+                // A directory that is there after our attempt has failed is somebody else's.
+                begun += usize::from(!matches!(step.new, New::Directory));
+                journal.take_step(number)?;
+                begun = number + 1;
+            }
+            journal.remove()
+        };
+        if let Err(cause) = take_all() {
+            if journal::is_in(&self.root) {
+                self.restore(&journal, begun, &cause.to_string())?;
             }
             return Err(recoverable(cause));
         }
@@ -141,100 +138,52 @@ impl Prefix {
         Ok(())
     }
 
-    fn apply_all(&self, journal: &Journal, workers: &Workers<'_>) -> Result<()> {
-        let path = journal_path(&self.root);
-        self.write_journal(journal).in_file(&path)?;
-        for (number, step) in journal.steps.iter().enumerate() {
-            workers.step(0)?;
-            self.apply(number, step).in_file(self.root.join(&step.path))?;
-        }
-        self.remove_journal().in_file(&path)
+    /// Writes the new receipt into the work directory, and returns the step that publishes it.
+    fn stage_receipt(&self, receipt: &Receipt) -> Result<Step> {
+        self.create_work()?;
+        let path = self.root.join(RECEIPT);
+        let staged = self.work().join(STAGED_RECEIPT);
+        File::create_new(&staged).and_then(|mut file| file.write_all(&receipt.to_bytes())).in_file(&path)?;
+        let _ = os::make_public(&staged);
+        let (old, seen) = State::seen_at(&path)?.unzip();
+        let new = if receipt.parts.is_empty() { New::Nothing } else { New::Staged(STAGED_RECEIPT.into()) };
+        Ok(Step { path: RECEIPT.to_owned(), old, seen, new })
     }
 
-    /// The journal appears whole, and only once all that is staged is on the disk.
-    fn write_journal(&self, journal: &Journal) -> io::Result<()> {
-        let draft = self.work().join("journal.json");
-        File::create(&draft)?.write_all(&serde_json::to_vec(journal)?)?;
-        os::sync_tree(&self.work())?;
-        fs::rename(&draft, journal_path(&self.root))?;
-        os::sync_directory(&self.root.join(DIRECTORY))
-    }
-
-    /// The journal goes only once all the renames are on the disk.
-    fn remove_journal(&self) -> io::Result<()> {
-        os::sync_tree(&self.root)?;
-        fs::remove_file(journal_path(&self.root))
-    }
-
-    fn apply(&self, number: usize, step: &Step) -> io::Result<()> {
-        let path = self.root.join(&step.path);
-        match step.old {
-            None => {}
-            Some(State::Directory) => fs::remove_dir(&path)?,
-            Some(_) => fs::rename(&path, self.backup(number))?,
-        }
-        match &step.new {
-            New::Nothing => Ok(()),
-            New::Directory => fs::create_dir(&path),
-            New::Staged(staged) => fs::rename(self.work().join(staged), &path),
-        }
-    }
-
-    fn undo(&self, number: usize, step: &Step) -> io::Result<()> {
-        let path = self.root.join(&step.path);
-        let backup = self.backup(number);
-        match &step.new {
-            // Moving the file back, not deleting it, leaves the sign that the step has been undone.
-            New::Staged(staged) if !exists(&self.work().join(staged)) && exists(&path) => {
-                fs::rename(&path, self.work().join(staged))?
-            }
-            New::Directory if path.is_dir() && !path.is_symlink() => fs::remove_dir(&path)?,
-            _ => {}
-        }
-        match step.old {
-            Some(State::Directory) if !exists(&path) => fs::create_dir(&path),
-            Some(_) if exists(&backup) => fs::rename(&backup, &path),
-            _ => Ok(()),
-        }
-    }
-
-    /// Brings the old state back, and reads it to be sure.
-    fn restore(&self, steps: &[Step], first_error: &str) -> Result<()> {
-        let mut first_failure = None;
-        for (number, step) in steps.iter().enumerate().rev() {
-            if let Err(error) = self.undo(number, step).in_file(&step.path) {
-                first_failure.get_or_insert(error);
+    /// Takes steps that only remove, on a disk that has no room for a journal. The receipt changes once they have made
+    /// room. Until then it lists files that have gone, so the same command finishes the job after a kill.
+    pub fn remove_without_journal(&self, steps: &[Step], new: &Receipt) -> Result<()> {
+        files::remove_tree(&self.work()).in_file(self.work())?;
+        for step in steps {
+            let path = self.root.join(&step.path);
+            match &step.seen {
+                Some(seen) => swap::check(&path, Some(seen)).and_then(|()| fs::remove_file(&path).in_file(&path))?,
+                None => journal::remove_directory(&path)?,
             }
         }
-        if let Some(difference) = self.difference_from_old_state(steps) {
-            let why = match first_failure {
-                Some(error) => error.to_string(),
-                None => "something else has changed it".to_owned(),
-            };
-            let message = format!("{first_error}. {difference}. The restore failed because {why}");
-            let _ = fs::write(self.unusable_path(), &message);
-            return Err(self.unusable(&message));
+        let path = self.root.join(RECEIPT);
+        if new.parts.is_empty() {
+            return fs::remove_file(&path).in_file(&path);
         }
-        self.remove_journal().in_file(&self.root)
+        self.stage_receipt(new)?;
+        os::sync_tree(&self.root).and_then(|()| fs::rename(self.work().join(STAGED_RECEIPT), &path)).in_file(&path)
     }
 
-    /// Describes the first path that is not as it was before the steps.
-    fn difference_from_old_state(&self, steps: &[Step]) -> Option<String> {
-        let mut seen = HashSet::new();
-        for Step { path, old, .. } in steps {
-            // Only the first step at a path knows what was there at the start.
-            if !seen.insert(path) {
-                continue;
-            }
-            let found = match State::at(&self.root.join(path)) {
-                Ok(found) if found == *old => continue,
-                Ok(found) => State::describe(found.as_ref()),
-                Err(error) => error.cause().to_owned(),
-            };
-            let expected = State::describe(old.as_ref());
-            return Some(format!("At {path} we expected {expected}, but found {found}"));
+    /// Undoes the first `count` steps, and reads the result to be sure. Returns what others have changed.
+    fn restore(&self, journal: &Journal, count: usize, first_error: &str) -> Result<Vec<Difference>> {
+        let failure = journal.undo(count);
+        let differences = journal.differences(count);
+        if let Some(failure) = failure
+            && let Some(Difference { path, expected, found }) = differences.first()
+        {
+            let message = format!(
+                "{first_error}. At {path} we expected {expected}, but found {found}. The restore failed because {failure}"
+            );
+            let _ = File::create_new(unusable_path(&self.root)).and_then(|mut file| file.write_all(message.as_bytes()));
+            return Err(unusable(&self.root, &message));
         }
-        None
+        journal.remove()?;
+        Ok(differences)
     }
 }
 
@@ -250,7 +199,7 @@ pub fn recoverable(cause: Error) -> Error {
 
 impl Drop for Prefix {
     fn drop(&mut self) {
-        if !exists(&journal_path(&self.root)) {
+        if !journal::is_in(&self.root) {
             let _ = files::remove_tree(&self.work());
             let _ = fs::remove_dir(self.root.join(DIRECTORY));
         }

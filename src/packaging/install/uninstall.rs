@@ -1,21 +1,29 @@
 //! Takes parts, or some GPUs' share of them, out of a prefix.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs;
 use std::path::Path;
 
-use super::changes;
 use super::gpus::{owner_of, selection_of};
 use super::options::{Options, Outcome, PartOutcome};
 use super::receipt::{Part, Receipt, State};
 use super::transaction::{self, Repair};
-use crate::base::error::{Error, Result, error};
+use super::{changes, journal};
+use crate::base::error::{Error, InFile, Result, error};
 use crate::gpu::{self, Selection, Target, database};
 use crate::system::workers::Workers;
 
 /// Each name is a part or a component. No names means all parts.
 pub fn uninstall(names: &[String], options: &Options, workers: &Workers<'_>) -> Result<Outcome> {
     let mut outcome = Outcome { dry_run: options.dry_run, ..Outcome::default() };
-    let (prefix, old) = transaction::open(&options.prefix, Repair::No, &mut outcome)?;
+    let root = &options.prefix;
+    let (prefix, old) = if options.dry_run {
+        fs::metadata(root).in_file(root)?;
+        (None, transaction::look(root, &mut outcome)?)
+    } else {
+        let (prefix, old) = transaction::open(root, Repair::No, &mut outcome, workers.progress())?;
+        (Some(prefix), old)
+    };
     for name in names {
         if !old.parts.iter().any(|(part_name, part)| part_name == name || part.component == *name) {
             return Err(not_installed(name, &old, &options.prefix));
@@ -23,7 +31,7 @@ pub fn uninstall(names: &[String], options: &Options, workers: &Workers<'_>) -> 
     }
 
     let leaving = &options.selection;
-    let mut new = receipt_without(&old, names, leaving, &mut outcome);
+    let new = receipt_without(&old, names, leaving, &mut outcome);
     if !leaving.is_everything() {
         let gpus = gpu::list(leaving.gpus());
         if new == old {
@@ -33,10 +41,21 @@ pub fn uninstall(names: &[String], options: &Options, workers: &Workers<'_>) -> 
             outcome.warnings.push(format!("fat binaries keep their code for {gpus} until they are installed again"));
         }
     }
-    let steps = changes::steps(&prefix.root, &old, &mut new, &HashMap::new(), false, &mut outcome, workers)
-        .map_err(transaction::recoverable)?;
-    if !options.dry_run {
-        changes::commit(&prefix, steps, &old, &new, workers)?;
+    let mut plan = || {
+        let mut new = new.clone();
+        let steps = changes::steps(root, &old, &mut new, &HashMap::new(), false, &mut outcome, workers);
+        steps.map(|steps| (steps, new)).map_err(transaction::recoverable)
+    };
+    let (steps, new) = plan()?;
+    let Some(prefix) = prefix else { return Ok(outcome) };
+    match prefix.commit(steps, &old, &new, workers) {
+        // A full disk is the most likely reason to uninstall.
+        Err(failure) if failure.is_disk_full() && !journal::is_in(root) => {
+            let (steps, new) = plan()?;
+            let unfinished = |failure: Error| failure.with_hint("run the same command again to finish");
+            prefix.remove_without_journal(&steps, &new).map_err(unfinished)?;
+        }
+        committed => committed?,
     }
     Ok(outcome)
 }

@@ -16,7 +16,7 @@ use crate::gpu;
 use crate::ops::job::Summary;
 use crate::ops::pack;
 use crate::system::files;
-use crate::system::files::{Entry, Kind, Output, ScratchDirectory, Tree};
+use crate::system::files::{Entry, Kind, Output, ScratchDirectory, Tree, sweep};
 use crate::system::workers::Workers;
 
 const PLAIN_MODE: u32 = 0o644;
@@ -32,6 +32,9 @@ pub fn split(input: &Path, options: &SplitOptions, workers: &Workers<'_>) -> Res
         "a requirement must be one line"
     );
     let given = Input::open(input)?;
+    if !options.job.dry_run {
+        sweep(&options.scratch.clone().unwrap_or_else(std::env::temp_dir));
+    }
     let scratch = ScratchDirectory::new(options.scratch.as_deref())?;
     let output = Output::among(&given.tree, &options.output, options.job.dry_run)?;
     let unpacked = scratch.root.join("wheel");

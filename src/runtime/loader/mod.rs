@@ -5,5 +5,5 @@ mod paths;
 mod search;
 
 pub use order::search_order;
-pub use paths::{expand, real_place, shown};
+pub use paths::{Paths, shown};
 pub use search::{ArchiveFile, Loader, Route};

@@ -1,68 +1,136 @@
 //! The files that a marker's search paths stand for.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::formats::kpack::marker::{Marker, PLACEHOLDER};
 
-/// The directory that a search path starts from, and the rest of that path.
-fn anchor(pattern: &str, binary: &Path) -> (PathBuf, PathBuf) {
-    let directory = binary.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let Ok(mut base) = fs::canonicalize(directory) else { return (directory.to_owned(), pattern.into()) };
-    let mut parts = Path::new(pattern).components().peekable();
-    while parts.next_if_eq(&Component::ParentDir).is_some() {
-        base.pop();
-    }
-    (base, parts.collect())
+/// Asks the file system. A command that goes through a tree would ask the same for thousands of binaries, so by default
+/// answers are remembered.
+#[derive(Default)]
+pub struct Paths {
+    is_forgetful: bool,
+    real: Mutex<HashMap<OsString, PathBuf>>,
+    /// The sorted names in each directory.
+    listings: Mutex<HashMap<OsString, Arc<[String]>>>,
 }
 
-/// The paths to try for these targets, in order.
-pub fn expand(marker: &Marker, binary: &Path, targets: &[String]) -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    for pattern in &marker.search_paths {
-        let (base, rest) = anchor(pattern, binary);
-        match rest.to_string_lossy().split_once(PLACEHOLDER) {
-            Some((before, after)) => {
-                paths.extend(targets.iter().map(|target| base.join(format!("{before}{target}{after}"))))
+impl Paths {
+    /// For a program that runs on while files come and go.
+    pub fn forgetful() -> Self {
+        Self { is_forgetful: true, ..Self::default() }
+    }
+
+    /// Like `canonicalize`, which looks at every part of every path.
+    fn real(&self, path: &Path) -> Option<PathBuf> {
+        if self.is_forgetful || cfg!(windows) {
+            return fs::canonicalize(path).ok();
+        }
+        let known = || self.real.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unknown = Vec::new();
+        let mut start = path;
+        let mut real = loop {
+            if let Some(real) = known().get(start.as_os_str()) {
+                break real.clone();
             }
-            None => paths.push(base.join(&rest)),
-        }
-    }
-    paths
-}
-
-/// The targets that the names of existing files, or `more` names, have in the place of a placeholder.
-pub fn targets_present(marker: &Marker, binary: &Path, more: &[OsString]) -> Vec<String> {
-    let mut targets = Vec::new();
-    for pattern in &marker.search_paths {
-        let (mut directory, rest) = anchor(pattern, binary);
-        for part in rest.iter().map(|part| part.to_string_lossy()) {
-            let Some((before, after)) = part.split_once(PLACEHOLDER) else {
-                directory.push(&*part);
-                continue;
+            let Some((parent, name)) = start.parent().filter(|parent| *parent != "").zip(start.file_name()) else {
+                break fs::canonicalize(start).ok()?;
             };
-            let names = fs::read_dir(&directory).into_iter().flatten().flatten().map(|entry| entry.file_name());
-            let names = names.chain(more.iter().cloned()).filter_map(|name| name.into_string().ok());
-            let found = names.filter_map(|name| Some(name.strip_prefix(before)?.strip_suffix(after)?.to_owned()));
-            // `blas_@GFXARCH@` must not claim `blas_test_gfx942`.
-            targets.extend(found.filter(|name| crate::gpu::Target::parse(name).is_some()));
-            break;
+            unknown.push((start, name));
+            start = parent;
+        };
+        for (path, name) in unknown.into_iter().rev() {
+            real.push(name);
+            if fs::symlink_metadata(&real).ok()?.is_symlink() {
+                real = fs::canonicalize(&real).ok()?;
+            }
+            known().insert(path.into(), real.clone());
         }
+        Some(real)
     }
-    targets.sort();
-    targets.dedup();
-    targets
+
+    /// HIP looks from where a file really is, not from a symlink to it. An open archive may have been removed since, and
+    /// wine resolves no long path; those are taken as they are.
+    pub fn real_place(&self, path: &Path) -> PathBuf {
+        self.real(path).or_else(|| std::path::absolute(path).ok()).unwrap_or_else(|| path.to_owned())
+    }
+
+    fn names_in(&self, directory: &Path) -> Arc<[String]> {
+        let list = || {
+            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+            let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+            names.sort();
+            Arc::from(names)
+        };
+        if self.is_forgetful {
+            return list();
+        }
+        self.listings
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(directory.into())
+            .or_insert_with(list)
+            .clone()
+    }
+
+    /// The directory that a search path starts from, and the rest of that path.
+    fn anchor(&self, pattern: &str, binary: &Path) -> (PathBuf, PathBuf) {
+        let directory = binary.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let Some(mut base) = self.real(directory) else { return (directory.to_owned(), pattern.into()) };
+        let mut parts = Path::new(pattern).components().peekable();
+        while parts.next_if_eq(&Component::ParentDir).is_some() {
+            base.pop();
+        }
+        (base, parts.collect())
+    }
+
+    /// The paths to try for these targets, in order.
+    pub fn expand(&self, marker: &Marker, binary: &Path, targets: &[String]) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for pattern in &marker.search_paths {
+            let (base, rest) = self.anchor(pattern, binary);
+            match rest.to_string_lossy().split_once(PLACEHOLDER) {
+                Some((before, after)) => {
+                    paths.extend(targets.iter().map(|target| base.join(format!("{before}{target}{after}"))))
+                }
+                None => paths.push(base.join(&rest)),
+            }
+        }
+        paths
+    }
+
+    /// The targets that the names of existing files, or `more` names, have in the place of a placeholder. `more` is
+    /// sorted.
+    pub fn targets_present(&self, marker: &Marker, binary: &Path, more: &[String]) -> Vec<String> {
+        let mut targets = Vec::new();
+        for pattern in &marker.search_paths {
+            let (mut directory, rest) = self.anchor(pattern, binary);
+            for part in rest.iter().map(|part| part.to_string_lossy()) {
+                let Some((before, after)) = part.split_once(PLACEHOLDER) else {
+                    directory.push(&*part);
+                    continue;
+                };
+                for names in [&self.names_in(&directory), more] {
+                    let names = &names[names.partition_point(|name| name.as_str() < before)..];
+                    let ends = names.iter().map_while(|name| name.strip_prefix(before));
+                    let found = ends.filter_map(|end| end.strip_suffix(after));
+                    // `blas_@GFXARCH@` must not claim `blas_test_gfx942`.
+                    targets.extend(found.filter(|name| crate::gpu::Target::parse(name).is_some()).map(str::to_owned));
+                }
+                break;
+            }
+        }
+        targets.sort();
+        targets.dedup();
+        targets
+    }
 }
 
 /// The path from the working directory, if it lies below that.
 pub fn shown(path: &Path) -> &Path {
     let Ok(here) = fs::canonicalize(".") else { return path };
     path.strip_prefix(here).unwrap_or(path)
-}
-
-/// HIP looks from where a file really is, not from a symlink to it. An open archive may have been removed since, and
-/// wine resolves no long path; those are taken as they are.
-pub fn real_place(path: &Path) -> PathBuf {
-    fs::canonicalize(path).or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
 }

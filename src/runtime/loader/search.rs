@@ -3,14 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::env;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::order::search_order;
-use super::paths::{self, real_place};
-use crate::base::error::{Error, InFile, Result, error};
+use super::paths::Paths;
+use crate::base::error::{Error, InFile, Result};
+use crate::base::open;
 use crate::formats::kpack::archive::{IndexEntry, Reader};
 use crate::formats::kpack::marker::Marker;
 use crate::gpu::list;
@@ -23,11 +24,7 @@ pub struct ArchiveFile {
 
 impl ArchiveFile {
     pub fn open(path: &Path) -> Result<Self> {
-        // Opening a pipe would wait for ever.
-        if !fs::metadata(path).in_file(path)?.is_file() {
-            return Err(error!(Io, "not a regular file").in_file(path));
-        }
-        let reader = Reader::open(File::open(path).in_file(path)?).in_file(path)?;
+        let reader = Reader::open(open::regular_file(path).in_file(path)?).in_file(path)?;
         Ok(Self { path: path.to_owned(), reader })
     }
 }
@@ -40,7 +37,7 @@ impl Deref for ArchiveFile {
     }
 }
 
-/// Keeps archives open, by their real paths. Misses are not remembered.
+/// Keeps archives open, by their real paths. The default is for one command, and takes the tree to stay as it is.
 #[derive(Default)]
 pub struct Loader {
     archives: Mutex<HashMap<PathBuf, Arc<ArchiveFile>>>,
@@ -50,6 +47,9 @@ pub struct Loader {
     first: Vec<PathBuf>,
     /// Archives that are not yet where markers look for them, by file name.
     overlay: HashMap<OsString, PathBuf>,
+    /// Those names, sorted.
+    overlay_names: Vec<String>,
+    pub paths: Paths,
 }
 
 /// The archives that one request of one binary leads to. It serves all the binary's wrappers.
@@ -101,19 +101,24 @@ impl Route {
 }
 
 impl Loader {
-    /// A loader that obeys `ROCM_KPACK_PATH` and `ROCM_KPACK_PATH_PREFIX`, as they are now.
+    /// A loader that obeys `ROCM_KPACK_PATH` and `ROCM_KPACK_PATH_PREFIX`, as they are now. It remembers no miss.
     pub fn from_environment() -> Self {
         let list =
             |name| env::split_paths(&env::var_os(name).unwrap_or_default()).filter(|path| *path != *"").collect();
-        Self { only: list("ROCM_KPACK_PATH"), first: list("ROCM_KPACK_PATH_PREFIX"), ..Self::default() }
+        Self {
+            only: list("ROCM_KPACK_PATH"),
+            first: list("ROCM_KPACK_PATH_PREFIX"),
+            paths: Paths::forgetful(),
+            ..Self::default()
+        }
     }
 
     /// A loader that finds these archives as if their trees had been merged, as installation merges artifacts.
     pub fn overlaying(archives: impl Iterator<Item = PathBuf>) -> Self {
-        Self {
-            overlay: archives.filter_map(|path| Some((path.file_name()?.to_owned(), path))).collect(),
-            ..Self::default()
-        }
+        let overlay: HashMap<_, _> = archives.filter_map(|path| Some((path.file_name()?.to_owned(), path))).collect();
+        let mut overlay_names: Vec<_> = overlay.keys().filter_map(|name| Some(name.to_str()?.to_owned())).collect();
+        overlay_names.sort();
+        Self { overlay, overlay_names, ..Self::default() }
     }
 
     pub fn is_overlaying(&self) -> bool {
@@ -129,10 +134,10 @@ impl Loader {
 
     /// The archives that the marker of `binary` finds for any target.
     pub fn present(&self, marker: &Marker, binary: &Path) -> Vec<PathBuf> {
-        let targets = paths::targets_present(marker, binary, &Vec::from_iter(self.overlay.keys().cloned()));
+        let targets = self.paths.targets_present(marker, binary, &self.overlay_names);
         let mut seen = HashSet::new();
         let mut present = Vec::new();
-        for path in paths::expand(marker, binary, &targets) {
+        for path in self.paths.expand(marker, binary, &targets) {
             let path = self.overlaid(path);
             if path.is_file() && seen.insert(path.clone()) {
                 present.push(path);
@@ -142,7 +147,7 @@ impl Loader {
     }
 
     pub fn open(&self, path: &Path) -> Result<Arc<ArchiveFile>> {
-        let real = real_place(path);
+        let real = self.paths.real_place(path);
         let archives = || self.archives.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(archive) = archives().get(&real) {
             return Ok(archive.clone());
@@ -161,7 +166,7 @@ impl Loader {
             (path, archive)
         };
         let paths = match &self.only[..] {
-            [] => [self.first.clone(), paths::expand(marker, binary, &order)].concat(),
+            [] => [self.first.clone(), self.paths.expand(marker, binary, &order)].concat(),
             only => only.to_vec(),
         };
         Route { tried: paths.into_iter().map(open).collect(), order }

@@ -3,13 +3,20 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::scratch_directory::remove_if_abandoned;
+use super::seen::Seen;
 use super::siblings::Siblings;
-use super::{TEMPORARY_PREFIX, Tree, os};
-use crate::base::error::{Error, InFile, Result, ensure};
+use super::swap::{self, directory_of};
+use super::tree::{Kind, Tree};
+use super::{os, temporary};
+use crate::base::error::{Error, ErrorKind, InFile, Result, error};
+use crate::base::progress::Progress;
 use crate::system::lock::Lock;
+use crate::system::signals::Deferral;
 
 /// When a change in place is published. What is pointed at comes before what points at it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,93 +30,155 @@ pub enum Phase {
 }
 
 /// Dropping an `InPlace` removes whatever has not been published.
-pub struct InPlace {
-    _lock: Arc<Lock>,
+pub struct InPlace<'a> {
+    tree: &'a Tree,
+    siblings: Siblings,
     changes: Mutex<Vec<Change>>,
     /// The directories that we made, which a failure removes again.
     directories: Mutex<Vec<PathBuf>>,
+    _lock: Arc<Lock>,
+    _deferral: Deferral,
 }
 
 struct Change {
     phase: Phase,
     path: PathBuf,
+    old: Option<Seen>,
     /// None removes the file.
     temporary: Option<PathBuf>,
 }
 
-/// A bare file name has an empty parent, which cannot be opened.
-fn directory_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+/// Whoever holds the lock on a tree knows that the temporary files in it are those of a run that was killed.
+fn remove_leftovers(leftovers: &[PathBuf]) {
+    for leftover in leftovers {
+        if fs::remove_file(leftover).is_err() {
+            remove_if_abandoned(leftover);
+        }
+    }
 }
 
-impl InPlace {
-    pub fn new(tree: &Tree, siblings: &Siblings) -> Result<Self> {
-        // A build packs the files of one directory side by side, and they may share archives, so those take turns.
-        let directory = if tree.is_directory() { &tree.root } else { directory_of(&tree.path) };
-        let lock = siblings.lock(directory, || {
-            ensure!(!tree.is_directory(), Io, "another kpack is changing this tree");
-            Ok(())
-        })?;
-        for leftover in &tree.leftovers {
-            fs::remove_file(leftover).in_file(leftover)?;
-        }
-        Ok(Self { _lock: lock, changes: Mutex::default(), directories: Mutex::default() })
+impl<'a> InPlace<'a> {
+    pub fn new(tree: &'a Tree, siblings: &Siblings, progress: &dyn Progress) -> Result<Self> {
+        let lock = if tree.is_directory() {
+            let busy = || error!(Io, "another kpack is changing this tree");
+            siblings.lock(&tree.root, |root| Lock::try_directory(root)?.ok_or_else(busy)).in_file(&tree.root)?
+        } else {
+            // A build packs the files of one directory side by side, and they may share archives, so those take turns.
+            siblings.lock(directory_of(&tree.path), |directory| Lock::on_directory(directory, progress))?
+        };
+        remove_leftovers(&tree.leftovers);
+        let in_place = Self {
+            tree,
+            siblings: siblings.clone(),
+            changes: Mutex::default(),
+            directories: Mutex::default(),
+            _lock: lock,
+            _deferral: Deferral::begin(),
+        };
+        in_place.sweep(directory_of(&tree.path));
+        Ok(in_place)
     }
 
-    /// Lets `make` create the file that will replace `path`, under the temporary name that it is given.
+    /// The tree of one file lists no leftovers, so they are looked for wherever it writes.
+    fn sweep(&self, directory: &Path) {
+        if !self.tree.is_directory() {
+            self.siblings.once_in(directory, || remove_leftovers(&temporary::all_in(directory)));
+        }
+    }
+
+    /// What was at `path`, from the root, when the tree was read. What that did not cover is looked at now.
+    fn seen_at(&self, path: &Path) -> io::Result<Option<Seen>> {
+        let place = self.tree.root.join(path);
+        let nearest = path.ancestors().skip(1).find_map(|parent| self.tree.entry(parent));
+        let was_listed = self.tree.is_directory() && nearest.is_none_or(|parent| parent.kind == Kind::Directory);
+        match self.tree.entry(path) {
+            // A symlink may stand for a file, and is then itself replaced.
+            Some(entry) if entry.kind == Kind::File && place.is_symlink() && self.tree.is_unchanged(entry) => {
+                Seen::at(&place)
+            }
+            Some(entry) => Ok(Some(Seen::of(&entry.metadata))),
+            None if was_listed => Ok(None),
+            None => Seen::at(&place),
+        }
+    }
+
+    /// Lets `make` create the file that will replace `path`, from the root, under the temporary name that it is given.
+    /// `on_new_directory` is told if a directory had to be made for it.
     pub fn create<T>(
         &self,
         path: &Path,
         phase: Phase,
-        make: impl FnMut(&Path) -> std::io::Result<T>,
-    ) -> std::io::Result<(T, PathBuf)> {
-        let directory = directory_of(path);
-        if fs::create_dir(directory).is_ok() {
+        make: impl Fn(&Path) -> io::Result<T>,
+        on_new_directory: impl Fn(&Path),
+    ) -> io::Result<(T, PathBuf)> {
+        let old = self.seen_at(path)?;
+        let path = self.tree.root.join(path);
+        let directory = directory_of(&path);
+        if old.is_none() && fs::create_dir(directory).is_ok() {
             self.directories.lock().unwrap_or_else(PoisonError::into_inner).push(directory.to_owned());
+            on_new_directory(directory);
         }
-        let mut builder = tempfile::Builder::new();
-        let created = builder.prefix(TEMPORARY_PREFIX).disable_cleanup(true).make_in(directory, make);
-        let (file, temporary) = created?.into_parts();
-        self.push(Change { phase, path: path.to_owned(), temporary: Some(temporary.to_path_buf()) });
-        Ok((file, temporary.to_path_buf()))
+        self.sweep(directory);
+        let temporary = temporary::path_in(directory);
+        // Noted first, since a `make` that fails may leave part of a file.
+        self.push(Change { phase, path, old, temporary: Some(temporary.clone()) });
+        Ok((make(&temporary)?, temporary))
     }
 
-    pub fn remove(&self, path: PathBuf) {
-        self.push(Change { phase: Phase::Removals, path, temporary: None });
+    /// Files go in the order of these calls.
+    pub fn remove(&self, path: &Path) {
+        let old = self.seen_at(path).unwrap_or(None);
+        self.push(Change { phase: Phase::Removals, path: self.tree.root.join(path), old, temporary: None });
     }
 
     fn push(&self, change: Change) {
         self.changes.lock().unwrap_or_else(PoisonError::into_inner).push(change);
     }
 
+    /// Fails if something else has changed one of the paths.
+    pub fn check(&self) -> Result<()> {
+        let changes = self.changes.lock().unwrap_or_else(PoisonError::into_inner);
+        changes.iter().try_for_each(|change| swap::check(&change.path, change.old.as_ref()))
+    }
+
     pub fn publish(mut self) -> Result<()> {
         let changes = self.changes.get_mut().unwrap_or_else(PoisonError::into_inner);
-        changes.sort_by(|a, b| (a.phase, &a.path).cmp(&(b.phase, &b.path)));
+        let order = |change: &Change| (change.phase, change.temporary.is_some().then(|| change.path.clone()));
+        changes.sort_by_cached_key(order);
         let made = self.directories.get_mut().unwrap_or_else(PoisonError::into_inner);
         let mut touched: BTreeSet<_> = made.iter().map(|directory| directory_of(directory).to_owned()).collect();
-        let failed = |cause: std::io::Error, path: &Path| {
-            Error::from(cause).with_hint("the tree still works; run the same command again to finish").in_file(path)
+        let unfinished = |failure: Error| match failure.kind() {
+            ErrorKind::Refused => failure,
+            _ => failure.with_hint("the tree still works; run the same command again to finish"),
         };
         for phase in changes.chunk_by_mut(|a, b| a.phase == b.phase) {
             for change in phase {
-                let done = match &change.temporary {
-                    Some(temporary) => fs::rename(temporary, &change.path),
-                    None => fs::remove_file(&change.path),
-                };
-                done.map_err(|cause| failed(cause, &change.path))?;
-                change.temporary = None;
+                change.make().map_err(unfinished)?;
                 touched.insert(directory_of(&change.path).to_owned());
             }
             // After a power cut, no later phase may be on the disk without this one.
             while let Some(directory) = touched.pop_first() {
-                os::sync_directory(&directory).map_err(|cause| failed(cause, &directory))?;
+                os::sync_directory(&directory).in_file(&directory).map_err(unfinished)?;
             }
         }
         Ok(())
     }
 }
 
-impl Drop for InPlace {
+impl Change {
+    fn make(&mut self) -> Result<()> {
+        match (&self.old, &self.temporary) {
+            (Some(old), Some(new)) => swap::overwrite(new, &self.path, old)?,
+            (None, Some(new)) => swap::put(new, &self.path)?,
+            (Some(old), None) => swap::delete(&self.path, old)?,
+            (None, None) => {}
+        }
+        self.temporary = None;
+        Ok(())
+    }
+}
+
+impl Drop for InPlace<'_> {
     fn drop(&mut self) {
         let changes = self.changes.get_mut().unwrap_or_else(PoisonError::into_inner);
         for temporary in changes.iter().filter_map(|change| change.temporary.as_ref()) {

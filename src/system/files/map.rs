@@ -3,21 +3,31 @@
 use std::fs::File;
 use std::io::Write;
 use std::ops::{Deref, Range};
+use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
 
 use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::Result;
+use crate::base::open;
 use crate::base::plan::{Piece, Plan};
+use crate::system::signals;
 
-pub struct Mapped(Mmap);
+pub struct Mapped {
+    map: Mmap,
+    path: PathBuf,
+}
 
 impl Mapped {
+    pub fn open(path: &Path) -> std::io::Result<Self> {
+        Self::new(&open::regular_file(path)?, path.to_owned())
+    }
+
     #[allow(unsafe_code)]
-    pub fn new(file: &File) -> std::io::Result<Self> {
-        // SAFETY: not provable. Another program that writes to the file changes these bytes under us, and one that
-        // truncates it ends us with SIGBUS. Like linkers, we accept that for speed; no output is published by then.
-        unsafe { Mmap::map(file) }.map(Self)
+    pub fn new(file: &File, path: PathBuf) -> std::io::Result<Self> {
+        // SAFETY: not provable. Another program that writes to the file changes these bytes under us. Like linkers, we
+        // accept that for speed. `signals` sees to a truncation, and nothing is published from a file that has changed.
+        Ok(Self { map: unsafe { Mmap::map(file) }?, path })
     }
 
     /// Passes `range` to `visit` in steps, and releases each.
@@ -55,7 +65,7 @@ impl Mapped {
             let offset = start as usize;
             let length = end.saturating_sub(start) as usize;
             // SAFETY: the mapping is shared and read-only, so a later read brings the same bytes back.
-            let _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, length) };
+            let _ = unsafe { self.map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, length) };
         }
     }
 }
@@ -64,6 +74,12 @@ impl Deref for Mapped {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0
+        &self.map
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        signals::note_unmapping(&self.map, &self.path);
     }
 }

@@ -4,7 +4,7 @@ use crossbeam::queue::SegQueue;
 use memmap2::MmapMut;
 
 use crate::base::error::{Result, error};
-use crate::system::workers::BUDGET_PER_WORKER;
+use crate::system::budget::BUDGET_PER_WORKER;
 
 /// Zeroed memory that costs only the pages that are touched, and goes back to the system when dropped.
 pub fn scratch(size: u64) -> Result<MmapMut> {

@@ -8,10 +8,13 @@ mod new_file;
 #[cfg_attr(windows, path = "os_windows.rs")]
 pub mod os;
 mod output;
+mod place;
 mod scratch_directory;
+mod seen;
 mod siblings;
 mod staging;
-
+pub mod swap;
+mod temporary;
 mod text;
 mod tree;
 
@@ -20,15 +23,14 @@ pub use map::Mapped;
 pub use memory::{Spares, scratch};
 pub use new_file::NewFile;
 pub use output::{Destination, Output};
-pub use scratch_directory::ScratchDirectory;
+pub use place::real_path;
+pub use scratch_directory::{ScratchDirectory, remove_tree, sweep};
+pub use seen::{Seen, metadata_at};
 pub use siblings::Siblings;
-pub use staging::{real_path, remove_tree, scratch_in};
-pub use text::{read_text, versioned_json};
+pub use text::{read_text, read_text_within, versioned_json};
 pub use tree::{Entry, Kind, Tree, children, is_free, name_of, size_of_all};
 
 pub use crate::base::relative_path::slashed;
 
-/// Starts the name of every temporary file and directory.
-const TEMPORARY_PREFIX: &str = ".kpack-tmp-";
 /// The file that stands for a locked directory on Windows. Walks skip it.
 const LOCK_NAME: &str = ".kpack-lock";

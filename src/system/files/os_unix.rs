@@ -3,8 +3,9 @@
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, CWD, SeekFrom, Timespec, Timestamps};
 
@@ -29,7 +30,101 @@ pub fn link_count(metadata: &Metadata) -> u64 {
 
 /// `None` unless this is a regular file with several names.
 pub fn linked_identity(metadata: &Metadata) -> Option<Inode> {
-    (metadata.is_file() && metadata.nlink() > 1).then(|| (metadata.dev(), metadata.ino()))
+    (metadata.is_file() && metadata.nlink() > 1).then(|| inode(metadata))
+}
+
+pub fn inode(metadata: &Metadata) -> Inode {
+    (metadata.dev(), metadata.ino())
+}
+
+/// When the file was last written, renamed or altered in any way.
+pub fn changed_at(metadata: &Metadata) -> SystemTime {
+    UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
+}
+
+pub fn is_mine(metadata: &Metadata) -> bool {
+    metadata.uid() == rustix::process::geteuid().as_raw()
+}
+
+/// Lets whoever may read `model` read a new file or directory too, whatever the umask, as far as we may.
+pub fn share_like(file: &File, model: &Metadata) {
+    let Ok(own) = file.metadata() else { return };
+    let is_root = rustix::process::geteuid().is_root();
+    let has_group = std::os::unix::fs::fchown(file, is_root.then(|| model.uid()), Some(model.gid())).is_ok();
+    let is_public = model.mode() & 0o004 != 0;
+    let read = model.mode() & if has_group || is_public { 0o044 } else { 0 };
+    let search = if own.is_dir() { read >> 2 } else { 0 };
+    let _ = set_mode(file, own.mode() | read | search);
+}
+
+/// Lets everybody read a file or directory that we have made, whatever the umask.
+pub fn make_public(path: &Path) -> io::Result<()> {
+    let metadata = fs::metadata(path)?;
+    let mode = metadata.mode() | if metadata.is_dir() { 0o055 } else { 0o044 };
+    if mode == metadata.mode() { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(mode)) }
+}
+
+pub fn create_private_directory(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().mode(0o700).create(path)
+}
+
+/// Opening anything else there, such as a pipe, could wait for ever.
+pub fn open_directory(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rename {
+    Plain,
+    NoReplace,
+    Exchange,
+}
+
+/// Fails with `Unsupported` if the system or the file system lacks that kind of rename.
+pub fn rename(from: &Path, to: &Path, how: Rename) -> io::Result<()> {
+    match rename_once(from, to, how) {
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {}
+        done => return done,
+    }
+    // Moving a directory changes its `..`, which a read-only one does not allow.
+    let moving = [Some(from), (how == Rename::Exchange).then_some(to)].into_iter().flatten();
+    let opened = moving.filter(|path| !path.is_symlink()).filter_map(|path| open_directory(path).ok());
+    let directories: Vec<_> = opened.filter_map(|file| Some((file.metadata().ok()?.mode(), file))).collect();
+    for (mode, directory) in &directories {
+        let _ = set_mode(directory, mode | 0o200);
+    }
+    let done = rename_once(from, to, how);
+    for (mode, directory) in &directories {
+        let _ = set_mode(directory, *mode);
+    }
+    done
+}
+
+fn rename_once(from: &Path, to: &Path, how: Rename) -> io::Result<()> {
+    if how == Rename::Plain {
+        return fs::rename(from, to);
+    }
+    #[cfg(any(target_os = "linux", target_vendor = "apple"))]
+    {
+        use rustix::fs::RenameFlags;
+        use rustix::io::Errno;
+        let flags = if how == Rename::Exchange { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
+        match rustix::fs::renameat_with(CWD, from, CWD, to, flags) {
+            // A sandbox answers EPERM to a call that it does not know.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP | Errno::PERM) => {}
+            done => return Ok(done?),
+        }
+    }
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[allow(unused_variables)]
+pub fn is_on_overlay(directory: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    return rustix::fs::statfs(directory)
+        .is_ok_and(|system| system.f_type as u64 == libc::OVERLAYFS_SUPER_MAGIC as u64);
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 pub fn mode(metadata: &Metadata) -> u32 {
@@ -41,7 +136,7 @@ pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
 }
 
 pub fn imitate_directory(path: &Path, old: &Metadata) -> io::Result<()> {
-    imitate(&File::open(path)?, old)
+    imitate(&open_directory(path)?, old)
 }
 
 /// Capabilities, ACLs and labels, as far as we may set them.
@@ -80,13 +175,17 @@ pub fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
 }
 
 pub fn sync_directory(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+    match open_directory(path) {
+        // We may write to a directory that we may not list.
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        opened => opened?.sync_all(),
+    }
 }
 
 /// Flushes all that is below a directory. One call for the file system is far quicker than one for each file.
 pub fn sync_tree(path: &Path) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    return Ok(rustix::fs::syncfs(File::open(path)?)?);
+    return Ok(rustix::fs::syncfs(open_directory(path)?)?);
     #[cfg(not(target_os = "linux"))]
     {
         sync_directory(path)?;
@@ -95,13 +194,24 @@ pub fn sync_tree(path: &Path) -> io::Result<()> {
     }
 }
 
+pub fn path_of_bytes(bytes: &[u8]) -> PathBuf {
+    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
+}
+
 pub fn symlink(target: &Path, path: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(target, path)
 }
 
 /// The file whose lock stands for a directory: here, the directory itself.
 pub fn open_directory_lock(path: &Path) -> io::Result<Option<File>> {
-    File::open(path).map(Some)
+    match open_directory(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+pub fn open_lock_file(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
 pub fn is_mount_point(directory: &Path) -> bool {
@@ -119,4 +229,11 @@ pub fn allow_many_open_files() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// A umask that denies the owner anything would keep us out of our own temporary directories.
+pub fn keep_owners_rights() {
+    use rustix::fs::Mode;
+    let given = rustix::process::umask(Mode::empty());
+    rustix::process::umask(given - Mode::RWXU);
 }

@@ -4,7 +4,8 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::windows::fs::{FileTypeExt, OpenOptionsExt, symlink_dir, symlink_file};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 pub fn imitate(file: &File, old: &Metadata) -> io::Result<()> {
     file.set_modified(old.modified()?)?;
@@ -21,6 +22,49 @@ pub fn linked_identity(_metadata: &Metadata) -> Option<Inode> {
     None
 }
 
+pub fn inode(_metadata: &Metadata) -> Inode {
+    (0, 0)
+}
+
+pub fn changed_at(metadata: &Metadata) -> SystemTime {
+    metadata.modified().ok().max(metadata.created().ok()).unwrap_or(UNIX_EPOCH)
+}
+
+pub fn is_mine(_metadata: &Metadata) -> bool {
+    true
+}
+
+pub fn share_like(_file: &File, _model: &Metadata) {}
+
+pub fn make_public(_path: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn create_private_directory(path: &Path) -> io::Result<()> {
+    fs::create_dir(path)
+}
+
+pub fn open_directory(path: &Path) -> io::Result<File> {
+    const FILE_WRITE_ATTRIBUTES: u32 = 0x100;
+    const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
+    File::options().access_mode(FILE_WRITE_ATTRIBUTES).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rename {
+    Plain,
+    NoReplace,
+    Exchange,
+}
+
+pub fn rename(from: &Path, to: &Path, how: Rename) -> io::Result<()> {
+    if how == Rename::Plain { fs::rename(from, to) } else { Err(io::ErrorKind::Unsupported.into()) }
+}
+
+pub fn is_on_overlay(_directory: &Path) -> bool {
+    false
+}
+
 pub fn mode(_metadata: &Metadata) -> u32 {
     0o644
 }
@@ -30,11 +74,7 @@ pub fn set_mode(_file: &File, _mode: u32) -> io::Result<()> {
 }
 
 pub fn imitate_directory(path: &Path, old: &Metadata) -> io::Result<()> {
-    const FILE_WRITE_ATTRIBUTES: u32 = 0x100;
-    const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
-    let directory =
-        File::options().access_mode(FILE_WRITE_ATTRIBUTES).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?;
-    directory.set_modified(old.modified()?)
+    open_directory(path)?.set_modified(old.modified()?)
 }
 
 pub fn copy_attributes(_from: &File, _to: &File) {}
@@ -67,6 +107,10 @@ pub fn sync_tree(path: &Path) -> io::Result<()> {
     files.filter_map(|entry| File::options().write(true).open(entry.path()).ok()).try_for_each(|file| file.sync_all())
 }
 
+pub fn path_of_bytes(bytes: &[u8]) -> PathBuf {
+    String::from_utf8_lossy(bytes).into_owned().into()
+}
+
 pub fn symlink(target: &Path, path: &Path) -> io::Result<()> {
     symlink_file(target, path)
 }
@@ -85,6 +129,10 @@ pub fn open_directory_lock(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
+pub fn open_lock_file(path: &Path) -> io::Result<File> {
+    File::options().create(true).read(true).append(true).open(path)
+}
+
 pub fn is_mount_point(directory: &Path) -> bool {
     directory.parent().is_none()
 }
@@ -92,3 +140,5 @@ pub fn is_mount_point(directory: &Path) -> bool {
 pub fn allow_removal(_directory: &Path) {}
 
 pub fn allow_many_open_files() {}
+
+pub fn keep_owners_rights() {}

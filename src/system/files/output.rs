@@ -2,17 +2,19 @@
 //! means a new tree, a change in place or nothing at all is settled here.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use super::in_place::{InPlace, Phase};
+use super::place::{self, Arrival, Shared};
 use super::siblings::{Siblings, Version};
-use super::staging::{self, Arrival, Shared, Staging};
+use super::staging::{Move, Staging};
 use super::{Entry, Kind, NewFile, Tree, os};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::plan::{Piece, Plan};
+use crate::base::progress::Progress;
 use crate::system::workers::Workers;
 
 /// Where a changed tree goes.
@@ -29,26 +31,28 @@ pub enum Destination {
 
 pub struct Output<'a> {
     tree: &'a Tree,
-    mode: Mode,
+    mode: Mode<'a>,
     /// Whether the input's directories are in the output.
     mirrors: bool,
     /// The output is the tree's one file, and no directory.
     is_file: bool,
     removed: Mutex<Vec<PathBuf>>,
     siblings: Siblings,
+    /// Whoever may read this may read the files that the output adds.
+    audience: Mutex<Option<Metadata>>,
 }
 
-enum Mode {
+enum Mode<'a> {
     New(Staging),
-    InPlace(InPlace),
+    InPlace(InPlace<'a>),
     /// With the directory whose other files would stay, if the output goes into one.
     DryRun(Option<Shared>),
 }
 
-impl Mode {
+impl Mode<'_> {
     /// A dry run does not mind an output that exists, so it checks the place as `--force` would.
     fn dry_run_into(path: &Path, tree: &Tree) -> Result<Self> {
-        staging::check(path, &tree.path, true)?;
+        place::check(path, &tree.path, true)?;
         Ok(Self::DryRun(None))
     }
 
@@ -63,8 +67,16 @@ impl Mode {
 }
 
 impl<'a> Output<'a> {
-    fn new(tree: &'a Tree, mode: Mode) -> Self {
-        Self { tree, mode, mirrors: false, is_file: false, removed: Mutex::default(), siblings: Siblings::default() }
+    fn new(tree: &'a Tree, mode: Mode<'a>) -> Self {
+        Self {
+            tree,
+            mode,
+            mirrors: false,
+            is_file: false,
+            removed: Mutex::default(),
+            siblings: Siblings::default(),
+            audience: Mutex::default(),
+        }
     }
 
     /// An output that writes nothing, for working out sizes.
@@ -83,9 +95,11 @@ impl<'a> Output<'a> {
         force: bool,
         dry_run: bool,
         siblings: &Siblings,
+        progress: &dyn Progress,
     ) -> Result<Self> {
-        let mut output = Self::start(tree, destination, force, dry_run, siblings)?;
+        let mut output = Self::start(tree, destination, force, dry_run, siblings, progress)?;
         output.mirrors = true;
+        output.share_like(&tree.metadata);
         if let Mode::New(staging) = &output.mode {
             for entry in output.directories() {
                 fs::create_dir(staging.root().join(&entry.path)).in_file(staging.shown.join(&entry.path))?;
@@ -95,7 +109,7 @@ impl<'a> Output<'a> {
     }
 
     pub fn empty(tree: &'a Tree, destination: &Destination, force: bool, dry_run: bool) -> Result<Self> {
-        Self::start(tree, destination, force, dry_run, &Siblings::default())
+        Self::start(tree, destination, force, dry_run, &Siblings::default(), &())
     }
 
     fn start(
@@ -104,6 +118,7 @@ impl<'a> Output<'a> {
         force: bool,
         dry_run: bool,
         siblings: &Siblings,
+        progress: &dyn Progress,
     ) -> Result<Self> {
         let mode = match destination {
             Destination::New(path) if dry_run => Mode::dry_run_into(path, tree)?,
@@ -114,7 +129,7 @@ impl<'a> Output<'a> {
             }
             Destination::Merge(path) => Mode::inside(path, tree, Arrival::Merging, dry_run)?,
             Destination::InPlace if dry_run => Mode::DryRun(None),
-            Destination::InPlace => Mode::InPlace(InPlace::new(tree, siblings)?),
+            Destination::InPlace => Mode::InPlace(InPlace::new(tree, siblings, progress)?),
         };
         Ok(Self { siblings: siblings.clone(), ..Self::new(tree, mode) })
     }
@@ -129,6 +144,44 @@ impl<'a> Output<'a> {
         let mode =
             if dry_run { Mode::dry_run_into(path, tree)? } else { Mode::New(Staging::new(path, &tree.path, force)?) };
         Ok(Self { is_file: true, siblings: siblings.clone(), ..Self::new(tree, mode) })
+    }
+
+    /// Whoever may read the file with this metadata may read the files that are added from now on.
+    pub fn share_like(&self, model: &Metadata) {
+        *self.audience.lock().unwrap_or_else(PoisonError::into_inner) = Some(model.clone());
+    }
+
+    fn share(&self, file: &File) {
+        if let Some(model) = &*self.audience.lock().unwrap_or_else(PoisonError::into_inner) {
+            os::share_like(file, model);
+        }
+    }
+
+    fn share_directory(&self, path: &Path) {
+        if let Ok(directory) = os::open_directory(path) {
+            self.share(&directory);
+        }
+    }
+
+    /// The directory whose files stay beside those of the output, if there is one.
+    pub fn shared_directory(&self) -> Option<&Path> {
+        match &self.mode {
+            Mode::New(staging) if staging.is_shared() => Some(&staging.shown),
+            Mode::DryRun(Some(shared)) => Some(&shared.target),
+            _ => None,
+        }
+    }
+
+    /// The file at `path` in the shared directory is about to be read, and is replaced only if it stays as it is now.
+    pub fn take_in(&self, path: &Path) -> Result<()> {
+        if let Mode::New(staging) = &self.mode { staging.take_in(path) } else { Ok(()) }
+    }
+
+    /// The file at `path` in the shared directory goes when the output arrives.
+    pub fn remove_stale(&self, path: &Path) {
+        if let Mode::New(staging) = &self.mode {
+            staging.remove_stale(path);
+        }
     }
 
     fn directories(&self) -> impl DoubleEndedIterator<Item = &'a Entry> {
@@ -149,13 +202,17 @@ impl<'a> Output<'a> {
             }
             Mode::New(staging) => {
                 let staged = staging.root().join(path);
-                let with_parents =
-                    |_| fs::create_dir_all(staged.parent().unwrap_or(&staged)).and_then(|()| make(&staged));
+                let with_parents = |_| {
+                    let parent = staged.parent().unwrap_or(&staged);
+                    fs::create_dir_all(parent)?;
+                    self.share_directory(parent);
+                    make(&staged)
+                };
                 (make(&staged).or_else(with_parents).map(|made| (made, staged)), staging.shown.join(path))
             }
             Mode::InPlace(changes) => {
-                let path = self.tree.root.join(path);
-                (changes.create(&path, phase, make), path)
+                let made = changes.create(path, phase, make, |directory| self.share_directory(directory));
+                (made, self.tree.root.join(path))
             }
             Mode::DryRun(_) => {
                 self.check_dry(path)?;
@@ -175,6 +232,10 @@ impl<'a> Output<'a> {
     fn create_staged(&self, path: &Path, phase: Phase) -> Result<(NewFile, Option<PathBuf>)> {
         let (made, shown) = self.make(path, phase, |path| File::create_new(path))?;
         let (file, staged) = made.unzip();
+        // The others take the mode of the file that they stand for.
+        if let Some(file) = file.as_ref().filter(|_| phase != Phase::Binaries) {
+            self.share(file);
+        }
         Ok((NewFile::new(file, shown, matches!(self.mode, Mode::InPlace(_))), staged))
     }
 
@@ -274,46 +335,69 @@ impl<'a> Output<'a> {
     pub fn remove(&self, path: &Path) {
         self.removed.lock().unwrap_or_else(PoisonError::into_inner).push(path.to_owned());
         if let Mode::InPlace(changes) = &self.mode {
-            changes.remove(self.tree.root.join(path));
+            changes.remove(path);
         }
     }
 
     pub fn publish(self, workers: &Workers<'_>) -> Result<()> {
+        Self::publish_all(vec![self], workers)
+    }
+
+    /// Publishes none of them if something else has changed what any was made from, or would replace.
+    pub fn publish_all(outputs: Vec<Self>, workers: &Workers<'_>) -> Result<()> {
+        let moves = outputs.iter().map(|output| output.prepare(workers)).collect::<Result<Vec<_>>>()?;
         workers.step(0)?;
-        let directories: Vec<_> = self.directories().rev().filter(|_| self.mirrors).collect();
-        let removed = self.removed.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let emptied: BTreeSet<_> =
-            removed.iter().flat_map(|path| path.ancestors().skip(1)).filter(|path| *path != "").collect();
-        let prune = |root: &Path| {
-            emptied
-                .iter()
-                .rev()
-                .filter(|path| fs::remove_dir(root.join(path)).is_ok())
-                .copied()
-                .collect::<BTreeSet<_>>()
-        };
-        match self.mode {
+        outputs.into_iter().zip(moves).try_for_each(|(output, moves)| output.commit(moves))
+    }
+
+    /// Does all that can be done before the first change that others see.
+    fn prepare(&self, workers: &Workers<'_>) -> Result<Vec<Move>> {
+        match &self.mode {
             Mode::New(staging) => {
-                let pruned = prune(&staging.root());
+                let pruned = self.prune(&staging.root());
                 // Last, because writing into a directory changes its time, and its mode may forbid writing.
-                for entry in directories.into_iter().filter(|entry| !pruned.contains(&*entry.path)) {
+                for entry in self.directories().rev().filter(|entry| self.mirrors && !pruned.contains(&entry.path)) {
                     os::imitate_directory(&staging.root().join(&entry.path), &entry.metadata)
                         .in_file(staging.shown.join(&entry.path))?;
                 }
+                self.tree.check_unchanged(workers)?;
+                staging.plan()
+            }
+            Mode::InPlace(changes) => changes.check().map(|()| Vec::new()),
+            Mode::DryRun(_) => Ok(Vec::new()),
+        }
+    }
+
+    fn commit(mut self, moves: Vec<Move>) -> Result<()> {
+        match std::mem::replace(&mut self.mode, Mode::DryRun(None)) {
+            Mode::New(staging) => {
                 let is_ours = !staging.is_shared();
-                let root = staging.publish()?;
+                let root = staging.target.clone();
+                staging.publish(moves)?;
                 if self.mirrors && is_ours && self.tree.is_directory() {
                     // A mount point may be somebody else's, and the output is whole without this.
                     let _ = os::imitate_directory(&root, &self.tree.metadata);
                 }
-                Ok(())
             }
             Mode::InPlace(changes) => {
                 changes.publish()?;
-                prune(&self.tree.root);
-                Ok(())
+                self.prune(&self.tree.root);
             }
-            Mode::DryRun(_) => Ok(()),
+            Mode::DryRun(_) => {}
         }
+        Ok(())
+    }
+
+    /// Removes the directories below `root` that removals have emptied, and returns their paths from there.
+    fn prune(&self, root: &Path) -> BTreeSet<PathBuf> {
+        let mut parents = BTreeSet::new();
+        for path in self.removed.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            for parent in path.ancestors().skip(1) {
+                if parent == "" || !parents.insert(parent.to_owned()) {
+                    break;
+                }
+            }
+        }
+        parents.into_iter().rev().filter(|path| fs::remove_dir(root.join(path)).is_ok()).collect()
     }
 }

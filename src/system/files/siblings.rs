@@ -1,6 +1,6 @@
 //! What the outputs of one command have in common: the locks that they hold, and the hard links among their files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,6 +15,7 @@ pub struct Siblings(Arc<State>);
 #[derive(Default)]
 struct State {
     locks: Mutex<HashMap<PathBuf, Arc<Lock>>>,
+    swept: Mutex<HashSet<PathBuf>>,
     written: Mutex<Written>,
 }
 
@@ -29,15 +30,24 @@ pub enum Version {
 
 impl Siblings {
     /// Two files of one directory need the same lock, and must not wait for each other.
-    pub(super) fn lock(&self, directory: &Path, on_wait: impl FnMut() -> Result<()>) -> Result<Arc<Lock>> {
+    pub(super) fn lock(&self, directory: &Path, acquire: impl FnOnce(&Path) -> Result<Lock>) -> Result<Arc<Lock>> {
         let real = fs::canonicalize(directory).unwrap_or_else(|_| directory.to_owned());
         let mut locks = self.0.locks.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(lock) = locks.get(&real) {
             return Ok(lock.clone());
         }
-        let lock = Arc::new(Lock::on_directory(directory, on_wait)?);
+        let lock = Arc::new(acquire(directory)?);
         locks.insert(real, lock.clone());
         Ok(lock)
+    }
+
+    /// Calls `sweep` unless a sibling has done so for that directory, which may then hold its temporary files.
+    pub(super) fn once_in(&self, directory: &Path, sweep: impl FnOnce()) {
+        let real = fs::canonicalize(directory).unwrap_or_else(|_| directory.to_owned());
+        let mut swept = self.0.swept.lock().unwrap_or_else(PoisonError::into_inner);
+        if swept.insert(real) {
+            sweep();
+        }
     }
 
     pub(super) fn written(&self) -> MutexGuard<'_, Written> {

@@ -1,171 +1,104 @@
-//! A new output, built under a temporary name and renamed when whole.
+//! A new output, built under a temporary name and moved into its place when whole.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
-use super::{TEMPORARY_PREFIX, os};
-use crate::base::error::{InFile, Result, error};
+use super::place::{self, Arrival, is_directory};
+use super::scratch_directory::{ScratchDirectory, sweep};
+use super::seen::Seen;
+use super::{os, swap, temporary};
+use crate::base::error::{Error, InFile, Result};
 
 /// Dropping a `Staging` removes whatever has not been published.
 pub struct Staging {
     /// The output's path as the user gave it.
     pub shown: PathBuf,
-    target: PathBuf,
+    pub target: PathBuf,
     /// Holds `new`, and on publishing whatever that replaces.
-    scratch: PathBuf,
+    scratch: ScratchDirectory,
     arrival: Arrival,
     /// The input's path, with no symlink in it.
     input: PathBuf,
+    /// Whether what was in the output's place at the start may go.
+    may_replace: bool,
+    /// What has changed in the output's place since this time is somebody else's work.
+    started: SystemTime,
+    /// Files in the output's place that the output was made from, as they were when read. They count however new.
+    taken_in: Mutex<Vec<(PathBuf, Option<Seen>)>>,
+    /// Files in the output's place that go when the output arrives.
+    stale: Mutex<Vec<PathBuf>>,
 }
 
-/// How the output enters its place.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Arrival {
-    /// By one rename.
-    Whole,
-    /// Into an empty directory that must stay: a mount point, or the working directory.
-    Filling,
-    /// Each of its top-level entries replaces that of the same name, and other things there stay.
-    Among,
-    /// Each of its files replaces that of the same path, and other things there stay.
-    Merging,
+/// One path that changes when the output is published.
+pub struct Move {
+    path: PathBuf,
+    old: Option<Seen>,
+    new: Option<PathBuf>,
 }
 
-/// The real places of the output and the input.
-fn check_outside(path: &Path, input: &Path) -> Result<(PathBuf, PathBuf)> {
-    let target = real_path(path)?;
-    let input = fs::canonicalize(input).in_file(input)?;
-    if target.starts_with(&input) {
-        let inside = error!(Refused, "the output would be inside the input, or the input itself");
-        return Err(inside.with_hint("name another place for the output").in_file(path));
-    }
-    Ok((target, input))
+/// A move that has been made, and what undoing it needs.
+struct Made {
+    path: PathBuf,
+    /// Where the old thing is now.
+    old: Option<PathBuf>,
+    new: Option<Seen>,
 }
 
-/// Checks that output may go to `path`, and returns its real place.
-pub fn check(path: &Path, input: &Path, force: bool) -> Result<PathBuf> {
-    let (target, input) = check_outside(path, input)?;
-    let refuse = |why: &str, hint: &str| Err(error!(Refused, "{why}").with_hint(hint).in_file(path));
-    if input.starts_with(&target) {
-        return refuse("the output directory holds the input", "name a new or empty directory with -o");
-    }
-    let is_free = super::is_free(&target);
-    if !is_free && !force {
-        return refuse(
-            "the output already exists",
-            "name a new or empty directory with -o, or replace it with --force",
-        );
-    }
-    if !is_free && working_directory().is_some_and(|here| here.starts_with(&target)) {
-        return refuse("the output holds the working directory, so it is not replaced", "name another place with -o");
-    }
-    Ok(target)
-}
-
-fn is_directory(path: &Path) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir())
-}
-
-/// Refuses to replace the input, and when merging to replace a directory with a file.
-fn check_replaceable(path: &Path, input: &Path, arrival: Arrival) -> Result<()> {
-    if input.starts_with(path) || (arrival == Arrival::Merging && is_directory(path)) {
-        let refused = error!(Refused, "the output would replace this");
-        return Err(refused.with_hint("name another output directory").in_file(path));
-    }
-    Ok(())
-}
-
-/// A dry run's view of an output directory that may hold other things.
-pub struct Shared {
-    target: PathBuf,
-    input: PathBuf,
-    arrival: Arrival,
-}
-
-impl Shared {
-    pub fn new(path: &Path, input: &Path, arrival: Arrival) -> Result<Self> {
-        let (target, input) = check_outside(path, input)?;
-        Ok(Self { target, input, arrival })
-    }
-
-    /// Checks what the file at `path`, from the output's root, would replace.
-    pub fn check(&self, path: &Path) -> Result<()> {
-        let replaced =
-            if self.arrival == Arrival::Merging { path } else { Path::new(path.iter().next().unwrap_or_default()) };
-        check_replaceable(&self.target.join(replaced), &self.input, self.arrival)
-    }
-}
-
-fn names_in(directory: &Path) -> std::io::Result<Vec<std::ffi::OsString>> {
-    fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect()
-}
-
-fn working_directory() -> Option<PathBuf> {
-    fs::canonicalize(".").ok()
-}
-
-/// The path with its symlinks resolved, as far as it exists.
-pub fn real_path(path: &Path) -> Result<PathBuf> {
-    let mut real = PathBuf::new();
-    for part in std::path::absolute(path).in_file(path)?.components() {
-        if part == std::path::Component::ParentDir {
-            real.pop();
-        } else {
-            real.push(part);
-            if let std::path::Component::Normal(_) = part {
-                real = fs::canonicalize(&real).unwrap_or(real);
-            }
-        }
-    }
-    Ok(real)
-}
-
-/// A directory that walks skip, and that goes when it is dropped. `parent` is made if need be.
-pub fn scratch_in(parent: &Path) -> Result<tempfile::TempDir> {
-    let created =
-        fs::create_dir_all(parent).and_then(|()| tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempdir_in(parent));
-    // tempfile would name its own path, which means nothing to the user.
-    created.map_err(|cause| error!(Io, "cannot create a directory in {}: {}", parent.display(), cause.kind()))
+fn names_in(directory: &Path) -> Result<BTreeSet<OsString>> {
+    let names = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    let mut names: BTreeSet<_> = names.in_file(directory)?;
+    names.retain(|name| !temporary::is_ours(name));
+    Ok(names)
 }
 
 impl Staging {
     pub fn new(path: &Path, input: &Path, force: bool) -> Result<Self> {
-        let target = check(path, input, force)?;
+        // Before the check, since a run may have been killed after its output had arrived.
+        sweep(swap::directory_of(&place::real_path(path)?));
+        let target = place::check(path, input, force)?;
         let parent = target.parent().unwrap_or(&target);
-        let create = |within: &Path| scratch_in(within).map(tempfile::TempDir::keep);
         let must_stay =
-            target.is_dir() && (os::is_mount_point(&target) || working_directory().as_ref() == Some(&target));
-        let beside = if must_stay { None } else { Some(create(parent)) };
-        let fills_target = !matches!(beside, Some(Ok(_))) && target.is_dir();
-        let scratch = beside.filter(|_| !fills_target).unwrap_or_else(|| create(&target));
-        let scratch = scratch.map_err(|error| error.within("cannot create the output")).in_file(path)?;
-        let arrival = if fills_target { Arrival::Filling } else { Arrival::Whole };
-        Ok(Self { shown: path.to_owned(), target, scratch, arrival, input: PathBuf::new() })
+            target.is_dir() && (os::is_mount_point(&target) || place::working_directory().as_ref() == Some(&target));
+        let start =
+            |within: &Path, arrival| Self::start(path, &target, within, arrival, PathBuf::new(), force).in_file(path);
+        let started = match (!must_stay).then(|| start(parent, Arrival::Whole)) {
+            Some(beside) if beside.is_ok() || !target.is_dir() => beside,
+            _ => start(&target, Arrival::Filling),
+        };
+        started.map_err(|error| error.within("cannot create the output"))
     }
 
     /// Stages output for a directory that may hold other things, and that others may be writing to.
     pub fn inside(path: &Path, input: &Path, arrival: Arrival) -> Result<Self> {
-        let (target, input) = check_outside(path, input)?;
-        let scratch = scratch_in(&target).in_file(path)?.keep();
-        Ok(Self { shown: path.to_owned(), target, scratch, arrival, input })
+        let (target, input) = place::check_outside(path, input)?;
+        Self::start(path, &target, &target, arrival, input, true).in_file(path)
     }
 
-    /// Adds the renames that bring `from` to `to`, and that take what is there aside first.
-    fn plan(&self, from: PathBuf, to: PathBuf, descends: bool, renames: &mut Vec<(PathBuf, PathBuf)>) -> Result<()> {
-        if descends && is_directory(&from) && is_directory(&to) {
-            let mut names = names_in(&from).in_file(&self.shown)?;
-            // A build takes the generic artifact for the sign that all of a split is there.
-            names.sort_by_key(|name| (name.as_encoded_bytes().ends_with(b"_generic"), name.clone()));
-            return names.iter().try_for_each(|name| {
-                self.plan(from.join(name), to.join(name), self.arrival == Arrival::Merging, renames)
-            });
-        }
-        check_replaceable(&to, &self.input, self.arrival)?;
-        if fs::symlink_metadata(&to).is_ok() {
-            renames.push((to.clone(), self.scratch.join(format!("old{}", renames.len()))));
-        }
-        renames.push((from, to));
-        Ok(())
+    fn start(
+        shown: &Path,
+        target: &Path,
+        within: &Path,
+        arrival: Arrival,
+        input: PathBuf,
+        force: bool,
+    ) -> Result<Self> {
+        sweep(within);
+        let scratch = ScratchDirectory::new(Some(within))?;
+        Ok(Self {
+            shown: shown.to_owned(),
+            target: target.to_owned(),
+            started: scratch.now()?,
+            scratch,
+            arrival,
+            input,
+            may_replace: force,
+            taken_in: Mutex::default(),
+            stale: Mutex::default(),
+        })
     }
 
     pub fn is_shared(&self) -> bool {
@@ -174,62 +107,142 @@ impl Staging {
 
     /// Where the output is built. The caller makes it a directory or a file.
     pub fn root(&self) -> PathBuf {
-        self.scratch.join("new")
+        self.scratch.root.join("new")
     }
 
-    /// Returns where the output now is.
-    pub fn publish(self) -> Result<PathBuf> {
-        let mut renames = Vec::new();
-        if self.arrival == Arrival::Filling {
-            let others = names_in(&self.target).in_file(&self.shown)?.into_iter().map(|name| self.target.join(name));
-            renames.extend(
-                others
-                    .filter(|path| *path != self.scratch)
-                    .zip((0..).map(|number| self.scratch.join(format!("was{number}")))),
-            );
-            for name in names_in(&self.root()).in_file(&self.shown)? {
-                renames.push((self.root().join(&name), self.target.join(name)));
+    /// The file at `path`, from the root, is about to be read, and will be replaced with one that is made from it.
+    pub fn take_in(&self, path: &Path) -> Result<()> {
+        let place = self.target.join(path);
+        let seen = Seen::at(&place).in_file(self.shown.join(path))?;
+        self.taken_in.lock().unwrap_or_else(PoisonError::into_inner).push((place, seen));
+        Ok(())
+    }
+
+    pub fn remove_stale(&self, path: &Path) {
+        self.stale.lock().unwrap_or_else(PoisonError::into_inner).push(self.target.join(path));
+    }
+
+    /// The moves that publish the output. Fails if one would cost somebody else's work.
+    pub fn plan(&self) -> Result<Vec<Move>> {
+        let plan = || {
+            let now = self.scratch.now()?;
+            let mut moves = Vec::new();
+            if self.arrival == Arrival::Whole {
+                moves.push(self.plan_move(Some(self.root()), self.target.clone(), now)?);
+            } else {
+                self.plan_below(&self.root(), &self.target, now, &mut moves)?;
             }
-        } else {
-            self.plan(self.root(), self.target.clone(), self.arrival != Arrival::Whole, &mut renames)?;
+            let mut stale = self.stale.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            if self.arrival == Arrival::Filling {
+                let new = names_in(&self.root())?;
+                stale.extend(names_in(&self.target)?.difference(&new).map(|name| self.target.join(name)));
+            }
+            for path in stale {
+                moves.push(self.plan_move(None, path, now)?);
+            }
+            Ok(moves)
+        };
+        plan().map_err(|error| self.explain(error))
+    }
+
+    fn plan_below(&self, from: &Path, to: &Path, now: SystemTime, moves: &mut Vec<Move>) -> Result<()> {
+        let mut names = Vec::from_iter(names_in(from)?);
+        // A build takes the generic artifact for the sign that all of a split is there.
+        names.sort_by_key(|name| name.as_encoded_bytes().ends_with(b"_generic"));
+        for name in names {
+            let (from, to) = (from.join(&name), to.join(&name));
+            if self.merges(&from, &to) {
+                self.plan_below(&from, &to, now, moves)?;
+            } else {
+                moves.push(self.plan_move(Some(from), to, now)?);
+            }
         }
-        for (done, (from, to)) in renames.iter().enumerate() {
-            // Moving a directory changes its `..`, which a read-only one does not allow.
-            let again = |cause: std::io::Error| {
-                let is_read_only =
-                    cause.kind() == std::io::ErrorKind::PermissionDenied && from.is_dir() && !from.is_symlink();
-                if !is_read_only {
-                    return Err(cause);
-                }
-                os::allow_removal(from);
-                fs::rename(from, to)
+        Ok(())
+    }
+
+    fn merges(&self, from: &Path, to: &Path) -> bool {
+        self.arrival == Arrival::Merging && is_directory(from) && is_directory(to)
+    }
+
+    fn plan_move(&self, new: Option<PathBuf>, path: PathBuf, now: SystemTime) -> Result<Move> {
+        place::check_replaceable(&path, &self.input, self.arrival)?;
+        let taken_in = self.taken_in.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, old)) = taken_in.iter().find(|(place, _)| *place == path) {
+            swap::check(&path, old.as_ref())?;
+            return Ok(Move { path, old: old.clone(), new });
+        }
+        let mut touched = None;
+        let look = |place: &Path, metadata: &fs::Metadata| {
+            // A time in the future comes from a clock that was wrong.
+            let time = os::changed_at(metadata);
+            if self.started < time && time <= now {
+                touched = Some(place.to_owned());
+            }
+        };
+        let old = Seen::visiting(&path, look).in_file(&path)?;
+        if old.as_ref().is_some_and(|old| !old.is_empty_directory()) {
+            if !self.may_replace {
+                return Err(swap::appeared(&path));
+            }
+            if let Some(touched) = touched {
+                return Err(swap::changed(&touched));
+            }
+        }
+        Ok(Move { path, old, new })
+    }
+
+    /// Makes all the moves, or undoes those that it has made.
+    pub fn publish(self, moves: Vec<Move>) -> Result<()> {
+        let mut made = Vec::new();
+        let Err(failure) = self.make_all(moves, &mut made) else { return Ok(()) };
+        let failure = self.explain(failure);
+        let failed = made.iter().rev().filter(|made| self.undo(made).is_err()).count();
+        if failed == 0 {
+            return Err(failure);
+        }
+        let hint = format!("{} is partly new; what it held before is in", self.shown.display());
+        Err(failure.with_hint(format!("{hint} {}", self.scratch.keep().display())))
+    }
+
+    fn make_all(&self, moves: Vec<Move>, made: &mut Vec<Made>) -> Result<()> {
+        let may_be_undone = moves.len() > 1 || self.arrival == Arrival::Merging;
+        for Move { path, old, new } in moves {
+            let aside = temporary::path_in(&self.scratch.root);
+            let seen_new = match &new {
+                Some(new) if may_be_undone => Seen::at(new).in_file(&path)?.map(|seen| seen.moved()),
+                _ => None,
             };
-            if let Err(cause) = fs::rename(from, to).or_else(again) {
-                let restored = renames[..done].iter().rev().all(|(from, to)| fs::rename(to, from).is_ok());
-                let mut failure = crate::Error::from(cause).within("cannot publish the output").in_file(&self.shown);
-                if !restored {
-                    failure = failure.with_hint(format!("what it held before is in {}", self.scratch.display()));
-                    std::mem::forget(self);
-                }
-                return Err(failure);
-            }
+            let old = match (old, new) {
+                (Some(old), Some(new)) => Some(swap::replace(&new, &path, &old, &aside)?),
+                (Some(old), None) => swap::take_away(&path, &old, &aside).map(|()| Some(aside))?,
+                (None, Some(new)) => match swap::put(&new, &path) {
+                    // Another run has merged a directory of that name meanwhile.
+                    Err(_) if self.merges(&new, &path) => {
+                        let mut moves = Vec::new();
+                        self.plan_below(&new, &path, self.scratch.now()?, &mut moves)?;
+                        self.make_all(moves, made)?;
+                        continue;
+                    }
+                    put => put.map(|()| None)?,
+                },
+                (None, None) => continue,
+            };
+            made.push(Made { path, old, new: seen_new });
         }
-        Ok(self.target.clone())
+        Ok(())
     }
-}
 
-impl Drop for Staging {
-    fn drop(&mut self) {
-        let _ = remove_tree(&self.scratch);
+    fn undo(&self, made: &Made) -> Result<()> {
+        let aside = temporary::path_in(&self.scratch.root);
+        match (&made.old, &made.new) {
+            (Some(old), Some(new)) => swap::replace(old, &made.path, new, &aside).map(drop),
+            (Some(old), None) => swap::put(old, &made.path),
+            (None, Some(new)) => swap::take_away(&made.path, new, &aside),
+            (None, None) => Ok(()),
+        }
     }
-}
 
-/// Removes a tree, also if some of its directories are read-only, or if it is not there.
-pub fn remove_tree(path: &Path) -> std::io::Result<()> {
-    if fs::remove_dir_all(path).is_ok() || !path.exists() {
-        return Ok(());
+    fn explain(&self, error: Error) -> Error {
+        error.relocated(&self.root(), &self.shown).relocated(&self.target, &self.shown).in_file(&self.shown)
     }
-    let entries = walkdir::WalkDir::new(path).into_iter().flatten();
-    entries.filter(|entry| entry.file_type().is_dir()).for_each(|entry| os::allow_removal(entry.path()));
-    fs::remove_dir_all(path)
 }

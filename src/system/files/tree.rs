@@ -1,14 +1,18 @@
 //! The input of a command: a directory with all that is below it, or one file as a tree of one.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Mapped, TEMPORARY_PREFIX, os};
+use super::seen::{Seen, metadata_at};
+use super::{Mapped, os, swap, temporary};
 use crate::base::bytes::ReadAt;
-use crate::base::error::{Error, InFile, Result, error};
+use crate::base::error::{InFile, Result, error};
+use crate::base::open;
 use crate::base::relative_path::slashed;
+use crate::system::workers::Workers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -28,6 +32,16 @@ pub struct Entry {
 }
 
 impl Entry {
+    fn new(path: PathBuf, metadata: Metadata) -> Self {
+        let kind = match metadata.file_type() {
+            kind if kind.is_file() => Kind::File,
+            kind if kind.is_dir() => Kind::Directory,
+            kind if kind.is_symlink() => Kind::Symlink,
+            _ => Kind::Special,
+        };
+        Self { path, kind, metadata }
+    }
+
     /// The path with `/` between its parts, on any system.
     pub fn name(&self) -> String {
         slashed(&self.path)
@@ -55,6 +69,8 @@ pub struct Tree {
     pub entries: Vec<Entry>,
     /// Temporary files of a run that was killed.
     pub leftovers: Vec<PathBuf>,
+    /// The directories that we may not look into, from the root. Their entries are missing.
+    pub unreadable: Vec<PathBuf>,
     /// Starts the name of each entry in a summary, if the command has several inputs or containers.
     pub prefix: String,
 }
@@ -62,15 +78,17 @@ pub struct Tree {
 impl Tree {
     /// Follows `path` itself if it is a symlink, and no symlink below it.
     pub fn read(path: &Path) -> Result<Self> {
+        let tree = Self::read_allowed(path)?;
+        match tree.unreadable.first() {
+            Some(directory) => Err(error!(Io, "we may not read this directory").in_file(&path.join(directory))),
+            None => Ok(tree),
+        }
+    }
+
+    /// Like [`Self::read`], for work that makes sense without the directories that we may not read.
+    pub fn read_allowed(path: &Path) -> Result<Self> {
         let metadata = fs::metadata(path).in_file(path)?;
-        let mut tree = Self {
-            path: path.into(),
-            root: path.into(),
-            metadata,
-            entries: Vec::new(),
-            leftovers: Vec::new(),
-            prefix: String::new(),
-        };
+        let mut tree = Self::without_entries(path, metadata);
         if tree.metadata.is_file() {
             tree.root.pop();
             let name = path.file_name().unwrap_or_default().into();
@@ -80,48 +98,76 @@ impl Tree {
         if !tree.metadata.is_dir() {
             return Err(error!(InvalidArgument, "not a regular file or a directory").in_file(path));
         }
-        let failed = |cause: walkdir::Error| {
-            let place = cause.path().unwrap_or(path).to_owned();
-            Error::from(cause.into_io_error().unwrap_or_else(|| std::io::Error::other("a loop"))).in_file(&place)
-        };
-        let mut walk = walkdir::WalkDir::new(path).min_depth(1).sort_by_file_name().into_iter();
-        while let Some(found) = walk.next() {
-            let found = found.map_err(failed)?;
-            if cfg!(windows) && found.file_name() == super::LOCK_NAME {
-                continue;
-            }
-            let kind = match found.file_type() {
-                kind if kind.is_file() => Kind::File,
-                kind if kind.is_dir() => Kind::Directory,
-                kind if kind.is_symlink() => Kind::Symlink,
-                _ => Kind::Special,
-            };
-            if found.file_name().as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()) {
-                if kind == Kind::Directory {
-                    walk.skip_current_dir();
-                } else {
-                    tree.leftovers.push(found.into_path());
+        // The entries that are still to come, the next one last.
+        let mut waiting = tree.list(Path::new("")).in_file(path)?;
+        while let Some(entry) = waiting.pop() {
+            if entry.kind == Kind::Directory {
+                match tree.list(&entry.path) {
+                    Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+                        tree.unreadable.push(entry.path.clone());
+                    }
+                    listed => waiting.extend(listed.in_file(tree.path_of(&entry))?),
                 }
-                continue;
             }
-            let metadata = fs::symlink_metadata(found.path()).in_file(found.path())?;
-            let relative = found.path().strip_prefix(path).expect("the walk stays below its root");
-            tree.entries.push(Entry { path: relative.into(), kind, metadata });
+            tree.entries.push(entry);
         }
         Ok(tree)
+    }
+
+    /// The tree of those of these paths below `root` at which something is.
+    pub fn of_paths(root: &Path, paths: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
+        let mut tree = Self::without_entries(root, fs::metadata(root).in_file(root)?);
+        for path in BTreeSet::from_iter(paths) {
+            let place = root.join(&path);
+            tree.entries.extend(metadata_at(&place).in_file(&place)?.map(|metadata| Entry::new(path, metadata)));
+        }
+        Ok(tree)
+    }
+
+    fn without_entries(path: &Path, metadata: Metadata) -> Self {
+        Self {
+            path: path.into(),
+            root: path.into(),
+            metadata,
+            entries: Vec::new(),
+            leftovers: Vec::new(),
+            unreadable: Vec::new(),
+            prefix: String::new(),
+        }
+    }
+
+    /// The entries of one directory, in reverse order.
+    fn list(&mut self, directory: &Path) -> io::Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for found in fs::read_dir(self.root.join(directory))? {
+            let found = found?;
+            let name = found.file_name();
+            if temporary::is_ours(&name) {
+                self.leftovers.push(found.path());
+            } else if !(cfg!(windows) && name == super::LOCK_NAME) {
+                // What Windows lists with a name may be out of date.
+                match if cfg!(windows) { fs::symlink_metadata(found.path()) } else { found.metadata() } {
+                    // It has gone since the listing.
+                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+                    metadata => entries.push(Entry::new(directory.join(name), metadata?)),
+                }
+            }
+        }
+        // They differ only in their last part, so bytes give the order of paths.
+        entries.sort_by(|a, b| b.path.as_os_str().cmp(a.path.as_os_str()));
+        Ok(entries)
     }
 
     /// A copy of the tree with only some of its entries.
     pub fn subset(&self, keeps: impl Fn(&Entry) -> bool) -> Self {
         let entries = self.entries.iter().filter(|entry| keeps(entry)).cloned().collect();
-        Self {
-            path: self.path.clone(),
-            root: self.root.clone(),
-            metadata: self.metadata.clone(),
-            entries,
-            leftovers: Vec::new(),
-            prefix: self.prefix.clone(),
-        }
+        Self { unreadable: self.unreadable.clone(), ..self.with_entries(entries) }
+    }
+
+    /// A copy of the tree with these of its entries, which are in order.
+    pub fn with_entries(&self, entries: Vec<Entry>) -> Self {
+        let empty = Self::without_entries(&self.path, self.metadata.clone());
+        Self { root: self.root.clone(), entries, prefix: self.prefix.clone(), ..empty }
     }
 
     /// All that is below a directory.
@@ -186,6 +232,11 @@ impl Tree {
         format!("{}{}", self.prefix, entry.name())
     }
 
+    /// The names, in a summary, of the directories that we may not read.
+    pub fn unreadable_names(&self) -> impl Iterator<Item = String> {
+        self.unreadable.iter().map(|path| format!("{}{}", self.prefix, slashed(path)))
+    }
+
     pub fn path_of(&self, entry: &Entry) -> PathBuf {
         self.root.join(&entry.path)
     }
@@ -197,12 +248,33 @@ impl Tree {
     /// Files are opened several times, so each time checks that it is still the file that was scanned.
     pub fn open(&self, entry: &Entry) -> Result<File> {
         let path = self.path_of(entry);
-        let file = File::open(&path).in_file(&path)?;
-        let now = file.metadata().in_file(&path)?;
-        if now.len() != entry.metadata.len() || now.modified().ok() != entry.metadata.modified().ok() {
-            return Err(error!(Io, "the file changed while it was being read").in_file(&path));
-        }
-        Ok(file)
+        let file = match open::regular_file(&path) {
+            Err(_) if !self.is_unchanged(entry) => return Err(swap::changed(&path)),
+            opened => opened.in_file(&path)?,
+        };
+        let is_same = Seen::of(&entry.metadata).matches(&file.metadata().in_file(&path)?);
+        if is_same { Ok(file) } else { Err(swap::changed(&path)) }
+    }
+
+    /// A directory counts as unchanged whatever it holds now.
+    pub fn is_unchanged(&self, entry: &Entry) -> bool {
+        let path = self.path_of(entry);
+        // A symlink may stand for a file.
+        let now = if entry.kind == Kind::File { fs::metadata(path) } else { fs::symlink_metadata(path) };
+        now.is_ok_and(|now| Seen::of(&entry.metadata).matches(&now))
+    }
+
+    /// Fails if a file or a symlink has been changed, replaced or removed since the tree was read.
+    pub fn check_unchanged(&self, workers: &Workers<'_>) -> Result<()> {
+        let is_content = |entry: &&Entry| matches!(entry.kind, Kind::File | Kind::Symlink);
+        let batches: Vec<_> = self.entries.chunks(256).collect();
+        workers.map(&batches, |batch| {
+            match batch.iter().filter(is_content).find(|entry| !self.is_unchanged(entry)) {
+                Some(entry) => Err(swap::changed(&self.path_of(entry))),
+                None => Ok(()),
+            }
+        })?;
+        Ok(())
     }
 
     /// The file, and enough of its first bytes to tell what it is. Mapping a small file would cost far more.
@@ -214,7 +286,7 @@ impl Tree {
     }
 
     pub fn map(&self, entry: &Entry) -> Result<Mapped> {
-        Mapped::new(&self.open(entry)?).in_file(self.path_of(entry))
+        Mapped::new(&self.open(entry)?, self.path_of(entry)).in_file(self.path_of(entry))
     }
 }
 
@@ -232,9 +304,11 @@ pub fn children(directory: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Whether the path names nothing, or an empty directory.
+/// Whether the path names nothing, or a directory that is empty but for temporary files of ours.
 pub fn is_free(path: &Path) -> bool {
-    fs::symlink_metadata(path).is_err() || fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
+    let is_temporary =
+        |entry: io::Result<fs::DirEntry>| entry.is_ok_and(|entry| temporary::is_ours(&entry.file_name()));
+    fs::symlink_metadata(path).is_err() || fs::read_dir(path).is_ok_and(|mut entries| entries.all(is_temporary))
 }
 
 /// The last part of a path, as text.

@@ -2,6 +2,7 @@
 
 #[path = "../../../src/formats/clang/samples.rs"]
 pub mod bundles;
+mod calls;
 pub mod cuda;
 mod library;
 mod old_loader;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::{env, fs};
 
+pub use calls::{Call, CallKind, can_hold_calls};
 pub use library::{Library, bundle, code};
 pub use old_loader::{Archive, july_loader};
 use serde_json::Value;
@@ -149,12 +151,6 @@ impl Sandbox {
     pub fn contents(&self, directory: &str) -> BTreeMap<String, String> {
         let digest = |content: &[u8]| blake3::hash(content).to_hex()[..12].to_owned();
         self.snapshot(directory).into_iter().map(|(name, (_, _, content))| (name, digest(&content))).collect()
-    }
-
-    /// Runs `command` with its `step`th write, copy, flush or rename ending in `fault`: `kill`, `term` or `full`.
-    pub fn with_fault(&self, fault: &str, step: usize, command: &str) -> Ran {
-        self.sh("[ -e fault.so ] || cc -shared -fPIC \"$PROJECT/tests/cli/support/fault.c\" -o fault.so -ldl");
-        self.run(&format!("FAULT={fault} FAULT_STEP={step} LD_PRELOAD=$PWD/fault.so exec {command}"))
     }
 }
 

@@ -87,7 +87,8 @@ impl Layout {
 
     /// The layout with the payload in a new last segment.
     pub fn appended(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Self> {
-        let (room, spare) = room::for_headers(elf, true, false, &links.elf.pinned)?;
+        let (room, spare) = room::for_headers(elf, true, false, &links.elf.pinned)
+            .or_else(|obstacle| room::dispensable_note(elf).map(|note| (None, Some(note))).ok_or(obstacle))?;
         let mapped = elf.segments.iter().map(Segment::range).filter(|range| !range.is_empty());
         let table_end = room.as_ref().map_or(elf.segment_table().end, |room| room.end);
         let at = mapped.fold(table_end, |end, range| end.max(range.end));

@@ -14,3 +14,4 @@ mod tests;
 pub use read::Elf;
 pub use relocs::Relocations;
 pub use rewrite::rewrite;
+pub use room::keeps_a_note;

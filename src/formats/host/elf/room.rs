@@ -95,6 +95,22 @@ pub fn for_headers(
     if twin.is_some() { with(twin) } else { outcome }
 }
 
+/// The note header that a binary gives up if nothing else lets it have its code back. Loaders need none, and tools
+/// still find the note through its section. Core dumps find the build id only through its header, so that goes last.
+pub fn dispensable_note(elf: &Elf<'_>) -> Option<usize> {
+    let has = |segment: &Segment, name: &[u8]| {
+        elf.sections.iter().any(|section| elf.name(section) == name && covers(&segment.range(), &section.range()))
+    };
+    let notes = elf.segments.iter().enumerate().filter(|(_, segment)| segment.p_type == elf::PT_NOTE);
+    notes.min_by_key(|(_, note)| has(note, b".note.gnu.build-id")).map(|(index, _)| index)
+}
+
+/// Whether the binary will still have such a header once it is packed, which may take the property note's.
+pub fn keeps_a_note(elf: &Elf<'_>) -> bool {
+    let property = elf.segments.iter().find(|segment| segment.p_type == elf::PT_GNU_PROPERTY).map(Segment::range);
+    elf.segments.iter().any(|segment| segment.p_type == elf::PT_NOTE && Some(segment.range()) != property)
+}
+
 fn find(elf: &Elf<'_>, count: usize, pinned: &[usize], must_lead: bool) -> Result<Room> {
     let mut movable: Vec<_> = movable_sections(elf).filter(|index| !pinned.contains(index)).collect();
     drop_named(elf, &mut movable);

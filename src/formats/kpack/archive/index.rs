@@ -25,6 +25,8 @@ pub struct Index {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zstd_size: Option<u64>,
     pub gpu_kpack: Extension,
+    /// The last key, whose value `checks::seal` fills in.
+    pub gpu_kpack_crc32: u32,
 }
 
 /// What only this project writes.

@@ -1,5 +1,6 @@
 //! `.kpack` archives, version 1: a header, one record for each code object, and a MessagePack index.
 
+mod checks;
 mod index;
 mod reader;
 #[cfg(test)]

@@ -3,7 +3,7 @@
 //! It reads by position and maps nothing, so threads do not wait for each other, and a file that is truncated while
 //! open gives an error and no signal.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use bytemuck::Zeroable;
 use zstd::zstd_safe::{self, DCtx, WriteBuf};
 
 use super::index::{BinaryFacts, Blob, Index, IndexEntry, Origin, OriginIndex, SCHEME_NONE, SCHEME_ZSTD};
-use super::{Compression, Frame, Header, MAGIC, VERSION};
+use super::{Compression, Frame, Header, MAGIC, VERSION, checks};
 use crate::base::bytes::{Le32, ReadAt};
 use crate::base::error::{Error, Result, ensure, error};
 use crate::base::{bytes, limits, message_pack};
@@ -44,11 +44,24 @@ enum Records {
     },
 }
 
+impl Records {
+    fn count(&self) -> usize {
+        match self {
+            Self::Plain(blobs) => blobs.len(),
+            Self::Unknown(_) => 0,
+            Self::Zstd { count, .. } => *count as usize,
+        }
+    }
+}
+
 impl<R: ReadAt> Reader<R> {
     pub fn open(source: R) -> Result<Self> {
         let size = source.size()?;
-        let index: Index = message_pack::from_slice(&read_index(&source, size)?)
+        let encoded = read_index(&source, size)?;
+        let has_checksum = checks::check_sum(&encoded)?;
+        let index: Index = message_pack::from_slice(&encoded)
             .map_err(|cause| error!(Damaged, "the index is truncated or damaged: {cause}"))?;
+        drop(encoded);
         let records = match index.compression_scheme.as_deref().unwrap_or(SCHEME_NONE) {
             SCHEME_ZSTD => {
                 zstd_records(&source, size, index.zstd_offset.zip(index.zstd_size), index.gpu_kpack.record_offsets)?
@@ -75,6 +88,9 @@ impl<R: ReadAt> Reader<R> {
         entries.sort_by(|a, b| (&a.key, &a.arch).cmp(&(&b.key, &b.arch)));
         let mut binaries = index.gpu_kpack.binaries.0;
         binaries.sort_by(|a, b| a.0.cmp(&b.0));
+        if !has_checksum {
+            checks::check_agreement(&entries, &binaries, records.count())?;
+        }
         let group = index.group_name;
         let family = index.gfx_arch_family;
         let arches = index.gfx_arches;
@@ -112,6 +128,10 @@ impl<R: ReadAt> Reader<R> {
             }
         }
         Ok(origins)
+    }
+
+    pub fn binaries(&self) -> &[(String, BinaryFacts)] {
+        &self.binaries
     }
 
     /// What the archive knows of a binary. Only our own archives have such facts.
@@ -198,12 +218,14 @@ fn about(entry: &IndexEntry, error: Error) -> Error {
 }
 
 fn decode_frame(frame: &[u8], code: &mut (impl WriteBuf + ?Sized), size: u64) -> Result<()> {
-    thread_local!(static CONTEXT: RefCell<DCtx<'static>> = RefCell::new(DCtx::create()));
-    let decoded = CONTEXT
-        .try_with(|context| context.borrow_mut().decompress(code, frame))
-        // HIP may load code from a destructor, after this thread's context has gone.
-        .unwrap_or_else(|_| DCtx::create().decompress(code, frame))
-        .map_err(|code| error!(Damaged, "its data is damaged: {}", zstd_safe::get_error_name(code)))?;
+    thread_local!(static CONTEXT: Cell<Option<DCtx<'static>>> = const { Cell::new(None) });
+    // HIP may load code from a destructor, after this thread's context has gone.
+    let context = CONTEXT.try_with(Cell::take).ok().flatten().or_else(DCtx::try_create);
+    let mut context = context.ok_or_else(bytes::out_of_memory)?;
+    let decoded = context.decompress(code, frame);
+    let _ = CONTEXT.try_with(|kept| kept.set(Some(context)));
+    let decoded =
+        decoded.map_err(|code| error!(Damaged, "its data is damaged: {}", zstd_safe::get_error_name(code)))?;
     ensure!(decoded as u64 == size, Damaged, "its data is damaged: it decodes to {decoded} bytes, not {size}");
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::io::{Seek, SeekFrom, Write};
 use zstd::zstd_safe::{self, CCtx, CParameter};
 
 use super::index::{BinaryFacts, Blob, Extension, Index, Origin, SCHEME_NONE, SCHEME_ZSTD, Stored};
-use super::{BLOB_OFFSET, Compression, Header, MAGIC, VERSION};
+use super::{BLOB_OFFSET, Compression, Header, MAGIC, VERSION, checks};
 use crate::base::error::{Result, ensure, error};
 use crate::base::message_pack::Pairs;
 use crate::base::{bytes, limits};
@@ -21,12 +21,16 @@ pub struct Frame {
 impl Frame {
     pub fn encode(code: &[u8], compression: Compression) -> Result<Self> {
         // A frame needs room for the worst case and uses a twentieth of that, so only what it uses leaves this buffer.
-        thread_local!(static CONTEXT: RefCell<(CCtx<'static>, Vec<u8>)> = RefCell::new((CCtx::create(), Vec::new())));
+        thread_local!(static CONTEXT: RefCell<(Option<CCtx<'static>>, Vec<u8>)> = RefCell::default());
         let original_size = code.len() as u64;
         let most = limits::CODE_OBJECT_BYTES;
         ensure!(original_size <= most, Refused, "a code object of {original_size} bytes; the limit is {most}");
-        let Compression::Zstd(level) = compression else { return Ok(Self { bytes: code.to_vec(), original_size }) };
+        let Compression::Zstd(level) = compression else {
+            return Ok(Self { bytes: bytes::joined(&[code])?, original_size });
+        };
         CONTEXT.with_borrow_mut(|(context, buffer)| {
+            *context = context.take().or_else(CCtx::try_create);
+            let context = context.as_mut().ok_or_else(bytes::out_of_memory)?;
             let room = zstd_safe::compress_bound(code.len());
             if buffer.capacity() < room {
                 *buffer = bytes::buffer(room as u64)?;
@@ -37,7 +41,7 @@ impl Frame {
                 .and_then(|_| context.set_parameter(CParameter::ChecksumFlag(true)))
                 .and_then(|_| context.compress2(buffer, code))
                 .map_err(|code| error!(Io, "cannot compress: {}", zstd_safe::get_error_name(code)))?;
-            Ok(Self { bytes: buffer.clone(), original_size })
+            Ok(Self { bytes: bytes::joined(&[buffer])?, original_size })
         })
     }
 }
@@ -142,6 +146,7 @@ impl<W: Write + Seek> Writer<W> {
                 record_offsets: Vec::new(),
                 binaries: Pairs(self.binaries.into_iter().collect()),
             },
+            gpu_kpack_crc32: checks::UNSEALED,
             ..Index::default()
         };
         if self.compressed {
@@ -151,7 +156,8 @@ impl<W: Write + Seek> Writer<W> {
         } else {
             index.blobs = Some(self.blobs);
         }
-        let index = rmp_serde::to_vec_named(&index).expect("strings and numbers always encode");
+        let mut index = rmp_serde::to_vec_named(&index).expect("strings and numbers always encode");
+        checks::seal(&mut index);
         let size = index.len() as u64;
         let most = limits::INDEX_BYTES;
         ensure!(size <= most, Refused, "the index would have {size} bytes; the limit is {most}");

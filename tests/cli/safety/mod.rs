@@ -1,0 +1,3 @@
+//! The promises of "When the world moves" in `docs/commands.md`.
+
+mod every_step;

@@ -1,14 +1,10 @@
 //! `install` and `uninstall`
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
-
 use crate::artifacts::{SPLIT, artifact, three_shards};
 use crate::support::*;
 
 /// The repository `repo`, for gfx1100, gfx942 and any gfx11.
-fn repository() -> Sandbox {
+pub fn repository() -> Sandbox {
     let s = Sandbox::new();
     artifact(&s, "in", "gfx1100 gfx942:xnack+");
     Library::of(&["gfx11-generic gfx942:xnack+"]).build(&s, "in/extra/generic.so");
@@ -17,38 +13,12 @@ fn repository() -> Sandbox {
     s
 }
 
-/// Serves the sandbox on this machine. `/moved/` redirects, and the first `cuts` tarballs are cut off half way.
-fn serve(s: &Sandbox, mut cuts: usize) -> (String, Arc<Mutex<Vec<String>>>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let root = s.path("");
-    let log = Arc::new(Mutex::new(Vec::new()));
-    let result = (format!("http://{}", listener.local_addr().unwrap()), log.clone());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let request: Vec<_> =
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let path = request[0].split(' ').nth(1).unwrap().replace("%3A", ":").replace("%2B", "+");
-            log.lock().unwrap().push(path.clone());
-            let (status, body) = match (path.strip_prefix("/moved"), std::fs::read(root.join(&path[1..]))) {
-                (Some(rest), _) => (format!("302 Found\r\nLocation: {rest}"), Vec::new()),
-                (_, Ok(body)) => ("200 OK".to_owned(), body),
-                _ => ("404 Not Found".to_owned(), Vec::new()),
-            };
-            let is_cut = path.ends_with(".zst") && !body.is_empty() && cuts > 0;
-            cuts -= usize::from(is_cut);
-            let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
-            let _ = stream.write_all(&[head.as_bytes(), &body[..body.len() >> u8::from(is_cut)]].concat());
-        }
-    });
-    result
-}
-
-const INSTALL: &str = "no_proxy=127.0.0.1 NO_PROXY=127.0.0.1 kpack install --prefix p";
+const INSTALL: &str = "kpack install --prefix p";
 
 #[test]
 fn only_what_the_gpu_loads_is_downloaded_and_only_once() {
     let s = repository();
-    let (url, log) = serve(&s, 1);
+    let Server { url, log } = Server::files(&s, 1, None);
     let fetched = || {
         let mut names: Vec<_> = log
             .lock()
@@ -82,7 +52,7 @@ fn only_what_the_gpu_loads_is_downloaded_and_only_once() {
 #[test]
 fn a_bad_download_changes_nothing() {
     let s = repository();
-    let (url, _) = serve(&s, 3);
+    let Server { url, .. } = Server::files(&s, 3, None);
     let tarball = format!("{INSTALL} {url}/repo/blas_lib_generic.tar.zst --arch gfx1100");
     s.fails(&tarball).says("cut off").says("recoverable");
     s.edit("repo/blas_lib_generic.tar.zst", |bytes| bytes[300] ^= 1);
@@ -168,33 +138,6 @@ fn two_installs_at_once_take_turns() {
     let s = repository();
     s.sh("kpack install repo --arch gfx1100 --prefix p & kpack install repo --arch gfx942 --prefix p; wait $!; kpack verify p --arch gfx942");
     s.assert_launches("p/y.so", "gfx1100", &[(0, "gfx1100")]);
-}
-
-#[test]
-fn dangerous_members_are_refused_by_name() {
-    use tar::EntryType::{Char, Link, Regular, Symlink};
-    let s = Sandbox::new();
-    for (members, words) in [
-        (&[("../up", Regular, "", 0)][..], "'../up': ../up is absolute or climbs out"),
-        (&[("/abs", Regular, "", 0)], "'/abs'"),
-        (&[("l", Symlink, "..", 0), ("l/f", Regular, "", 0)], "l/f passes through a symlink"),
-        (&[("h", Link, "../../../../x.tar", 0)], "climbs out"),
-        (&[("null", Char, "", 0)], "'null': it is a device"),
-        (&[("huge", Regular, "", 1 << 40)], "at 'huge' it passes"),
-    ] {
-        let header = |(name, kind, link, size): &(&str, _, &str, u64)| {
-            let mut header = tar::Header::new_gnu();
-            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
-            header.as_old_mut().linkname[..link.len()].copy_from_slice(link.as_bytes());
-            header.set_entry_type(*kind);
-            header.set_size(*size);
-            header.set_cksum();
-            *header.as_bytes()
-        };
-        s.write("x.tar", members.iter().flat_map(header).chain([0; 1024]).collect::<Vec<_>>());
-        s.fails("kpack install x.tar --arch gfx942 --prefix p").says(words);
-        assert!(s.list("p").is_empty() && s.list(".") == ["p", "x.tar"]);
-    }
 }
 
 #[test]

@@ -38,3 +38,18 @@ fn records_of_slimming_of_format_1() {
     s.sh("cp \"$PROJECT/testdata/formats/v1-slim-record.json\" tree/.kpack-slim.json; kpack verify tree")
         .prints("this tree was slimmed for gfx1100, which removed the code for gfx1030, gfx90a, gfx942");
 }
+
+/// Each sample is a prefix whose upgrade was killed just before its journal would have gone.
+#[test]
+fn unfinished_journals_of_formats_1_and_2() {
+    for version in [1, 2] {
+        let s = Sandbox::new();
+        s.sh(&format!(
+            "{}; mkdir p; tar -xpf \"$PROJECT/testdata/formats/v{version}-journal.tar\" -C p",
+            crate::install::VERSIONS
+        ));
+        s.sh("kpack install --list --prefix p").says("did not finish").prints("10 B").prints("/1/app");
+        s.sh("kpack install --repair --prefix p; kpack verify p; rm -r p/.kpack-install").says("have been undone");
+        assert_eq!(s.contents("p"), s.contents("1/app"));
+    }
+}

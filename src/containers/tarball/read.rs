@@ -90,9 +90,20 @@ fn decompressor<'a>(input: impl Read + 'a, name: &str) -> Result<Box<dyn Read + 
     })
 }
 
+/// A volume's label is a first header with no size, which the tar crate refuses.
+fn without_label(mut tarball: impl Read) -> io::Result<impl Read> {
+    const HEADER_SIZE: usize = size_of::<tar::Header>();
+    let mut first = Vec::new();
+    tarball.by_ref().take(HEADER_SIZE as u64).read_to_end(&mut first)?;
+    if first.len() == HEADER_SIZE && tar::Header::from_byte_slice(&first).entry_type().as_byte() == LABEL {
+        first.clear();
+    }
+    Ok(io::Cursor::new(first).chain(tarball))
+}
+
 /// Unpacks the tarball called `name` into `directory`. Set-ID bits and owners are not kept.
 pub fn unpack(input: impl Read, name: &str, directory: &Path, workers: &Workers<'_>) -> Result<()> {
-    let decoded = decompressor(input, name)?;
+    let decoded = without_label(decompressor(input, name)?).map_err(damaged)?;
     fs::create_dir_all(directory)?;
     let remaining = Cell::new(HEADER_BYTES);
     let mut unpacker =
@@ -162,7 +173,7 @@ impl Unpacker<'_> {
 
     fn unpack(&mut self, member: &mut tar::Entry<'_, impl Read>, name: &[u8], sparse: Option<Sparse>) -> Result<()> {
         let kind = member.header().entry_type();
-        if kind == EntryType::XGlobalHeader || kind.as_byte() == LABEL {
+        if kind == EntryType::XGlobalHeader {
             return Ok(());
         }
         let relative = self.inside(name)?;

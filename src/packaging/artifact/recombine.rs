@@ -52,6 +52,8 @@ struct ArtifactPlan<'a> {
     architectures: Vec<String>,
     prefixes: Vec<&'a Prefix>,
     entries: BTreeMap<&'a Path, &'a Entry>,
+    /// The output must not have any of its prefixes yet.
+    must_be_new: bool,
 }
 
 struct Recombiner<'a> {
@@ -207,17 +209,15 @@ impl<'a> Recombiner<'a> {
                 ));
             }
         }
-        // A dry run replaces nothing, so it does not mind an existing output.
-        let may_exist = self.options.force || self.options.dry_run;
         let mut seen = BTreeSet::new();
         for prefix in &generic.prefixes {
             ensure!(seen.insert(&prefix.path), Malformed, "its manifest lists {} twice", prefix.text);
-            let is_there = self.options.output.join(name).join(&prefix.path).exists();
-            ensure!(may_exist || !is_there, Refused, "the output already has {}; --force replaces it", prefix.text);
         }
         let mut plan = ArtifactPlan {
             sources: vec![slashed(&generic.path)],
             prefixes: generic.prefixes.iter().collect(),
+            // A dry run replaces nothing, so it does not mind an existing output.
+            must_be_new: !self.options.force && !self.options.dry_run,
             ..ArtifactPlan::default()
         };
         for (path, entry) in generic.contents() {
@@ -352,6 +352,11 @@ impl<'a> Recombiner<'a> {
         let sources = self.tree.with_entries(sources);
         let output = Output::among(&sources, &self.options.output, self.options.dry_run)?;
         let root = Path::new(name);
+        // From here on, the output itself notices whatever appears.
+        for prefix in plan.prefixes.iter().filter(|_| plan.must_be_new) {
+            let is_there = self.options.output.join(root).join(&prefix.path).exists();
+            ensure!(!is_there, Refused, "the output already has {}; --force replaces it", prefix.text);
+        }
         let entries: Vec<_> = plan.entries.into_iter().collect();
         let size = entries.iter().map(|(_, entry)| entry.size()).sum();
         self.workers.expect(size);

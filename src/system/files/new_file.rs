@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::os;
 use crate::base::digest::{Hashing, Sha256Sum};
-use crate::base::error::{Error, InFile, Result, ensure};
+use crate::base::error::{Error, InFile, Result, ensure, error};
 use crate::base::plan::Piece;
 use crate::system::workers::Workers;
 
@@ -68,6 +68,10 @@ impl NewFile {
     }
 
     fn failed(&self, cause: io::Error) -> Error {
+        // The bytes came from a mapped file that no longer has them. The caller knows which.
+        if cfg!(unix) && cause.raw_os_error() == Some(libc::EFAULT) {
+            return error!(Io, "the file was cut short while it was being read");
+        }
         Error::from(cause).within("cannot write").in_file(&self.path)
     }
 

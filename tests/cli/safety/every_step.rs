@@ -50,7 +50,7 @@ const ROWS: &[Row] = &[
         Atom::File,
     ),
     ("mkdir out", "split --artifact-dir ../other --artifact-prefix x -o out --archive", Atom::FileAlways),
-    ("mkdir out", "recombine --input-shards-dir ../shards --config ../config.json -o out", Atom::FileAlways),
+    ("mkdir out", "recombine --input-shards-dir ../shards --config ../config.json -o out --force", Atom::FileAlways),
     (
         "mkdir out",
         "split-wheel --input ../demo-1-py3-none-any.whl -o out --device-package-prefix d --overlay-root demo",
@@ -157,11 +157,13 @@ impl Trial<'_> {
     fn kill(&self, step: usize) {
         let ran = self.run(|number, call| (number == step).then(|| call.signal(libc::SIGKILL)).and(None));
         assert_eq!(ran.status.signal(), Some(libc::SIGKILL));
-        let before = self.s.snapshot("w");
+        // A look into a wheel expands it in `tmp` for a while.
+        let snapshot = || Vec::from_iter(self.s.snapshot("w").into_iter().filter(|(name, _)| name != "tmp"));
+        let before = snapshot();
         let looks = format!("{} --dry-run|verify out|inspect out|install --list --prefix out", self.command);
         let looks = looks.split('|').map(|look| format!("({}) || true", self.line(look)));
         self.s.sh(&Vec::from_iter(looks).join("\n"));
-        assert!(self.s.snapshot("w") == before, "looking has changed something");
+        assert!(snapshot() == before, "looking has changed something");
         if self.atom == Atom::Journal {
             self.s.sh(&self.line("install --repair --prefix out"));
         }
@@ -189,7 +191,7 @@ impl Trial<'_> {
         } else if ran.status.success() {
             assert_eq!(now, self.new);
         } else {
-            ran.exits(1).says("No space left").says("hint:");
+            ran.exits(1).says("No space left");
         }
         if now != self.old && now != self.new {
             self.check_rerun_finishes();

@@ -1,3 +1,8 @@
-//! The promises of "When the world moves" in `docs/commands.md`.
+//! The promises of "What you can rely on" in `docs/commands.md`.
 
+mod code;
 mod every_step;
+mod memory;
+mod rivals;
+mod users;
+mod waits;

@@ -6,18 +6,20 @@ mod calls;
 pub mod cuda;
 mod library;
 mod old_loader;
+mod servers;
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{env, fs};
 
 pub use calls::{Call, CallKind, can_hold_calls};
 pub use library::{Library, bundle, code};
 pub use old_loader::{Archive, july_loader};
 use serde_json::Value;
+pub use servers::Server;
 
 pub const KPACK: &str = env!("CARGO_BIN_EXE_kpack");
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
@@ -95,12 +97,25 @@ impl Sandbox {
         self.path(relative).metadata().unwrap().len()
     }
 
-    /// Runs a shell line here, in which `kpack` and `$PROJECT` are ours.
-    pub fn run(&self, line: &str) -> Ran {
+    /// A shell line to run here, in which `kpack` and `$PROJECT` are ours. Tests name their own proxies.
+    fn command(&self, line: &str) -> Command {
         let path = format!("{}:{}", Path::new(KPACK).parent().unwrap().display(), env::var("PATH").unwrap());
         let mut command = Command::new("bash");
         command.args(["-ec", line]).current_dir(self.0.path()).env("PATH", path).env("PROJECT", PROJECT);
-        let output = command.output().unwrap();
+        command.env("no_proxy", "127.0.0.1");
+        command
+    }
+
+    /// Starts a line, and returns once it has said `words` on standard error.
+    pub fn start_until(&self, line: &str, words: &str) -> Child {
+        let mut child = self.command(line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+        assert!(lines.any(|said| said.unwrap().contains(words)), "{line} has ended without saying '{words}'");
+        child
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        let output = self.command(line).output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let ran = Ran { status: output.status, out: text(&output.stdout), err: text(&output.stderr) };
         assert!(!ran.err.contains("panicked"), "{line}: {}", ran.err);

@@ -1,0 +1,71 @@
+//! Users who are not root, strict umasks, directories that are closed to them, and full disks.
+
+use crate::install::VERSIONS;
+use crate::support::*;
+
+/// Runs a line as an ordinary user, who owns the sandbox.
+fn as_user(s: &Sandbox, line: &str) -> Ran {
+    s.write("line", format!("{line}\n"));
+    s.run(
+        "[ $(id -u) = 0 ] || exec bash -e line
+         mkdir -p bin; cp -n $(which kpack) bin; chown -R 65534:65534 .
+         PATH=$PWD/bin:/usr/bin:/bin exec setpriv --reuid=65534 --regid=65534 --clear-groups bash -e line",
+    )
+}
+
+#[test]
+fn what_we_add_is_as_readable_as_what_it_serves_under_any_umask() {
+    let s = Sandbox::with_tree();
+    s.sh("chmod -R u+w,go=rX tree; cp -a tree private; chmod -R go= private/*");
+    for umask in ["077", "777"] {
+        let line = format!(
+            "rm -rf t out p; cp -a tree t; umask {umask}; kpack pack t -o out; kpack pack t --in-place
+             kpack slim t --arch gfx1100 --in-place; kpack install out --arch gfx1100 --prefix p; find t out p ! -perm -444"
+        );
+        assert!(!as_user(&s, &line).exits(0).out.lines().any(|line| line.starts_with(['t', 'o', 'p'])), "{umask}");
+    }
+    as_user(&s, "umask 077; kpack pack private --in-place; test -z \"$(find private/.kpack -perm /077)\"").exits(0);
+}
+
+#[test]
+fn read_only_trees_are_inputs_and_outputs_like_any_other() {
+    let s = Sandbox::with_tree();
+    let line = "chmod -R a-w tree; kpack pack tree -o out; kpack pack tree -o out --force; kpack verify out
+        kpack install tree --arch gfx1100 --prefix p; kpack verify p; kpack uninstall --prefix p
+        stat -c %A out out/lib; chmod -R u+w .";
+    as_user(&s, line).exits(0).prints("dr-xr-xr-x\ndr-xr-xr-x");
+    assert!(s.list("p").is_empty() && !s.list(".").iter().any(|name| name.starts_with('.')));
+}
+
+#[test]
+fn a_directory_that_we_may_not_read_stops_only_a_copy() {
+    let s = Sandbox::with_tree();
+    s.sh("mkdir -m 0 tree/lost+found; mkdir -p p; mkdir -m 0 p/private; mkdir -m 300 dropbox");
+    as_user(&s, "kpack pack tree -o out").exits(1).says("tree/lost+found: we may not read");
+    as_user(&s, "kpack pack tree/lib -o dropbox/packed; kpack install dropbox/packed --arch gfx1100 --prefix p")
+        .exits(0);
+    for command in ["inspect tree", "pack tree --in-place", "verify tree", "slim tree --arch gfx1100 --in-place"] {
+        let ran = as_user(&s, &format!("kpack {command}")).exits(0);
+        assert!((ran.out + &ran.err).contains("lost+found: "), "{command}");
+    }
+    s.sh("chmod 700 tree/lost+found p/private dropbox");
+}
+
+#[test]
+fn uninstall_frees_a_disk_that_is_full() {
+    if !can_hold_calls() {
+        return;
+    }
+    let s = Sandbox::new();
+    s.sh(&format!("{VERSIONS}; mkdir other; echo >other/x; kpack install 1/app other --arch gfx942 --prefix p"));
+    for (name, left) in [("app", &[".kpack-install", "x"][..]), ("other", &[])] {
+        let mut is_full = true;
+        let ran = s.holding_calls(&format!("kpack uninstall {name} --prefix p"), |call| {
+            is_full &= call.kind != CallKind::Remove || !call.path.is_file();
+            (is_full && call.kind != CallKind::Remove).then_some(libc::ENOSPC)
+        });
+        ran.exits(0);
+        assert_eq!(s.list("p"), left);
+        s.sh("kpack verify p");
+    }
+}

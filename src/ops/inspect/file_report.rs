@@ -1,6 +1,7 @@
 //! What `inspect` says about one file.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -70,8 +71,8 @@ pub struct CodeObjectReport {
 
 #[derive(Serialize)]
 pub struct KernelReport {
-    pub name: String,
-    pub symbol: String,
+    pub name: Demangled,
+    pub symbol: Arc<str>,
     pub sgprs: u64,
     pub vgprs: u64,
     pub agprs: u64,
@@ -124,7 +125,23 @@ fn shown_archive(path: &Path, part: &Part<'_>) -> PathBuf {
 impl KernelReport {
     pub fn new(kernel: code_object::Kernel) -> Self {
         let code_object::Kernel { name: symbol, sgprs, vgprs, agprs, lds, scratch } = kernel;
-        Self { name: demangle(&symbol).unwrap_or_else(|| symbol.clone()), symbol, sgprs, vgprs, agprs, lds, scratch }
+        let symbol = Arc::<str>::from(symbol);
+        Self { name: Demangled(symbol.clone()), symbol, sgprs, vgprs, agprs, lds, scratch }
+    }
+}
+
+/// A symbol that is demangled only as it is printed. The names of JAX's kernels would take 2 GB together.
+pub struct Demangled(Arc<str>);
+
+impl std::fmt::Display for Demangled {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(demangle(&self.0).as_deref().unwrap_or(&self.0))
+    }
+}
+
+impl Serialize for Demangled {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

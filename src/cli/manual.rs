@@ -9,7 +9,7 @@ use clap::CommandFactory;
 use super::Arguments;
 use super::status::Status;
 use crate::base::error::InFile;
-use crate::system::files::{Destination, Output, ScratchDirectory, Tree, sweep};
+use crate::system::files::{Output, ScratchDirectory, Tree, sweep};
 use crate::system::workers::Workers;
 
 pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
@@ -25,7 +25,7 @@ pub fn man(directory: &Path, status: &Status) -> anyhow::Result<ExitCode> {
     clap_mangen::generate_to(Arguments::command(), &scratch.root).in_file(directory)?;
     let pages = Tree::read(&scratch.root)?;
     let workers = Workers::new(1, status)?;
-    let output = Output::empty(&pages, &Destination::Merge(directory.to_owned()), false, false)?;
+    let output = Output::merged(&pages, directory, status)?;
     pages.entries.iter().try_for_each(|page| output.keep(page, &workers))?;
     output.publish(&workers)?;
     Ok(ExitCode::SUCCESS)

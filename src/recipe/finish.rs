@@ -107,7 +107,7 @@ impl Build<'_> {
                 (self.shell.tell)(News::Bytes(&tree.map(entry)?));
             }
         } else {
-            let output = Output::empty(&tree, &Destination::Merge(self.output.clone()), false, false)?;
+            let output = Output::merged(&tree, &self.output, workers.progress())?;
             files().try_for_each(|entry| output.copy_to(entry, &entry.path, workers))?;
             for path in group.iter().flat_map(|group| stale_archives(&self.output, &tree, group)) {
                 output.remove_stale(&path);

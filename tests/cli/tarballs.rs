@@ -35,7 +35,7 @@ fn every_form_installs_the_same_files() {
 }
 
 #[test]
-fn a_damaged_map_of_holes_or_a_wrong_checksum_is_refused() {
+fn a_damaged_map_of_holes_a_wrong_checksum_or_a_missing_end_is_refused() {
     if !has("tar") {
         return;
     }
@@ -48,6 +48,8 @@ fn a_damaged_map_of_holes_or_a_wrong_checksum_is_refused() {
     s.fails("kpack install x.tar --arch gfx942 --prefix p").says("member 'f': the map of its holes is damaged");
     s.edit("x.tar.gz", |bytes| *bytes.iter_mut().nth_back(5).unwrap() ^= 1);
     s.fails("kpack install x.tar.gz --arch gfx942 --prefix p").says("damaged");
+    s.fails("touch a b; tar -c a b | head -c 512 >x.tar; kpack install x.tar --arch gfx942 --prefix p")
+        .says("no end mark");
 }
 
 #[test]

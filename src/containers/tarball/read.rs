@@ -28,11 +28,13 @@ const DUMPED_DIRECTORY: u8 = b'D';
 struct LimitedReader<'a, R> {
     inner: R,
     remaining: &'a Cell<u64>,
+    has_ended: bool,
 }
 
 impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
+        self.has_ended |= count == 0 && !buffer.is_empty();
         let Some(remaining) = self.remaining.get().checked_sub(count as u64) else {
             return Err(io::Error::other("a header is too long"));
         };
@@ -109,7 +111,7 @@ pub fn unpack(input: impl Read, name: &str, directory: &Path, workers: &Workers<
     let mut unpacker =
         Unpacker { directory, links: HashSet::new(), directories: HashSet::new(), buffer: vec![0; 256 << 10], workers };
     let mut total = 0u64;
-    let mut archive = tar::Archive::new(LimitedReader { inner: decoded, remaining: &remaining });
+    let mut archive = tar::Archive::new(LimitedReader { inner: decoded, remaining: &remaining, has_ended: false });
     for (count, member) in archive.entries().map_err(damaged)?.enumerate() {
         let mut member = member.map_err(damaged)?;
         let about = |name: &[u8]| format!("member '{}'", String::from_utf8_lossy(name));
@@ -129,8 +131,11 @@ pub fn unpack(input: impl Read, name: &str, directory: &Path, workers: &Workers<
         unpacker.unpack(&mut member, &name, sparse).map_err(|error| error.within(about(&name)))?;
         workers.step(0)?;
     }
+    let rest = archive.into_inner();
+    // Without a compressor, only the block of zeros at its end shows that a tarball is whole.
+    ensure!(!(rest.has_ended && name.ends_with(".tar")), Damaged, "the tarball is truncated: it has no end mark");
     // The compressor's own checksum comes last, after the zeros that fill tar's last block, which may be of any size.
-    let mut rest = archive.into_inner().inner.take(limits::TAR_BYTES);
+    let mut rest = rest.inner.take(limits::TAR_BYTES);
     while rest.read(&mut unpacker.buffer).map_err(damaged)? > 0 {
         workers.step(0)?;
     }

@@ -64,13 +64,6 @@ pub fn path_for(marker: &Marker) -> PathBuf {
     Path::new(ARCHIVE_DIRECTORY).join(format!("{}.{EXTENSION}", &hash[..16]))
 }
 
-/// Whether [`path_for`] could have given this name.
-pub fn is_record_path(path: &Path) -> bool {
-    let is_hash = |stem: &[u8]| stem.len() == 16 && stem.iter().all(u8::is_ascii_hexdigit);
-    path.extension() == Some(EXTENSION.as_ref())
-        && path.file_stem().is_some_and(|stem| is_hash(stem.as_encoded_bytes()))
-}
-
 impl Record {
     pub fn to_bytes(&self) -> Result<Option<Vec<u8>>> {
         let content =

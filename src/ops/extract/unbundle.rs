@@ -10,7 +10,7 @@ use crate::formats::bundle::Purpose;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::scan;
 use crate::ops::scan::{Location, Scope};
-use crate::system::files::{Destination, Output};
+use crate::system::files::Output;
 use crate::system::workers::Workers;
 
 /// Returns the names of the files. Others in the directory stay.
@@ -49,7 +49,7 @@ pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers
         .enumerate()
         .map(|(number, (bundle, entry))| (Location::in_bundle(file, bundle, entry), name(number, &entry.id)));
     let items: Vec<_> = items.collect();
-    let output = Output::empty(&tree, &Destination::Merge(directory.to_owned()), false, false)?;
+    let output = Output::merged(&tree, directory, workers.progress())?;
     scan::read_each(&items, workers, false, |code, name| output.write(Path::new(name), code), |_, ()| Ok(()))?;
     output.publish(workers)?;
     Ok(items.into_iter().map(|(_, name)| name).collect())

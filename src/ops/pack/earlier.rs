@@ -1,7 +1,7 @@
 //! The archives that an earlier run left in the tree, or in the directory that the output is merged into. They are
 //! written anew, with the code of the binaries that are packed already, so those lose nothing and keep nothing stale.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -44,22 +44,25 @@ pub fn find(
         if tree.root.join(ARCHIVE_DIRECTORY).exists() {
             check_keys_are_free(files.iter().map(|file| file.decision.file), &new, names)?;
         }
-        if !tree.is_directory() {
-            check_neighbours(&tree.root.join("."), &archives, tree, names, workers)?;
+        if !tree.is_directory() && loses_code(&archives) {
+            let directory = tree.root.join(".");
+            let siblings = files::children(&directory)?.into_iter().filter_map(|path| Some(path.file_name()?.into()));
+            check_others(&Tree::of_paths(&directory, siblings)?, tree, &new, names, workers)?;
         }
     }
     let Some(merged) = output.shared_directory() else { return Ok(archives) };
     if writes_archives {
-        // A packed binary of the input takes the place of its namesake too, and brings its own code.
-        let packed = files.iter().filter_map(|file| file.decision.file.content.packed());
-        let replaced = new.iter().cloned().chain(packed.map(|packed| packed.marker.kernel_name.clone()));
-        let replaced = Arc::new(replaced.collect());
+        // A packed binary of the input takes the place of its namesake too, if it brings its own code.
+        let brought = archives.iter().flat_map(|archive| kernel_names(&archive.file)).map(str::to_owned);
+        let replaced = Arc::new(new.iter().cloned().chain(brought).collect());
         let first = archives.len();
         for path in claimed(merged, names)? {
             output.take_in(&path)?;
             archives.push(EarlierArchive::open(merged, path, true, &replaced)?);
         }
-        check_neighbours(merged, &archives[first..], tree, names, workers)?;
+        if loses_code(&archives[first..]) {
+            check_others(&Tree::read_allowed(merged)?, tree, &replaced, names, workers)?;
+        }
     }
     check_copied_archives(tree, &archives, merged)?;
     Ok(archives)
@@ -87,24 +90,20 @@ fn claimed(root: &Path, names: &Names) -> Result<Vec<PathBuf>> {
     Ok(files::children(&directory)?.iter().filter_map(|path| names.claims(&files::name_of(path))).collect())
 }
 
-/// Looks beside each binary below `root` whose code is replaced, for a copy that would be left with the wrong code.
-fn check_neighbours(
-    root: &Path,
-    archives: &[EarlierArchive],
+fn loses_code(archives: &[EarlierArchive]) -> bool {
+    archives.iter().any(|archive| kernel_names(&archive.file).any(|name| archive.replaced.contains(name)))
+}
+
+/// Looks among the files that stay for a copy or a hard link that would be left with another binary's code.
+fn check_others(
+    others: &Tree,
     input: &Tree,
+    replaced: &HashSet<String>,
     names: &Names,
     workers: &Workers<'_>,
 ) -> Result<()> {
-    let Some(replaced) = archives.first().map(|archive| &archive.replaced) else { return Ok(()) };
-    let losing =
-        archives.iter().flat_map(|archive| kernel_names(&archive.file)).filter(|name| replaced.contains(*name));
-    let mut paths = Vec::new();
-    for directory in losing.filter_map(|name| Path::new(name).parent()).collect::<BTreeSet<_>>() {
-        let entries = fs::read_dir(root.join(directory)).into_iter().flatten().flatten();
-        paths.extend(entries.map(|entry| directory.join(entry.file_name())).filter(|path| input.entry(path).is_none()));
-    }
-    let neighbours = Tree::of_paths(root, paths)?;
-    check_keys_are_free(scan::scan(&neighbours, Scope::BINARIES, workers)?.iter(), replaced, names)
+    let staying = others.subset(|entry| input.entry(&entry.path).is_none());
+    check_keys_are_free(scan::scan(&staying, Scope::BINARIES, workers)?.iter(), replaced, names)
 }
 
 /// An archive of the input that is copied as it is must not take the place of one that other binaries need.

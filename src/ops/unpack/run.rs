@@ -10,6 +10,7 @@ use super::{exact, rebuild};
 use crate::base::error::{InFile, Obstacle, Result, ensure, error};
 use crate::base::progress::Progress;
 use crate::containers::Input;
+use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::restore::{self, Record};
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep;
@@ -64,6 +65,10 @@ impl Unpacker<'_> {
         let code = binaries.iter().flat_map(|binary| &binary.wrappers).flat_map(|code| code.values());
         workers.expect(self.tree.size() + code.map(Code::size).sum::<u64>());
 
+        if !self.tree.unreadable.is_empty() && !binaries.is_empty() {
+            summary.warn(ARCHIVE_DIRECTORY, "all archives stay, since a binary that we may not read could need them");
+        }
+
         // Which archives stay is known only at the end. All other files can be copied meanwhile.
         let inventory = Inventory::new(self.tree, &files, &binaries, selection, &loader);
         let may_go = inventory.unneeded(&binaries, &HashSet::new());
@@ -79,7 +84,7 @@ impl Unpacker<'_> {
             summary.add_unchanged(self.tree, entry, self.options);
         }
         // After a kill, the archives are what tells a second run that the records can go.
-        gone.sort_by_key(|entry| !restore::is_record_path(&entry.path));
+        gone.sort_by_key(|entry| entry.path.extension() != Some(restore::EXTENSION.as_ref()));
         for entry in gone {
             self.output.remove(&entry.path);
             summary.add_removed(self.tree, entry);

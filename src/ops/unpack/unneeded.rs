@@ -1,18 +1,19 @@
 //! The archives and restore records that binaries no longer need once they are fat again.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::binary::Binary;
 use crate::formats::bundle::Bundle;
-use crate::formats::kpack::archive::{EXTENSION, IndexEntry};
-use crate::formats::kpack::marker::{self, ARCHIVE_DIRECTORY};
+use crate::formats::kpack::archive::{BinaryFacts, EXTENSION, IndexEntry};
+use crate::formats::kpack::marker::{self, ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::formats::kpack::restore;
 use crate::gpu::{Selection, Target};
 use crate::ops::scan::Scanned;
 use crate::runtime::loader::{ArchiveFile, Loader};
-use crate::system::files::{Kind, Tree};
+use crate::system::files::{self, Kind, Tree};
 
 /// The archives of a tree, and the code that its binaries hold themselves.
 pub struct Inventory<'a> {
@@ -22,8 +23,15 @@ pub struct Inventory<'a> {
     root: Option<PathBuf>,
     /// By their paths from the root.
     archives: HashMap<PathBuf, Arc<ArchiveFile>>,
-    /// The target and size of each code object of each fat binary. A run that was killed has left some fat again.
-    fat: HashMap<&'a Path, HashSet<(&'a Target, u64)>>,
+    /// The fat binaries. A run that was killed has left some fat again.
+    fat: HashMap<&'a Path, Fat<'a>>,
+}
+
+struct Fat<'a> {
+    wrappers: usize,
+    build_id: Option<&'a String>,
+    /// The target and size of each code object.
+    code: HashSet<(&'a Target, u64)>,
 }
 
 fn is_in_archive_directory(path: &Path) -> bool {
@@ -47,7 +55,9 @@ impl<'a> Inventory<'a> {
             let path = &file.entry.path;
             if let Some(region) = file.content.hip_section() {
                 let code = region.bundles.iter().flat_map(Bundle::device_entries);
-                inventory.fat.insert(path, code.map(|(target, entry)| (target, entry.size())).collect());
+                let code = code.map(|(target, entry)| (target, entry.size())).collect();
+                let build_id = file.content.host().and_then(|host| host.build_id.as_ref());
+                inventory.fat.insert(path, Fat { wrappers: region.wrappers.len(), build_id, code });
             } else if file.entry.kind == Kind::File && is_in_archive_directory(path) && file.name().ends_with(EXTENSION)
             {
                 inventory.archives.extend(loader.open(&file.path()).ok().map(|archive| (path.clone(), archive)));
@@ -63,6 +73,10 @@ impl<'a> Inventory<'a> {
     /// Gives paths from the root. `still_packed` has the kernel names of the binaries that stay packed. An archive that
     /// also has code for one of those, or for a binary that is not here, stays.
     pub fn unneeded(&self, unpacked: &[&Binary<'_>], still_packed: &HashSet<&str>) -> HashSet<PathBuf> {
+        // A directory that we may not read may hold another name of any binary.
+        if !self.tree.unreadable.is_empty() {
+            return HashSet::new();
+        }
         let mut served = HashSet::new();
         for binary in unpacked {
             let name = binary.packed.marker.kernel_name.as_str();
@@ -70,38 +84,50 @@ impl<'a> Inventory<'a> {
         }
         let is_used: HashSet<_> = served.iter().map(|(archive, _)| *archive).collect();
         let mut unneeded = HashSet::new();
-        let mut in_use = BTreeSet::new();
         for (path, archive) in &self.archives {
-            let is_done = |entry: &IndexEntry| {
+            let origins = LazyCell::new(|| archive.origins().unwrap_or_default());
+            let mut fat_again = BTreeSet::new();
+            let is_done = |entry: &'_ IndexEntry| {
                 let (name, _) = marker::split_key(&entry.key);
-                !still_packed.contains(name)
-                    && (served.contains(&(Arc::as_ptr(archive), name)) || self.is_in_fat_binary(entry, path))
+                if still_packed.contains(name) {
+                    return false;
+                }
+                if served.contains(&(Arc::as_ptr(archive), name)) {
+                    return true;
+                }
+                fat_again.insert(name.to_owned());
+                // In an artifact, names start with a prefix that installing takes away.
+                let origin = origins.get(&(entry.key.to_string(), entry.arch.clone()));
+                let installed = origin.and_then(|origin| name.strip_prefix(&origin.source_prefix)?.strip_prefix('/'));
+                let base = path.ancestors().nth(2).unwrap_or(Path::new(""));
+                let fat = self.fat.get(&*base.join(installed.unwrap_or(name)));
+                fat.is_some_and(|fat| self.stands_for(fat, entry, archive.facts(name)))
             };
             let is_relevant = !archive.entries().is_empty() || is_used.contains(&Arc::as_ptr(archive));
             if is_relevant && archive.entries().iter().all(is_done) {
                 unneeded.insert(path.clone());
-            } else {
-                in_use.extend(path.parent());
+                unneeded.extend(fat_again.iter().map(|name| record_of(name, path, archive)));
             }
         }
-        // Without any archive beside it, a record restores nothing.
-        let emptied: BTreeSet<_> = unneeded.iter().filter_map(|path| path.parent()).collect();
-        let beside = emptied.difference(&in_use).flat_map(|directory| self.tree.below(directory));
-        let orphans: Vec<_> =
-            beside.map(|entry| entry.path.clone()).filter(|path| restore::is_record_path(path)).collect();
-        unneeded.extend(orphans);
         unneeded.extend(unpacked.iter().filter_map(|binary| self.inside(binary.record.as_ref()?)));
         unneeded
     }
 
-    /// Whether the binary that an entry was made from is fat, and holds that code or is not meant to.
-    fn is_in_fat_binary(&self, entry: &IndexEntry, archive: &Path) -> bool {
-        let base = archive.ancestors().nth(2).unwrap_or(Path::new(""));
-        let (name, _) = marker::split_key(&entry.key);
-        // In an artifact, names start with a prefix that installing takes away.
-        let mut ends = std::iter::successors(Some(name), |name| Some(name.split_once('/')?.1));
-        let Some(code) = ends.find_map(|end| self.fat.get(&*base.join(end))) else { return false };
+    /// Whether this is the binary that an entry was made from, and holds that code or is not meant to.
+    fn stands_for(&self, fat: &Fat<'_>, entry: &IndexEntry, facts: Option<&BinaryFacts>) -> bool {
+        let fits =
+            |facts: &BinaryFacts| facts.wrappers as usize == fat.wrappers && facts.build_id.as_ref() == fat.build_id;
         let Some(target) = Target::parse(entry.alias_of.as_ref().unwrap_or(&entry.arch)) else { return false };
-        !self.selection.keeps(&target) || entry.size.is_some_and(|size| code.contains(&(&target, size)))
+        let has_code = entry.size.is_some_and(|size| fat.code.contains(&(&target, size)));
+        facts.is_none_or(fits) && (has_code || !self.selection.keeps(&target))
     }
+}
+
+/// Where `pack` put the restore record of the binary with this kernel name, when it wrote the archive at `path`.
+fn record_of(kernel_name: &str, path: &Path, archive: &ArchiveFile) -> PathBuf {
+    let name = files::name_of(path);
+    let group = format!("{}_", archive.group);
+    let pattern = if name.starts_with(&group) { format!("{group}{PLACEHOLDER}{EXTENSION}") } else { name };
+    let record = restore::path_for(&Marker::for_binary(kernel_name, &pattern));
+    path.with_file_name(record.file_name().unwrap_or_default())
 }

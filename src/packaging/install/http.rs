@@ -159,14 +159,33 @@ fn open(url: &str) -> Result<impl Read + use<>> {
     Err(error!(Refused, "the server redirects more than {MOST_REDIRECTS} times"))
 }
 
+/// The URL that a redirect leads to. Parsers of RFC 3986 refuse characters that real servers send, such as `[`.
 #[cfg(feature = "http")]
 fn resolve(base: &str, location: &str) -> Option<String> {
-    use iri_string::types::{UriAbsoluteStr, UriReferenceStr};
-    if is_url(location) {
-        return Some(location.to_owned());
+    let (scheme, rest) = split_query(base).0.split_once("://")?;
+    let (host, base_path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let (path, query) = split_query(location);
+    if path.starts_with("//") {
+        return Some(format!("{scheme}:{path}{query}"));
     }
-    let base = UriAbsoluteStr::new(split_query(base).0).ok()?;
-    Some(UriReferenceStr::new(location).ok()?.resolve_against(base).to_string()).filter(|url| is_url(url))
+    if path.split('/').next()?.contains(':') {
+        return is_url(path).then(|| format!("{path}{query}"));
+    }
+    let directory = base_path.rsplit_once('/').unwrap_or_default().0;
+    let path = match path {
+        "" => base_path.to_owned(),
+        path if path.starts_with('/') => path.to_owned(),
+        path => format!("{directory}/{path}"),
+    };
+    let mut parts = Vec::new();
+    for part in path.split('/').skip(1).filter(|part| *part != ".") {
+        if part == ".." {
+            parts.pop();
+        } else {
+            parts.push(part);
+        }
+    }
+    Some(format!("{scheme}://{host}/{}{query}", parts.join("/")))
 }
 
 #[cfg(feature = "http")]
@@ -204,4 +223,24 @@ fn request(url: &str) -> Result<ureq::http::Response<ureq::Body>> {
 #[cfg(not(feature = "http"))]
 fn open(_url: &str) -> Result<io::Empty> {
     Err(error!(Unsupported, "this kpack was built without the feature `http`"))
+}
+
+#[cfg(all(test, feature = "http"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn redirects_may_be_relative_and_hold_odd_characters() {
+        for (location, url) in [
+            ("x?a[0]=b|c", "https://me@h:1/v[1]/d/x?a[0]=b|c"),
+            ("./../x", "https://me@h:1/v[1]/x"),
+            ("/../x#y", "https://me@h:1/x"),
+            ("?new", "https://me@h:1/v[1]/d/f?new"),
+            ("//other/x", "https://other/x"),
+            ("HTTP://other/x?y", "HTTP://other/x?y"),
+        ] {
+            assert_eq!(resolve("https://me@h:1/v[1]/d/f?old/z", location).unwrap(), url);
+        }
+        assert_eq!(resolve("https://h", "file:///etc/passwd"), None);
+    }
 }

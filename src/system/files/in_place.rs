@@ -48,11 +48,14 @@ struct Change {
     temporary: Option<PathBuf>,
 }
 
-/// Whoever holds the lock on a tree knows that the temporary files in it are those of a run that was killed.
+/// Our lock does not keep out a run on a directory above or below, so the files of a process that lives stay.
 fn remove_leftovers(leftovers: &[PathBuf]) {
     for leftover in leftovers {
-        if fs::remove_file(leftover).is_err() {
+        let maker = leftover.file_name().and_then(temporary::maker);
+        if leftover.is_dir() {
             remove_if_abandoned(leftover);
+        } else if maker.is_some_and(|process| process == std::process::id() || !os::is_running(process)) {
+            let _ = fs::remove_file(leftover);
         }
     }
 }

@@ -30,6 +30,10 @@ pub fn changed_at(metadata: &Metadata) -> SystemTime {
     metadata.modified().ok().max(metadata.created().ok()).unwrap_or(UNIX_EPOCH)
 }
 
+pub fn is_running(_process: u32) -> bool {
+    false
+}
+
 pub fn is_mine(_metadata: &Metadata) -> bool {
     true
 }

@@ -56,11 +56,11 @@ impl Mode<'_> {
         Ok(Self::DryRun(None))
     }
 
-    fn inside(path: &Path, tree: &Tree, arrival: Arrival, dry_run: bool) -> Result<Self> {
+    fn inside(path: &Path, tree: &Tree, arrival: Arrival, dry_run: bool, progress: &dyn Progress) -> Result<Self> {
         if dry_run {
             return Ok(Self::DryRun(Some(Shared::new(path, &tree.path, arrival)?)));
         }
-        let staging = Staging::inside(path, &tree.path, arrival)?;
+        let staging = Staging::inside(path, &tree.path, arrival, progress)?;
         fs::create_dir(staging.root()).in_file(path)?;
         Ok(Self::New(staging))
     }
@@ -127,16 +127,21 @@ impl<'a> Output<'a> {
                 fs::create_dir(staging.root()).in_file(path)?;
                 Mode::New(staging)
             }
-            Destination::Merge(path) => Mode::inside(path, tree, Arrival::Merging, dry_run)?,
+            Destination::Merge(path) => Mode::inside(path, tree, Arrival::Merging, dry_run, progress)?,
             Destination::InPlace if dry_run => Mode::DryRun(None),
             Destination::InPlace => Mode::InPlace(InPlace::new(tree, siblings, progress)?),
         };
         Ok(Self { siblings: siblings.clone(), ..Self::new(tree, mode) })
     }
 
+    /// Each file that is written replaces that of the same path below the directory `path`.
+    pub fn merged(tree: &'a Tree, path: &Path, progress: &dyn Progress) -> Result<Self> {
+        Ok(Self::new(tree, Mode::inside(path, tree, Arrival::Merging, false, progress)?))
+    }
+
     /// Each top-level entry that is written replaces that of the same name in the directory `path`.
     pub fn among(tree: &'a Tree, path: &Path, dry_run: bool) -> Result<Self> {
-        Ok(Self::new(tree, Mode::inside(path, tree, Arrival::Among, dry_run)?))
+        Ok(Self::new(tree, Mode::inside(path, tree, Arrival::Among, dry_run, &())?))
     }
 
     /// The output for a tree of one file, whose new form is the file `path`.

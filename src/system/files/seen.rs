@@ -11,7 +11,8 @@ use super::{os, temporary};
 #[derive(Clone, Debug)]
 pub struct Seen {
     looks: Looks,
-    identity: Identity,
+    /// `None` for a directory, and after a rename.
+    identity: Option<Identity>,
     /// For a directory, a digest of all that is below it.
     below: u64,
     size: u64,
@@ -25,29 +26,35 @@ enum Looks {
 }
 
 #[derive(Clone, Debug)]
-enum Identity {
+struct Identity {
     /// Nobody can set this time back, so it shows any write and any replacement. Inode numbers do not: they are used
     /// again at once, and on some file systems they change by themselves.
-    ChangedAt(SystemTime),
-    /// A file with several names, whose time of change moves whenever one of the others goes.
-    Inode(os::Inode),
-    Unknown,
+    changed: SystemTime,
+    inode: os::Inode,
+    links: u64,
+}
+
+impl Identity {
+    fn of(metadata: &Metadata) -> Self {
+        Self { changed: os::changed_at(metadata), inode: os::inode(metadata), links: os::link_count(metadata) }
+    }
+
+    /// The time of change also moves whenever another name of the file comes or goes. Then only the inode can tell.
+    fn matches(&self, now: &Self) -> bool {
+        self.changed == now.changed || (self.links.max(now.links) > 1 && self.inode == now.inode)
+    }
 }
 
 impl Seen {
     /// For anything but a directory.
     pub fn of(metadata: &Metadata) -> Self {
         if metadata.is_dir() {
-            return Self { looks: Looks::Directory, identity: Identity::Unknown, below: 0, size: 0 };
+            return Self { looks: Looks::Directory, identity: None, below: 0, size: 0 };
         }
         let size = metadata.len();
         let modified = metadata.modified().ok();
         let looks = Looks::Other { kind: metadata.file_type(), size, modified, mode: os::mode(metadata) };
-        let identity = match os::linked_identity(metadata) {
-            Some(inode) => Identity::Inode(inode),
-            None => Identity::ChangedAt(os::changed_at(metadata)),
-        };
-        Self { looks, identity, below: 0, size }
+        Self { looks, identity: Some(Identity::of(metadata)), below: 0, size }
     }
 
     /// `None` if nothing is there. Follows no symlink.
@@ -74,7 +81,7 @@ impl Seen {
 
     /// How it must look once it has been renamed.
     pub fn moved(&self) -> Self {
-        Self { identity: Identity::Unknown, ..self.clone() }
+        Self { identity: None, ..self.clone() }
     }
 
     pub fn is_directory(&self) -> bool {
@@ -91,11 +98,7 @@ impl Seen {
 
     /// Whether `metadata` is of the same file, unchanged.
     pub fn matches(&self, metadata: &Metadata) -> bool {
-        let is_same = match self.identity {
-            Identity::ChangedAt(time) => os::changed_at(metadata) == time,
-            Identity::Inode(inode) => os::inode(metadata) == inode,
-            Identity::Unknown => true,
-        };
+        let is_same = self.identity.as_ref().is_none_or(|identity| identity.matches(&Identity::of(metadata)));
         is_same && Self::of(metadata).looks == self.looks
     }
 

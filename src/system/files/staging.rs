@@ -12,6 +12,8 @@ use super::scratch_directory::{ScratchDirectory, sweep};
 use super::seen::Seen;
 use super::{os, swap, temporary};
 use crate::base::error::{Error, InFile, Result};
+use crate::base::progress::Progress;
+use crate::system::lock::Lock;
 
 /// Dropping a `Staging` removes whatever has not been published.
 pub struct Staging {
@@ -31,6 +33,7 @@ pub struct Staging {
     taken_in: Mutex<Vec<(PathBuf, Option<Seen>)>>,
     /// Files in the output's place that go when the output arrives.
     stale: Mutex<Vec<PathBuf>>,
+    _turn: Option<Lock>,
 }
 
 /// One path that changes when the output is published.
@@ -73,9 +76,15 @@ impl Staging {
     }
 
     /// Stages output for a directory that may hold other things, and that others may be writing to.
-    pub fn inside(path: &Path, input: &Path, arrival: Arrival) -> Result<Self> {
+    pub fn inside(path: &Path, input: &Path, arrival: Arrival, progress: &dyn Progress) -> Result<Self> {
         let (target, input) = place::check_outside(path, input)?;
-        Self::start(path, &target, &target, arrival, input, true).in_file(path)
+        // Merges may share files and archives, so they take turns. Artifacts have names of their own.
+        let mut turn = None;
+        if arrival == Arrival::Merging {
+            fs::create_dir_all(&target).in_file(path)?;
+            turn = Some(Lock::on_directory(&target, progress)?);
+        }
+        Ok(Self { _turn: turn, ..Self::start(path, &target, &target, arrival, input, true).in_file(path)? })
     }
 
     fn start(
@@ -98,6 +107,7 @@ impl Staging {
             may_replace: force,
             taken_in: Mutex::default(),
             stale: Mutex::default(),
+            _turn: None,
         })
     }
 
@@ -151,17 +161,13 @@ impl Staging {
         names.sort_by_key(|name| name.as_encoded_bytes().ends_with(b"_generic"));
         for name in names {
             let (from, to) = (from.join(&name), to.join(&name));
-            if self.merges(&from, &to) {
+            if self.arrival == Arrival::Merging && is_directory(&from) && is_directory(&to) {
                 self.plan_below(&from, &to, now, moves)?;
             } else {
                 moves.push(self.plan_move(Some(from), to, now)?);
             }
         }
         Ok(())
-    }
-
-    fn merges(&self, from: &Path, to: &Path) -> bool {
-        self.arrival == Arrival::Merging && is_directory(from) && is_directory(to)
     }
 
     fn plan_move(&self, new: Option<PathBuf>, path: PathBuf, now: SystemTime) -> Result<Move> {
@@ -205,7 +211,7 @@ impl Staging {
     }
 
     fn make_all(&self, moves: Vec<Move>, made: &mut Vec<Made>) -> Result<()> {
-        let may_be_undone = moves.len() > 1 || self.arrival == Arrival::Merging;
+        let may_be_undone = moves.len() > 1;
         for Move { path, old, new } in moves {
             let aside = temporary::path_in(&self.scratch.root);
             let seen_new = match &new {
@@ -215,16 +221,7 @@ impl Staging {
             let old = match (old, new) {
                 (Some(old), Some(new)) => Some(swap::replace(&new, &path, &old, &aside)?),
                 (Some(old), None) => swap::take_away(&path, &old, &aside).map(|()| Some(aside))?,
-                (None, Some(new)) => match swap::put(&new, &path) {
-                    // Another run has merged a directory of that name meanwhile.
-                    Err(_) if self.merges(&new, &path) => {
-                        let mut moves = Vec::new();
-                        self.plan_below(&new, &path, self.scratch.now()?, &mut moves)?;
-                        self.make_all(moves, made)?;
-                        continue;
-                    }
-                    put => put.map(|()| None)?,
-                },
+                (None, Some(new)) => swap::put(&new, &path).map(|()| None)?,
                 (None, None) => continue,
             };
             made.push(Made { path, old, new: seen_new });

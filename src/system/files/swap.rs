@@ -65,8 +65,15 @@ pub fn take_away(path: &Path, seen: &Seen, aside: &Path) -> Result<()> {
 /// Puts `new` in the place of what was seen at `path`. Returns where that is now: at `new`, or else at `aside`, a free
 /// name of ours.
 pub fn replace(new: &Path, path: &Path, seen: &Seen, aside: &Path) -> Result<PathBuf> {
-    if exchange(new, path, seen)? {
-        return Ok(new.to_owned());
+    match exchange(new, path, seen) {
+        Ok(true) => return Ok(new.to_owned()),
+        Ok(false) => {}
+        // An overlay file system cannot move a directory of a lower layer, but an empty one can be made again.
+        Err(_) if seen.is_empty_directory() && os::is_on_overlay(path) && fs::remove_dir(path).is_ok() => {
+            fs::create_dir(aside).in_file(path).and_then(|()| put(new, path))?;
+            return Ok(aside.to_owned());
+        }
+        Err(failure) => return Err(failure),
     }
     // With a second name for the old file, one rename does, and the path is never empty.
     if !seen.is_directory() && !new.is_dir() && fs::hard_link(path, aside).is_ok() {
@@ -114,6 +121,10 @@ fn exchange(new: &Path, path: &Path, seen: &Seen) -> Result<bool> {
             if cause.kind() == io::ErrorKind::NotFound && metadata_at(path).is_ok_and(|found| found.is_none()) =>
         {
             return Err(changed(path));
+        }
+        Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => {
+            let hint = "a directory from an earlier layer of an image cannot be moved; remove it first";
+            return Err(Error::from(cause).with_hint(hint).in_file(path));
         }
         exchanged => exchanged.in_file(path)?,
     }

@@ -6,21 +6,29 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 const PREFIX: &str = ".kpack-tmp-";
+/// After the prefix come the number of our process, random digits, and the check of both.
+const PROCESS_DIGITS: usize = 8;
 const RANDOM_DIGITS: usize = 12;
 
-fn name_with(random: &str) -> String {
-    format!("{PREFIX}{random}{:.8}", blake3::hash(random.as_bytes()).to_hex())
+fn name_with(digits: &str) -> String {
+    format!("{PREFIX}{digits}{:.8}", blake3::hash(digits.as_bytes()).to_hex())
 }
 
 /// A path in `directory` that nothing has yet.
 pub fn path_in(directory: &Path) -> PathBuf {
-    let random = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
-    directory.join(name_with(&random[..RANDOM_DIGITS]))
+    let process = std::process::id();
+    let digits = format!("{process:0PROCESS_DIGITS$x}{:016x}", RandomState::new().hash_one(process));
+    directory.join(name_with(&digits[..PROCESS_DIGITS + RANDOM_DIGITS]))
+}
+
+/// The process that chose the name, if it is one of ours.
+pub fn maker(name: &OsStr) -> Option<u32> {
+    let digits = name.to_str()?.strip_prefix(PREFIX)?.get(..PROCESS_DIGITS + RANDOM_DIGITS)?;
+    u32::from_str_radix(digits.get(..PROCESS_DIGITS)?, 16).ok().filter(|_| *name == *name_with(digits))
 }
 
 pub fn is_ours(name: &OsStr) -> bool {
-    let random = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.get(..RANDOM_DIGITS));
-    random.is_some_and(|random| *name == *name_with(random))
+    maker(name).is_some()
 }
 
 /// The temporary files and directories in `directory`, as far as it can be listed.
@@ -37,7 +45,9 @@ mod tests {
     fn only_names_that_we_chose_are_ours() {
         let ours = path_in(Path::new("")).into_os_string().into_string().unwrap();
         assert!(is_ours(ours.as_ref()) && path_in(Path::new("")) != *ours);
-        for name in [".kpack-tmp-", ".kpack-tmp-notes1", ".kpack-tmp-0123456789abcdef0123", &format!("{ours}.txt")] {
+        for name in
+            [".kpack-tmp-", ".kpack-tmp-notes1", ".kpack-tmp-0123456789abcdef0123456789ab", &format!("{ours}.txt")]
+        {
             assert!(!is_ours(name.as_ref()), "{name}");
         }
     }

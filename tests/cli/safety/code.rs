@@ -47,18 +47,34 @@ fn merging_into_a_group_keeps_the_other_binaries_code_and_drops_what_is_stale() 
     s.assert_launches("out/a.so", "gfx1100", &[(0, "gfx1100")]);
     s.assert_launches("out/b.so", "gfx1100", &[(0, "gfx1100")]);
     s.fails("kpack pack two --group g; kpack pack two-packed -o out --merge").says("it has the code of a.so");
-    s.fails("cp out/a.so out/a.old; kpack pack one -o out --merge --group g").says("a.old: it was packed as a.so");
-    s.sh("rm out/a.old; cp two/b.so one/a.so; kpack pack one/a.so -o out --merge --group g; kpack verify out");
+    s.fails("mkdir out/d; ln out/a.so out/d/a.old; kpack pack one -o out --merge --group g")
+        .says("a.old: it was packed as a.so");
+    s.sh("rm -r out/d; cp out/a.so two; kpack pack two -o out --merge --group g; kpack verify out");
+    s.sh("cp two/b.so one/a.so; kpack pack one/a.so -o out --merge --group g; kpack verify out");
     assert!(!s.path("out/.kpack/g_gfx942.kpack").exists());
 }
 
 #[test]
-fn unpack_keeps_an_archive_whose_code_no_binary_here_holds() {
+fn unpack_keeps_the_archives_and_records_of_other_binaries() {
     let s = Sandbox::new();
-    Library::of(&["gfx942 gfx1100"]).build(&s, "t/a.so");
-    s.sh("kpack pack t --in-place --group g");
-    Library::of(&["gfx1100"]).build(&s, "t/a.so");
-    s.sh("kpack unpack t --in-place; test -e t/.kpack/g_gfx942.kpack");
+    Library::of(&["gfx942 gfx1100"]).build(&s, "fat/lib/a.so");
+    Library::of(&["gfx1100"]).build(&s, "other/b.so");
+    s.sh("kpack pack fat -o packed --group g");
+    for change in ["cp other/b.so t/lib/a.so", "rm t/lib/a.so; cp fat/lib/a.so t"] {
+        s.sh(&format!("rm -rf t; cp -a packed t; {change}; kpack pack other -o t --merge; kpack unpack t --in-place"));
+        assert_eq!(s.contents("t/.kpack"), s.contents("packed/.kpack"), "{change}");
+    }
+    s.sh("rm -r t; cp -a packed t; rm t/.kpack/*.kpack; kpack pack other -o t --merge; kpack unpack t --in-place");
+    assert_eq!(s.list("t/.kpack").len(), 1);
+}
+
+#[test]
+fn merges_into_one_directory_take_turns() {
+    let s = Sandbox::new();
+    Library::of(&["gfx1100"]).build(&s, "a.so");
+    s.sh("for n in {1..6}; do mkdir $n; cp a.so $n/$n.so; echo >$n/LICENSE; done
+          seq 6 | xargs -P6 -I{} kpack pack {} -o out --merge --group g; kpack verify out")
+        .prints("6 archived code objects");
 }
 
 #[test]

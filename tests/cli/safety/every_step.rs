@@ -66,7 +66,7 @@ const ROWS: &[Row] = &[
 
 /// The user's own, though they look like ours.
 const BYSTANDERS: &str = "for d in . tmp $(find out -maxdepth 0 -type d -not -empty 2>/dev/null); do \
-    echo mine >$d/.kpack-tmp-notes1; done; mkdir .kpack-tmp-0123456789abcdef0123";
+    echo mine >$d/.kpack-tmp-notes1; done; mkdir .kpack-tmp-0123456789abcdef0123456789ab";
 const SIGNALS: [i32; 5] = [libc::SIGTERM, libc::SIGINT, libc::SIGUSR1, libc::SIGALRM, libc::SIGXCPU];
 const RIVAL: &str = "the rival's work";
 
@@ -92,7 +92,7 @@ fn inputs() -> Sandbox {
 }
 
 fn is_ours(path: &Path) -> bool {
-    let is_temporary = |name: &str| name.starts_with(".kpack-tmp-") && name.len() == 31 && !name.contains("0123456789");
+    let is_temporary = |name: &str| name.starts_with(".kpack-tmp-") && name.len() == 39 && !name.contains("0123456789");
     path.iter().any(|name| is_temporary(name.to_str().unwrap()))
         || path.to_str().unwrap().contains(".kpack-install/work")
 }
@@ -155,7 +155,12 @@ impl Trial<'_> {
     }
 
     fn kill(&self, step: usize) {
-        let ran = self.run(|number, call| (number == step).then(|| call.signal(libc::SIGKILL)).and(None));
+        let ran = self.run(|number, call| {
+            if number == step {
+                call.signal(libc::SIGKILL);
+            }
+            None
+        });
         assert_eq!(ran.status.signal(), Some(libc::SIGKILL));
         // A look into a wheel expands it in `tmp` for a while.
         let snapshot = || Vec::from_iter(self.s.snapshot("w").into_iter().filter(|(name, _)| name != "tmp"));
@@ -180,7 +185,10 @@ impl Trial<'_> {
     fn fail(&self, step: usize, signal: Option<i32>) {
         let ran = self.run(|number, call| match signal {
             _ if number != step => None,
-            Some(signal) => Some(call.signal(signal)).and(None),
+            Some(signal) => {
+                call.signal(signal);
+                None
+            }
             None => Some(libc::ENOSPC),
         });
         let now = self.files();
@@ -248,7 +256,12 @@ fn try_row(s: &Sandbox, (prepare, command, atom): Row, random: &mut TestRng) {
     for can_exchange in [true, false] {
         trial.can_exchange = can_exchange;
         let mut calls = Vec::new();
-        trial.run(|_, call| Some(calls.push(call.clone())).and(None)).exits(0);
+        trial
+            .run(|_, call| {
+                calls.push(call.clone());
+                None
+            })
+            .exits(0);
         if can_exchange {
             trial.new = trial.files();
         }

@@ -109,6 +109,26 @@ fn the_scratch_directory_of_a_run_that_lives_is_left_alone() {
 }
 
 #[test]
+fn a_new_hard_link_or_a_run_on_another_file_is_no_change() {
+    if !can_hold_calls() {
+        return;
+    }
+    let s = Sandbox::with_tree();
+    race(&s, "kpack pack tree -j1", "cp -al tree snapshot").exits(0);
+    let mut has_run = false;
+    let ran = s.holding_calls("kpack pack tree --in-place", |call| {
+        if call.kind == CallKind::Sync
+            && call.path.starts_with(s.path("tree/bin"))
+            && !std::mem::replace(&mut has_run, true)
+        {
+            s.sh("cp snapshot/bin/test_kernel_multi.exe tree/bin/new; kpack pack tree/bin/new --in-place");
+        }
+        None
+    });
+    assert!(ran.exits(0).out.contains("Packed 2") && has_run);
+}
+
+#[test]
 fn a_device_or_a_pipe_is_never_replaced() {
     let s = Sandbox::with_tree();
     s.fails("mkfifo out; kpack pack tree -o out --force").says("would replace a device, a pipe or a socket");

@@ -48,6 +48,7 @@ fn a_directory_that_we_may_not_read_stops_only_a_copy() {
         let ran = as_user(&s, &format!("kpack {command}")).exits(0);
         assert!((ran.out + &ran.err).contains("lost+found: "), "{command}");
     }
+    as_user(&s, "kpack unpack tree --in-place; ls tree/.kpack/*.kpack").exits(0).says("all archives stay");
     s.sh("chmod 700 tree/lost+found p/private dropbox");
 }
 

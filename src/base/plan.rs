@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::base::error::{Result, ensure};
 
@@ -9,12 +10,19 @@ use crate::base::error::{Result, ensure};
 pub enum Piece {
     /// These bytes of the input.
     Copy(Range<u64>),
-    Bytes(Vec<u8>),
+    /// Plans are copied into larger plans, and may hold all of a file's compressed code, so they share it.
+    Bytes(Arc<Vec<u8>>),
     Zeros(u64),
     /// The input's bytes at this offset, some of them changed.
-    Patch(u64, Vec<u8>),
+    Patch(u64, Arc<Vec<u8>>),
     /// This many bytes that whoever runs the plan supplies.
     Later(u64),
+}
+
+impl From<Vec<u8>> for Piece {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Bytes(Arc::new(bytes))
+    }
 }
 
 impl Piece {
@@ -33,9 +41,10 @@ impl Piece {
 
     fn part(&self, Range { start, end }: Range<u64>) -> Piece {
         match self {
+            _ if end - start == self.size() => self.clone(),
             Piece::Copy(range) => Piece::Copy(range.start + start..range.start + end),
-            Piece::Bytes(bytes) => Piece::Bytes(bytes[start as usize..end as usize].to_vec()),
-            Piece::Patch(at, bytes) => Piece::Patch(at + start, bytes[start as usize..end as usize].to_vec()),
+            Piece::Bytes(bytes) => bytes[start as usize..end as usize].to_vec().into(),
+            Piece::Patch(at, bytes) => Piece::Patch(at + start, bytes[start as usize..end as usize].to_vec().into()),
             Piece::Zeros(_) => Piece::Zeros(end - start),
             Piece::Later(_) => Piece::Later(end - start),
         }
@@ -88,7 +97,7 @@ impl Plan {
     }
 
     pub fn bytes(&mut self, bytes: impl Into<Vec<u8>>) {
-        self.push(Piece::Bytes(bytes.into()));
+        self.push(Piece::from(bytes.into()));
     }
 
     /// Fills with zeros up to `size`, which the plan has not passed.
@@ -109,7 +118,7 @@ impl Plan {
     /// This plan, with `bytes` in place of as many bytes at the start of its output.
     pub fn starting_with(&self, bytes: Vec<u8>) -> Plan {
         let rest = (bytes.len() as u64).min(self.size)..self.size;
-        let mut result = Plan::from(Piece::Bytes(bytes));
+        let mut result = Plan::from(Piece::from(bytes));
         result.append(&Plan::from(Piece::Copy(rest)).after(self));
         result
     }
@@ -136,7 +145,7 @@ impl Plan {
                         result.push(source.part(range.start.max(start) - start..range.end.min(end) - start));
                     }
                 }
-                Piece::Patch(_, bytes) => result.bytes(bytes.clone()),
+                Piece::Patch(_, bytes) => result.push(Piece::Bytes(bytes.clone())),
                 piece => result.push(piece.clone()),
             }
         }
@@ -193,7 +202,7 @@ impl Plan {
                 let to = (at + bytes.len() as u64).min(end);
                 if from < to {
                     result.copy(start..from);
-                    result.push(Piece::Patch(from, bytes[(from - at) as usize..(to - at) as usize].to_vec()));
+                    result.push(Piece::Patch(from, bytes[(from - at) as usize..(to - at) as usize].to_vec().into()));
                     start = to;
                 }
             }

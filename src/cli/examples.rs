@@ -7,6 +7,7 @@ pub const PACK: &str = "Examples:
 pub const SLIM: &str = "Examples:
   kpack slim .venv --arch native --in-place --dry-run
   kpack slim /opt/rocm --arch gfx1100 -o rocm-gfx1100
+  kpack slim /opt/rocm --arch gfx1100 --compress --strip-device-debug -o rocm-small
   kpack slim a.whl b.whl --arch 8.6,8.9 -o slim/
   kpack slim .venv --arch sm_89 --in-place --exclude nvidia/ --drop '**/kernels_{arch}.bc'";
 
@@ -40,6 +41,7 @@ pub const SPLIT_WHEEL: &str = "Examples:
 
 pub const INSTALL: &str = "Examples:
   kpack install https://example.org/rocm/ --prefix ~/rocm
+  kpack install https://example.org/rocm/ --prefix ~/rocm --fat --compress
   kpack install --list --prefix ~/rocm";
 
 pub const UNINSTALL: &str = "Examples:

@@ -6,8 +6,9 @@ use clap::{Args, ValueEnum};
 
 use crate::base::error::Result;
 use crate::formats::kpack::archive::Compression;
-use crate::gpu::{Selection, Vendor, names};
+use crate::gpu::{Selection, Vendor, detect, names};
 use crate::ops::job::{Options, Patterns};
+use crate::ops::scan;
 use crate::system::files::Destination;
 
 #[derive(Args)]
@@ -92,7 +93,7 @@ pub struct Writing {
     /// Change the input itself
     #[arg(long, conflicts_with = "output")]
     in_place: bool,
-    /// Replace OUT if it exists; with --in-place, go on even if a binary is left with no device code or a GPU is unknown
+    /// Replace OUT if it exists; with --in-place, go on even if a binary is left with no device code or a GPU is unknown; with --compress, even if the runtime is too old
     #[arg(long)]
     force: bool,
     /// Fail on a binary that cannot be rewritten safely, instead of copying it unchanged
@@ -133,6 +134,24 @@ pub struct Stripping {
     /// Remove debug information from AMD device code, which `strip` never reaches. `unpack` cannot bring it back
     #[arg(long)]
     pub strip_device_debug: bool,
+}
+
+#[derive(Args)]
+pub struct CompressedBundles {
+    /// Store the kept HIP code compressed, in binaries and kernel databases. It then needs HIP 6.2 or later
+    #[arg(long)]
+    compress: bool,
+}
+
+impl CompressedBundles {
+    /// What is safe to compress depends on this machine's GPUs and libraries too.
+    pub fn added_to(&self, options: Options) -> Options {
+        if !self.compress {
+            return options;
+        }
+        let faulty_comgr = scan::faulty_system_comgr();
+        Options { compress: true, faulty_comgr, visible_gpus: detect::visible_to_hip(), ..options }
+    }
 }
 
 #[derive(Args)]

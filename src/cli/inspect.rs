@@ -17,6 +17,8 @@ use crate::system::workers::Workers;
 /// Rows beyond these are folded into one, unless `-v` is given, so that the answer fits a screen.
 const MOST_TARGETS: usize = 12;
 const MOST_FILES: usize = 8;
+/// Less plain code than this, or than a tenth of what stays, is not worth a hint at `--compress`.
+const LEAST_TO_HINT: u64 = 1_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,6 +32,9 @@ pub struct Arguments {
     /// With --arch, give the saving of `slim --keep-databases`
     #[arg(long)]
     keep_databases: bool,
+    /// Estimate the saving of `slim --compress`
+    #[arg(long)]
+    compress: bool,
     /// List each kernel with its registers and memory
     #[arg(long)]
     kernels: bool,
@@ -46,6 +51,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         selection: selection.clone(),
         patterns: arguments.rules.patterns()?,
         keep_databases: arguments.keep_databases,
+        compress: arguments.compress,
         kernels: arguments.kernels,
         debug,
     };
@@ -227,11 +233,14 @@ fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Resu
     let mut lines = Vec::new();
     if let Some(saving) = report.saving {
         let about = if report.saving_is_estimate { "about " } else { "" };
-        lines.push(format!(
-            "Keeping only what {} can load (*) would save {about}{}.",
-            list(selection.gpus()),
-            share(saving)
-        ));
+        let keeping = format!("Keeping only what {} can load (*)", list(selection.gpus()));
+        let job = match (selection.is_everything(), request.compress) {
+            (true, _) => "Compressing the code".to_owned(),
+            (false, true) => keeping + ", compressed,",
+            (false, false) => keeping,
+        };
+        lines.push(format!("{job} would save {about}{}.", share(saving)));
+        lines.extend(report.oldest_hip.map(|release| format!("The result would need HIP {release} or later.")));
         if report.saving_is_estimate {
             lines.push(
                 "That is an estimate, since the code is compressed; `kpack slim --dry-run` gives the exact figure."
@@ -242,6 +251,15 @@ fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Resu
         let range =
             if share(least) == share(most) { share(most) } else { format!("{} to {}", share(least), share(most)) };
         lines.push(format!("Keeping one GPU would save roughly {range}; name yours with --arch for its figure."));
+    }
+    if totals.compressible >= LEAST_TO_HINT.max(totals.size.saturating_sub(report.saving.unwrap_or(0)) / 10)
+        && !request.compress
+    {
+        let bytes = size(totals.compressible);
+        let whose = if selection.is_everything() { "" } else { "kept " };
+        lines.push(format!(
+            "{bytes} of the {whose}AMD code is not compressed; --compress estimates what that would save."
+        ));
     }
     for slimming in &report.slimmed {
         lines.push(format!("Note: {}.", slimming.what_happened()));

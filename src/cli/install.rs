@@ -11,7 +11,7 @@ use super::text::{self, Page, count, size};
 use crate::base::error::InFile;
 use crate::gpu::{Selection, list};
 use crate::packaging::install;
-use crate::packaging::install::{Options, Outcome, Receipt, Repair};
+use crate::packaging::install::{Fat, Options, Outcome, Receipt, Repair};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
@@ -24,10 +24,16 @@ pub struct Install {
     prefix: PathBuf,
     #[command(flatten)]
     arch: Arch,
+    /// Install ordinary fat binaries with these GPUs' code, for a HIP runtime that cannot load archives
+    #[arg(long, conflicts_with_all = ["list", "repair"])]
+    fat: bool,
+    /// With --fat, store that code compressed, which HIP reads from 6.2 on
+    #[arg(long, requires = "fat")]
+    compress: bool,
     /// Accept a download that has no checksum
     #[arg(long)]
     allow_unchecked: bool,
-    /// Replace files that kpack did not put there, and let the later of two sources win
+    /// Replace files that kpack did not put there, let the later of two sources win, and compress for a runtime that is too old
     #[arg(long)]
     force: bool,
     /// List the choice and its sizes, but fetch and change nothing
@@ -57,7 +63,7 @@ pub struct Uninstall {
 }
 
 pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Install { sources, prefix, arch, allow_unchecked, force, dry_run, repair, .. } = arguments;
+    let Install { sources, prefix, arch, fat, compress, allow_unchecked, force, dry_run, repair, .. } = arguments;
     if sources.is_empty() {
         let mut outcome = Outcome::default();
         let receipt = if repair {
@@ -76,7 +82,8 @@ pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::
     let named = arch.amd()?;
     let selection = if named.is_everything() { Selection::parse("native")? } else { named };
     let selection = selection.amd()?;
-    let options = Options { prefix, selection, allows_unchecked: allow_unchecked, force, dry_run };
+    let fat = fat.then_some(if compress { Fat::Compressed } else { Fat::Plain });
+    let options = Options { prefix, selection, fat, allows_unchecked: allow_unchecked, force, dry_run };
     let workers = Workers::new(shared.jobs(), status)?;
     let outcome = install::install(&sources, &options, &workers)?;
     report(&outcome, &options, shared, status)
@@ -84,7 +91,7 @@ pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::
 
 pub fn uninstall(arguments: Uninstall, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let Uninstall { names, prefix, arch, dry_run } = arguments;
-    let options = Options { prefix, selection: arch.selection()?, allows_unchecked: false, force: false, dry_run };
+    let options = Options { prefix, selection: arch.selection()?, dry_run, ..Options::default() };
     let workers = Workers::new(shared.jobs(), status)?;
     let outcome = install::uninstall(&names, &options, &workers)?;
     report(&outcome, &options, shared, status)
@@ -118,6 +125,9 @@ fn report(outcome: &Outcome, options: &Options, shared: &Shared, status: &Status
         } else {
             let written = count(outcome.written, "file");
             page.line(format_args!("Wrote {written} and removed {} in {prefix}", outcome.removed))?;
+        }
+        if let Some(release) = outcome.oldest_hip {
+            page.line(format_args!("The compressed code needs HIP {release} or later"))?;
         }
         page.finish()?;
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{Arch, Compressing, Level, Rules, Shared, Stripping, Writing};
+use super::flags::{Arch, CompressedBundles, Compressing, Level, Rules, Shared, Stripping, Writing};
 use super::status::Status;
 use super::summary::report;
 use crate::gpu::detect;
@@ -44,7 +44,7 @@ pub struct Pack {
 }
 
 #[derive(clap::Args)]
-#[command(mut_arg("arch", |arch| arch.required_unless_present("strip_device_debug")))]
+#[command(mut_arg("arch", |arch| arch.required_unless_present_any(["strip_device_debug", "compress"])))]
 #[command(mut_arg("output", |output| output.help("A new or empty directory for a tree, or a name for a file. With several inputs, a directory that gets each under its own name [default: beside the input]")))]
 #[command(mut_arg("drop", |drop| drop.requires("arch")))]
 pub struct Slim {
@@ -63,6 +63,8 @@ pub struct Slim {
     #[command(flatten)]
     stripping: Stripping,
     #[command(flatten)]
+    bundles: CompressedBundles,
+    #[command(flatten)]
     level: Level,
 }
 
@@ -74,6 +76,8 @@ pub struct Unpack {
     arch: Arch,
     #[command(flatten)]
     writing: Writing,
+    #[command(flatten)]
+    bundles: CompressedBundles,
     #[command(flatten)]
     level: Level,
 }
@@ -100,22 +104,21 @@ pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result
 }
 
 pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Slim { paths, arch, writing, keep_databases, rules, stripping: Stripping { strip_device_debug }, level } =
-        arguments;
+    let Slim { paths, arch, writing, keep_databases, rules, stripping, bundles, level } = arguments;
     let options = Options {
         compression: level.zstd(),
         keep_databases,
         patterns: rules.patterns()?,
         visible_gpus: detect::visible_to_hip(),
-        strip_device_debug,
-        ..writing.options(&arch, shared)?
+        strip_device_debug: stripping.strip_device_debug,
+        ..bundles.added_to(writing.options(&arch, shared)?)
     };
     let summary = crate::ops::slim::slim_all(&paths, &options, &Workers::new(options.jobs, status)?)?;
     report(&summary, ["Slimmed", "Would slim"], shared, status)
 }
 
 pub fn unpack(arguments: Unpack, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Unpack { path, arch, writing, level } = arguments;
-    let options = Options { compression: level.zstd(), ..writing.options(&arch, shared)? };
+    let Unpack { path, arch, writing, bundles, level } = arguments;
+    let options = Options { compression: level.zstd(), ..bundles.added_to(writing.options(&arch, shared)?) };
     report(&crate::ops::unpack::unpack(&path, &options, status)?, ["Unpacked", "Would unpack"], shared, status)
 }

@@ -127,6 +127,9 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
     }
     print_shares(&mut page, summary, verbose)?;
     page.line(format_args!("Size:      {}", text::change(summary.bytes_before, summary.bytes_after)))?;
+    if let Some(release) = summary.oldest_hip {
+        page.line(format_args!("Needs:     HIP {release} or later, to read the compressed code"))?;
+    }
     if let Some(linked) = summary.bytes_still_linked {
         print_freed(&mut page, summary, linked)?;
     }
@@ -177,6 +180,7 @@ fn describe(share: &Share, summary: &Summary) -> String {
         Cause::UnneededCode if summary.gpus.is_empty() => format!("debug information, from {files}"),
         Cause::UnneededCode => format!("other GPUs' code{debug}, from {files}"),
         Cause::UnneededFiles => format!("{files} for other GPUs only"),
+        Cause::Compression => format!("by compressing the kept code, in {files}"),
         Cause::NeededCode if summary.gpus.is_empty() => "code for all GPUs".to_owned(),
         Cause::NeededCode => format!("code and kernel databases for {}", summary.gpus),
         Cause::OtherVendor => "the other vendor's code, since --arch names none of its GPUs".to_owned(),

@@ -63,6 +63,11 @@ impl BundleEntry {
         if let Purpose::Device(target) = &self.purpose { Some(target) } else { None }
     }
 
+    /// Whether this is code that HIP loads. OpenMP has a runtime of its own.
+    pub fn is_for_hip(&self) -> bool {
+        self.target().is_some() && self.id.starts_with("hip")
+    }
+
     pub fn code_size(&self) -> u64 {
         self.coding.as_ref().map_or(self.size(), |coding| coding.size)
     }

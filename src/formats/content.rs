@@ -4,11 +4,11 @@
 
 use super::amdgpu::code_object;
 use super::bundle::{self, Bundle};
-use super::cuda;
 use super::host::{self, Device, Image};
 use super::kpack::archive;
 use super::kpack::marker::Marker;
 use super::region::{DoneWith, Place, Region};
+use super::{cuda, hip};
 use crate::base::error::{Error, Obstacle, Result, ensure, error};
 use crate::gpu::{Target, Vendor};
 
@@ -19,6 +19,8 @@ pub struct Content {
     pub kind: Kind,
     /// HIP's region first, then CUDA's linked and relocatable code.
     pub regions: Vec<Region>,
+    /// For a bare code object, the bundle that could take its place.
+    pub wrapped: Option<Box<Region>>,
     pub damage: Vec<Damage>,
 }
 
@@ -43,6 +45,8 @@ pub struct Host {
     pub packed: Option<Packed>,
     pub build_id: Option<String>,
     pub is_signed: bool,
+    /// The major release of the HIP runtime that the binary is linked to.
+    pub hip_major: Option<u32>,
 }
 
 /// A binary's HIP code is in archives.
@@ -79,6 +83,7 @@ impl Content {
             let vendor = if data.starts_with(cuda::MAGIC) { Vendor::Nvidia } else { Vendor::Amd };
             content.add(vendor, Region::whole_file(data, vendor, done_with).map(Some));
         } else if let Some(target) = code_object::target(data) {
+            content.wrapped = Some(Box::new(Region::wrapping(&target, data.len() as u64)));
             content.kind = Kind::CodeObject(target);
         } else if data.starts_with(STATIC_LIBRARY) && bundle::seems_present(data, done_with) {
             content.kind = Kind::Host(Box::default());
@@ -150,6 +155,7 @@ impl Host {
     fn describe(&mut self, image: &Image<'_>) {
         self.build_id = image.build_id();
         self.is_signed = image.is_signed();
+        self.hip_major = hip::major_of(image);
     }
 
     /// A packed binary has no region, and gets its marker instead.

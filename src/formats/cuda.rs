@@ -155,7 +155,7 @@ impl Coding {
 /// A container of these entries, each with its header and just as it was stored.
 pub fn container(entries: &[Plan]) -> Plan {
     let size: u64 = entries.iter().map(Plan::size).sum();
-    let mut plan = Plan::from(Piece::Bytes([&MAGIC[..], &size.to_le_bytes()].concat()));
+    let mut plan = Plan::from(Piece::from([&MAGIC[..], &size.to_le_bytes()].concat()));
     entries.iter().for_each(|entry| plan.append(entry));
     plan
 }

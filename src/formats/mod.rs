@@ -5,6 +5,7 @@ pub mod bundle;
 pub mod clang;
 pub mod content;
 pub mod cuda;
+pub mod hip;
 pub mod host;
 pub mod kpack;
 pub mod region;

@@ -5,9 +5,10 @@
 use std::ops::Range;
 
 use super::bundle::{self, Bundle};
+use super::clang::{table::Row, write};
 use super::host::{Device, Links, Span};
 use crate::base::error::{Obstacle, Result, ensure, error};
-use crate::gpu::Vendor;
+use crate::gpu::{Target, Vendor};
 
 /// Learns of ranges of the file that have been read, and are not needed again.
 pub type DoneWith<'a> = &'a dyn Fn(Range<u64>);
@@ -45,6 +46,15 @@ impl Region {
         let bundles = read_bundles(data, range.clone(), vendor, done_with)?;
         let wrappers = (0..bundles.len()).collect();
         Ok(Self { vendor, place: Place::WholeFile, range, bundles, wrappers, obstacle: None })
+    }
+
+    /// A bare code object of this size, seen as the one entry of a bundle.
+    pub fn wrapping(target: &Target, size: u64) -> Self {
+        let rows =
+            [Row { id: write::HOST_ID.to_owned(), range: 0..0 }, Row { id: write::entry_id(target), range: 0..size }];
+        let vendor = Vendor::Amd;
+        let bundles = vec![Bundle { range: 0..size, compressed: None, entries: rows.map(Into::into).into(), vendor }];
+        Self { vendor, place: Place::WholeFile, range: 0..size, bundles, wrappers: vec![0], obstacle: None }
     }
 
     pub fn section(

@@ -164,7 +164,7 @@ fn kept_entries<'a>(data: &'a [u8], regions: &[RegionDecision<'a>]) -> Vec<Vec<(
 /// A packed binary that is given a bundle is a fat one, with every wrapper on that bundle.
 fn assert_takes_code_back(packed: &[u8], wrappers: usize) {
     let payload =
-        crate::formats::clang::write::aligned(vec![("hip-a-b-c--gfx90a", Piece::Bytes(vec![7; 100]))], 8).unwrap();
+        crate::formats::clang::write::aligned(vec![("hip-a-b-c--gfx90a", Piece::from(vec![7; 100]))], 8).unwrap();
     let edit = Edit { targets: vec![0..payload.size(); wrappers], payload, is_marker: false };
     let image = Image::parse_again(packed, Device::Hip).unwrap();
     let Ok(plan) = image.rewrite(&image.links().unwrap(), &edit) else { return };

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""round_trip.py MATRIX_DIR KPACK [GLOB]: slims, loads and unpacks each runnable case of a built matrix. See README.md."""
+"""round_trip.py MATRIX_DIR KPACK [GLOB]: slims, compresses, loads and unpacks each runnable case of a built matrix. See README.md."""
 
 import fnmatch
 import functools
@@ -98,6 +98,13 @@ def check_case(matrix: Path, kpack: str, case: Case) -> tuple[list[str], str]:
                 wanted = bundles
             check_fat(work / "slim", original, case, wanted)
             check_llvm_reads(work / "slim", case, work / "llvm", wanted)
+        with stage("compress", problems):
+            execute(kpack, "slim", original, "--strict", "--compress", "-o", work / "small")
+            is_same = snapshot(work / "small") == snapshot(original)
+            require(is_compressed((work / "small" / case.fat).read_bytes()) or case.name.startswith("page"), "it is plain")
+            if not is_same:
+                check_fat(work / "small", original, case, bundles)
+                check_llvm_reads(work / "small", case, work / "llvm-small", bundles)
         with stage("unpack", problems):
             execute(kpack, "pack", original, "--strict", "-o", work / "packed")
             execute(kpack, "unpack", work / "packed", "-o", work / "back")

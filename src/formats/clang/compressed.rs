@@ -1,11 +1,11 @@
-//! Compressed bundles (`CCOB`): three header versions, each with zlib or zstd.
+//! Reads compressed bundles (`CCOB`): three header versions, each with zlib or zstd.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::ops::Range;
 
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
-use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, DParameter, InBuffer, OutBuffer};
+use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer};
 
 use crate::base::bytes::{Le16, Le32, Le64};
 use crate::base::error::{Error, Result, ensure, error};
@@ -14,6 +14,9 @@ use crate::base::{bytes, limits};
 pub const MAGIC: &[u8; 4] = b"CCOB";
 /// Clang's window spans the whole bundle, which may pass the decoder's default of 128 MiB.
 const WINDOW_LOG_MAX: u32 = 31;
+
+/// The start of a plain bundle's MD5. comgr caches what it has expanded under it, so a wrong one can load other code.
+pub type Hash = [u8; 8];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Method {
@@ -32,7 +35,7 @@ pub struct Form {
 pub struct Compressed {
     pub form: Form,
     /// The hash of the plain bundle, if its producer computed that.
-    pub hash: [u8; 8],
+    pub hash: Hash,
     /// Where the compressed data lies in the file.
     pub stream: Range<u64>,
     pub expanded_size: u64,
@@ -112,50 +115,19 @@ impl Compressed {
             Method::Zstd => expand_zstd(self.stream(file)?, output, wanted),
         }
     }
+
+    /// Expands all of the bundle. Clang's zstd streams have no checksum, so only the hash shows a changed byte.
+    pub fn expand_and_check(&self, file: &[u8], output: &mut [u8]) -> Result<()> {
+        self.expand(file, output, self.expanded_size)?;
+        if self.hash != Hash::default() && self.hash != hash_from(Md5::new_with_prefix(output)) {
+            return Err(damaged("its content does not have the hash that its header gives"));
+        }
+        Ok(())
+    }
 }
 
-impl Form {
-    /// Compresses a plain bundle at `level`, or harder if that gives more than `room` bytes. Returns its hash too.
-    pub fn compress(self, plain: &[u8], level: i32, room: u64) -> Result<(Vec<u8>, [u8; 8])> {
-        let hash: [u8; 8] = *Md5::digest(plain).first_chunk().expect("MD5 has 16 bytes");
-        let mut bundle = Vec::new();
-        let mut levels = vec![level];
-        levels.extend([9, 19].into_iter().filter(|&harder| harder > level));
-        for level in levels {
-            let stream = self.stream(plain, level)?;
-            let narrow = |size: usize| {
-                u32::try_from(size).map(u32::to_le_bytes).map_err(|_| error!(Obstacle, "a bundle passes 4 GiB"))
-            };
-            let sizes = match self.version {
-                1 => narrow(plain.len())?.to_vec(),
-                2 => [narrow(24 + stream.len())?, narrow(plain.len())?].concat(),
-                _ => [32 + stream.len() as u64, plain.len() as u64].map(u64::to_le_bytes).concat(),
-            };
-            let form = [self.version, self.method as u16].map(u16::to_le_bytes);
-            bundle = bytes::joined(&[MAGIC, form.as_flattened(), &sizes, &hash, &stream])?;
-            if bundle.len() as u64 <= room {
-                break;
-            }
-        }
-        Ok((bundle, hash))
-    }
-
-    fn stream(self, plain: &[u8], level: i32) -> Result<Vec<u8>> {
-        if self.method == Method::Zlib {
-            let level = if level < 9 { flate2::Compression::default() } else { flate2::Compression::best() };
-            let mut encoder = flate2::write::ZlibEncoder::new(bytes::buffer(plain.len() as u64)?, level);
-            encoder.write_all(plain)?;
-            return Ok(encoder.finish()?);
-        }
-        // As clang does: the entries are one program for several GPUs, so they repeat each other from far away.
-        let mut context = CCtx::try_create().ok_or_else(bytes::out_of_memory)?;
-        let mut stream = bytes::buffer(zstd_safe::compress_bound(plain.len()) as u64)?;
-        let failed = |code| error!(Io, "cannot compress: {}", zstd_safe::get_error_name(code));
-        context.set_parameter(CParameter::CompressionLevel(level)).map_err(failed)?;
-        context.set_parameter(CParameter::EnableLongDistanceMatching(true)).map_err(failed)?;
-        context.compress2(&mut stream, plain).map_err(failed)?;
-        Ok(stream)
-    }
+pub fn hash_from(md5: Md5) -> Hash {
+    *md5.finalize().first_chunk().expect("MD5 has 16 bytes")
 }
 
 /// Decodes straight into `output`: the ordinary stream would hold a second copy of the bundle as its window.

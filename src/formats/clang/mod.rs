@@ -3,9 +3,11 @@
 #![cfg(feature = "tools")]
 
 pub mod compressed;
+mod compressor;
 #[cfg(test)]
 pub mod samples;
 pub mod table;
 pub mod write;
 
 pub use compressed::{Compressed, Form};
+pub use compressor::Compressor;

@@ -7,11 +7,22 @@ use crate::gpu::Target;
 
 /// How clang aligns entries, and linkers bundles.
 pub const USUAL_ALIGNMENT: u64 = 4096;
+/// HIP copies a compressed bundle before it reads it, so only its header's fields need aligning.
+pub const COMPRESSED_ALIGNMENT: u64 = 8;
 pub const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
 
 /// The ID that today's clang gives code for this target.
 pub fn entry_id(target: &Target) -> String {
     format!("{}-amd-amdhsa--{target}", if target.is_spirv() { "hip-spirv64" } else { "hipv4-amdgcn" })
+}
+
+/// The ID for an entry of a bundle that is to be compressed. HIP leaves those to LLVM's bundler, which wants five parts
+/// in every ID, and is asked for the kind `hipv4`. Older compilers wrote four parts, or the kind `hip`.
+pub fn id_when_compressed(id: &str, target: Option<&Target>) -> String {
+    match target {
+        Some(target) if !target.is_spirv() => entry_id(target),
+        _ => id.to_owned() + &"-".repeat(4usize.saturating_sub(id.matches('-').count())),
+    }
 }
 
 /// The alignment that something at each of these offsets is known to have.
@@ -46,7 +57,7 @@ pub fn placed(entries: Vec<(&str, u64, impl Into<Plan>)>) -> Result<Plan> {
             Descriptor { offset: (*offset).into(), size: content.size().into(), id_size: (id.len() as u64).into() };
         table.extend([bytemuck::bytes_of(&descriptor), id.as_bytes()].concat());
     }
-    let mut plan = Plan::from(Piece::Bytes(table));
+    let mut plan = Plan::from(Piece::from(table));
     entries.sort_by_key(|(_, offset, content)| (*offset, content.size()));
     for (_, offset, content) in entries {
         ensure!(offset >= plan.size() || content.size() == 0, Malformed, "a bundle's entries overlap");

@@ -106,7 +106,7 @@ pub struct Edit {
 impl Edit {
     pub fn marker(marker: Vec<u8>, wrappers: usize) -> Self {
         let targets = vec![0..marker.len() as u64; wrappers];
-        Self { payload: crate::base::plan::Piece::Bytes(marker).into(), targets, is_marker: true }
+        Self { payload: crate::base::plan::Piece::from(marker).into(), targets, is_marker: true }
     }
 
     fn check_fits(&self, device: Span) -> Result<()> {
@@ -190,6 +190,14 @@ impl<'data> Image<'data> {
     pub fn build_id(&self) -> Option<String> {
         let Format::Elf(elf) = &self.format else { return None };
         elf.build_id().map(crate::base::bytes::hex)
+    }
+
+    /// The file's own name as a library, and the names of those that it needs.
+    pub fn library_names(&self) -> Vec<&'data [u8]> {
+        match &self.format {
+            Format::Elf(elf) => elf.library_names(),
+            Format::Pe(pe) => pe.library_names().unwrap_or_default(),
+        }
     }
 
     /// Whether, once packed, it is sure to have a header left for the code to come back under.

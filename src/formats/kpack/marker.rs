@@ -62,6 +62,12 @@ pub fn key(kernel_name: &str, index: u32) -> String {
     format!("{kernel_name}#{index}")
 }
 
+/// Whether a path, with `/` between its parts, is that of an archive that markers may lead to.
+#[cfg(feature = "tools")]
+pub fn is_archive_path(path: &str) -> bool {
+    path.ends_with(super::archive::EXTENSION) && path.split('/').any(|part| part == ARCHIVE_DIRECTORY)
+}
+
 /// The kernel name and the wrapper number of a key. Keys from before 2026 have no number.
 pub fn split_key(key: &str) -> (&str, Option<u32>) {
     if let Some((name, digits)) = key.rsplit_once('#')

@@ -25,12 +25,19 @@ pub struct Database {
     pub owner: String,
     /// What the files among which the library chooses have in common.
     pub directory: String,
+    /// The library gives the file to `hipModuleLoad` unread, so a compressed bundle can take its place.
+    pub is_loaded_as_module: bool,
 }
 
 impl Database {
     /// For work that never compares a file with its neighbours.
     pub fn of_owner(owner: String) -> Self {
-        Self { owner, directory: String::new() }
+        Self::new(owner, String::new())
+    }
+
+    /// For a file of a library that we know nothing about.
+    pub fn new(owner: String, directory: String) -> Self {
+        Self { owner, directory, is_loaded_as_module: false }
     }
 }
 
@@ -72,7 +79,12 @@ impl CompiledRule {
             Some(owner) => glob.0.matches(below).then(|| owner.to_owned()),
             None => glob.find(below).map(|mention| mention.owner).filter(|owner| owner.starts_with("gfx")),
         };
-        Some(Database { owner: self.files.iter().find_map(owner_by)?, directory: directory.to_owned() })
+        let is_loaded_as_module = self.rule.modules.iter().any(|ending| below.ends_with(ending));
+        Some(Database {
+            owner: self.files.iter().find_map(owner_by)?,
+            directory: directory.to_owned(),
+            is_loaded_as_module,
+        })
     }
 }
 

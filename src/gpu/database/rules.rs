@@ -16,25 +16,32 @@ pub struct Rule {
     pub files: &'static [&'static str],
     /// The owner of files whose paths below the directory name none.
     pub owner: Option<&'static str>,
+    /// The endings of the files that the library gives to `hipModuleLoad`, and never reads itself.
+    pub modules: &'static [&'static str],
 }
 
 const fn rule(handler: &'static str, directory: &'static str, files: &'static [&'static str]) -> Rule {
-    Rule { handler, directory, files, owner: None }
+    Rule { handler, directory, files, owner: None, modules: &[] }
 }
 
 /// Tensile loads `Kernels.so-000-<arch>.hsaco`, the master file `TensileLibrary[_lazy]_<arch>.dat` and the files that
 /// this names, from the library's directory or from its subdirectory for the GPU. Files without a GPU's name, such as
 /// `*_fallback.dat`, serve all GPUs. Source: `tensile_host.cpp` of rocBLAS, hipBLASLt and hipSPARSELt.
-const TENSILE: &[&str] = &["*{arch}*.{co,hsaco,dat,dat.zlib,yaml}", "{arch}/**"];
+///
+/// All three load code by `loadCodeObjectFile` of `HipSolutionAdapter.cpp`, which passes the path to HIP.
+const fn tensile(handler: &'static str, directory: &'static str) -> Rule {
+    let files = &["*{arch}*.{co,hsaco,dat,dat.zlib,yaml}", "{arch}/**"];
+    Rule { modules: &[".co", ".hsaco"], ..rule(handler, directory, files) }
+}
 
 pub const RULES: &[Rule] = &[
-    rule("rocblas", "**/rocblas/library", TENSILE),
+    tensile("rocblas", "**/rocblas/library"),
     // Debian and Ubuntu put the library's version in between.
-    rule("rocblas", "**/rocblas/[0-9]*/library", TENSILE),
-    rule("hipblaslt", "**/hipblaslt/library", TENSILE),
-    rule("hipblaslt", "**/hipblaslt/[0-9]*/library", TENSILE),
-    rule("hipsparselt", "**/hipsparselt/library", TENSILE),
-    rule("hipsparselt", "**/hipsparselt/[0-9]*/library", TENSILE),
+    tensile("rocblas", "**/rocblas/[0-9]*/library"),
+    tensile("hipblaslt", "**/hipblaslt/library"),
+    tensile("hipblaslt", "**/hipblaslt/[0-9]*/library"),
+    tensile("hipsparselt", "**/hipsparselt/library"),
+    tensile("hipsparselt", "**/hipsparselt/[0-9]*/library"),
     // A build without Tensile opens this instead. Source: hipSPARSELt's `kernel_launcher.cpp`.
     rule("hipsparselt", "**", &["libspmm_kernels_{arch}.so*"]),
     // Each GPU reads one directory, its own or its family's. Source: AOTriton's `packed_kernel_common.cc`.
@@ -51,6 +58,7 @@ pub const RULES: &[Rule] = &[
         directory: "**/share/rocjitsu/translations/gfx1250-b0-a0/v1",
         files: &["./*.{man,obj}"],
         owner: Some("gfx1250"),
+        modules: &[],
     },
     rule(
         "composablekernel",

@@ -12,9 +12,10 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::containers::slim_record::Slimming;
 use crate::containers::{Input, Part};
 use crate::formats::amdgpu::{code_object, debug};
+use crate::formats::hip::Release;
 use crate::gpu::Selection;
 use crate::ops::job::{Options, Patterns};
-use crate::ops::keep::{Decision, Keep, Method};
+use crate::ops::keep::{Decision, Keep, Method, Needs};
 use crate::ops::listing::Listing;
 use crate::ops::scan::{self, Location, Scope};
 use crate::ops::{keep, slim};
@@ -31,6 +32,9 @@ pub struct Report {
     /// The new sizes of some compressed bundles were scaled from a sample.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub saving_is_estimate: bool,
+    /// With `--compress`: the oldest HIP that would read the result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oldest_hip: Option<Release>,
     /// What records in the inputs say about earlier runs of `slim`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slimmed: Vec<Slimming>,
@@ -56,6 +60,7 @@ pub struct Request {
     pub selection: Selection,
     pub patterns: Patterns,
     pub keep_databases: bool,
+    pub compress: bool,
     pub kernels: bool,
     pub debug: DebugSearch,
 }
@@ -95,14 +100,16 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
         selection: request.selection.clone(),
         patterns: request.patterns.clone(),
         keep_databases: request.keep_databases,
+        compress: request.compress,
         ..Options::default()
     };
     let mut keep = Keep::decide(&all_files, Method::Slim, &options);
-    if !request.selection.is_everything() {
+    if !request.selection.is_everything() || request.compress {
         let forecast = slim::forecast(&mut keep, &parts, workers);
         report.saving_is_estimate = report.carry_on(forecast)?.unwrap_or(true);
         report.saving = (!parts.is_empty()).then(|| keep.saving());
         report.matches_gpus = keep.matches_gpus();
+        report.oldest_hip = Needs::of(&keep).oldest_hip().filter(|_| request.compress);
     }
     let mut rest = &keep.files[..];
     for part in &parts {
@@ -115,7 +122,8 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     let (slimmed, unreadable) = Slimming::all_of(parts.iter().map(|part| &*part.tree));
     report.slimmed = slimmed;
     report.warnings.extend(unreadable.into_iter().map(|error| Part::explain_any(&parts, error).to_string()));
-    if request.selection.is_everything() {
+    report.totals.compressible = saving::compressible(&all_files, &options);
+    if report.saving.is_none() {
         report.saving_range = saving::range_for_one_gpu(&all_files, &report.totals.present(), &options, workers)?;
     }
     report.errors = report.errors.into_iter().map(|error| Part::explain_any(&parts, error)).collect();

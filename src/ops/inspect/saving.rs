@@ -1,11 +1,12 @@
-//! What keeping one GPU would save, for a user who has not said which.
+//! What flags that the user has not given would save.
 
 use std::collections::BTreeSet;
 
 use crate::base::error::Result;
+use crate::formats::bundle::BundleEntry;
 use crate::gpu::{Selection, Target};
 use crate::ops::job::Options;
-use crate::ops::keep::{Keep, Method};
+use crate::ops::keep::{BundleDecision, Decision, Keep, Method};
 use crate::ops::scan::Scanned;
 use crate::system::workers::Workers;
 
@@ -28,4 +29,12 @@ pub fn range_for_one_gpu(
     let least = savings.iter().copied().min().unwrap_or(0);
     let most = savings.iter().copied().max().unwrap_or(0);
     Ok((most > 0).then_some((least, most)))
+}
+
+/// The size of the kept code that `--compress` would take.
+pub fn compressible(files: &[Scanned<'_>], options: &Options) -> u64 {
+    let options = Options { compress: true, ..options.clone() };
+    let keep = Keep::decide(files, Method::Slim, &options);
+    let bundles = keep.files.iter().filter(|decision| decision.is_changed()).flat_map(Decision::bundles);
+    bundles.filter(|decided| decided.is_to_compress()).flat_map(BundleDecision::kept).map(BundleEntry::size).sum()
 }

@@ -24,6 +24,9 @@ pub struct Totals {
     pub device_debug: u64,
     /// The code objects that `device_debug` leaves out, because they are compressed.
     pub unsearched_code_objects: u64,
+    /// The selected code that `--compress` would take, as it is now.
+    #[serde(skip)]
+    pub compressible: u64,
 }
 
 #[derive(Default, Serialize)]

@@ -30,12 +30,16 @@ pub struct Options {
     pub(crate) patterns: Patterns,
     /// The AMD GPUs that HIP would see on this machine.
     pub(crate) visible_gpus: Vec<Target>,
+    /// This machine's comgr, if it confuses compressed bundles.
+    pub(crate) faulty_comgr: Option<PathBuf>,
     /// How archives store code. The level also serves for bundles that are compressed again.
     pub compression: Compression,
     /// Keeps the kernel databases of other GPUs, and the files that hold only their code.
     pub keep_databases: bool,
     /// Removes the `.debug*` sections of AMD code objects.
     pub strip_device_debug: bool,
+    /// For `slim` and `unpack`: stores the kept HIP code in compressed bundles, which HIP reads from 6.2 on.
+    pub(crate) compress: bool,
     /// The number of threads. Zero is one for each processor.
     pub jobs: usize,
     /// Replaces an output that exists. In place, allows a binary to be left with no device code, and an unknown GPU.
@@ -54,6 +58,10 @@ impl Options {
     /// Only AMD's code is stripped, and not by a job that names only NVIDIA's GPUs.
     pub(crate) fn strips_debug(&self) -> bool {
         self.strip_device_debug && self.selection.covers(Vendor::Amd)
+    }
+
+    pub(crate) fn compresses(&self) -> bool {
+        self.compress && self.selection.covers(Vendor::Amd)
     }
 
     pub(crate) fn is_in_place(&self) -> bool {

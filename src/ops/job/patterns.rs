@@ -43,7 +43,7 @@ impl Patterns {
     /// Whom the file is for by a `--drop`. Files whose paths differ only in the GPU's name make one database.
     pub fn database_of(&self, path: &str) -> Option<Database> {
         let mention = self.drop.iter().find_map(|(_, glob)| glob.find(path))?;
-        Some(Database { directory: mention.replaced_by(ARCH), owner: mention.owner })
+        Some(Database::new(mention.owner.clone(), mention.replaced_by(ARCH)))
     }
 
     /// Each flag, with its pattern, that matches none of the paths.

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::options::Options;
 use crate::base::error::Obstacle;
+use crate::formats::hip::Release;
 use crate::gpu::{self, nvidia};
 use crate::system::files::{Entry, Kind, Tree, name_of, os};
 
@@ -34,6 +35,9 @@ pub struct Summary {
     /// Bytes of debug information that the kept code lost, uncompressed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) device_debug_removed: Option<u64>,
+    /// With `--compress`: the oldest HIP that reads the compressed code of the result, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) oldest_hip: Option<Release>,
     /// The artifacts or wheels that were written.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) outputs: Vec<String>,
@@ -103,6 +107,8 @@ pub enum Cause {
     /// What rewritten files have lost.
     UnneededCode,
     UnneededFiles,
+    /// What the kept code has lost by being compressed.
+    Compression,
     NeededCode,
     OtherVendor,
     KeepDatabases,
@@ -121,7 +127,7 @@ pub enum Cause {
 impl Cause {
     pub fn outcome(self) -> Outcome {
         match self {
-            Self::UnneededCode | Self::UnneededFiles => Outcome::Removed,
+            Self::UnneededCode | Self::UnneededFiles | Self::Compression => Outcome::Removed,
             Self::NeededCode | Self::OtherVendor | Self::KeepDatabases | Self::Excluded | Self::Other => Outcome::Kept,
             Self::UnsafeToRewrite | Self::Unreadable | Self::NotUnderstood | Self::NoRule => Outcome::NotRemoved,
         }

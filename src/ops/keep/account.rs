@@ -47,7 +47,9 @@ impl Decision<'_> {
                     summary.archives.push(archive.clone());
                 } else {
                     self.count_code(summary);
-                    self.warn_of_lacking_gpus(options, summary);
+                    if self.held_whole.is_none() && self.method != Method::Compress {
+                        self.warn_of_lacking_gpus(options, summary);
+                    }
                     let was_signed = self.file.content.host().is_some_and(|host| host.is_signed);
                     summary.add_binary(tree, entry, rewrite.size, None, was_signed);
                 }

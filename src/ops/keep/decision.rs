@@ -32,6 +32,8 @@ pub enum Method {
     /// HIP code moves into archives, and files into several packages. Only databases go whole, and each name of a binary
     /// is packed by itself.
     Split,
+    /// Nothing is dropped, and the code stays in its file.
+    Compress,
 }
 
 pub struct Decision<'a> {
@@ -40,6 +42,8 @@ pub struct Decision<'a> {
     pub fate: Fate,
     /// What marks the whole file as one GPU's, if anything does.
     pub claim: Option<Box<Claim>>,
+    /// Why the file keeps all its code, if it would stay as it is but for `--compress`.
+    pub held_whole: Option<Reason>,
     /// Sizes count under only one of a file's names.
     pub is_counted: bool,
     /// The verdicts take effect only if the file is rewritten or removed.
@@ -109,6 +113,8 @@ pub struct Rewrite {
     pub size: u64,
     /// Bytes of debug information that the kept code loses, uncompressed.
     pub debug_removed: u64,
+    /// The bytes that plain bundles lose by being compressed.
+    pub compression_saved: u64,
     /// Set if the file is an archive.
     pub archive: Option<ArchiveSummary>,
     /// Zeros unless a ledger wants the digest.

@@ -5,6 +5,7 @@
 //! summary all read the same `Keep`, so they cannot disagree.
 
 mod account;
+mod compression;
 mod databases;
 mod decision;
 mod guards;
@@ -12,11 +13,14 @@ mod last_code;
 mod links;
 mod remarks;
 mod rules;
+mod runtimes;
 mod shares;
 mod verdict;
 mod whole_files;
 
+pub use compression::storage_of;
 pub use decision::{Decision, Fate, Keep, Method, Reason, RegionDecision, Rewrite};
 pub use guards::{check_gpus_are_real, check_may_empty, check_may_leave_alone};
 pub use remarks::unmatched_patterns;
-pub use verdict::{BundleDecision, Verdict};
+pub use runtimes::Needs;
+pub use verdict::{BundleDecision, Storage, Verdict};

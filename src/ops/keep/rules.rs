@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::decision::{Decision, Fate, Keep, Method, Reason, RegionDecision};
 use super::verdict::{BundleDecision, Verdict};
-use super::{links, whole_files};
+use super::{compression, links, whole_files};
 use crate::base::error::Obstacle;
 use crate::formats::bundle::{Bundle, Purpose};
 use crate::formats::content::Kind;
@@ -26,6 +26,9 @@ impl<'a> Keep<'a> {
             }
             exclude_link_targets(tree);
             whole_files::decide(tree, options);
+            if options.compresses() {
+                compression::decide(tree, options);
+            }
         }
         let links = links::join(&mut decisions);
         Self { options, files: decisions, links, added_bytes: 0 }
@@ -76,9 +79,19 @@ fn keep_archived_fallbacks(decisions: &mut [Decision<'_>], selection: &Selection
 impl<'a> Decision<'a> {
     /// The verdict on each piece of the file's code, without its fate yet.
     fn of_code(file: &'a Scanned<'a>, method: Method, selection: &Selection) -> Self {
+        let all = Selection::default();
+        let selection = if method == Method::Compress { &all } else { selection };
         let regions = file.content.regions.iter().map(|region| RegionDecision::new(region, selection)).collect();
-        let mut decision =
-            Self { file, method, fate: Fate::ToPlan, claim: None, is_counted: true, regions, archived: Vec::new() };
+        let mut decision = Self {
+            file,
+            method,
+            fate: Fate::ToPlan,
+            claim: None,
+            held_whole: None,
+            is_counted: true,
+            regions,
+            archived: Vec::new(),
+        };
         if let Some(archive) = &file.archive {
             let entries = archive.file.entries().iter();
             decision.archived = entries.map(|entry| (entry, Verdict::of_name(&entry.arch, selection))).collect();
@@ -91,7 +104,7 @@ impl<'a> Decision<'a> {
             return Fate::Stays(Reason::Excluded);
         }
         // Packing changes no bare bundle, so damage to one is not its concern.
-        if self.method != Method::Slim && matches!(self.file.content.kind, Kind::Bundles) {
+        if matches!(self.method, Method::Pack | Method::Split) && matches!(self.file.content.kind, Kind::Bundles) {
             return Fate::Stays(Reason::NothingToDrop);
         }
         if self.file.damage_for(&options.selection).is_some() {
@@ -102,7 +115,7 @@ impl<'a> Decision<'a> {
         }
         match (&self.file.archive, self.method) {
             (Some(archive), Method::Slim) if archive.is_for_markers => self.fate_of_archive(options),
-            (_, Method::Slim) => self.fate_when_slimmed(options),
+            (_, Method::Slim | Method::Compress) => self.fate_when_slimmed(options),
             (_, Method::Pack | Method::Split) => self.fate_when_packed(&options.selection),
         }
     }

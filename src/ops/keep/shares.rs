@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::decision::{Basis, Decision, Fate, Keep, Reason};
 use super::verdict::Verdict;
 use crate::formats::region::Place;
+use crate::gpu::Vendor;
 use crate::ops::job::{Cause, Outcome, Share};
 
 impl Keep<'_> {
@@ -64,10 +65,17 @@ impl Decision<'_> {
         match &self.fate {
             Fate::Rewritten(rewrite) => {
                 let removed = size.saturating_sub(rewrite.size);
-                shares.push((Cause::UnneededCode, removed));
+                let loses_code = rewrite.debug_removed > 0 || self.bundles().any(|decided| decided.drops_any());
+                let by_compression = if loses_code { rewrite.compression_saved.min(removed) } else { removed };
+                shares.push((Cause::UnneededCode, removed - by_compression));
+                shares.push((Cause::Compression, by_compression));
+                // Compressed bundles lose the padding between entries too.
+                if rewrite.compression_saved > 0 {
+                    needed += self.hip_padding();
+                }
                 // Kept code shrinks by its debug information, and grows when it is compressed without the rest.
                 let is_compressed = self.bundles().any(|decided| decided.bundle.compressed.is_some());
-                if is_compressed || rewrite.debug_removed > 0 {
+                if is_compressed || rewrite.debug_removed > 0 || rewrite.compression_saved > 0 {
                     needed = (needed + unneeded).saturating_sub(removed);
                 }
             }
@@ -75,12 +83,25 @@ impl Decision<'_> {
             Fate::Stays(Reason::WouldNotShrink) => {}
             _ => shares.push((Cause::UnsafeToRewrite, unneeded)),
         }
-        shares.push((Cause::NeededCode, needed));
+        let is_spared = self.held_whole == Some(Reason::Spared);
+        shares.push((if is_spared { Cause::KeepDatabases } else { Cause::NeededCode }, needed));
         shares.push((Cause::OtherVendor, self.bytes_with(|verdict| verdict == Verdict::OtherVendor)));
         let is_ours = self.file.archive.is_some() || self.regions.iter().any(|region| region.is_concerned);
         let not_understood = self.bytes_with(|verdict| verdict == Verdict::NotUnderstood);
         shares.push((if is_ours { Cause::NotUnderstood } else { Cause::OtherVendor }, not_understood));
         shares
+    }
+
+    /// The bytes of the file's HIP regions that are no entry's.
+    fn hip_padding(&self) -> u64 {
+        let mut padding = 0;
+        for decided in self.regions.iter().filter(|decided| decided.region.vendor == Vendor::Amd) {
+            padding += decided.region.size();
+            for bundle in &decided.region.bundles {
+                padding -= bundle.entries.iter().map(|entry| bundle.stored_size(entry)).sum::<u64>();
+            }
+        }
+        padding
     }
 
     /// `None` if parts of the file fare differently.

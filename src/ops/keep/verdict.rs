@@ -1,6 +1,7 @@
 //! Whether one target's code stays.
 
 use crate::formats::bundle::{Bundle, BundleEntry, Purpose};
+use crate::formats::hip::Release;
 use crate::gpu::{Selection, Target, Vendor, nvidia};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,10 +65,31 @@ impl Verdict {
     }
 }
 
+/// How a bundle's kept code is stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Storage {
+    AsItWas,
+    /// The plain bundle is compressed, and then needs this release of HIP.
+    Compressed(Release),
+    /// The bundle stays plain in spite of `--compress`.
+    Plain(Hindrance),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hindrance {
+    /// A GPU takes a relative's code from it, which the patched runtimes do only for plain code.
+    StandsIn,
+    /// A GPU depends on its generic code or SPIR-V, and its binary is linked to a HIP that would not find those.
+    Portable,
+    /// It has an entry that is not HIP's.
+    NotHips,
+}
+
 pub struct BundleDecision<'a> {
     pub bundle: &'a Bundle,
     /// One for each entry.
     verdicts: Vec<Verdict>,
+    pub storage: Storage,
 }
 
 impl<'a> BundleDecision<'a> {
@@ -84,7 +106,7 @@ impl<'a> BundleDecision<'a> {
             };
             bundle.entries.iter().map(verdict).collect()
         };
-        Self { bundle, verdicts }
+        Self { bundle, verdicts, storage: Storage::AsItWas }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&'a BundleEntry, Verdict)> {
@@ -102,6 +124,10 @@ impl<'a> BundleDecision<'a> {
 
     pub fn dropped(&self) -> impl Iterator<Item = &'a BundleEntry> {
         self.entries().filter(|(_, verdict)| !verdict.stays()).map(|(entry, _)| entry)
+    }
+
+    pub fn is_to_compress(&self) -> bool {
+        matches!(self.storage, Storage::Compressed(_))
     }
 
     pub fn drops_any(&self) -> bool {

@@ -55,7 +55,7 @@ fn add_claims(decisions: &mut [Decision<'_>], options: &Options) {
     }
     let verdicts: HashMap<_, _> =
         databases.iter().map(|(directory, owners)| (*directory, owners.verdicts(&options.selection))).collect();
-    for (position, (basis, Database { owner, directory })) in &found {
+    for (position, (basis, Database { owner, directory, .. })) in &found {
         let verdict = verdicts[directory.as_str()][owner.as_str()];
         decisions[*position].claim = Some(Box::new(Claim { basis: basis.clone(), owner: owner.clone(), verdict }));
     }
@@ -85,10 +85,10 @@ fn database_of(decision: &Decision<'_>, options: &Options) -> Option<(Basis, Dat
     let blanked = mention.as_ref().map_or(path.clone(), |mention| mention.replaced_by("*"));
     if let content::Kind::CodeObject(target) = &file.content.kind {
         let directory = blanked.rsplit_once('/').map_or("", |(directory, _)| directory).to_owned();
-        return Some((Basis::Content, Database { owner: target.to_string(), directory }));
+        return Some((Basis::Content, Database::new(target.to_string(), directory)));
     }
     let mention = mention.filter(|_| file.entry.size() >= LARGE && !database::is_source(&path))?;
-    Some((Basis::Name(Patterns::suggest_drop(&mention)), Database { owner: mention.owner, directory: blanked }))
+    Some((Basis::Name(Patterns::suggest_drop(&mention)), Database::new(mention.owner, blanked)))
 }
 
 /// `None` leaves the file the fate that its content gives it.

@@ -16,7 +16,7 @@ use crate::formats::kpack::restore;
 use crate::gpu::{self, Target, Vendor, database};
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Keep, Method};
-use crate::ops::scan::{self, Location, Scope};
+use crate::ops::scan::{self, Location, Scanned, Scope};
 use crate::system::files::{Output, Tree};
 use crate::system::workers::Workers;
 
@@ -65,7 +65,7 @@ fn write_tree(
     let items = items::list(&files, &earlier, Aliases::Add(&options.listed))?;
     add_warnings(tree, &items, &names, options, summary);
     if !items.is_empty() {
-        warn_of_runtimes(tree, options, summary)?;
+        warn_of_runtimes(&scanned, options, summary);
     }
 
     let archive_of = |target: &Target| names.label(&target.processor, &options.listed);
@@ -128,12 +128,12 @@ fn add_warnings(tree: &Tree, items: &[(Location<'_>, Item)], names: &Names, opti
     }
 }
 
-fn warn_of_runtimes(tree: &Tree, options: &Options, summary: &mut Summary) -> Result<()> {
-    for entry in tree.entries.iter().filter(|entry| scan::may_be_runtime(entry)) {
-        if scan::is_old_runtime(entry, &tree.map(entry)?) {
+fn warn_of_runtimes(files: &[Scanned<'_>], options: &Options, summary: &mut Summary) {
+    for file in files {
+        if file.runtime.is_some_and(|runtime| !runtime.loads_archives) {
             let message = "this HIP runtime cannot load archives, so packed binaries will abort on it; `kpack slim` makes \
                 a tree that any runtime loads";
-            summary.warn(entry.name(), message);
+            summary.warn(file.entry.name(), message);
         }
     }
     let processors: BTreeSet<_> = options.visible_gpus.iter().map(|gpu| &gpu.processor).collect();
@@ -142,7 +142,6 @@ fn warn_of_runtimes(tree: &Tree, options: &Options, summary: &mut Summary) -> Re
             these together. Use a later HIP or `kpack slim`, or show programs one kind with HIP_VISIBLE_DEVICES";
         summary.warn(gpu::list(processors), message);
     }
-    Ok(())
 }
 
 /// Returns the size of the restore record, if it writes one.

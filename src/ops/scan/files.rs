@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use crate::base::error::{Result, error};
 use crate::formats::content::{self, Content, Damage};
+use crate::formats::hip::{self, Release, Runtime};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::database::Database;
 use crate::gpu::{Selection, Vendor, database};
 use crate::runtime::loader::{ArchiveFile, Loader};
-use crate::system::files::{Entry, Kind, Mapped, Tree};
+use crate::system::files::{Entry, Kind, Mapped, Tree, children, name_of};
 use crate::system::workers::Workers;
 
 pub struct Scanned<'a> {
@@ -20,6 +21,9 @@ pub struct Scanned<'a> {
     pub database: Option<Box<Database>>,
     pub link: Option<Box<Link>>,
     pub archive: Option<OwnArchive>,
+    /// Set if the file is a HIP runtime.
+    pub runtime: Option<Runtime>,
+    pub is_faulty_comgr: bool,
     /// For a packed binary, the archives that its marker finds for any target. They may lie outside the tree.
     pub marker_archives: Vec<(PathBuf, Result<Arc<ArchiveFile>>)>,
 }
@@ -64,6 +68,8 @@ impl Scope<'_> {
     /// Databases go or stay by their paths, so `slim` need not read them.
     pub const SLIMMABLE: Self =
         Self { takes_bundles: true, opens_archives: true, database_of: &database::of, ..Self::BINARIES };
+    /// All but archives.
+    pub const COMPRESSIBLE: Self = Self { opens_archives: false, ..Self::EVERYTHING };
     pub const EVERYTHING: Self = Self { opens_databases: true, ..Self::SLIMMABLE };
 }
 
@@ -78,6 +84,8 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
             database: None,
             link: None,
             archive: None,
+            runtime: None,
+            is_faulty_comgr: false,
             marker_archives: Vec::new(),
         };
         if tree.is_directory() && matches!(entry.kind, Kind::File | Kind::Symlink) {
@@ -95,6 +103,14 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
         }
         Ok(file)
     })
+}
+
+/// This machine's own comgr, if it is one that confuses compressed bundles.
+pub fn faulty_system_comgr() -> Option<PathBuf> {
+    const NAME: &str = "libamd_comgr.so.3";
+    let directories = children("/usr/lib".as_ref()).unwrap_or_default().into_iter();
+    let mut paths = directories.filter(|path| name_of(path).ends_with("-linux-gnu")).map(|path| path.join(NAME));
+    paths.find(|path| Mapped::open(path).is_ok_and(|data| hip::is_faulty_comgr(NAME, &data)))
 }
 
 /// Fails on the first file whose damage concerns a job for these GPUs.
@@ -119,6 +135,10 @@ impl Scanned<'_> {
         self.tree.map(self.entry)
     }
 
+    pub fn is_runtime_before(&self, release: Release) -> bool {
+        self.runtime.is_some_and(|runtime| runtime.is_older_than(release))
+    }
+
     pub fn damage_for(&self, selection: &Selection) -> Option<&Damage> {
         self.content.damage.iter().find(|damage| damage.vendor.is_none_or(|vendor| selection.covers(vendor)))
     }
@@ -134,6 +154,9 @@ impl Scanned<'_> {
         if is_wanted {
             let data = Mapped::new(&file, self.path())?;
             self.content = Content::read(&data, &|range| data.release(range));
+            let name = name_of(&self.entry.path);
+            self.runtime = Runtime::read(&name, &data);
+            self.is_faulty_comgr = hip::is_faulty_comgr(&name, &data);
         }
         if scope.opens_archives {
             self.open_archives(loader);

@@ -2,8 +2,6 @@
 
 mod code;
 mod files;
-mod runtime;
 
 pub use code::{Location, read_each};
-pub use files::{Scanned, Scope, check_damage, scan};
-pub use runtime::{is_old_runtime, may_be_runtime};
+pub use files::{Scanned, Scope, check_damage, faulty_system_comgr, scan};

@@ -14,34 +14,44 @@ use crate::ops::job::Options;
 use crate::ops::keep::{BundleDecision, Decision, Fate, RegionDecision};
 
 /// A bundle or a file that has lost something.
+#[derive(Default)]
 pub struct Slimmed {
     pub plan: Plan,
     pub debug_removed: u64,
+    pub compression_saved: u64,
+}
+
+impl Slimmed {
+    fn count_in(&mut self, part: &Self) {
+        self.debug_removed += part.debug_removed;
+        self.compression_saved += part.compression_saved;
+    }
 }
 
 /// A region's new bundles, one after the other.
 #[derive(Default)]
 struct Payload {
-    plan: Plan,
+    bundles: Slimmed,
     /// Where each bundle is in the plan.
     places: Vec<Range<u64>>,
-    debug_removed: u64,
 }
 
 /// Only a look at its code shows whether a bundle has debug information.
 fn may_change(decided: &BundleDecision<'_>, options: &Options) -> bool {
-    decided.drops_any() || (options.strips_debug() && decided.bundle.vendor == Vendor::Amd)
+    decided.drops_any() || decided.is_to_compress() || (options.strips_debug() && decided.bundle.vendor == Vendor::Amd)
 }
 
-/// The file's bundles that must be expanded and compressed again before it can be planned.
+fn ends_compressed(decided: &BundleDecision<'_>) -> bool {
+    decided.bundle.compressed.is_some() || decided.is_to_compress()
+}
+
+/// The file's bundles that must be compressed before it can be planned.
 pub fn to_compress<'a>(decision: &'a Decision<'_>, options: &Options) -> impl Iterator<Item = &'a BundleDecision<'a>> {
     let is_planned = matches!(decision.fate, Fate::ToPlan);
-    decision
-        .bundles()
-        .filter(move |decided| is_planned && decided.bundle.compressed.is_some() && may_change(decided, options))
+    decision.bundles().filter(move |decided| is_planned && ends_compressed(decided) && may_change(decided, options))
 }
 
-/// The plain bundle of what stays, copied from a `source` that has the old one at `base`. `None` if all of it stays.
+/// The plain bundle of what stays, copied from a `source` that has the old one at `base`. `None` if nothing changes.
 pub fn plan_bundle(
     decided: &BundleDecision<'_>,
     source: &[u8],
@@ -59,19 +69,23 @@ pub fn plan_bundle(
             None => Piece::Copy(range).into(),
         };
         debug_removed += entry.size() - plan.size();
-        entries.push((entry.id.as_str(), plan));
+        let is_renamed = decided.is_to_compress();
+        let id = if is_renamed { write::id_when_compressed(&entry.id, entry.target()) } else { entry.id.clone() };
+        entries.push((id, plan));
     }
-    if debug_removed == 0 && !decided.drops_any() {
+    if debug_removed == 0 && !decided.drops_any() && !decided.is_to_compress() {
         return Ok(None);
     }
     let plan = match decided.bundle.vendor {
         Vendor::Nvidia => cuda::container(&Vec::from_iter(entries.into_iter().map(|(_, plan)| plan))),
         Vendor::Amd => {
             let filled = decided.bundle.entries.iter().filter(|entry| entry.size() > 0);
+            let (ids, plans): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
+            let entries = ids.iter().map(String::as_str).zip(plans).collect();
             write::aligned(entries, write::alignment_of(filled.map(|entry| entry.range.start)))?
         }
     };
-    Ok(Some(Slimmed { plan, debug_removed }))
+    Ok(Some(Slimmed { plan, debug_removed, compression_saved: 0 }))
 }
 
 /// `None` if no bundle changes. `compressed` gives what became of the bundles [`to_compress`].
@@ -88,27 +102,29 @@ fn plan_region(
         let old = decided_bundle.bundle;
         let new = if !may_change(decided_bundle, options) {
             None
-        } else if old.compressed.is_some() {
-            compressed.next().expect("each was compressed again")
+        } else if ends_compressed(decided_bundle) {
+            compressed.next().expect("each was compressed")
         } else {
             let new = plan_bundle(decided_bundle, data, old.range.start, options)?;
             done_with(old.range.clone());
             new
         };
-        payload.plan.align(match old.vendor {
+        let plan = &mut payload.bundles.plan;
+        plan.align(match old.vendor {
             Vendor::Nvidia => cuda::ALIGNMENT,
+            Vendor::Amd if options.compress && ends_compressed(decided_bundle) => write::COMPRESSED_ALIGNMENT,
             Vendor::Amd => write::alignment_of([old.range.start - decided.region.range.start]),
         });
-        let start = payload.plan.size();
+        let start = plan.size();
         match new {
             Some(new) => {
-                payload.plan.append(&new.plan);
-                payload.debug_removed += new.debug_removed;
+                plan.append(&new.plan);
+                payload.bundles.count_in(&new);
                 has_changed = true;
             }
-            None => payload.plan.copy(old.range.clone()),
+            None => plan.copy(old.range.clone()),
         }
-        payload.places.push(start..payload.plan.size());
+        payload.places.push(start..payload.bundles.plan.size());
     }
     Ok(has_changed.then_some(payload))
 }
@@ -123,18 +139,18 @@ pub fn plan_file(
 ) -> Result<Option<Slimmed>> {
     let mut compressed = compressed.into_iter();
     let mut edits = Vec::new();
-    let mut debug_removed = 0;
+    let mut file = Slimmed::default();
     for decided in regions.iter().filter(|decided| decided.is_concerned) {
         let Some(payload) = plan_region(data, done_with, decided, options, &mut compressed)? else { continue };
         if let Some(obstacle) = &decided.region.obstacle {
             return Err(obstacle.clone().into());
         }
-        debug_removed += payload.debug_removed;
+        file.count_in(&payload.bundles);
         let Place::Section(device) = decided.region.place else {
-            return Ok(Some(Slimmed { plan: payload.plan, debug_removed }));
+            return Ok(Some(payload.bundles));
         };
         let targets = decided.region.wrappers.iter().map(|&bundle| payload.places[bundle].clone()).collect();
-        edits.push((device, Edit { payload: payload.plan, targets, is_marker: false }));
+        edits.push((device, Edit { payload: payload.bundles.plan, targets, is_marker: false }));
     }
-    Ok(host::rewrite_all(data, edits)?.map(|plan| Slimmed { plan, debug_removed }))
+    Ok(host::rewrite_all(data, edits)?.map(|plan| Slimmed { plan, ..file }))
 }

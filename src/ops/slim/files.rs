@@ -1,7 +1,7 @@
 //! Plans and writes the files of one tree, and settles each one's fate.
 
 use super::bundles::{self, Slimmed};
-use super::{archives, recompress};
+use super::{archives, compress};
 use crate::base::digest::Sha256Sum;
 use crate::base::error::{InFile, Obstacle, Result};
 use crate::ops::job::Options;
@@ -39,10 +39,10 @@ impl FileWriter<'_> {
     pub fn write(
         &self,
         files: Vec<&mut Decision<'_>>,
-        estimates: Option<&recompress::Estimates>,
+        estimates: Option<&compress::Estimates>,
         workers: &Workers<'_>,
     ) -> Result<()> {
-        // Bundles are compressed again in order and under the memory budget. Everything else only moves bytes.
+        // Bundles are compressed in order and under the memory budget. Everything else only moves bytes.
         let (slow, quick): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|decision| bundles::to_compress(decision, self.options).next().is_some());
         let (quick_fates, slow_fates) = workers.beside(
@@ -57,7 +57,7 @@ impl FileWriter<'_> {
                     Some(estimates) => {
                         files.iter().map(|file| write(file, estimates.of_file(file, self.options))).collect()
                     }
-                    None => recompress::each_file(&files, self.options, workers, write),
+                    None => compress::each_file(&files, self.options, workers, write),
                 }
             },
         )?;
@@ -108,12 +108,12 @@ impl FileWriter<'_> {
         let data = decision.file.map()?;
         let planned =
             bundles::plan_file(&data, &|range| data.release(range), &decision.regions, self.options, compressed);
-        let Slimmed { plan, debug_removed } = match Obstacle::catch(planned)? {
+        let Slimmed { plan, debug_removed, compression_saved } = match Obstacle::catch(planned)? {
             Ok(Some(slimmed)) => slimmed,
             Ok(None) => return Ok(Fate::Stays(Reason::NothingToDrop)),
             Err(obstacle) => return Ok(Fate::LeftAlone(obstacle)),
         };
-        let rewrite = Rewrite { size: plan.size(), debug_removed, ..Rewrite::default() };
+        let rewrite = Rewrite { size: plan.size(), debug_removed, compression_saved, ..Rewrite::default() };
         if !decision.gains_from(&rewrite) {
             return Ok(Fate::Stays(Reason::WouldNotShrink));
         }

@@ -3,9 +3,9 @@
 mod archives;
 mod bookkeeping;
 mod bundles;
+mod compress;
 mod files;
 mod places;
-mod recompress;
 mod run;
 mod tree_job;
 mod trees;
@@ -13,4 +13,4 @@ mod trees;
 #[cfg(any(test, feature = "internals"))]
 pub use bundles::plan_file;
 pub use run::{slim, slim_all};
-pub use trees::forecast;
+pub use trees::{forecast, rewrite_files};

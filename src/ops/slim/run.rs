@@ -9,7 +9,7 @@ use crate::containers::slim_record::Slimming;
 use crate::containers::{Changes, Holder, Input, Ledgers, Part};
 use crate::gpu::Target;
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{Keep, Method};
+use crate::ops::keep::{Keep, Method, Needs};
 use crate::ops::scan::{self, Scope};
 use crate::system::files::{Destination, Output, Phase, size_of_all, sweep};
 use crate::system::workers::Workers;
@@ -19,7 +19,7 @@ pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Sum
 }
 
 pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers<'_>) -> Result<Summary> {
-    let has_work = !options.selection.is_everything() || options.strip_device_debug;
+    let has_work = !options.selection.is_everything() || options.strip_device_debug || options.compress;
     ensure!(has_work, InvalidArgument, "slim needs the GPUs to keep: name them with --arch");
     let mut inputs = Vec::new();
     for path in paths {
@@ -75,14 +75,16 @@ fn slim_parts(
     summary: &mut Summary,
     workers: &Workers<'_>,
 ) -> Result<()> {
+    let scope = if options.compresses() { Scope::EVERYTHING } else { Scope::SLIMMABLE };
     let mut scanned = Vec::new();
     for part in parts {
-        scanned.extend(scan::scan(&part.tree, Scope::SLIMMABLE, workers)?);
+        scanned.extend(scan::scan(&part.tree, scope, workers)?);
     }
     let mut keep = Keep::decide(&scanned, Method::Slim, options);
     keep.check_damage()?;
     keep.check_gpus_are_real()?;
     check_matches(&keep, parts)?;
+    Needs::of(&keep).check(&scanned, options)?;
     files::plan_those_at_risk(&mut keep, workers)?;
     keep.check_last_code()?;
 
@@ -107,6 +109,7 @@ fn slim_parts(
     }
     keep.account(summary);
     keep.add_remarks(summary);
+    Needs::of(&keep).account(&scanned, options, summary);
     summary.shares = keep.shares();
     Ok(())
 }

@@ -4,8 +4,8 @@
 use std::collections::HashSet;
 
 use super::bookkeeping::{self, Bookkeeper};
+use super::compress::Estimates;
 use super::files::FileWriter;
-use super::recompress::Estimates;
 use super::tree_job::TreeJob;
 use crate::base::error::Result;
 use crate::containers::{Changes, Ledgers, Part};
@@ -53,13 +53,7 @@ pub fn write(
     }
 
     let job_of: Vec<_> = jobs.iter().flat_map(|job| job.part.tree.entries.iter().map(move |_| job)).collect();
-    for position in keep.settle_links() {
-        let Decision { file, fate, .. } = &keep.files[position];
-        match fate {
-            Fate::Linked(_) => job_of[position].output.relink(file.entry)?,
-            _ => job_of[position].output.keep(file.entry, workers)?,
-        }
-    }
+    write_links(keep, |position| job_of[position].output, workers)?;
 
     let mut all_changes = Vec::new();
     for (job, decisions) in by_tree(jobs, &mut keep.files) {
@@ -68,6 +62,30 @@ pub fn write(
         all_changes.push(bookkeeper.changes);
     }
     Ok(all_changes)
+}
+
+/// Writes only the files that have something to lose, and their further names. No ledger is kept true.
+pub fn rewrite_files(keep: &mut Keep<'_>, output: &Output<'_>, workers: &Workers<'_>) -> Result<()> {
+    let planned =
+        keep.files.iter_mut().filter(|decision| matches!(decision.fate, Fate::ToPlan | Fate::LeftAlone(_))).collect();
+    FileWriter { options: keep.options, output, is_listed: &|_| false }.write(planned, None, workers)?;
+    write_links(keep, |_| output, workers)
+}
+
+/// `output_of` gives the output for the file at a position.
+fn write_links<'a>(
+    keep: &mut Keep<'_>,
+    output_of: impl Fn(usize) -> &'a Output<'a>,
+    workers: &Workers<'_>,
+) -> Result<()> {
+    for position in keep.settle_links() {
+        let Decision { file, fate, .. } = &keep.files[position];
+        match fate {
+            Fate::Linked(_) => output_of(position).relink(file.entry)?,
+            _ => output_of(position).keep(file.entry, workers)?,
+        }
+    }
+    Ok(())
 }
 
 fn by_tree<'a, 'j, 'd>(

@@ -9,8 +9,8 @@ use crate::base::error::Result;
 use crate::formats::content::Packed;
 use crate::formats::kpack::restore;
 use crate::gpu::{self, Selection, Target};
-use crate::ops::job::Summary;
-use crate::ops::keep::Verdict;
+use crate::ops::job::{Options, Summary};
+use crate::ops::keep::{self, Storage, Verdict};
 use crate::ops::scan::Scanned;
 use crate::runtime::loader::{ArchiveFile, Loader};
 
@@ -46,6 +46,15 @@ impl<'a> Binary<'a> {
             _ => None,
         };
         Ok(Self { file, packed, wrappers, dropped, archives, record })
+    }
+
+    /// What `--compress` makes of one wrapper's bundle.
+    pub fn storage_of(&self, unit: &WrapperCode, options: &Options) -> Storage {
+        if !options.compress {
+            return Storage::AsItWas;
+        }
+        let hip_major = self.file.content.host().and_then(|host| host.hip_major);
+        keep::storage_of(&Vec::from_iter(unit.keys()), hip_major, options)
     }
 
     pub fn is_emptied(&self) -> bool {

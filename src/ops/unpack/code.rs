@@ -1,18 +1,20 @@
 //! Archived code on its way into a binary: compressed beforehand, or streamed into the gaps of a plan.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
 use memmap2::MmapMut;
 
-use crate::base::bytes;
 use crate::base::error::{InFile, Result};
 use crate::base::plan::{Piece, Plan};
-use crate::formats::clang::Form;
+use crate::formats::clang::Compressor;
+use crate::formats::clang::compressed::Hash;
 use crate::formats::kpack::archive;
 use crate::gpu::Target;
 use crate::runtime::loader::ArchiveFile;
+use crate::system::budget::BUDGET_PER_WORKER;
 use crate::system::files::{Mapped, NewFile, Spares};
 use crate::system::workers::Workers;
 
@@ -46,9 +48,13 @@ impl Code {
         self.archive.fetch(&self.entry).in_file(&self.archive.path)
     }
 
+    fn fetch_to(&self, output: &mut [u8]) -> Result<()> {
+        self.archive.fetch_to(&self.entry, output).in_file(&self.archive.path)
+    }
+
     fn decode(&self, spares: &Spares) -> Result<MmapMut> {
         let mut memory = spares.take(self.size)?;
-        self.archive.fetch_to(&self.entry, &mut memory[..self.size as usize]).in_file(&self.archive.path)?;
+        self.fetch_to(&mut memory[..self.size as usize])?;
         Ok(memory)
     }
 
@@ -150,32 +156,34 @@ impl Assembly {
         })
     }
 
-    /// The bytes of a plan that copies nothing from an input.
-    fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = bytes::buffer(self.plan.size())?;
+    /// Runs a plan that copies nothing from an input.
+    fn run_into(&self, mut output: &mut [u8]) -> Result<()> {
         let mut code = self.code.iter();
         for piece in self.plan.pieces() {
+            let mut place = output.split_off_mut(..piece.size() as usize).expect("the output has the plan's size");
             match piece {
-                Piece::Later(_) => bytes.extend(code.next().expect("each gap has its code").fetch()?),
-                piece => piece.chunks(&[]).for_each(|chunk| bytes.extend(chunk)),
+                Piece::Later(_) => code.next().expect("each gap has its code").fetch_to(place)?,
+                piece => piece.chunks(&[]).try_for_each(|chunk| place.write_all(chunk))?,
             }
         }
-        Ok(bytes)
+        Ok(())
     }
 }
 
-/// Compresses plain bundles, each in its form and if possible into its room. Gives each one's bytes and hash.
-pub fn compress(
-    bundles: &[(Assembly, Form, u64)],
-    level: i32,
-    workers: &Workers<'_>,
-) -> Result<Vec<(Vec<u8>, [u8; 8])>> {
+/// Compresses plain bundles. Gives each one's bytes and hash.
+pub fn compress(bundles: &[(Assembly, Compressor)], workers: &Workers<'_>) -> Result<Vec<(Vec<u8>, Hash)>> {
+    let largest = bundles.iter().map(|(plain, _)| plain.plan.size()).max().unwrap_or(0);
+    let spares = Spares::new(largest.min(BUDGET_PER_WORKER));
     let mut results = Vec::new();
     workers.in_order(
         bundles.iter().map(|bundle| Ok((bundle.0.plan.size(), bundle))),
-        |(plain, form, room)| {
-            let result = form.compress(&plain.to_bytes()?, level, *room)?;
-            workers.step(plain.plan.size())?;
+        |(plain, compressor)| {
+            let size = plain.plan.size();
+            let mut memory = spares.take(size)?;
+            plain.run_into(&mut memory[..size as usize])?;
+            let result = compressor.compress(&Piece::Copy(0..size).into(), &memory, &|_| workers.step(0))?;
+            spares.give_back(memory, size);
+            workers.step(size)?;
             Ok(result)
         },
         |result| {

@@ -7,7 +7,7 @@ use super::code::{self, Assembly};
 use crate::base::error::Result;
 use crate::base::plan::Piece;
 use crate::formats::bundle::Purpose;
-use crate::formats::clang::{Form, write};
+use crate::formats::clang::{Compressor, Form, write};
 use crate::formats::kpack::restore::{Framing, Record, Step};
 use crate::system::files::{Mapped, NewFile};
 use crate::system::workers::Workers;
@@ -42,12 +42,12 @@ pub fn prepare<'a>(
     let mut to_compress = Vec::new();
     for (framing, bundle) in framings(record).zip(plain) {
         match framing.compressed {
-            Some((form, _)) => to_compress.push((bundle, form, framing.size)),
+            Some((form, _)) => to_compress.push((bundle, Compressor { form, level, room: framing.size, threads: 0 })),
             None => stay_plain.push(bundle),
         }
     }
     let mut plain = stay_plain.into_iter();
-    let mut compressed = code::compress(&to_compress, level, workers)?.into_iter();
+    let mut compressed = code::compress(&to_compress, workers)?.into_iter();
 
     let mut original = Original { record, assembly: Assembly::default(), compressed: Vec::new() };
     let mut own = &record.bytes[..];

@@ -9,4 +9,4 @@ mod registrations;
 mod run;
 mod unneeded;
 
-pub use run::unpack;
+pub use run::{unpack, unpack_with};

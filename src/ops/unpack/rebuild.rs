@@ -6,41 +6,54 @@ use super::binary::Binary;
 use super::code::{self, Assembly, WrapperCode};
 use crate::base::error::Result;
 use crate::base::plan::Piece;
-use crate::formats::clang::{Form, write};
+use crate::formats::clang::{Compressor, Form, write};
 use crate::formats::host::{Device, Edit, Image};
+use crate::ops::job::Options;
+use crate::ops::keep::Storage;
 use crate::system::workers::Workers;
 
-/// Bundles are plain, which every runtime reads, unless the original is known to have had this `form`.
+/// Bundles are plain, which every runtime reads, unless the original is known to have had this `form` or the user asks.
 pub fn plan(
     binary: &Binary<'_>,
     packed: &[u8],
     form: Option<Form>,
-    level: i32,
+    options: &Options,
     workers: &Workers<'_>,
 ) -> Result<Assembly> {
     let mut known = HashMap::new();
-    let mut bundles = Vec::new();
+    // Each distinct bundle, unless it is among those to compress.
+    let mut plain = Vec::new();
+    let mut to_compress = Vec::new();
     let mut bundle_of = Vec::new();
     for unit in &binary.wrappers {
         let records: Vec<_> = unit.iter().map(|(target, code)| (target, code.identity())).collect();
-        bundle_of.push(*known.entry(records).or_insert(bundles.len()));
-        if known.len() > bundles.len() {
-            bundles.push(bundle(unit)?);
+        bundle_of.push(*known.entry(records).or_insert(plain.len()));
+        if known.len() == plain.len() {
+            continue;
+        }
+        let bundle = bundle(unit)?;
+        let is_asked = matches!(binary.storage_of(unit, options), Storage::Compressed(_));
+        match form.or_else(|| is_asked.then(|| Form::oldest_for(bundle.plan.size()))) {
+            Some(form) => {
+                let compressor = Compressor { form, level: options.level(), room: u64::MAX, threads: workers.count() };
+                to_compress.push((bundle, compressor));
+                plain.push(None);
+            }
+            None => plain.push(Some(bundle)),
         }
     }
-    if let Some(form) = form {
-        let plain: Vec<_> = bundles.into_iter().map(|bundle| (bundle, form, u64::MAX)).collect();
-        let compressed = code::compress(&plain, level, workers)?.into_iter();
-        bundles =
-            compressed.map(|(bytes, _)| Assembly { plan: Piece::Bytes(bytes).into(), code: Vec::new() }).collect();
-    }
+    let mut compressed = code::compress(&to_compress, workers)?.into_iter();
 
     let mut payload = Assembly::default();
     let mut places = Vec::new();
-    for bundle in bundles {
-        payload.plan.align(write::USUAL_ALIGNMENT);
+    for bundle in plain {
+        let is_tight = bundle.is_none() && options.compress;
+        payload.plan.align(if is_tight { write::COMPRESSED_ALIGNMENT } else { write::USUAL_ALIGNMENT });
         let start = payload.plan.size();
-        payload.append(bundle);
+        match bundle {
+            Some(bundle) => payload.append(bundle),
+            None => payload.plan.bytes(compressed.next().expect("each was compressed").0),
+        }
         places.push(start..payload.plan.size());
     }
     let image = Image::parse_again(packed, Device::Hip)?;

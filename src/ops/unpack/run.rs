@@ -1,7 +1,7 @@
 //! The command.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::binary::Binary;
 use super::code::Code;
@@ -9,18 +9,23 @@ use super::unneeded::Inventory;
 use super::{exact, rebuild};
 use crate::base::error::{InFile, Obstacle, Result, ensure, error};
 use crate::base::progress::Progress;
-use crate::containers::Input;
+use crate::containers::{Input, Ledgers};
+use crate::formats::clang::Form;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::restore::{self, Record};
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep;
+use crate::ops::keep::{self, Decision, Fate, Keep, Method, Needs};
 use crate::ops::scan::{self, Scanned, Scope};
+use crate::ops::slim;
 use crate::runtime::loader::Loader;
 use crate::system::files::{Entry, Mapped, Output, Tree};
 use crate::system::workers::Workers;
 
 /// A packed binary, with its code or with the reason why that cannot be told.
 type Found<'a> = (&'a Scanned<'a>, Result<Binary<'a>, Obstacle>);
+
+/// The form of each binary whose original had only compressed bundles, by its path.
+type Forms = HashMap<PathBuf, Form>;
 
 struct Unpacker<'a> {
     tree: &'a Tree,
@@ -29,23 +34,28 @@ struct Unpacker<'a> {
 }
 
 pub fn unpack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
-    let workers = Workers::new(options.jobs, progress)?;
-    let options = &options.for_amd()?;
+    unpack_with(input, options, &Workers::new(options.jobs, progress)?)
+}
+
+pub fn unpack_with(input: &Path, options: &Options, workers: &Workers<'_>) -> Result<Summary> {
+    // `unpack` drops no files but archives.
+    let options = &Options { keep_databases: true, ..options.for_amd()? };
     let (tree, wheels) = Input::open_for(input, options.destination.as_ref())?.into_tree()?;
-    let (output, destination) = options.start(&tree, "-unpacked", progress)?;
+    let (output, destination) = options.start(&tree, "-unpacked", workers.progress())?;
     let mut summary = Summary::new(tree.size(), &destination, options);
     summary.warn_of_unopened(wheels);
     summary.warn_of_unreadable(&tree);
-    Unpacker { tree: &tree, options, output: &output }.write_tree(&mut summary, &workers)?;
+    Unpacker { tree: &tree, options, output: &output }.write_tree(&mut summary, workers)?;
     // Windows cannot remove a file that is open, and by now no archive is.
-    output.publish(&workers)?;
+    output.publish(workers)?;
     Ok(summary)
 }
 
 impl Unpacker<'_> {
     fn write_tree(&self, summary: &mut Summary, workers: &Workers<'_>) -> Result<()> {
         let selection = &self.options.selection;
-        let files = scan::scan(self.tree, Scope::BINARIES, workers)?;
+        let scope = if self.options.compress { Scope::COMPRESSIBLE } else { Scope::BINARIES };
+        let files = scan::scan(self.tree, scope, workers)?;
         scan::check_damage(&files, selection)?;
         // A binary with several names is unpacked under the first.
         let mut seen = HashSet::new();
@@ -62,6 +72,9 @@ impl Unpacker<'_> {
         let kept = binaries.iter().flat_map(|binary| &binary.wrappers).flat_map(|code| code.keys());
         keep::check_gpus_are_real(kept.cloned(), self.options)?;
         self.check_matches(&found, &binaries).in_file(&self.tree.path)?;
+        // `--compress` takes the code that is not in archives too.
+        let mut keep = Keep::decide(if self.options.compress { &files } else { &[] }, Method::Compress, self.options);
+        self.needs(&keep, &binaries, &HashMap::new()).check(&files, self.options)?;
         let code = binaries.iter().flat_map(|binary| &binary.wrappers).flat_map(|code| code.values());
         workers.expect(self.tree.size() + code.map(Code::size).sum::<u64>());
 
@@ -73,10 +86,17 @@ impl Unpacker<'_> {
         let inventory = Inventory::new(self.tree, &files, &binaries, selection, &loader);
         let may_go = inventory.unneeded(&binaries, &HashSet::new());
         let rest = files.iter().filter(|file| file.content.packed().is_none()).map(|file| file.entry);
+        let compressed = self.compress_others(&mut keep, summary, workers)?;
+        let rest = rest.filter(|entry| !compressed.contains(entry.path.as_path()));
         let (in_doubt, others): (Vec<_>, Vec<_>) = rest.partition(|entry| may_go.contains(&entry.path));
-        let ((), (unpacked, still_packed)) = workers
-            .beside(|workers| self.keep_all(&others, workers), |workers| self.write_all(&found, summary, workers))?;
+        let mut forms = Forms::new();
+        let ((), (unpacked, still_packed)) = workers.beside(
+            |workers| self.keep_all(&others, workers),
+            |workers| self.write_all(&found, &mut forms, summary, workers),
+        )?;
         self.write_links(links.into_iter().map(|(file, _)| file.entry), &unpacked, summary, workers)?;
+        self.needs(&keep, &unpacked, &forms).account(&files, self.options, summary);
+        self.warn_of_record(summary);
         let goes = inventory.unneeded(&unpacked, &still_packed);
         let (mut gone, kept): (Vec<_>, Vec<_>) = in_doubt.into_iter().partition(|entry| goes.contains(&entry.path));
         self.keep_all(&kept, workers)?;
@@ -90,6 +110,47 @@ impl Unpacker<'_> {
             summary.add_removed(self.tree, entry);
         }
         Ok(())
+    }
+
+    fn needs<'a>(&self, keep: &Keep<'a>, binaries: &[&Binary<'a>], forms: &Forms) -> Needs<'a> {
+        let mut needs = Needs::of(keep);
+        for binary in binaries {
+            match forms.get(&binary.file.entry.path) {
+                Some(form) => needs.add_compressed(*form),
+                None => binary
+                    .wrappers
+                    .iter()
+                    .for_each(|unit| needs.add(binary.file, binary.storage_of(unit, self.options))),
+            }
+        }
+        needs
+    }
+
+    /// Writes the fat binaries, bundles and database files that have code to compress. Returns the paths that it has seen to.
+    fn compress_others<'a>(
+        &self,
+        keep: &mut Keep<'a>,
+        summary: &mut Summary,
+        workers: &Workers<'_>,
+    ) -> Result<HashSet<&'a Path>> {
+        let has_work =
+            |decision: &Decision<'_>| matches!(decision.fate, Fate::ToPlan | Fate::ToLink | Fate::LeftAlone(_));
+        let positions: Vec<_> = (0..keep.files.len()).filter(|&position| has_work(&keep.files[position])).collect();
+        slim::rewrite_files(keep, self.output, workers)?;
+        keep.check_strict()?;
+        let mut paths = HashSet::new();
+        for decision in positions.into_iter().map(|position| &keep.files[position]) {
+            decision.account(self.options, summary);
+            paths.insert(decision.file.entry.path.as_path());
+        }
+        Ok(paths)
+    }
+
+    fn warn_of_record(&self, summary: &mut Summary) {
+        let record = self.tree.entries.iter().find(|entry| Ledgers::is_python_record(entry));
+        if let Some(record) = record.filter(|_| self.options.compress && !summary.binaries.is_empty()) {
+            summary.warn(record.name(), "unpack does not update RECORD files; `kpack slim --compress` does");
+        }
     }
 
     fn check_matches(&self, found: &[Found<'_>], binaries: &[&Binary<'_>]) -> Result<()> {
@@ -107,7 +168,7 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    /// The summary has the `unpacked` binaries so far, in their order.
+    /// The summary ends with the `unpacked` binaries, in their order.
     fn write_links<'a>(
         &self,
         links: impl Iterator<Item = &'a Entry>,
@@ -117,7 +178,7 @@ impl Unpacker<'_> {
     ) -> Result<()> {
         let sizes = unpacked
             .iter()
-            .zip(&summary.binaries)
+            .zip(&summary.binaries[summary.binaries.len() - unpacked.len()..])
             .map(|(binary, written)| (binary.file.entry.inode(), (written.bytes_after, written.fidelity)));
         let sizes: HashMap<_, _> = sizes.collect();
         for entry in links {
@@ -136,6 +197,7 @@ impl Unpacker<'_> {
     fn write_all<'a>(
         &self,
         found: &'a [Found<'a>],
+        forms: &mut Forms,
         summary: &mut Summary,
         workers: &Workers<'_>,
     ) -> Result<(Vec<&'a Binary<'a>>, HashSet<&'a str>)> {
@@ -144,7 +206,7 @@ impl Unpacker<'_> {
         for (file, binary) in found {
             let written = match binary {
                 Ok(binary) => {
-                    Obstacle::catch(self.write(binary, summary, workers)).in_file(file.path())?.map(|()| binary)
+                    Obstacle::catch(self.write(binary, forms, summary, workers)).in_file(file.path())?.map(|()| binary)
                 }
                 Err(obstacle) => Err(obstacle.clone()),
             };
@@ -161,17 +223,27 @@ impl Unpacker<'_> {
         Ok((unpacked, still_packed))
     }
 
-    fn write(&self, binary: &Binary<'_>, summary: &mut Summary, workers: &Workers<'_>) -> Result<()> {
+    fn write(
+        &self,
+        binary: &Binary<'_>,
+        forms: &mut Forms,
+        summary: &mut Summary,
+        workers: &Workers<'_>,
+    ) -> Result<()> {
         let entry = binary.file.entry;
         let level = self.options.level();
         let data = binary.file.map()?;
         let record = read_record(binary, summary);
+        let form = record.as_ref().and_then(exact::form);
+        forms.extend(form.map(|form| (entry.path.clone(), form)));
         let original = match &record {
-            Some(record) => exact::prepare(binary, record, &data, level, workers)?,
-            None => None,
+            Some(record) if form.is_some() || !self.options.compress => {
+                exact::prepare(binary, record, &data, level, workers)?
+            }
+            _ => None,
         };
         // Planned before anything is created, so that an obstacle leaves no file behind.
-        let plan_rebuilt = || rebuild::plan(binary, &data, record.as_ref().and_then(exact::form), level, workers);
+        let plan_rebuilt = || rebuild::plan(binary, &data, form, self.options, workers);
         let planned = if original.is_none() { Some(plan_rebuilt()?) } else { None };
         if binary.is_emptied() {
             keep::check_may_empty(&binary.file.path(), "it", self.options)?;

@@ -56,7 +56,7 @@ pub fn check(data: &Mapped, range: Range<u64>) -> Result<Vec<Bundle>> {
     for compressed in bundles.iter().filter_map(|bundle| bundle.compressed.as_ref()) {
         let _admission = budget::admit(compressed.expanded_size);
         let mut expanded = files::scratch(compressed.expanded_size)?;
-        compressed.expand(data, &mut expanded, compressed.expanded_size)?;
+        compressed.expand_and_check(data, &mut expanded)?;
         data.release(compressed.stream.clone());
     }
     decode_cuda_entries(data, &bundles)?;

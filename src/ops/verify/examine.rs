@@ -9,12 +9,12 @@ use super::packed::PackedBinary;
 use super::{bundles, cuda, elf, fat, pe};
 use crate::base::error::{Error, Obstacle, Result};
 use crate::formats::amdgpu::code_object;
-use crate::formats::bundle;
+use crate::formats::bundle::{self, Bundle};
+use crate::formats::hip::{self, Runtime};
 use crate::formats::kpack::{archive, marker};
 use crate::gpu::{Selection, Target, Vendor};
-use crate::ops::scan::is_old_runtime;
 use crate::runtime::loader::{ArchiveFile, Loader};
-use crate::system::files::{Entry, Mapped, Tree};
+use crate::system::files::{Entry, Mapped, Tree, name_of};
 
 pub struct Examined {
     pub kind: FileKind,
@@ -27,11 +27,12 @@ pub struct Examined {
 pub enum FileKind {
     Packed(Box<PackedBinary>),
     Fat(FatCode),
-    /// A bare bundle or code object, with its targets.
-    Bundle(BTreeSet<Target>),
+    /// A bare bundle or code object, which has no wrappers.
+    Bundle(FatCode),
     Archive(Arc<ArchiveFile>),
-    /// A HIP runtime that cannot load archives.
-    OldRuntime,
+    Runtime(Runtime),
+    /// A comgr that confuses compressed bundles.
+    FaultyComgr,
     /// A binary in which no HIP code could be checked.
     Host,
     Other,
@@ -41,6 +42,15 @@ pub enum FileKind {
 pub struct FatCode {
     pub wrappers: usize,
     pub targets: BTreeSet<Target>,
+    /// Some of it is in compressed HIP bundles.
+    pub is_compressed: bool,
+}
+
+impl FatCode {
+    fn of_bundles(wrappers: usize, bundles: &[Bundle]) -> Self {
+        let is_compressed = bundles.iter().any(|bundle| bundle.compressed.is_some());
+        Self { wrappers, targets: bundles::targets(bundles), is_compressed }
+    }
 }
 
 /// A failure to read the file becomes one of its findings.
@@ -74,9 +84,7 @@ fn examine_hip(
     let (file, start) = tree.peek(entry)?;
     let path = tree.path_of(entry);
     // An archive that has lost its first bytes is still meant to be one.
-    let is_named_archive =
-        entry.name().ends_with(archive::EXTENSION) && entry.path.iter().any(|part| part == marker::ARCHIVE_DIRECTORY);
-    if start.starts_with(archive::MAGIC) || is_named_archive {
+    if start.starts_with(archive::MAGIC) || marker::is_archive_path(&entry.name()) {
         return Ok(FileKind::Archive(loader.open(&path)?));
     }
     if !bundle::starts_bundle(&start) && !start.starts_with(elf::MAGIC) && !start.starts_with(pe::MAGIC) {
@@ -86,18 +94,18 @@ fn examine_hip(
     if bundle::starts_bundle(&data) {
         let bundles = bundles::check(&data, 0..data.len() as u64)?;
         cuda::check_promised(&bundles, selection, findings);
-        return Ok(FileKind::Bundle(bundles::targets(&bundles)));
+        return Ok(FileKind::Bundle(FatCode::of_bundles(0, &bundles)));
     }
     if let Some(target) = code_object::target(&data) {
-        return Ok(FileKind::Bundle([target].into()));
+        return Ok(FileKind::Bundle(FatCode { wrappers: 0, targets: [target].into(), is_compressed: false }));
     }
     if !data.starts_with(elf::MAGIC) && !pe::has_signature(&data) {
         return Ok(FileKind::Other);
     }
     let binary = match read_binary(&data, Vendor::Amd, findings) {
         Ok(Some(binary)) => binary,
-        Ok(None) if is_old_runtime(entry, &data) => return Ok(FileKind::OldRuntime),
-        Ok(None) => return Ok(FileKind::Host),
+        Ok(None) if hip::is_faulty_comgr(&name_of(&entry.path), &data) => return Ok(FileKind::FaultyComgr),
+        Ok(None) => return Ok(Runtime::read(&name_of(&entry.path), &data).map_or(FileKind::Host, FileKind::Runtime)),
         Err(error) => {
             report_unparsed(tree, &data, error, findings)?;
             return Ok(FileKind::Host);
@@ -108,8 +116,8 @@ fn examine_hip(
         let packed = PackedBinary::new(findings.path.clone(), loader.paths.real_place(&path), marker, binary, loader);
         return Ok(FileKind::Packed(Box::new(packed)));
     }
-    let targets = fat::check(&binary, loader.is_overlaying(), &data, selection, findings)?;
-    Ok(FileKind::Fat(FatCode { wrappers: binary.wrappers.len(), targets }))
+    let bundles = fat::check(&binary, loader.is_overlaying(), &data, selection, findings)?;
+    Ok(FileKind::Fat(FatCode::of_bundles(binary.wrappers.len(), &bundles)))
 }
 
 fn examine_cuda(tree: &Tree, entry: &Entry, selection: &Selection, findings: &mut Findings) -> Result<Option<FatCode>> {
@@ -117,7 +125,7 @@ fn examine_cuda(tree: &Tree, entry: &Entry, selection: &Selection, findings: &mu
     match read_binary(&data, Vendor::Nvidia, findings) {
         Ok(Some(binary)) => {
             let targets = cuda::check(&binary, &data, selection, findings)?;
-            Ok(Some(FatCode { wrappers: binary.wrappers.len(), targets }))
+            Ok(Some(FatCode { wrappers: binary.wrappers.len(), targets, is_compressed: false }))
         }
         Err(error) if contains(&data, crate::formats::cuda::MAGIC) => {
             if let Err(obstacle) = Obstacle::catch::<()>(Err(error))? {

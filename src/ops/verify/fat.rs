@@ -1,29 +1,28 @@
 //! Checks binaries that still hold their HIP code.
 
-use std::collections::BTreeSet;
-
 use memchr::memmem;
 
 use super::binary::Binary;
-use super::bundles::{self, Section};
+use super::bundles::Section;
 use super::finding::{self, Findings};
 use super::install::fallback_hint;
 use crate::base::error::{Result, error};
+use crate::formats::bundle::Bundle;
 use crate::gpu::{Selection, Target, Vendor, base_of};
 use crate::system::files::Mapped;
 
-/// Returns the targets that the binary has code for. `is_split` says that it is a part of what `split` has made.
+/// Returns the binary's bundles. `is_split` says that it is a part of what `split` has made.
 pub fn check(
     binary: &Binary,
     is_split: bool,
     data: &Mapped,
     selection: &Selection,
     findings: &mut Findings,
-) -> Result<BTreeSet<Target>> {
+) -> Result<Vec<Bundle>> {
     let Some(addresses) = binary.device_section.clone() else {
         return Err(error!(Malformed, "its wrappers want bundles, but those are gone"));
     };
-    let Some(section) = Section::check(binary, addresses, data, findings)? else { return Ok(BTreeSet::new()) };
+    let Some(section) = Section::check(binary, addresses, data, findings)? else { return Ok(Vec::new()) };
 
     let total = binary.wrappers.len();
     let mut with_bundle = Vec::new();
@@ -59,5 +58,5 @@ pub fn check(
             }
         }
     }
-    Ok(bundles::targets(&section.bundles))
+    Ok(section.bundles)
 }

@@ -10,6 +10,7 @@ use super::report::Report;
 use super::resolve::{self, Resolver};
 use super::{decode, install};
 use crate::base::error::{Result, error};
+use crate::formats::hip::{FAULTY_COMGR, Release, Runtime};
 use crate::gpu::{Selection, Target};
 use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::files::{Kind, Tree};
@@ -84,8 +85,10 @@ fn examine_files(tree: &Tree, loader: &Loader, selection: &Selection, workers: &
 struct Inventory {
     packed: Vec<PackedBinary>,
     archives: Vec<Arc<ArchiveFile>>,
-    /// The paths of HIP runtimes that cannot load archives.
-    old_runtimes: Vec<String>,
+    /// The HIP runtimes, with their paths.
+    runtimes: Vec<(String, Runtime)>,
+    faulty_comgrs: Vec<String>,
+    has_compressed_code: bool,
     /// The targets that any binary, bundle or archive has code for.
     targets: BTreeSet<Target>,
 }
@@ -117,18 +120,21 @@ impl Inventory {
                 if !code.targets.is_empty() {
                     report.fat.push(findings.path.clone());
                 }
+                self.has_compressed_code |= code.is_compressed;
                 report.wrappers += code.wrappers as u64;
                 self.targets.extend(code.targets);
             }
-            FileKind::Bundle(targets) => {
+            FileKind::Bundle(code) => {
                 report.bundles += 1;
-                self.targets.extend(targets);
+                self.has_compressed_code |= code.is_compressed;
+                self.targets.extend(code.targets);
             }
             FileKind::Archive(archive) => {
                 resolve::check_index(&archive, &mut findings);
                 self.archives.push(archive);
             }
-            FileKind::OldRuntime => self.old_runtimes.push(findings.path.clone()),
+            FileKind::Runtime(runtime) => self.runtimes.push((findings.path.clone(), runtime)),
+            FileKind::FaultyComgr => self.faulty_comgrs.push(findings.path.clone()),
             FileKind::Host | FileKind::Other => {}
         }
         report.findings.extend(findings.list);
@@ -161,14 +167,23 @@ impl Inventory {
 }
 
 fn check_runtimes(inventory: &Inventory, report: &mut Report) {
-    if inventory.packed.is_empty() {
-        return;
-    }
-    for path in &inventory.old_runtimes {
+    for path in inventory.faulty_comgrs.iter().filter(|_| inventory.has_compressed_code) {
         let mut findings = Findings::about(path.clone());
-        findings
-            .fault("old-runtime", "this HIP runtime cannot load archives, so it will refuse every packed binary")
-            .hint("make the tree with `kpack slim` instead, which any runtime loads, or use a HIP built with ROCM_KPACK_ENABLED");
+        findings.warning("faulty-runtime", FAULTY_COMGR);
+        report.findings.extend(findings.list);
+    }
+    for (path, runtime) in &inventory.runtimes {
+        let mut findings = Findings::about(path.clone());
+        if !inventory.packed.is_empty() && !runtime.loads_archives {
+            findings
+                .fault("old-runtime", "this HIP runtime cannot load archives, so it will refuse every packed binary")
+                .hint("make the tree with `kpack slim` instead, which any runtime loads, or use a HIP built with ROCM_KPACK_ENABLED");
+        }
+        if inventory.has_compressed_code && runtime.is_older_than(Release::COMPRESSED) {
+            findings
+                .fault("old-runtime", "this HIP runtime is too old to read the tree's compressed code")
+                .hint(format!("make the tree without --compress, or use HIP {} or later", Release::COMPRESSED));
+        }
         report.findings.extend(findings.list);
     }
 }

@@ -1,12 +1,12 @@
 //! Decides which offers are installed, and for which GPUs, before any is fetched.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use super::gpus::needs_any;
 use super::http;
 use super::options::{Options, Outcome};
-use super::receipt::{Part, Receipt};
+use super::receipt::{Fat, Part, Receipt};
 use super::sources::{Offer, Shape};
 use crate::base::error::{Result, error};
 use crate::base::progress::Progress;
@@ -16,12 +16,13 @@ use crate::gpu::{self, Selection, Target};
 pub struct Choice {
     pub offer: Offer,
     pub gpus: BTreeSet<String>,
+    pub fat: Option<Fat>,
     /// Whether the prefix has this very tarball already, so that it need not be fetched.
     pub is_current: bool,
 }
 
 pub fn choose(
-    offers: Vec<Offer>,
+    mut offers: Vec<Offer>,
     old: &Receipt,
     options: &Options,
     outcome: &mut Outcome,
@@ -31,8 +32,17 @@ pub fn choose(
     for part in old.parts.values() {
         installed_for.entry(&part.component).or_default().extend(part.gpus.iter().cloned());
     }
+    // A component stays fat, so that an upgrade does not take it from the runtime that it was made for.
+    let were_fat: HashMap<_, _> = old.parts.values().filter_map(|part| Some((&part.component, part.fat?))).collect();
+    let fat_of = |component: &String| options.fat.or(were_fat.get(component).copied());
+    let recalled = other_parts(&offers, old, |component| fat_of(component).is_some());
+    let named = offers.len();
+    offers.extend(recalled);
+
     let mut choices = Vec::new();
-    for mut offer in offers {
+    let mut recalled = Vec::new();
+    for (position, mut offer) in offers.into_iter().enumerate() {
+        let fat = fat_of(&offer.component);
         let gpus = gpus_for(&offer, installed_for.get(&offer.component), &options.selection);
         if gpus.is_empty() && matches!(offer.shape, Shape::Device(_)) {
             outcome.skipped.push(offer.name);
@@ -45,13 +55,59 @@ pub fn choose(
             return Err(unchecked.in_file(http::public(&offer.location).as_ref()));
         }
         let is_current = match old.parts.get(&offer.name) {
-            Some(part) => !options.force && is_same(part, &offer, &gpus) && has_all_files(part, &options.prefix),
+            Some(part) => !options.force && is_same(part, &offer, &gpus, fat) && has_all_files(part, &options.prefix),
             None => false,
         };
-        choices.push(Choice { offer, gpus, is_current });
+        if position >= named {
+            recalled.push(choices.len());
+        }
+        choices.push(Choice { offer, gpus, fat, is_current });
+    }
+    stage_fat_components_whole(&mut choices);
+    for choice in recalled.into_iter().map(|position| &choices[position]).filter(|choice| !choice.is_current) {
+        check_is_still_there(&choice.offer)?;
     }
     check_gpus_are_served(&choices, &options.selection, outcome)?;
     Ok(choices)
+}
+
+/// Fat binaries are made from all parts of their component. This gives the installed ones that the sources leave out.
+fn other_parts(offers: &[Offer], old: &Receipt, is_fat: impl Fn(&String) -> bool) -> Vec<Offer> {
+    let names: HashSet<_> = offers.iter().map(|offer| &offer.name).collect();
+    // A listing has all that its component still has.
+    let listed: HashSet<_> = offers.iter().filter(|offer| offer.is_listed).map(|offer| &offer.component).collect();
+    let components: HashSet<_> = offers.iter().map(|offer| &offer.component).filter(|name| is_fat(name)).collect();
+    let is_left_out = |name: &String, part: &Part| {
+        let is_outdated =
+            part.is_device && listed.contains(&part.component) && offers_host_code(offers, &part.component);
+        components.contains(&part.component) && !names.contains(name) && !is_outdated
+    };
+    old.parts
+        .iter()
+        .filter(|(name, part)| is_left_out(name, part))
+        .map(|(name, part)| Offer::recalled(name, part))
+        .collect()
+}
+
+fn offers_host_code(offers: &[Offer], component: &str) -> bool {
+    offers.iter().any(|offer| offer.component == component && offer.shape == Shape::Generic)
+}
+
+fn stage_fat_components_whole(choices: &mut [Choice]) {
+    let changing = choices.iter().filter(|choice| choice.fat.is_some() && !choice.is_current);
+    let changing: HashSet<_> = changing.map(|choice| choice.offer.component.clone()).collect();
+    for choice in choices.iter_mut().filter(|choice| changing.contains(&choice.offer.component)) {
+        choice.is_current = false;
+    }
+}
+
+fn check_is_still_there(offer: &Offer) -> Result<()> {
+    if http::is_url(&offer.location) || Path::new(&offer.location).exists() {
+        return Ok(());
+    }
+    let Offer { name, component, location, .. } = offer;
+    Err(error!(NotFound, "{component} is made of fat binaries, which need {name} again, but {location} is gone")
+        .with_hint("name it, or its repository, among the sources"))
 }
 
 /// A component keeps the GPUs that it has, so that an upgrade leaves none of them with old code.
@@ -66,10 +122,12 @@ fn gpus_for(offer: &Offer, installed_for: Option<&BTreeSet<String>>, selection: 
     gpus
 }
 
-/// Whether the offer would give the files that the installed part has. A flat tarball's files depend on the GPUs.
-fn is_same(part: &Part, offer: &Offer, gpus: &BTreeSet<String>) -> bool {
+/// Whether the offer would give the files that the installed part has. Those of a flat tarball, and fat
+/// binaries, depend on the GPUs.
+fn is_same(part: &Part, offer: &Offer, gpus: &BTreeSet<String>, fat: Option<Fat>) -> bool {
     let is_same_tarball = offer.sha256.is_some() && part.sha256 == offer.sha256;
-    is_same_tarball && (offer.shape != Shape::Flat || part.gpus == *gpus)
+    let depends_on_gpus = offer.shape == Shape::Flat || fat.is_some();
+    is_same_tarball && part.fat == fat && (!depends_on_gpus || part.gpus == *gpus)
 }
 
 fn has_all_files(part: &Part, prefix: &Path) -> bool {

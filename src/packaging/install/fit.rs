@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use super::receipt::Receipt;
 use super::transaction::Prefix;
 use crate::base::error::{Result, error};
-use crate::formats::kpack::archive::EXTENSION;
-use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
+use crate::formats::kpack::marker;
 use crate::ops::scan;
 use crate::ops::scan::Scope;
 use crate::runtime::loader::ArchiveFile;
@@ -22,12 +21,11 @@ pub fn check(
     workers: &Workers<'_>,
 ) -> Result<()> {
     let place = |path: &str| staged.get(path).map_or_else(|| prefix.root.join(path), |from| prefix.work().join(from));
-    let is_archive = |path: &&str| path.ends_with(EXTENSION) && path.split('/').any(|part| part == ARCHIVE_DIRECTORY);
     let paths: Vec<_> = receipt.files().into_keys().collect();
     let archives: Vec<_> = paths
         .iter()
         .copied()
-        .filter(is_archive)
+        .filter(|path| marker::is_archive_path(path))
         .filter_map(|path| Some((path, ArchiveFile::open(&place(path)).ok()?)))
         .collect();
     if archives.is_empty() || staged.is_empty() {

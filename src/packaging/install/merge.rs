@@ -90,6 +90,7 @@ fn new_part(choice: &Choice, staged: &[StagedFile], earlier: Option<&Part>) -> (
         source,
         sha256: offer.sha256.clone(),
         gpus: choice.gpus.clone(),
+        fat: choice.fat,
         files,
     };
     (part, action)

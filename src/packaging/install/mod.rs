@@ -1,12 +1,13 @@
 //! `install` and `uninstall`: host code and only some GPUs' device code, as one transaction.
 //!
 //! An install lists what its `sources` offer, `choose`s among the offers, `fetch`es the chosen ones into a work
-//! directory, `merge`s their files into a new `receipt`, works out the `changes` to the prefix, and makes them in a
+//! directory, makes `fat` binaries if asked, `merge`s their files into a new `receipt`, works out the `changes` to the prefix, and makes them in a
 //! `transaction`. Start reading at `run.rs`, which calls these steps in order.
 
 mod changes;
 mod check;
 mod choose;
+mod fat;
 mod fetch;
 mod fit;
 mod gpus;
@@ -18,6 +19,7 @@ mod parents;
 mod proxy;
 mod receipt;
 mod run;
+mod runtimes;
 mod sources;
 mod stage;
 mod transaction;
@@ -25,7 +27,7 @@ mod uninstall;
 
 pub use check::check_receipt;
 pub use options::{Options, Outcome};
-pub use receipt::Receipt;
+pub use receipt::{Fat, Receipt};
 pub use run::install;
 pub use transaction::{Repair, look, open};
 pub use uninstall::uninstall;

@@ -4,12 +4,16 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::receipt::Fat;
+use crate::formats::hip::Release;
 use crate::gpu::Selection;
 
 #[derive(Default)]
 pub struct Options {
     pub prefix: PathBuf,
     pub selection: Selection,
+    /// With none, each component is installed as it was before.
+    pub fat: Option<Fat>,
     pub allows_unchecked: bool,
     pub force: bool,
     pub dry_run: bool,
@@ -26,6 +30,9 @@ pub struct Outcome {
     /// The files that were left alone because the user added or changed them.
     pub kept: Vec<String>,
     pub warnings: Vec<String>,
+    /// With `--compress`: the oldest HIP that reads what was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oldest_hip: Option<Release>,
 }
 
 /// What becomes of one artifact, tarball or tree.

@@ -36,7 +36,18 @@ pub struct Part {
     pub sha256: Option<String>,
     /// The GPUs that the part was installed for.
     pub gpus: BTreeSet<String>,
+    /// Set if the component's binaries were given their code, and its archives were left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fat: Option<Fat>,
     pub files: BTreeMap<String, State>,
+}
+
+/// How fat binaries hold their code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fat {
+    Plain,
+    Compressed,
 }
 
 /// What is at a path.

@@ -6,7 +6,7 @@ use super::options::{Options, Outcome, PartOutcome};
 use super::receipt::Receipt;
 use super::sources::{self, Offer};
 use super::transaction::{self, Prefix, Repair};
-use super::{changes, fetch, fit, merge};
+use super::{changes, fat, fetch, fit, merge, runtimes};
 use crate::base::error::{InFile, Result};
 use crate::system::files::{Tree, os};
 use crate::system::workers::Workers;
@@ -64,12 +64,14 @@ fn prepare(
     if choices.iter().any(|choice| !choice.is_current) {
         prefix.create_work()?;
     }
-    let lists = fetch::stage_all(&choices, &prefix.work(), workers)?;
+    let mut lists = fetch::stage_all(&choices, &prefix.work(), workers)?;
     fetch::drop_gpus_without_code(&mut choices, &prefix.work(), &options.selection, outcome, workers)?;
+    outcome.oldest_hip = fat::unpack_staged(&choices, &mut lists, &prefix.work(), outcome, workers)?;
     let (mut new, staged) = merge::merge(old, choices, lists, options.force, outcome)?;
     if !options.force {
         fit::check(prefix, &new, &staged, workers)?;
     }
+    runtimes::check(prefix, [old, &new], &staged, options.force, outcome)?;
     let steps = changes::steps(&prefix.root, old, &mut new, &staged, options.force, outcome, workers)?;
     Ok((steps, new))
 }

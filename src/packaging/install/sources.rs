@@ -6,6 +6,7 @@ use std::path::Path;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::http;
+use super::receipt::Part;
 use crate::base::error::{Error, ErrorKind, InFile, Result, ensure, error};
 use crate::base::progress::Progress;
 use crate::containers::tarball;
@@ -53,6 +54,15 @@ impl Offer {
         let component = component.to_owned();
         let tarball = tarball.map(str::to_owned);
         Self { name, component, shape, location, tarball, size: None, sha256: None, is_listed: false }
+    }
+
+    /// An installed artifact, where it came from and as it was then.
+    pub fn recalled(name: &str, part: &Part) -> Self {
+        let file = percent_decode_str(part.source.rsplit(['/', '\\']).next().unwrap_or_default()).decode_utf8_lossy();
+        let tarball = tarball::stem(&file).map(|_| &*file);
+        let shape = if part.is_device { Shape::Device(part.gpus.iter().cloned().collect()) } else { Shape::Generic };
+        let offer = Self::artifact(name, part.source.clone(), tarball);
+        Self { component: part.component.clone(), shape, sha256: part.sha256.clone(), ..offer }
     }
 
     fn flat(self) -> Self {

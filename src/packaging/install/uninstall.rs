@@ -37,7 +37,8 @@ pub fn uninstall(names: &[String], options: &Options, workers: &Workers<'_>) -> 
         if new == old {
             return Err(not_installed(&gpus, &old, &options.prefix));
         }
-        if outcome.parts.is_empty() {
+        let stays_fat = |(name, part): (&String, &Part)| part.fat.is_some() && old.parts[name].gpus != part.gpus;
+        if outcome.parts.is_empty() || new.parts.iter().any(stays_fat) {
             outcome.warnings.push(format!("fat binaries keep their code for {gpus} until they are installed again"));
         }
     }
@@ -85,7 +86,8 @@ fn receipt_without(old: &Receipt, names: &[String], leaving: &Selection, outcome
             new.parts.remove(name);
         } else if part.gpus != old_part.gpus {
             drop_files_of_other_gpus(&mut part);
-            if part.files != old_part.files {
+            // Fat binaries still hold the code, which only another install takes out.
+            if part.files != old_part.files || part.fat.is_some() {
                 // The part no longer has all of its tarball, so installing that again is not a no-op.
                 part.sha256 = None;
                 outcome.parts.push(PartOutcome { name: name.clone(), size: None, action: "update" });

@@ -41,6 +41,8 @@ const ROWS: &[Row] = &[
     ("kpack pack ../tree -o out", "unpack out --in-place", Atom::FileAlways),
     ("kpack pack ../tree -o in", "unpack in -o out", Atom::All),
     ("cp -a ../site out", "slim out --arch gfx1100 --in-place", Atom::FileAlways),
+    ("cp -a ../sample out", "slim out --compress --in-place", Atom::FileAlways),
+    ("kpack pack ../sample -o out", "unpack out --compress --in-place", Atom::FileAlways),
     ("echo old >out", "slim ../tree/a.so --arch gfx1100 -o out --force", Atom::All),
     ("mkdir out; cp ../*.whl out", "slim out --arch gfx1100 --in-place", Atom::FileAlways),
     ("mkdir out", "extract ../tree -o out --force", Atom::All),
@@ -58,6 +60,7 @@ const ROWS: &[Row] = &[
     ),
     ("mkdir out", "install ../1/app --arch gfx942 --prefix out", Atom::Journal),
     ("kpack install ../1/app --arch gfx942 --prefix out", "install ../2/app --arch gfx942 --prefix out", Atom::Journal),
+    ("mkdir out", "install ../shards/a --arch gfx942 --prefix out --fat --compress", Atom::Journal),
     ("kpack install ../2/app --arch gfx942 --prefix out", "uninstall --prefix out", Atom::Journal),
     ("mkdir out; echo old >out/made", "build ../project -o out", Atom::File),
     ("echo old >out", "compat kpack_tool extract ../packed/.kpack/g_gfx1100.kpack a.so#0 gfx1100 -o out", Atom::All),
@@ -85,6 +88,7 @@ fn inputs() -> Sandbox {
     s.write("project/kpack.toml", "version = 1\nname = 'p'\ntargets.main = { output = 'made', into = '.' }\n");
     s.sh(&format!(
         "{VERSIONS}; (cd site; python3 -m zipfile -c ../demo-1-py3-none-any.whl *); kpack pack tree -o packed --group g
+         cp -r \"$PROJECT/testdata/install\" sample; kpack extract sample --arch gfx942 --key lib/libdemo.so -o sample/rocblas/library
          mkdir -p other/s artifact; cp tree/lib/b.so other/s/c.so; cp -a tree artifact/s
          echo s | tee {{other,artifact}}/artifact_manifest.txt; kpack split --artifact-dir artifact --artifact-prefix x_lib -o shards/a"
     ));

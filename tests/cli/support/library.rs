@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use md5::{Digest, Md5};
+
 use super::{Sandbox, bundles, july_loader};
 
 /// Stand-in device code that no other unit or target has, and that does not compress.
@@ -19,6 +21,17 @@ pub fn bundle(unit: usize, targets: &str) -> Vec<u8> {
     let entries: Vec<_> =
         [("host-x86_64-unknown-linux-gnu-".to_owned(), Vec::new())].into_iter().chain(device).collect();
     bundles::plain(&Vec::from_iter(entries.iter().map(|(id, code)| (id.as_str(), &code[..]))))
+}
+
+/// The plain form of the bundle at the start of `data`. A compressed one must be of version 2, with zstd and the right hash.
+fn plain(data: &[u8]) -> Vec<u8> {
+    if !data.starts_with(b"CCOB") {
+        return data.to_vec();
+    }
+    let number = |at: usize| u32::from_le_bytes(data[at..][..4].try_into().unwrap()) as usize;
+    let plain = zstd::decode_all(&data[24..number(8)]).unwrap();
+    assert_eq!((&data[4..8], number(12), &data[16..24]), (&[2, 0, 1, 0][..], plain.len(), &Md5::digest(&plain)[..8]));
+    plain
 }
 
 #[derive(Clone)]
@@ -112,7 +125,7 @@ impl Sandbox {
 }
 
 impl Sandbox {
-    /// Loads a fat library. Each wrapper must point at a plain bundle with just this unit's code for these targets.
+    /// Loads a fat library. Each wrapper must point at a bundle with just this unit's code for these targets.
     #[track_caller]
     pub fn assert_holds(&self, path: &str, expected: &[(usize, &'static str)]) {
         let printed = self.load(path);
@@ -126,20 +139,22 @@ impl Sandbox {
             let address = usize::from_str_radix(address, 16).unwrap();
             let load = loads.iter().find(|load| load.p_type == 1 && load.vm_range().contains(&address)).unwrap();
             let bundle = &data[address - load.p_vaddr as usize + load.p_offset as usize..];
+            let bundle = &plain(bundle);
             let number = |at: usize| u64::from_le_bytes(bundle[at..][..8].try_into().unwrap()) as usize;
             let mut entries = BTreeMap::new();
             let mut at = 32;
             for _ in 0..number(24) {
                 let id = str::from_utf8(&bundle[at + 24..][..number(at + 16)]).unwrap();
                 entries.extend(
-                    id.split_once("--").map(|(_, target)| (target, bundle[number(at)..][..number(at + 8)].to_vec())),
+                    id.split_once("--")
+                        .map(|(_, target)| (target.to_owned(), bundle[number(at)..][..number(at + 8)].to_vec())),
                 );
                 at += 24 + id.len();
             }
             entries
         };
         let wanted = |(unit, targets): &(usize, &'static str)| {
-            targets.split_whitespace().map(|target| (target, code(*unit, target))).collect()
+            targets.split_whitespace().map(|target| (target.to_owned(), code(*unit, target))).collect()
         };
         let found: Vec<_> = printed.lines().filter(|line| line.starts_with("wrapper ")).map(code_at).collect();
         assert!(

@@ -258,7 +258,7 @@ impl Layout {
         let table = Segment::table_bytes(segments);
         let Some(room) = &self.room else { return patches.set(elf.segment_table().start, table) };
         let start = room.table.start;
-        let mut plan = Plan::from(Piece::Bytes(table));
+        let mut plan = Plan::from(Piece::from(table));
         for (block, offset) in &room.slid {
             plan.pad_to(offset - start);
             plan.copy(block.range.clone());

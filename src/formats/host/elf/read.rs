@@ -287,6 +287,19 @@ impl<'data> Elf<'data> {
             .take_while(|(_, e)| e.d_tag.get(LE) != elf::DT_NULL)
     }
 
+    /// Reads by sections, and checks their bounds, since it is also asked of files that have none of ours.
+    pub fn library_names(&self) -> Vec<&'data [u8]> {
+        let Some(dynamic) = self.sections.iter().find(|section| section.sh_type == elf::SHT_DYNAMIC) else {
+            return Vec::new();
+        };
+        let strings = self.linked(dynamic);
+        let strings = bytes::slice(self.data, strings.sh_offset, strings.file_size(), "").unwrap_or_default();
+        let entries =
+            table::<elf::Dyn64<LE>>(self.data, dynamic.sh_offset, dynamic.sh_size / 16, "").unwrap_or_default();
+        let names = entries.iter().filter(|entry| [elf::DT_NEEDED, elf::DT_SONAME].contains(&entry.d_tag.get(LE)));
+        names.map(|entry| name_at(strings, entry.d_val.get(LE))).collect()
+    }
+
     pub fn build_id(&self) -> Option<&'data [u8]> {
         let note = self.contents(&self.sections[self.find(b".note.gnu.build-id")?]);
         let size = bytes::read::<bytes::Le32>(note, 4, "").ok()?.get();

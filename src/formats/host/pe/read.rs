@@ -91,6 +91,14 @@ impl<'data> Pe<'data> {
         offset.map_or(short, |offset| name_at(self.data, strings + offset))
     }
 
+    pub fn library_names(&self) -> Option<Vec<&'data [u8]>> {
+        /// Windows programs import from some tens of libraries.
+        const MOST: usize = 1024;
+        let imports = object::read::pe::PeFile64::parse(self.data).ok()?.import_table().ok()??;
+        let descriptors = imports.descriptors().ok()?.take(MOST).map_while(|descriptor| descriptor.ok());
+        Some(descriptors.filter_map(|descriptor| imports.name(descriptor.name.get(LE)).ok()).collect())
+    }
+
     pub fn image_base(&self) -> u64 {
         self.headers.optional_header.image_base.get(LE)
     }

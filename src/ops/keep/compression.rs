@@ -1,0 +1,172 @@
+//! Which of the kept code `--compress` takes.
+//!
+//! HIP finds its entry in a compressed bundle by another route than in a plain one, and that route knows less. So code
+//! stays plain if a GPU might reach it only the plain way.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use super::databases::Owners;
+use super::decision::{Decision, Fate, Reason, RegionDecision};
+use super::verdict::{Hindrance, Storage, Verdict};
+use crate::base::error::Obstacle;
+use crate::formats::bundle::Purpose;
+use crate::formats::content::Kind;
+use crate::formats::hip::Release;
+use crate::formats::region::Region;
+use crate::gpu::{Selection, Target, Vendor, database};
+use crate::ops::job::Options;
+use crate::system::files;
+
+/// Decides for one bundle of these targets. `hip_major` is the release of HIP that its binary is linked to.
+pub fn storage_of(targets: &[&Target], hip_major: Option<u32>, options: &Options) -> Storage {
+    if targets.is_empty() {
+        return Storage::AsItWas;
+    }
+    let has_code_for = |gpu: &Target| targets.iter().any(|code| code.may_run_on(gpu));
+    if gpus_in_use(options).with_bases().any(|(gpu, base)| !has_code_for(gpu) && has_code_for(&base)) {
+        return Storage::Plain(Hindrance::StandsIn);
+    }
+    let is_portable = |code: &Target| code.is_generic() || code.is_spirv();
+    let has_own = |gpu: &Target| targets.iter().any(|code| !is_portable(code) && code.may_run_on(gpu));
+    let selection = &options.selection;
+    let is_depended_on = |code: &&Target| {
+        selection.is_everything() || selection.gpus().iter().any(|gpu| code.serves(gpu) && !has_own(gpu))
+    };
+    if !targets.iter().any(|code| is_portable(code) && is_depended_on(code)) {
+        Storage::Compressed(Release::COMPRESSED)
+    } else if hip_major.is_some_and(|major| major < Release::COMPRESSED_PORTABLE.major) {
+        Storage::Plain(Hindrance::Portable)
+    } else {
+        Storage::Compressed(Release::COMPRESSED_PORTABLE)
+    }
+}
+
+/// The named GPUs. If none is named, this machine's are all that we know of.
+fn gpus_in_use(options: &Options) -> Selection {
+    let mut gpus = options.selection.clone();
+    if gpus.is_everything() {
+        gpus.add(options.visible_gpus.iter().cloned());
+    }
+    gpus
+}
+
+/// Takes the files of one tree, with the fates that they would have without `--compress`.
+pub fn decide(decisions: &mut [Decision<'_>], options: &Options) {
+    let stand_ins = stand_ins(decisions, options);
+    for decision in decisions {
+        match decision.fate {
+            Fate::ToPlan | Fate::Stays(Reason::NothingToDrop) if decision.file.database.is_none() => {}
+            Fate::Stays(reason @ (Reason::Database | Reason::Spared)) if decision.is_loaded_by_hip() => {
+                if decision.file.damage_for(&options.selection).is_some() {
+                    decision.fate = Fate::Stays(Reason::Damaged);
+                    continue;
+                }
+                if let Kind::BrokenHost(error) = &decision.file.content.kind {
+                    decision.fate = Fate::LeftAlone(Obstacle::new(error.cause()));
+                    continue;
+                }
+                decision.hold_whole(reason);
+            }
+            _ => continue,
+        }
+        let stands_in = stand_ins.contains(decision.file.entry.path.as_path());
+        decision.choose_storage(stands_in, options);
+    }
+}
+
+/// The files that another GPU than their own may load.
+fn stand_ins<'a>(decisions: &[Decision<'a>], options: &Options) -> HashSet<&'a Path> {
+    let mut databases = HashMap::<&str, Owners<'_>>::new();
+    // For each path that a symlink leads through, the GPU that the symlink is named for.
+    let mut linked = HashMap::<&Path, Vec<String>>::new();
+    for Decision { file, fate, .. } in decisions {
+        if let Some(database) = &file.database {
+            databases.entry(&database.directory).or_default().add(&database.owner, file.link.is_none());
+        }
+        if let Some(link) = file.link.as_ref().filter(|_| !matches!(fate, Fate::Removed))
+            && let Some(processor) = database::named_processor(&files::name_of(&file.entry.path))
+        {
+            for path in &link.chain {
+                linked.entry(path).or_default().push(processor.clone());
+            }
+        }
+    }
+    let mut fallbacks = HashSet::new();
+    for (gpu, _) in gpus_in_use(options).with_bases() {
+        for (directory, owners) in &databases {
+            let verdicts = owners.verdicts(&Selection::of(gpu.clone())).into_iter();
+            fallbacks
+                .extend(verdicts.filter(|(_, verdict)| *verdict == Verdict::Fallback).map(|(o, _)| (*directory, o)));
+        }
+    }
+
+    let mut paths = HashSet::new();
+    for Decision { file, .. } in decisions {
+        let path = file.entry.path.as_path();
+        let bundles = || file.content.bundles().chain(file.content.wrapped.iter().flat_map(|region| &region.bundles));
+        if bundles().next().is_none() {
+            continue;
+        }
+        let has_code_for = |processor: &String| {
+            let gpu = Target::bare(processor);
+            bundles().any(|bundle| bundle.serves(&gpu))
+        };
+        // People link or copy a relative's files to their own GPU's name.
+        let own_name = file.database.as_ref().and_then(|database| database::named_processor(&database.owner));
+        let mut names = path.ancestors().filter_map(|path| linked.get(path)).flatten().chain(&own_name);
+        let is_fallback = file.database.as_ref().is_some_and(|db| fallbacks.contains(&(&db.directory, &db.owner)));
+        if is_fallback || !names.all(has_code_for) {
+            paths.insert(path);
+        }
+    }
+    paths
+}
+
+impl<'a> Decision<'a> {
+    /// Whether HIP itself is given the bytes of this file, which stays whole. Any other reader may know only ELF.
+    fn is_loaded_by_hip(&self) -> bool {
+        match (&self.file.content.kind, &self.file.database) {
+            (Kind::Host(_), _) => self.file.content.hip_section().is_some(),
+            (_, Some(database)) => database.is_loaded_as_module,
+            (Kind::Bundles, None) => matches!(self.fate, Fate::Stays(Reason::Spared)),
+            _ => false,
+        }
+    }
+
+    /// The file goes or stays as a whole, so it keeps every entry.
+    fn hold_whole(&mut self, reason: Reason) {
+        let content = &self.file.content;
+        let keeping_all = |region: &'a Region| RegionDecision::new(region, &Selection::default());
+        self.regions = content.regions.iter().chain(content.wrapped.as_deref()).map(keeping_all).collect();
+        self.held_whole = Some(reason);
+    }
+
+    fn choose_storage(&mut self, stands_in: bool, options: &Options) {
+        let hip_major = self.file.content.host().and_then(|host| host.hip_major);
+        // Whom a database's file serves follows from its neighbours, and not from its own entries.
+        let for_any_gpu = Options::default();
+        let judged_for = if self.held_whole.is_some() { &for_any_gpu } else { options };
+        for decided_region in self.regions.iter_mut().filter(|decided| decided.region.vendor == Vendor::Amd) {
+            let mut has_work = self.held_whole.is_some() && options.strips_debug();
+            for decided in decided_region.bundles.iter_mut().filter(|decided| decided.bundle.compressed.is_none()) {
+                let is_hips = decided.kept().all(|entry| entry.purpose == Purpose::Host || entry.is_for_hip());
+                let targets: Vec<_> = decided.kept_code().map(|(target, _)| target).collect();
+                decided.storage = if !is_hips {
+                    Storage::Plain(Hindrance::NotHips)
+                } else if stands_in {
+                    Storage::Plain(Hindrance::StandsIn)
+                } else {
+                    storage_of(&targets, hip_major, judged_for)
+                };
+                has_work |= decided.is_to_compress();
+            }
+            // A bare code object that is not compressed is not wrapped either.
+            let is_bare = matches!(self.file.content.kind, Kind::CodeObject(_));
+            if !has_work || (is_bare && !decided_region.bundles[0].is_to_compress()) {
+                continue;
+            }
+            self.fate = decided_region.region.obstacle.clone().map_or(Fate::ToPlan, Fate::LeftAlone);
+        }
+    }
+}

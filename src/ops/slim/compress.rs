@@ -1,0 +1,186 @@
+//! Makes the compressed bundles of a job: from plain ones, from bare code objects, and from compressed ones that lose
+//! something. For a forecast, a sample of them is enough.
+
+use std::collections::HashMap;
+
+use super::bundles::{self, Slimmed};
+use crate::base::error::{InFile, Result, ensure};
+use crate::base::plan::Piece;
+use crate::formats::amdgpu::code_object;
+use crate::formats::bundle::{Bundle, BundleEntry};
+use crate::formats::clang::{Compressed, Compressor, Form};
+use crate::formats::content::Kind;
+use crate::ops::job::Options;
+use crate::ops::keep::{BundleDecision, Decision};
+use crate::ops::scan::Scanned;
+use crate::system::files;
+use crate::system::workers::Workers;
+
+/// How many bundles of each kind a forecast compresses.
+const SAMPLES: usize = 16;
+/// A bundle that expands to no more than this is cheap to check.
+const SMALL: u64 = 4 << 20;
+
+type Task<'a> = (&'a Scanned<'a>, &'a BundleDecision<'a>);
+
+fn kept_size(decided: &BundleDecision<'_>) -> u64 {
+    decided.kept().map(BundleEntry::size).sum()
+}
+
+/// The old hash covers all GPUs' code, so for one GPU's share of a large bundle it would cost many times the job.
+fn checks_hash(decided: &BundleDecision<'_>, compressed: &Compressed, options: &Options) -> bool {
+    options.compress && compressed.expanded_size <= SMALL.max(2 * kept_size(decided))
+}
+
+/// How far the bundle must be expanded.
+fn reach(decided: &BundleDecision<'_>, options: &Options) -> u64 {
+    match &decided.bundle.compressed {
+        None => 0,
+        Some(compressed) if checks_hash(decided, compressed, options) => compressed.expanded_size,
+        Some(_) => decided.kept().map(|entry| entry.range.end).max().unwrap_or(0),
+    }
+}
+
+fn compress((file, decided): Task<'_>, options: &Options, workers: &Workers<'_>) -> Result<Option<Slimmed>> {
+    let data = file.map()?;
+    let old = decided.bundle;
+    let level = options.level();
+    let threads = workers.count();
+    let Some(compressed) = &old.compressed else {
+        let is_bare = matches!(file.content.kind, Kind::CodeObject(_));
+        ensure!(!is_bare || !code_object::is_cut_short(&data), Damaged, "this code object is truncated");
+        let plain = bundles::plan_bundle(decided, &data, old.range.start, options)?.expect("it is to be compressed");
+        let size = plain.plan.size();
+        let passed = |range| {
+            data.release(range);
+            workers.step(0)
+        };
+        let compressor = Compressor { form: Form::oldest_for(size), level, room: u64::MAX, threads };
+        let (bytes, _) = compressor.compress(&plain.plan, &data, &passed)?;
+        let compression_saved = size.saturating_sub(bytes.len() as u64);
+        return Ok(Some(Slimmed { plan: Piece::from(bytes).into(), compression_saved, ..plain }));
+    };
+
+    let mut expanded = files::scratch(compressed.expanded_size)?;
+    if checks_hash(decided, compressed, options) {
+        compressed.expand_and_check(&data, &mut expanded)?;
+    } else {
+        compressed.expand(&data, &mut expanded, reach(decided, options))?;
+    }
+    drop(data);
+    let Some(plain) = bundles::plan_bundle(decided, &expanded, 0, options)? else { return Ok(None) };
+    let compressor = Compressor { form: compressed.form, level, room: old.size(), threads };
+    let (bytes, _) = compressor.compress(&plain.plan, &expanded, &|_| workers.step(0))?;
+    Ok(Some(Slimmed { plan: Piece::from(bytes).into(), ..plain }))
+}
+
+/// Compresses on all workers, and hands the results to `consume` in order.
+fn each_bundle<'a>(
+    tasks: impl Iterator<Item = Task<'a>>,
+    options: &Options,
+    workers: &Workers<'_>,
+    consume: impl FnMut(Option<Slimmed>) -> Result<()>,
+) -> Result<()> {
+    let with_cost = |task: Task<'a>| Ok((reach(task.1, options) + Compressor::memory_for(kept_size(task.1)), task));
+    workers.in_order(tasks.map(with_cost), |task| compress(task, options, workers).in_file(task.0.path()), consume)
+}
+
+fn tasks_of<'a>(decision: &'a Decision<'_>, options: &Options) -> impl Iterator<Item = Task<'a>> {
+    bundles::to_compress(decision, options).map(|decided| (decision.file, decided))
+}
+
+/// Calls `finish` for each file, in order, once all its bundles are compressed. Each file must have some.
+pub fn each_file<R>(
+    files: &[&Decision<'_>],
+    options: &Options,
+    workers: &Workers<'_>,
+    finish: impl Fn(&Decision<'_>, Vec<Option<Slimmed>>) -> Result<R>,
+) -> Result<Vec<R>> {
+    let counts: Vec<_> = files.iter().map(|file| bundles::to_compress(file, options).count()).collect();
+    let mut results = Vec::new();
+    let mut ready = Vec::new();
+    each_bundle(files.iter().flat_map(|file| tasks_of(file, options)), options, workers, |bundle| {
+        ready.push(bundle);
+        if ready.len() == counts[results.len()] {
+            results.push(finish(files[results.len()], std::mem::take(&mut ready))?);
+        }
+        Ok(())
+    })?;
+    Ok(results)
+}
+
+/// New sizes of compressed bundles, scaled from a sample.
+///
+/// Plain code shrinks. But one GPU's code takes several times its share of a compressed bundle once it is alone, since the
+/// other GPUs' code repeated it. The sample measures a factor for each of the two kinds.
+pub struct Estimates {
+    /// The new size of each sampled bundle, by the address of the old one.
+    measured: HashMap<usize, u64>,
+    /// For plain bundles, and for compressed ones.
+    factors: [f64; 2],
+}
+
+fn address(bundle: &Bundle) -> usize {
+    std::ptr::from_ref(bundle).addr()
+}
+
+fn kind(decided: &BundleDecision<'_>) -> usize {
+    usize::from(decided.bundle.compressed.is_some())
+}
+
+/// The kept entries' share of the bundle as it is stored now.
+fn share(decided: &BundleDecision<'_>) -> u64 {
+    decided.kept().map(|entry| decided.bundle.stored_size(entry)).sum()
+}
+
+/// Evenly spaced over the kept bytes, so that large bundles are the likeliest to be measured.
+fn spaced<'a>(tasks: &[Task<'a>]) -> Vec<Task<'a>> {
+    let step = tasks.iter().map(|(_, decided)| share(decided)).sum::<u64>() / SAMPLES as u64 + 1;
+    let mut sample = Vec::new();
+    let mut position = step / 2;
+    for &task in tasks {
+        let end = position + share(task.1);
+        if end / step > position / step {
+            sample.push(task);
+        }
+        position = end;
+    }
+    sample
+}
+
+impl Estimates {
+    /// `None` if there are so few bundles that all can be compressed.
+    pub fn sample(decisions: &[Decision<'_>], options: &Options, workers: &Workers<'_>) -> Result<Option<Self>> {
+        let tasks: Vec<_> = decisions.iter().flat_map(|decision| tasks_of(decision, options)).collect();
+        if tasks.len() <= SAMPLES {
+            return Ok(None);
+        }
+        let mut estimates = Self { measured: HashMap::new(), factors: [1.0; 2] };
+        for (number, factor) in estimates.factors.iter_mut().enumerate() {
+            let sample = spaced(&Vec::from_iter(tasks.iter().copied().filter(|task| kind(task.1) == number)));
+            let mut sizes = Vec::new();
+            each_bundle(sample.iter().copied(), options, workers, |new| {
+                sizes.push(new.map_or(0, |new| new.plan.size()));
+                Ok(())
+            })?;
+            // Each was drawn by its size, so their plain mean already weighs them right.
+            let ratios = sample.iter().zip(&sizes).map(|(task, size)| *size as f64 / share(task.1).max(1) as f64);
+            *factor = ratios.sum::<f64>() / sample.len().max(1) as f64;
+            estimates.measured.extend(sample.iter().map(|(_, decided)| address(decided.bundle)).zip(sizes));
+        }
+        Ok(Some(estimates))
+    }
+
+    /// Stand-ins, of the right sizes, for the file's bundles [`bundles::to_compress`].
+    pub fn of_file(&self, decision: &Decision<'_>, options: &Options) -> Vec<Option<Slimmed>> {
+        /// About what a bundle with no code takes.
+        const LEAST: u64 = 128;
+        let stand_in = |decided: &BundleDecision<'_>| {
+            let scaled = (share(decided) as f64 * self.factors[kind(decided)]) as u64;
+            let scaled = scaled.max(LEAST).min(decided.bundle.size());
+            let size = self.measured.get(&address(decided.bundle)).copied().unwrap_or(scaled);
+            Some(Slimmed { plan: Piece::Later(size).into(), ..Slimmed::default() })
+        };
+        bundles::to_compress(decision, options).map(stand_in).collect()
+    }
+}

@@ -1,0 +1,67 @@
+//! Whether the prefix's own HIP runtime can load what is installed beside it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use super::options::Outcome;
+use super::receipt::Receipt;
+use super::transaction::Prefix;
+use crate::base::error::Result;
+use crate::formats::hip::{self, FAULTY_COMGR, Runtime};
+use crate::formats::kpack::marker;
+use crate::ops::keep::Needs;
+use crate::ops::scan;
+use crate::system::files::{self, Mapped};
+
+/// Where a runtime that we did not install is looked for. The rest of the prefix may be all of /usr.
+const DIRECTORIES: [&str; 6] = ["lib", "lib64", "bin", "hip/lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"];
+
+/// Warns of a runtime that cannot load the archives, and refuses one that cannot read the compressed code.
+pub fn check(
+    prefix: &Prefix,
+    [old, new]: [&Receipt; 2],
+    staged: &HashMap<String, PathBuf>,
+    force: bool,
+    outcome: &mut Outcome,
+) -> Result<()> {
+    let installed = new.files();
+    let has_archives = installed.keys().any(|path| marker::is_archive_path(path));
+    if !has_archives && outcome.oldest_hip.is_none() {
+        return Ok(());
+    }
+    if let Some(path) = outcome.oldest_hip.and_then(|_| scan::faulty_system_comgr()) {
+        outcome.warnings.push(format!("{}: {FAULTY_COMGR}", path.display()));
+    }
+    let mut paths: BTreeSet<_> = installed.keys().map(|path| path.to_string()).collect();
+    let leaving = old.files();
+    for directory in DIRECTORIES {
+        let children = files::children(&prefix.root.join(directory)).unwrap_or_default();
+        let others = children.iter().map(|child| format!("{directory}/{}", files::name_of(child)));
+        paths.extend(others.filter(|path| !leaving.contains_key(path.as_str())));
+    }
+    for path in paths {
+        let name = files::name_of(Path::new(&path));
+        let place = staged.get(&path).map_or_else(|| prefix.root.join(&path), |from| prefix.work().join(from));
+        if !(Runtime::may_be_named(&name) || hip::may_be_comgr(&name)) || place.is_symlink() {
+            continue;
+        }
+        let Ok(data) = Mapped::open(&place) else { continue };
+        if outcome.oldest_hip.is_some() && hip::is_faulty_comgr(&name, &data) {
+            outcome.warnings.push(format!("{path}: {FAULTY_COMGR}"));
+        }
+        let Some(runtime) = Runtime::read(&name, &data) else { continue };
+        if has_archives && !runtime.loads_archives {
+            outcome.warnings.push(format!(
+                "{path}: this HIP runtime cannot load archives, so packed binaries will abort on it; install with --fat"
+            ));
+        }
+        if let Some(needed) = outcome.oldest_hip.filter(|needed| runtime.is_older_than(*needed)) {
+            let refusal = Needs::refusal(needed).in_file(&prefix.root.join(&path));
+            if !force {
+                return Err(refusal);
+            }
+            outcome.warnings.push(refusal.to_string());
+        }
+    }
+    Ok(())
+}

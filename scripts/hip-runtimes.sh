@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs two packaged HIP runtimes for the tests with real kernels (1.5 GB), and prints the value for KPACK_HIP:
-# conda-forge's 6.3, and Debian sid's 6.4 with its own C library. It needs micromamba, and Debian's package lists.
+# conda-forge's 6.3, and Debian sid's 6.4 with its own C library and what its rocBLAS needs.
+# It needs micromamba, and Debian's package lists.
 set -euo pipefail
 place=$(cd "$(dirname "$0")/.." && pwd)/target/hip
 mkdir -p "$place"
@@ -17,7 +18,7 @@ mkdir -p "$place"
   mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror sid main" >"$work/list"
   apt-get "${apt[@]}" update >&2
-  apt-get "${apt[@]}" install -y --download-only --no-install-recommends libamdhip64-6 >&2
+  apt-get "${apt[@]}" install -y --download-only --no-install-recommends libamdhip64-6 libroctx64-4 >&2
   for package in "$work"/archives/*.deb; do dpkg-deb -x "$package" "$work/tree"; done
   mv "$work/tree" "$place/6.4"
   rm -r "$work"

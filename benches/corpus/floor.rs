@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
+use zstd::bulk::Compressor;
 use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer};
 
 use crate::measure::{best_of, files, seconds};
 
-/// The seconds that one core needs to expand bundles as far as their last kept entry, and to compress what is kept.
-pub fn expand_and_compress(tree: &Path, arch: Option<&str>) -> f64 {
-    let mut compressor = zstd::bulk::Compressor::new(3).unwrap();
+/// The seconds that one core needs to expand bundles as far as their last kept entry, and to give `then` what is kept.
+fn expand_and(tree: &Path, arch: Option<&str>, mut then: impl FnMut(&[u8])) -> f64 {
     let mut expanded = Vec::new();
-    let mut frame = vec![1; 64 << 20];
     let mut total = 0.0;
     for data in files(tree).iter().map(|path| fs::read(path).unwrap()) {
         let bundles = kpack::internals::parts::bundles(&data, arch).unwrap();
@@ -27,12 +26,43 @@ pub fn expand_and_compress(tree: &Path, arch: Option<&str>) -> f64 {
                         expand(&data[stream], &mut expanded[..size], wanted);
                     }
                     let source = if work.stream.is_some() { &expanded } else { &data };
-                    for range in &work.objects {
-                        compressor.compress_to_buffer(&source[range.clone()], &mut frame[..]).unwrap();
-                    }
+                    work.objects.iter().for_each(|range| then(&source[range.clone()]));
                 }
             })
         });
+    }
+    total
+}
+
+pub fn expand_only(tree: &Path, arch: Option<&str>) -> f64 {
+    expand_and(tree, arch, |_| {})
+}
+
+/// Each kept code object is compressed alone, as for an archive.
+pub fn expand_and_compress(tree: &Path, arch: Option<&str>) -> f64 {
+    let mut compressor = Compressor::new(3).unwrap();
+    let mut frame = vec![1; 64 << 20];
+    expand_and(tree, arch, |code| _ = compressor.compress_to_buffer(code, &mut frame[..]).unwrap())
+}
+
+/// The seconds that one core needs to compress and hash the content of each compressed bundle in `output`.
+pub fn compress_and_hash(output: &Path) -> f64 {
+    let mut compressor = Compressor::new(3).unwrap();
+    compressor.long_distance_matching(true).unwrap();
+    let mut frame = vec![1; 64 << 20];
+    let mut total = 0.0;
+    for data in files(output).iter().map(|path| fs::read(path).unwrap()) {
+        for (stream, size) in
+            kpack::internals::parts::bundles(&data, None).unwrap().into_iter().filter_map(|work| work.stream)
+        {
+            let plain = zstd::bulk::decompress(&data[stream], size).unwrap();
+            total += best_of(|| {
+                seconds(|| {
+                    compressor.compress_to_buffer(&plain, &mut frame[..]).unwrap();
+                    std::hint::black_box(md5::Md5::digest(&plain));
+                })
+            });
+        }
     }
     total
 }

@@ -21,8 +21,12 @@ type Members = &'static [(&'static str, &'static str)];
 const ROCSPARSE: (&str, &str) = ("rocsparse", "gfx1030");
 const CUPY: (&str, &str) = ("cupy", "gfx1100");
 const JAX: (&str, &str) = ("jax", "gfx1100");
-const INSTALLS: Members = &[("rocblas", "gfx1100"), ("rocblas-6", "gfx90a"), ("torch", "sm_89")];
-const ROCM: Members = &[CUPY, ("ggml", "gfx1100"), ROCSPARSE, JAX];
+const GGML: (&str, &str) = ("ggml", "gfx1100");
+const ROCBLAS_6: (&str, &str) = ("rocblas-6", "gfx90a");
+const INSTALLS: Members = &[("rocblas", "gfx1100"), ROCBLAS_6, ("torch", "sm_89")];
+const ROCM: Members = &[CUPY, GGML, ROCSPARSE, JAX];
+/// `rocblas` has one file of 396 MB for gfx90a.
+const HIP: Members = &[CUPY, GGML, ROCSPARSE, JAX, ("rocblas", "gfx1100"), ("rocblas", "gfx90a"), ROCBLAS_6];
 
 struct Member {
     name: &'static str,
@@ -59,8 +63,18 @@ impl Member {
 
     /// The least seconds that packing into `self.output()` could take.
     fn floor(&self, arch: Option<&str>) -> f64 {
-        let write = self.copy * size(&files(&self.output())) / size(&files(&self.tree));
-        (floor::expand_and_compress(&self.tree, arch) + write) / JOBS as f64
+        (floor::expand_and_compress(&self.tree, arch) + self.write()) / JOBS as f64
+    }
+
+    /// The least seconds that making the compressed bundles in `self.output()` could take, if getting their code takes
+    /// `expand` on one core.
+    fn floor_of_bundles(&self, expand: f64) -> f64 {
+        (expand + floor::compress_and_hash(&self.output()) + self.write()) / JOBS as f64
+    }
+
+    /// The time of `cp -a`, scaled to the size of `self.output()`.
+    fn write(&self) -> f64 {
+        self.copy * size(&files(&self.output())) / size(&files(&self.tree))
     }
 }
 
@@ -74,6 +88,8 @@ const TABLES: &[Table] = &[
     ("levels", &[CUPY, ROCSPARSE], "Level | Archive | Time | Archive without debug information | Time", trees::levels),
     ("inspect", ROCM, "kpack | `cp -a` | Ratio", trees::inspect),
     ("slim", ROCM, "Target | kpack | `cp -a` | Ratio | Peak RSS | Size", trees::slim),
+    ("compress", HIP, "`slim` | `slim --compress` | `pack` | Time | Floor | Ratio | Peak RSS", trees::compress),
+    ("recompress", &[JAX], "Command | kpack | Floor | Ratio | Peak RSS", trees::recompress),
     ("installs", INSTALLS, "Size | kpack | `cp -a` of the output | SHA-256 | Ratio | Peak RSS", trees::installs),
     ("verify", ROCM, "kpack | Decoding alone | Ratio | Peak RSS", trees::verify),
     ("unpack", ROCM, "kpack | Decoding and writing | Ratio | Peak RSS", trees::unpack),

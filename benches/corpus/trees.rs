@@ -12,7 +12,14 @@ pub fn sizes(member @ Member { name, arch, tree, .. }: &Member) {
         println!("| {name} for {arch} | {command} | {megabytes:.1} MB | {seconds:.2} s | {peak_mib:.0} MiB |");
     };
     row("`cp -a`", command(RUNS, &member.output(), &words!["cp", "-a", tree, member.output()]));
-    for line in ["slim", "slim --strip-device-debug", "pack", "pack --strip-device-debug"] {
+    for line in [
+        "slim",
+        "slim --strip-device-debug",
+        "slim --compress",
+        "slim --compress --strip-device-debug",
+        "pack",
+        "pack --strip-device-debug",
+    ] {
         row(&format!("`kpack {line}`"), member.kpack(&format!("{line} --arch {arch}"), tree));
     }
     if let Some(cost) = pipeline::peer_split(member, Some(arch)) {
@@ -63,6 +70,35 @@ pub fn slim(member @ Member { name, arch, tree, copy, .. }: &Member) {
     println!(
         "| {name} | {arch} | {seconds:.2} s | {copy:.2} s | {ratio:.2} | {peak_mib:.0} MiB | {before:.0} to {after:.0} MB |"
     );
+}
+
+pub fn compress(member @ Member { name, arch, tree, .. }: &Member) {
+    let run = |job: &str| {
+        let cost = member.kpack(&format!("{job} --arch {arch}"), tree);
+        (cost, size(&files(&member.output())) / 1e6)
+    };
+    let (_, slim) = run("slim");
+    let (_, pack) = run("pack");
+    let (Cost { seconds, peak_mib }, compressed) = run("slim --compress");
+    let digests = floor::digests_for_ledgers(tree, &member.output());
+    let floor = member.floor_of_bundles(floor::expand_only(tree, Some(arch)) + digests);
+    println!(
+        "| {name} for {arch} | {slim:.1} MB | {compressed:.1} MB | {pack:.1} MB | {seconds:.2} s | {floor:.2} s | {:.2} | {peak_mib:.0} MiB |",
+        seconds / floor
+    );
+}
+
+/// The commands that must make compressed bundles because their input had those.
+pub fn recompress(member @ Member { name, arch, tree, .. }: &Member) {
+    let row = |job: &str, Cost { seconds, peak_mib }, floor: f64| {
+        println!("| {name} | `{job}` | {seconds:.2} s | {floor:.2} s | {:.2} | {peak_mib:.0} MiB |", seconds / floor);
+    };
+    let cost = member.kpack(&format!("slim --arch {arch}"), tree);
+    let digests = floor::digests_for_ledgers(tree, &member.output());
+    row("slim", cost, member.floor_of_bundles(floor::expand_only(tree, Some(arch)) + digests));
+    let packed = member.packed(tree);
+    let cost = member.kpack("unpack", &packed);
+    row("unpack", cost, member.floor_of_bundles(floor::decode(&archives(&packed), 1)));
 }
 
 /// `slim` on a whole install, beside the least that its output and its ledgers cost.

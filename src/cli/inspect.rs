@@ -243,7 +243,7 @@ fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Resu
         lines.extend(report.oldest_hip.map(|release| format!("The result would need HIP {release} or later.")));
         if report.saving_is_estimate {
             lines.push(
-                "That is an estimate, since the code is compressed; `kpack slim --dry-run` gives the exact figure."
+                "That is an estimate, from compressing a sample; `kpack slim --dry-run` gives the exact figure."
                     .to_owned(),
             );
         }

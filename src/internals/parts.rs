@@ -9,7 +9,7 @@ use crate::formats::content::Content;
 use crate::formats::host::{Device, Edit, Image};
 use crate::formats::kpack::archive::{Compression, Frame, Reader, Writer};
 use crate::formats::kpack::marker::Marker;
-use crate::gpu::Selection;
+use crate::gpu::{Selection, Vendor};
 
 /// One bundle, as `pack` would read it.
 pub struct Work {
@@ -19,11 +19,10 @@ pub struct Work {
     pub objects: Vec<Range<usize>>,
 }
 
-/// The bundles of a fat binary. Any other file has none.
+/// The HIP bundles of a fat binary or of a file of bundles. Any other file has none.
 pub fn bundles(data: &[u8], arch: Option<&str>) -> Result<Vec<Work>> {
     let selection = arch.map_or_else(|| Ok(Selection::default()), Selection::parse)?;
     let content = Content::read(data, &|_| {});
-    let Some(region) = content.hip_section() else { return Ok(Vec::new()) };
     let work = |bundle: &crate::formats::bundle::Bundle| {
         let base = if bundle.compressed.is_some() { 0 } else { bundle.range.start as usize };
         let kept = bundle.device_entries().filter(|(target, _)| selection.keeps(target));
@@ -37,7 +36,7 @@ pub fn bundles(data: &[u8], arch: Option<&str>) -> Result<Vec<Work>> {
                 .collect(),
         }
     };
-    Ok(region.bundles.iter().map(work).collect())
+    Ok(content.bundles().filter(|bundle| bundle.vendor == Vendor::Amd).map(work).collect())
 }
 
 pub(crate) fn sample_marker() -> Marker {

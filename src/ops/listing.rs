@@ -81,7 +81,8 @@ impl<'a> Listing<'a> {
         if let Some(packed) = content.packed() {
             listing.add_packed(file, packed, selection);
         }
-        for region in &decision.regions {
+        // The decision may also have the bundle that is to wrap a bare code object.
+        for region in decision.regions.iter().take(content.regions.len()) {
             listing.add_region(file, region);
         }
         // Code that we do not understand is never taken for what was asked for, unless everything was.

@@ -219,6 +219,7 @@ fn inspect_gives_the_saving_and_hints_at_a_large_one() {
     let s = tree();
     for arch in ["--arch gfx1100", ""] {
         let forecast = s.sh(&format!("kpack inspect t {arch} --compress --json")).json();
+        assert_eq!(forecast["files"], s.sh(&format!("kpack inspect t {arch} --json")).json()["files"]);
         let summary = s.sh(&format!("kpack slim t {arch} --compress --dry-run --json")).json();
         let saved = summary["bytes_before"].as_u64().unwrap() - summary["bytes_after"].as_u64().unwrap();
         assert_eq!((&forecast["saving"], &forecast["oldest_hip"]), (&saved.into(), &summary["oldest_hip"]));

@@ -179,9 +179,11 @@ fn rocblas_gives_the_same_bits() {
         let s = Sandbox::new();
         let loader = hip.own_loader().unwrap();
         s.sh(&format!("cp \"$(which kpack)\" tester; patchelf --set-interpreter '{}' tester", loader.display()));
+        // It is linked to HIP 6, for which HIP 7 can stand in.
+        s.sh(&format!("mkdir alias; ln -s '{}'/libamdhip64.so.? alias/libamdhip64.so.6", hip.directory.display()));
         let smoke = |job: &str| {
             s.sh(&format!("kpack {job} \"$KPACK_ROCBLAS\" --force -o o"));
-            hip.run(&s, "", "./tester smoke \"$KPACK_ROCBLAS\" o --mode pedantic --timeout 400")
+            hip.run(&s, "alias", "./tester smoke \"$KPACK_ROCBLAS\" o --mode pedantic --timeout 400")
         };
         let job = if hip.loads_archives { "pack" } else { "slim" };
         smoke(&format!("{job} --arch {}", hip.gpu)).exits(0).prints("PASSED");

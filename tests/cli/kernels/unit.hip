@@ -2,11 +2,22 @@
 // right numbers.
 #include "hip.h"
 
+#ifdef __GFX9__
+#define SALT 1
+#else
+#define SALT 2
+#endif
 #define JOINED(a, b) a##b
 #define NUMBERED(name, number) JOINED(name, number)
 
-// Enough that removing or compressing the code frees whole pages.
-__device__ int NUMBERED(table, UNIT)[8192] = {1000 * UNIT};
+// Half noise and half zeros, so that compressing the code frees whole pages, and so does removing compressed code.
+struct Table {
+  unsigned words[8192] = {1000 * UNIT};
+  constexpr Table() {
+    for (int i = 1; i < 4096; i++) words[i] = words[i - 1] * 1664525 + 1013904223 + SALT;
+  }
+};
+__device__ Table NUMBERED(table, UNIT);
 __device__ int NUMBERED(from_host, UNIT);
 #ifdef MANAGED
 __managed__ int NUMBERED(managed, UNIT) = 0;
@@ -22,7 +33,7 @@ static __device__ int square(int lane) { return lane * lane; }
 
 static __global__ void kernel(int *out) {
   int lane = __builtin_amdgcn_workitem_id_x();
-  out[lane] = UNIT * square(lane) + NUMBERED(table, UNIT)[0] + NUMBERED(from_host, UNIT);
+  out[lane] = UNIT * square(lane) + NUMBERED(table, UNIT).words[0] + NUMBERED(from_host, UNIT);
 #ifdef MANAGED
   out[lane] += NUMBERED(managed, UNIT);
 #endif

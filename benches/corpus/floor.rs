@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 use zstd::bulk::Compressor;
-use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer};
+use zstd::zstd_safe::{CParameter, DCtx, DParameter, InBuffer, OutBuffer};
 
 use crate::measure::{best_of, files, seconds};
 
@@ -45,10 +45,11 @@ pub fn expand_and_compress(tree: &Path, arch: Option<&str>) -> f64 {
     expand_and(tree, arch, |code| _ = compressor.compress_to_buffer(code, &mut frame[..]).unwrap())
 }
 
-/// The seconds that one core needs to compress and hash the content of each compressed bundle in `output`.
+/// The seconds that one core needs to compress and hash the content of each compressed bundle in `output`, with our settings.
 pub fn compress_and_hash(output: &Path) -> f64 {
     let mut compressor = Compressor::new(3).unwrap();
     compressor.long_distance_matching(true).unwrap();
+    compressor.set_parameter(CParameter::LdmMinMatch(256)).unwrap();
     let mut frame = vec![1; 64 << 20];
     let mut total = 0.0;
     for data in files(output).iter().map(|path| fs::read(path).unwrap()) {

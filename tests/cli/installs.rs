@@ -112,7 +112,7 @@ fn a_visible_gpu_that_loses_its_code_gets_a_warning() {
     for quiet in ["HIP_VISIBLE_DEVICES=0 kpack slim t --arch gfx1100", "kpack slim t --arch native"] {
         assert!(!s.sh(&format!("{machine} {quiet} --dry-run")).err.contains("warning"), "{quiet}");
     }
-    s.write("t/libamdhip64.so.6", "__hipRegisterFatBinary");
+    s.sh("echo 'void __hipRegisterFatBinary(void) {}' | cc -x c -shared - -o t/libamdhip64.so.6");
     s.sh(&format!("{machine} kpack pack t"))
         .says("libamdhip64.so.6: this HIP runtime cannot load archives")
         .says("gfx1036, gfx1100: the HIP of July 2026");

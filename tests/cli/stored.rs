@@ -24,6 +24,16 @@ fn repositories_and_receipts_of_format_1() {
 }
 
 #[test]
+fn a_receipt_of_format_1_keeps_a_component_fat() {
+    let s = Sandbox::new();
+    s.sh("formats=$PROJECT/testdata/formats; kpack install $formats/v1-repository --arch gfx1100 --fat --prefix p
+          cp $formats/v1-receipt-fat.json p/.kpack-install/receipt.json
+          kpack install $formats/v1-repository --arch gfx1101 --prefix p --force; kpack verify p --arch gfx1100")
+        .prints("fat binar");
+    assert!(!s.list("p").iter().any(|path| path.ends_with(".kpack")));
+}
+
+#[test]
 fn recipes_of_format_1() {
     for name in ["extension", "hip-library", "runtime"] {
         let s = Sandbox::new();

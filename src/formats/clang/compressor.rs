@@ -19,15 +19,19 @@ const LARGE: u64 = 32 << 20;
 const STEP: usize = 2 << 20;
 /// How far back zstd looks for long matches, and so the most of a bundle that it holds.
 const WINDOW: u64 = 128 << 20;
+/// The least length of such a match. On real code, this is a fifth faster than zstd's 64, for about the same size.
+const LONG_MATCH: u32 = 256;
 
 #[derive(Clone, Copy)]
 pub struct Compressor {
     pub form: Form,
     pub level: i32,
-    /// A result of more bytes than this is tried again at higher levels.
+    /// A result of more bytes than this is tried again with stronger settings.
     pub room: u64,
-    /// The threads that a large bundle gets. With none, zstd writes what it writes for clang.
+    /// The threads that a large bundle gets.
     pub threads: usize,
+    /// The first try has clang's settings, which give clang's bytes if its libzstd is like ours.
+    pub imitates_clang: bool,
 }
 
 /// Learns of each range of the source that has been compressed, and may stop the work.
@@ -56,23 +60,35 @@ impl Form {
 }
 
 impl Compressor {
+    pub fn new(form: Form, level: i32, threads: usize) -> Self {
+        Self { form, level, room: u64::MAX, threads, imitates_clang: false }
+    }
+
+    /// The settings to try after these.
+    fn stronger(self) -> Option<Self> {
+        if self.imitates_clang {
+            return Some(Self { imitates_clang: false, ..self });
+        }
+        [9, 19].into_iter().find(|&level| level > self.level).map(|level| Self { level, ..self })
+    }
+
     /// About the memory that a plain bundle of this size takes while it is compressed.
     pub fn memory_for(size: u64) -> u64 {
         size.min(WINDOW)
     }
 
     /// Compresses the plain bundle that `plan` makes of `source`. Returns its hash too.
-    pub fn compress(self, plan: &Plan, source: &[u8], passed: Passed<'_>) -> Result<(Vec<u8>, Hash)> {
+    pub fn compress(mut self, plan: &Plan, source: &[u8], passed: Passed<'_>) -> Result<(Vec<u8>, Hash)> {
         let header_size = self.form.header(0, 0, Hash::default())?.len();
-        let threads = if plan.size() >= LARGE { self.threads } else { 0 };
-        let step = if threads > 0 { STEP } else { usize::MAX };
-        let mut harder = [9, 19].into_iter().filter(|&level| level > self.level);
-        let mut level = self.level;
+        if plan.size() < LARGE {
+            self.threads = 0;
+        }
+        let step = if self.threads > 0 { STEP } else { usize::MAX };
         let mut known_hash = None;
         loop {
             let mut bundle = bytes::buffer((header_size + zstd_safe::compress_bound(plan.size() as usize)) as u64)?;
             bundle.resize(header_size, 0);
-            let mut encoder = Encoder::new(self.form.method, level, plan.size(), threads, bundle)?;
+            let mut encoder = Encoder::new(self, plan.size(), bundle)?;
             let mut md5 = Md5::new();
             each_step(plan, source, step, passed, |bytes| {
                 if known_hash.is_none() {
@@ -83,9 +99,9 @@ impl Compressor {
             let hash = *known_hash.get_or_insert_with(|| hash_from(md5));
             let mut bundle = encoder.finish()?;
             if bundle.len() as u64 > self.room
-                && let Some(next) = harder.next()
+                && let Some(next) = self.stronger()
             {
-                level = next;
+                self = next;
                 continue;
             }
             let header = self.form.header(bundle.len() as u64, plan.size(), hash)?;
@@ -127,8 +143,9 @@ enum Encoder {
 }
 
 impl Encoder {
-    fn new(method: Method, level: i32, size: u64, threads: usize, output: Vec<u8>) -> Result<Self> {
-        if method == Method::Zlib {
+    fn new(settings: Compressor, size: u64, output: Vec<u8>) -> Result<Self> {
+        let Compressor { form, level, threads, imitates_clang, .. } = settings;
+        if form.method == Method::Zlib {
             let level = if level < 9 { flate2::Compression::default() } else { flate2::Compression::best() };
             return Ok(Self::Zlib(flate2::write::ZlibEncoder::new(output, level)));
         }
@@ -136,6 +153,9 @@ impl Encoder {
         context.set_parameter(CParameter::CompressionLevel(level)).map_err(failed)?;
         // As clang does: the entries are one program for several GPUs, so they repeat each other from far away.
         context.set_parameter(CParameter::EnableLongDistanceMatching(true)).map_err(failed)?;
+        if !imitates_clang {
+            context.set_parameter(CParameter::LdmMinMatch(LONG_MATCH)).map_err(failed)?;
+        }
         context.set_parameter(CParameter::NbWorkers(threads as u32)).map_err(failed)?;
         context.set_pledged_src_size(Some(size)).map_err(failed)?;
         Ok(Self::Zstd { context, output, bytes_to_come: size })
@@ -190,7 +210,7 @@ mod tests {
             plan.push(Piece::Zeros(70_000));
         }
         let [one, three] = [1, 3].map(|threads| {
-            let compressor = Compressor { form: Form::oldest_for(plan.size()), level: 1, room: u64::MAX, threads };
+            let compressor = Compressor::new(Form::oldest_for(plan.size()), 1, threads);
             compressor.compress(&plan, &source, &|_| Ok(())).unwrap().0
         });
         assert!(one == three);

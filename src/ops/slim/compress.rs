@@ -13,7 +13,8 @@ use crate::formats::content::Kind;
 use crate::ops::job::Options;
 use crate::ops::keep::{BundleDecision, Decision};
 use crate::ops::scan::Scanned;
-use crate::system::files;
+use crate::system::budget::BUDGET_PER_WORKER;
+use crate::system::files::Spares;
 use crate::system::workers::Workers;
 
 /// How many bundles of each kind a forecast compresses.
@@ -41,7 +42,12 @@ fn reach(decided: &BundleDecision<'_>, options: &Options) -> u64 {
     }
 }
 
-fn compress((file, decided): Task<'_>, options: &Options, workers: &Workers<'_>) -> Result<Option<Slimmed>> {
+fn compress(
+    (file, decided): Task<'_>,
+    options: &Options,
+    spares: &Spares,
+    workers: &Workers<'_>,
+) -> Result<Option<Slimmed>> {
     let data = file.map()?;
     let old = decided.bundle;
     let level = options.level();
@@ -55,22 +61,24 @@ fn compress((file, decided): Task<'_>, options: &Options, workers: &Workers<'_>)
             data.release(range);
             workers.step(0)
         };
-        let compressor = Compressor { form: Form::oldest_for(size), level, room: u64::MAX, threads };
+        let compressor = Compressor::new(Form::oldest_for(size), level, threads);
         let (bytes, _) = compressor.compress(&plain.plan, &data, &passed)?;
         let compression_saved = size.saturating_sub(bytes.len() as u64);
         return Ok(Some(Slimmed { plan: Piece::from(bytes).into(), compression_saved, ..plain }));
     };
 
-    let mut expanded = files::scratch(compressed.expanded_size)?;
+    let mut memory = spares.take(compressed.expanded_size)?;
+    let expanded = &mut memory[..compressed.expanded_size as usize];
     if checks_hash(decided, compressed, options) {
-        compressed.expand_and_check(&data, &mut expanded)?;
+        compressed.expand_and_check(&data, expanded)?;
     } else {
-        compressed.expand(&data, &mut expanded, reach(decided, options))?;
+        compressed.expand(&data, expanded, reach(decided, options))?;
     }
     drop(data);
-    let Some(plain) = bundles::plan_bundle(decided, &expanded, 0, options)? else { return Ok(None) };
-    let compressor = Compressor { form: compressed.form, level, room: old.size(), threads };
-    let (bytes, _) = compressor.compress(&plain.plan, &expanded, &|_| workers.step(0))?;
+    let Some(plain) = bundles::plan_bundle(decided, expanded, 0, options)? else { return Ok(None) };
+    let compressor = Compressor { room: old.size(), ..Compressor::new(compressed.form, level, threads) };
+    let (bytes, _) = compressor.compress(&plain.plan, expanded, &|_| workers.step(0))?;
+    spares.give_back(memory, reach(decided, options));
     Ok(Some(Slimmed { plan: Piece::from(bytes).into(), ..plain }))
 }
 
@@ -82,7 +90,9 @@ fn each_bundle<'a>(
     consume: impl FnMut(Option<Slimmed>) -> Result<()>,
 ) -> Result<()> {
     let with_cost = |task: Task<'a>| Ok((reach(task.1, options) + Compressor::memory_for(kept_size(task.1)), task));
-    workers.in_order(tasks.map(with_cost), |task| compress(task, options, workers).in_file(task.0.path()), consume)
+    let spares = Spares::new(BUDGET_PER_WORKER);
+    let work = |task: Task<'a>| compress(task, options, &spares, workers).in_file(task.0.path());
+    workers.in_order(tasks.map(with_cost), work, consume)
 }
 
 fn tasks_of<'a>(decision: &'a Decision<'_>, options: &Options) -> impl Iterator<Item = Task<'a>> {

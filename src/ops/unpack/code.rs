@@ -65,7 +65,7 @@ impl Code {
 }
 
 /// A plan, and the code for each of its `Later` pieces.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Assembly {
     pub plan: Plan,
     pub code: Vec<Code>,

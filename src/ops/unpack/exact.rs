@@ -42,9 +42,14 @@ pub fn prepare<'a>(
     let mut to_compress = Vec::new();
     for (framing, bundle) in framings(record).zip(plain) {
         match framing.compressed {
-            Some((form, _)) => to_compress.push((bundle, Compressor { form, level, room: framing.size, threads: 0 })),
+            Some((form, _)) => {
+                to_compress.push((bundle, Compressor { room: framing.size, ..Compressor::new(form, level, 0) }));
+            }
             None => stay_plain.push(bundle),
         }
+    }
+    if is_worth_imitating(&to_compress, workers)? {
+        to_compress.iter_mut().for_each(|(_, compressor)| compressor.imitates_clang = true);
     }
     let mut plain = stay_plain.into_iter();
     let mut compressed = code::compress(&to_compress, workers)?.into_iter();
@@ -77,6 +82,22 @@ pub fn prepare<'a>(
         }
     }
     Ok(Some(original))
+}
+
+/// Whether clang's settings give the smallest bundles their old sizes. If not, the original had another libzstd, and
+/// those settings would only give bundles that are a little too large, and must be made again.
+fn is_worth_imitating(bundles: &[(Assembly, Compressor)], workers: &Workers<'_>) -> Result<bool> {
+    let mut smallest = Vec::from_iter(bundles);
+    smallest.sort_by_key(|(plain, _)| plain.plan.size());
+    let mut allowance = bundles.iter().map(|(plain, _)| plain.plan.size()).sum::<u64>() / 64;
+    let mut trials = Vec::new();
+    for (plain, compressor) in &smallest {
+        let Some(rest) = allowance.checked_sub(plain.plan.size()) else { break };
+        allowance = rest;
+        trials.push((plain.clone(), Compressor { room: u64::MAX, imitates_clang: true, ..*compressor }));
+    }
+    let results = code::compress(&trials, workers)?;
+    Ok(results.iter().zip(smallest).all(|((bytes, _), (_, compressor))| bytes.len() as u64 == compressor.room))
 }
 
 fn plain_bundle(framing: &Framing, binary: &Binary<'_>) -> Option<Assembly> {

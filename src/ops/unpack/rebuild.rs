@@ -35,7 +35,7 @@ pub fn plan(
         let is_asked = matches!(binary.storage_of(unit, options), Storage::Compressed(_));
         match form.or_else(|| is_asked.then(|| Form::oldest_for(bundle.plan.size()))) {
             Some(form) => {
-                let compressor = Compressor { form, level: options.level(), room: u64::MAX, threads: workers.count() };
+                let compressor = Compressor::new(form, options.level(), workers.count());
                 to_compress.push((bundle, compressor));
                 plain.push(None);
             }

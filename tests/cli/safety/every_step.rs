@@ -88,7 +88,8 @@ fn inputs() -> Sandbox {
     s.write("project/kpack.toml", "version = 1\nname = 'p'\ntargets.main = { output = 'made', into = '.' }\n");
     s.sh(&format!(
         "{VERSIONS}; (cd site; python3 -m zipfile -c ../demo-1-py3-none-any.whl *); kpack pack tree -o packed --group g
-         cp -r \"$PROJECT/testdata/install\" sample; kpack extract sample --arch gfx942 --key lib/libdemo.so -o sample/rocblas/library
+         cp -r \"$PROJECT/testdata/install\" sample; kpack extract sample --arch gfx942 --key lib/libdemo.so -o code
+         mkdir sample/rocblas; mv code/lib sample/rocblas/library
          mkdir -p other/s artifact; cp tree/lib/b.so other/s/c.so; cp -a tree artifact/s
          echo s | tee {{other,artifact}}/artifact_manifest.txt; kpack split --artifact-dir artifact --artifact-prefix x_lib -o shards/a"
     ));

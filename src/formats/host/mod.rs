@@ -183,7 +183,7 @@ impl<'data> Image<'data> {
     }
 
     /// Sorted ranges of the file that no planner looks at. A PE file's checksum takes in all of it.
-    fn unread(&self) -> Vec<Range<u64>> {
+    pub fn unread(&self) -> Vec<Range<u64>> {
         if let Format::Elf(elf) = &self.format { elf.unread() } else { Vec::new() }
     }
 

@@ -125,11 +125,14 @@ fn plan_host(file: &Scanned<'_>, marker: &Marker) -> Result<Plan> {
 /// Plans the way back for the binary that `plan` packs, unless that is sure to work.
 fn try_unpacking(file: &Scanned<'_>, plan: &Plan) -> Result<()> {
     let data = file.map()?;
-    if Image::parse_again(&data, Device::Hip)?.has_header_to_spare() {
+    let original = Image::parse_again(&data, Device::Hip)?;
+    if original.has_header_to_spare() {
         return Ok(());
     }
-    let _admission = budget::admit(plan.size());
-    let packed = plan.run(&data)?;
+    let unread = original.unread();
+    let unread_bytes: u64 = unread.iter().map(|range| range.end - range.start).sum();
+    let _admission = budget::admit(file.entry.size().saturating_sub(unread_bytes).min(plan.size()));
+    let packed = plan.sketch(&data, &unread);
     let image = Image::parse_again(&packed, Device::Hip)?;
     let links = image.links()?;
     let edit = Edit { payload: Piece::Zeros(1).into(), targets: vec![0..1; links.wrappers.len()], is_marker: false };

@@ -224,10 +224,12 @@ impl<'data> Elf<'data> {
         self.sections.get(section.sh_link as usize).copied().unwrap_or_default()
     }
 
-    /// Code, constants and debug information, sorted.
+    /// Code, constants, debug information and the names of local symbols, sorted.
     pub fn unread(&self) -> Vec<Range<u64>> {
+        let section_names = self.names.as_ptr().addr().wrapping_sub(self.data.as_ptr().addr()) as u64;
         let is_inert = |s: &&Section| {
-            s.sh_type == elf::SHT_PROGBITS
+            let names_symbols = s.sh_type == elf::SHT_STRTAB && !s.is_allocated() && s.sh_offset != section_names;
+            (s.sh_type == elf::SHT_PROGBITS || names_symbols)
                 && !s.sh_flags.contains(elf::SHF_WRITE)
                 && s.sh_size > 1 << 16
                 && !self.name(s).ends_with(b"FatBinSegment")

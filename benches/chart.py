@@ -5,7 +5,7 @@ import re
 import sys
 
 ROW = re.compile(r"^\| (\w+ for \w+) \| ([^|]+) \| ([\d.]+) MB \| ([\d.]+) s \| \d+ MiB \|$", re.MULTILINE)
-LEFT, BAR, LINE = 230, 350, 24
+LEFT, BAR, LINE = 300, 290, 24
 
 
 def main() -> None:

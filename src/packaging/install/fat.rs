@@ -104,8 +104,8 @@ fn give_back(
     for &number in numbers {
         let is_unused =
             |file: &StagedFile| Path::new(&file.path).ends_with(ARCHIVE_DIRECTORY) && !tree.join(&file.path).exists();
-        lists[number]
-            .retain(|file| !gone.contains(file.path.as_str()) && !(file.state == State::Directory && is_unused(file)));
+        lists[number].retain(|file| !gone.contains(file.path.as_str()));
+        lists[number].retain(|file| file.state != State::Directory || !is_unused(file));
         for file in &mut lists[number] {
             if let Some((_, new)) = new_states.get(&file.path).filter(|(old, _)| **old == file.state) {
                 file.state = new.clone();

@@ -49,7 +49,7 @@ pub fn expand_and_compress(tree: &Path, arch: Option<&str>) -> f64 {
 pub fn compress_and_hash(output: &Path) -> f64 {
     let mut compressor = Compressor::new(3).unwrap();
     compressor.long_distance_matching(true).unwrap();
-    compressor.set_parameter(CParameter::LdmMinMatch(256)).unwrap();
+    compressor.set_parameter(CParameter::LdmMinMatch(kpack::internals::parts::LONG_MATCH)).unwrap();
     let mut frame = vec![1; 64 << 20];
     let mut total = 0.0;
     for data in files(output).iter().map(|path| fs::read(path).unwrap()) {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use crate::base::error::{Result, error};
 use crate::base::plan::Plan;
+pub use crate::formats::clang::LONG_MATCH;
 use crate::formats::content::Content;
 use crate::formats::host::{Device, Edit, Image};
 use crate::formats::kpack::archive::{Compression, Frame, Reader, Writer};

@@ -20,7 +20,7 @@ const STEP: usize = 2 << 20;
 /// How far back zstd looks for long matches, and so the most of a bundle that it holds.
 const WINDOW: u64 = 128 << 20;
 /// The least length of such a match. On real code, this is a fifth faster than zstd's 64, for about the same size.
-const LONG_MATCH: u32 = 256;
+pub const LONG_MATCH: u32 = 256;
 
 #[derive(Clone, Copy)]
 pub struct Compressor {
@@ -66,7 +66,8 @@ impl Compressor {
 
     /// The settings to try after these.
     fn stronger(self) -> Option<Self> {
-        if self.imitates_clang {
+        // zlib has no settings of ours, so it would only give the same bytes again.
+        if self.imitates_clang && self.form.method == Method::Zstd {
             return Some(Self { imitates_clang: false, ..self });
         }
         [9, 19].into_iter().find(|&level| level > self.level).map(|level| Self { level, ..self })

@@ -11,3 +11,5 @@ pub mod write;
 
 pub use compressed::{Compressed, Form};
 pub use compressor::Compressor;
+#[cfg(any(test, feature = "internals"))]
+pub use compressor::LONG_MATCH;

@@ -84,15 +84,16 @@ fn compress(
 
 /// Compresses on all workers, and hands the results to `consume` in order.
 fn each_bundle<'a>(
-    tasks: impl Iterator<Item = Task<'a>>,
+    tasks: &[Task<'a>],
     options: &Options,
     workers: &Workers<'_>,
     consume: impl FnMut(Option<Slimmed>) -> Result<()>,
 ) -> Result<()> {
     let with_cost = |task: Task<'a>| Ok((reach(task.1, options) + Compressor::memory_for(kept_size(task.1)), task));
-    let spares = Spares::new(BUDGET_PER_WORKER);
+    let sizes = tasks.iter().filter_map(|(_, decided)| Some(decided.bundle.compressed.as_ref()?.expanded_size));
+    let spares = Spares::new(sizes.max().unwrap_or(0).min(BUDGET_PER_WORKER));
     let work = |task: Task<'a>| compress(task, options, &spares, workers).in_file(task.0.path());
-    workers.in_order(tasks.map(with_cost), work, consume)
+    workers.in_order(tasks.iter().copied().map(with_cost), work, consume)
 }
 
 fn tasks_of<'a>(decision: &'a Decision<'_>, options: &Options) -> impl Iterator<Item = Task<'a>> {
@@ -109,7 +110,8 @@ pub fn each_file<R>(
     let counts: Vec<_> = files.iter().map(|file| bundles::to_compress(file, options).count()).collect();
     let mut results = Vec::new();
     let mut ready = Vec::new();
-    each_bundle(files.iter().flat_map(|file| tasks_of(file, options)), options, workers, |bundle| {
+    let tasks: Vec<_> = files.iter().flat_map(|file| tasks_of(file, options)).collect();
+    each_bundle(&tasks, options, workers, |bundle| {
         ready.push(bundle);
         if ready.len() == counts[results.len()] {
             results.push(finish(files[results.len()], std::mem::take(&mut ready))?);
@@ -169,7 +171,7 @@ impl Estimates {
         for (number, factor) in estimates.factors.iter_mut().enumerate() {
             let sample = spaced(&Vec::from_iter(tasks.iter().copied().filter(|task| kind(task.1) == number)));
             let mut sizes = Vec::new();
-            each_bundle(sample.iter().copied(), options, workers, |new| {
+            each_bundle(&sample, options, workers, |new| {
                 sizes.push(new.map_or(0, |new| new.plan.size()));
                 Ok(())
             })?;

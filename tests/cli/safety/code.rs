@@ -87,13 +87,7 @@ fn a_program_with_no_room_for_a_header_unpacks_all_the_same_or_pack_says_so() {
           kpack unpack p -o u --strict; kpack verify u; readelf -n u/a")
         .prints("Build ID");
     // Without notes, there is no header to give up.
-    s.edit("t/a", |file| {
-        const NOTE: [u8; 4] = 4u32.to_le_bytes();
-        let count = usize::from(file[56]);
-        for header in file[64..].chunks_mut(56).take(count).filter(|header| header[..4] == NOTE) {
-            header[..4].copy_from_slice(&0x6000_0001u32.to_le_bytes());
-        }
-    });
+    s.edit("t/a", |file| retype_notes(file, 0x6000_0001));
     let ran = s.sh("kpack pack t -o again");
     assert!(ran.err.contains("can undo this only while") || ran.err.contains("no room"), "{}", ran.err);
 }

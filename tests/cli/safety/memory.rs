@@ -33,12 +33,7 @@ fn the_constants_of_a_large_binary_are_never_held() {
     let s = Sandbox::new();
     Library::of(&["gfx942 gfx1100"]).build(&s, "a.so");
     s.sh("mkdir t; head -c 100M /dev/zero >large; objcopy --add-section .large=large -R '.note*' a.so t/a.so");
-    s.edit("t/a.so", |file| {
-        let count = usize::from(file[56]);
-        for header in file[64..].chunks_mut(56).take(count).filter(|header| header[..4] == 4u32.to_le_bytes()) {
-            header[..4].fill(0);
-        }
-    });
+    s.edit("t/a.so", |file| retype_notes(file, 0));
     let peak = "import os; print(os.wait4(os.spawnlp(os.P_NOWAIT, 'kpack', *'kpack pack t --arch gfx942 -q'.split()), 0)[2].ru_maxrss)";
     let kib: u64 = s.sh(&format!("python3 -c \"{peak}\"; test -d t-packed/.kpack")).out.trim().parse().unwrap();
     assert!(kib < 80 << 10, "{kib} KiB");

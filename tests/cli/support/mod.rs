@@ -196,3 +196,12 @@ pub fn runs_testdata() -> bool {
 pub fn find(haystack: &[u8], needle: &[u8]) -> usize {
     memchr::memmem::find(haystack, needle).unwrap()
 }
+
+/// Gives each of an ELF file's note headers another type.
+pub fn retype_notes(file: &mut [u8], new_type: u32) {
+    const NOTE: [u8; 4] = 4u32.to_le_bytes();
+    let count = usize::from(file[56]);
+    for header in file[64..].chunks_mut(56).take(count).filter(|header| header[..4] == NOTE) {
+        header[..4].copy_from_slice(&new_type.to_le_bytes());
+    }
+}

@@ -1,6 +1,6 @@
 //! The part of the public API that works on host binaries.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::base::error::Result;
 use crate::base::progress::Progress;
@@ -14,7 +14,7 @@ use crate::system::workers::Workers;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct InspectedFile {
-    /// The path from the root of the tree or wheel, or as it was given.
+    /// The path from the root of the tree, package or image, or as it was given.
     pub path: String,
     /// What the file is.
     pub kind: FileKind,
@@ -36,7 +36,7 @@ pub struct CodeObject {
     pub size: u64,
 }
 
-/// Lists the device code of a file, a wheel or a tree. It fails if any of that code is damaged.
+/// Lists the device code of a file, a tree, a package or an image. It fails if any of that code is damaged.
 ///
 /// ```
 /// let files = kpack::inspect("testdata/tree/bin/test_kernel_multi.exe".as_ref())?;
@@ -45,7 +45,7 @@ pub struct CodeObject {
 /// # Ok::<(), kpack::Error>(())
 /// ```
 pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
-    let report = ops::inspect::inspect(&[input.to_owned()], &Request::default(), &Workers::new(0, &())?)?;
+    let report = ops::inspect::inspect(&[as_file(input)], &Request::default(), &Workers::new(0, &())?)?;
     if let Some(error) = report.errors.into_iter().next() {
         return Err(error);
     }
@@ -60,7 +60,7 @@ pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
     Ok(files.collect())
 }
 
-/// Drops other GPUs' code from a tree, a wheel, a binary or a bundle, and leaves ordinary fat binaries.
+/// Drops other GPUs' code from a tree, a package, an image, a binary or a bundle, and leaves ordinary fat binaries.
 /// The options must choose GPUs, or strip device debug information, or both.
 ///
 /// ```
@@ -72,5 +72,10 @@ pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
 /// # Ok::<(), kpack::Error>(())
 /// ```
 pub fn slim(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
-    ops::slim::slim(input, options, &Workers::new(options.jobs, progress)?)
+    ops::slim::slim(&as_file(input), options, &Workers::new(options.jobs, progress)?)
+}
+
+/// Only on the command line does `-` mean standard input.
+fn as_file(path: &Path) -> PathBuf {
+    if path.as_os_str() == crate::containers::PIPE { Path::new(".").join(path) } else { path.to_owned() }
 }

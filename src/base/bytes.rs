@@ -27,6 +27,26 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// A size to three digits, in powers of 1,000, as download sizes are given.
+#[cfg(feature = "tools")]
+pub fn size_in_words(bytes: u64) -> String {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    match units.into_iter().find(|(scale, _)| bytes as f64 >= scale * 0.9995 && bytes >= 1000) {
+        Some((scale, unit)) => {
+            let value = bytes as f64 / scale;
+            let decimals = if value < 9.995 {
+                2
+            } else if value < 99.95 {
+                1
+            } else {
+                0
+            };
+            format!("{value:.decimals$} {unit}")
+        }
+        None => format!("{bytes} B"),
+    }
+}
+
 /// An empty buffer with room for `size` bytes. A size that came from a file must not abort the process.
 pub fn buffer(size: u64) -> Result<Vec<u8>> {
     let mut buffer = Vec::new();

@@ -1,10 +1,11 @@
-//! SHA-256, which `RECORD` files and repositories ask for. Digests of our own use BLAKE3, which is quicker.
+//! SHA-256 and MD5, which ledgers, images and repositories ask for. Digests of our own use BLAKE3, which is quicker.
 
 #![cfg(feature = "tools")]
 
 use std::io::{self, Read, Write};
 
 use base64::Engine;
+use md5::Md5;
 use sha2::{Digest, Sha256};
 
 /// The SHA-256 of some bytes.
@@ -19,6 +20,63 @@ impl Sha256Sum {
     /// URL-safe, and without padding.
     pub fn base64(&self) -> String {
         base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(self.0)
+    }
+}
+
+/// The digests that ledgers give for a file. One that nobody wants is zeros.
+#[derive(Clone, Copy, Default)]
+pub struct Digests {
+    pub sha256: Sha256Sum,
+    pub md5: [u8; 16],
+}
+
+/// Which of the [`Digests`] to work out.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Wanted {
+    pub sha256: bool,
+    pub md5: bool,
+}
+
+impl Wanted {
+    pub const NONE: Self = Self { sha256: false, md5: false };
+    pub const ALL: Self = Self { sha256: true, md5: true };
+
+    pub fn add(&mut self, other: Self) {
+        self.sha256 |= other.sha256;
+        self.md5 |= other.md5;
+    }
+
+    /// The digests of what `write` writes. If none is wanted, it is not called.
+    pub fn digests_of<E>(self, write: impl FnOnce(&mut dyn Write) -> Result<(), E>) -> Result<Digests, E> {
+        let mut hashers = Hashers { sha256: self.sha256.then(Sha256::new), md5: self.md5.then(Md5::new) };
+        if self != Self::NONE {
+            write(&mut hashers)?;
+        }
+        Ok(Digests {
+            sha256: hashers.sha256.map(|hasher| Sha256Sum(hasher.finalize().into())).unwrap_or_default(),
+            md5: hashers.md5.map(|hasher| hasher.finalize().into()).unwrap_or_default(),
+        })
+    }
+}
+
+struct Hashers {
+    sha256: Option<Sha256>,
+    md5: Option<Md5>,
+}
+
+impl Write for Hashers {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(hasher) = &mut self.sha256 {
+            hasher.update(bytes);
+        }
+        if let Some(hasher) = &mut self.md5 {
+            hasher.update(bytes);
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -42,7 +100,7 @@ impl<T> Hashing<T> {
         Sha256Sum(self.hasher.clone().finalize().into())
     }
 
-    fn add(&mut self, bytes: &[u8]) {
+    pub fn add(&mut self, bytes: &[u8]) {
         self.size += bytes.len() as u64;
         self.hasher.update(bytes);
     }

@@ -112,6 +112,10 @@ impl Error {
         &self.0.message
     }
 
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.0.file.as_deref()
+    }
+
     pub(crate) fn is_disk_full(&self) -> bool {
         self.0.is_disk_full
     }
@@ -167,6 +171,11 @@ impl Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
+        // A reader or a writer of ours can fail only with an `io::Error`, and wraps its own error in that.
+        let error = match error.downcast::<Self>() {
+            Ok(ours) => return ours,
+            Err(error) => error,
+        };
         let kind = match error.kind() {
             io::ErrorKind::NotFound => ErrorKind::NotFound,
             io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
@@ -179,6 +188,14 @@ impl From<io::Error> for Error {
         }
         converted
     }
+}
+
+/// A failure to read `what`, which is its content's fault unless the system or our own code has raised it.
+pub(crate) fn damaged(what: &str, cause: io::Error) -> Error {
+    if cause.raw_os_error().is_some() || cause.get_ref().is_some_and(|inner| inner.is::<Error>()) {
+        return cause.into();
+    }
+    Error::new(ErrorKind::Damaged, format!("{what} is truncated or damaged: {cause}"))
 }
 
 /// Escapes control characters, and the characters that reorder text.

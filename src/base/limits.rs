@@ -34,16 +34,29 @@ pub const TEXT_BYTES: u64 = 16 * MIB;
 pub const RECEIPT_BYTES: u64 = 2048 * MIB;
 /// Prefixes of an artifact.
 pub const PREFIXES: usize = 10_000;
-/// Members of a tarball.
+/// Members of a tarball; and of a container, with its layers and the containers in it.
 pub const TAR_MEMBERS: usize = 2_000_000;
-/// A tarball, expanded.
+/// The same, expanded; and piped input.
 pub const TAR_BYTES: u64 = 256 << 30;
 /// Stretches of data in one sparse member.
 pub const TAR_STRETCHES: u64 = 1 << 20;
 /// The window that a tarball may ask its decoder for.
 pub const TAR_WINDOW_BYTES: u64 = 128 * MIB;
-/// Members of a wheel.
-pub const WHEEL_MEMBERS: usize = 1_000_000;
+/// The name of a member, or what it links to. Linux takes no longer path.
+pub const MEMBER_NAME_BYTES: usize = 4096;
+/// The names of all members of a container, with those of the containers in it.
+pub const MEMBER_NAMES_BYTES: u64 = 256 * MIB;
+/// Containers inside one another. One that lies deeper is not opened.
+pub const CONTAINER_DEPTH: usize = 4;
+/// The layers of one image.
+pub const IMAGE_LAYERS: usize = 1024;
+/// The manifests and indexes that an image file refers to, and how deep indexes may nest.
+pub const IMAGE_MANIFESTS: usize = 1024;
+pub const IMAGE_INDEX_DEPTH: usize = 8;
+/// All manifests, indexes and configurations of an image file together.
+pub const IMAGE_TEXT_BYTES: u64 = 32 * MIB;
+/// Members of a zip file.
+pub const ZIP_MEMBERS: usize = 1_000_000;
 /// Program headers in one ELF file.
 pub const SEGMENTS: usize = 1024;
 /// The most bytes that one byte of zstd data can stand for: a 4-byte block may repeat a byte 128 Ki times. zlib

@@ -2,7 +2,7 @@
 
 /// Receives news from all worker threads. `()` ignores it.
 pub trait Progress: Sync {
-    /// The work ahead is this many bytes.
+    /// The work ahead is this many bytes, or zero if that is not known.
     fn start(&self, _total: u64) {}
 
     /// This many more bytes are done.

@@ -3,21 +3,23 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{Arch, Shared};
+use super::flags::{Arch, Nesting, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, size};
-use crate::ops::extract::{ExtractOptions, extract};
+use crate::ops::extract::{ExtractOptions, Extraction, extract};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A fat or packed binary, a bundle, a code object, an archive, a wheel or a tree
+    /// A fat or packed binary, a bundle, a code object, an archive, a tree, a package or an image; - for stdin
     path: PathBuf,
     /// A new or empty directory for the files
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
     #[command(flatten)]
     arch: Arch,
+    #[command(flatten)]
+    nesting: Nesting,
     /// Only one wrapper's code: lib/libx.so#2. Without a number, #0 is meant
     #[arg(long, value_name = "K")]
     key: Option<String>,
@@ -30,9 +32,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Arguments { path, output, arch, key, force, dry_run } = arguments;
-    let options = ExtractOptions { output, selection: arch.selection()?, key, force, dry_run };
-    let (files, warnings) = extract(&path, &options, &Workers::new(shared.jobs(), status)?)?;
+    let Arguments { path, output, arch, nesting, key, force, dry_run } = arguments;
+    let options = ExtractOptions { output, selection: arch.selection()?, key, nested: nesting.nested, force, dry_run };
+    let Extraction { files, warnings, unopened } = extract(&path, &options, &Workers::new(shared.jobs(), status)?)?;
     status.clear();
     warnings.iter().for_each(text::warning);
     if shared.json {
@@ -53,5 +55,6 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         }
         page.finish()?;
     }
+    unopened.note().into_iter().filter(|_| !shared.quiet).for_each(text::note);
     Ok(ExitCode::SUCCESS)
 }

@@ -84,6 +84,13 @@ impl Rules {
     }
 }
 
+#[derive(Args)]
+pub struct Nesting {
+    /// Also open the wheels, packages, tarballs and images that lie inside the input
+    #[arg(long)]
+    pub nested: bool,
+}
+
 /// Where a changed tree goes, and how carefully.
 #[derive(Args)]
 pub struct Writing {

@@ -6,12 +6,14 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{Arch, Rules, Shared};
+use super::flags::{Arch, Nesting, Rules, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, percent, size};
 use crate::containers::slim_record::Slimming;
 use crate::gpu::{Selection, list, nvidia};
-use crate::ops::inspect::{DebugSearch, FileKind, FileReport, MarkerReport, Report, Request, Totals, inspect};
+use crate::ops::inspect::{
+    DebugSearch, FileKind, FileReport, LayerReport, MarkerReport, Report, Request, Totals, inspect,
+};
 use crate::system::workers::Workers;
 
 /// Rows beyond these are folded into one, unless `-v` is given, so that the answer fits a screen.
@@ -22,13 +24,15 @@ const LEAST_TO_HINT: u64 = 1_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Fat or packed binaries, bundles, code objects, archives, wheels or trees
+    /// Fat or packed binaries, bundles, code objects, archives, trees, packages or images; - for stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
     arch: Arch,
     #[command(flatten)]
     rules: Rules,
+    #[command(flatten)]
+    nesting: Nesting,
     /// With --arch, give the saving of `slim --keep-databases`
     #[arg(long)]
     keep_databases: bool,
@@ -44,6 +48,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    super::pipe::check_inputs(&arguments.paths)?;
     let selection = arguments.arch.selection()?;
     let workers = Workers::new(shared.jobs(), status)?;
     let debug = if arguments.device_debug { DebugSearch::All } else { DebugSearch::Plain };
@@ -52,6 +57,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         patterns: arguments.rules.patterns()?,
         keep_databases: arguments.keep_databases,
         compress: arguments.compress,
+        nested: arguments.nesting.nested,
         kernels: arguments.kernels,
         debug,
     };
@@ -61,7 +67,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     let is_empty = !report.matches_gpus && report.files.iter().all(|file| file.code_objects.is_empty());
     if !selection.is_everything() && is_empty && report.errors.is_empty() {
         let no_match = selection.no_match(&report.totals.present()).in_file(&arguments.paths[0]);
-        return Err(Slimming::explain(&report.slimmed, &selection, no_match).into());
+        return Err(Slimming::explain(&report.slimmed, &selection, report.unopened.explain(no_match)).into());
     }
     if shared.json {
         text::json(&report)?;
@@ -75,10 +81,11 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         // Every install of NVIDIA's libraries has some of these.
         let is_usual = nvidia::library_stem(file.path.rsplit('/').next().unwrap_or_default()).is_some();
         if let Some(note) = file.note.as_ref().filter(|_| !is_usual || shared.verbose || file.path == file.input) {
-            text::warning(format_args!("{}: cannot be rewritten: {note}", file.path));
+            text::warning(format_args!("{}: cannot be rewritten: {note}", file.name));
         }
     }
     report.warnings.iter().for_each(text::warning);
+    report.unopened.note().into_iter().filter(|_| !shared.quiet).for_each(text::note);
     let mut seen = BTreeSet::new();
     report.errors.iter().filter(|error| seen.insert(error.to_string())).for_each(text::error);
     Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -109,11 +116,12 @@ fn print(page: &mut Page, report: &Report, paths: &[PathBuf], request: &Request,
         None => format!("{} ({})", count(totals.files, "file"), list(kinds.iter().map(|(kind, n)| count(*n, kind)))),
     };
     let name = if let [path] = paths { path.display().to_string() } else { count(paths.len(), "input") };
-    let installed = if report.has_wheels { " once installed" } else { "" };
+    let installed = if report.has_containers { " once installed" } else { "" };
     page.line(format_args!("{name}: {what}, {}{installed}", size(totals.size)))?;
     page.line("")?;
     print_shares(page, totals, selection, verbose)?;
 
+    print_layers(page, &report.layers, verbose)?;
     if single.is_none() {
         print_largest(page, &report.files, verbose)?;
     }
@@ -180,6 +188,32 @@ fn bar(part: u64, whole: u64) -> String {
     "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
 }
 
+fn print_layers(page: &mut Page, layers: &[LayerReport], verbose: bool) -> io::Result<()> {
+    const COMMAND_WIDTH: usize = 48;
+    if layers.is_empty() {
+        return Ok(());
+    }
+    let (shown, folded): (Vec<_>, Vec<_>) = layers.iter().partition(|layer| verbose || layer.device_size > 0);
+    let mut rows = vec![["", "download", "unpacked", "device code", "made by"].map(str::to_owned).to_vec()];
+    for LayerReport { facts, device_size } in shown {
+        // Docker's old builder starts each command so.
+        let words: Vec<_> = facts.created_by.trim_start_matches("/bin/sh -c ").split_whitespace().collect();
+        let mut command = words.join(" ");
+        if let Some((end, _)) = command.char_indices().nth(COMMAND_WIDTH).filter(|_| !verbose) {
+            command.replace_range(end.., "...");
+        }
+        rows.push(vec![facts.name.clone(), size(facts.size), size(facts.unpacked_size), size(*device_size), command]);
+    }
+    if !folded.is_empty() {
+        let stored = folded.iter().map(|layer| layer.facts.size).sum();
+        let unpacked = folded.iter().map(|layer| layer.facts.unpacked_size).sum();
+        rows.push(vec![count(folded.len(), "other layer"), size(stored), size(unpacked), "none".to_owned()]);
+    }
+    page.line("")?;
+    page.line("Layers")?;
+    page.table("lrrrl", rows)
+}
+
 fn print_largest(page: &mut Page, files: &[FileReport], verbose: bool) -> io::Result<()> {
     let mut files: Vec<_> = files.iter().filter(|file| file.kind != FileKind::Host || verbose).collect();
     if files.is_empty() {
@@ -200,7 +234,8 @@ fn print_largest(page: &mut Page, files: &[FileReport], verbose: bool) -> io::Re
         )
     });
     let name = |file: &FileReport| {
-        if file.kind == FileKind::Packed { format!("{} (packed)", file.path) } else { file.path.clone() }
+        let packed = if file.kind == FileKind::Packed { " (packed)" } else { "" };
+        format!("{}{packed}{}", file.name, if file.hidden { " (hidden, but downloaded)" } else { "" })
     };
     page.table("rrl", files.iter().map(|file| row(file.size, file.device_size, name(file))).chain(rest))
 }

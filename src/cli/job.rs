@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{Arch, CompressedBundles, Compressing, Level, Rules, Shared, Stripping, Writing};
+use super::flags::{Arch, CompressedBundles, Compressing, Level, Nesting, Rules, Shared, Stripping, Writing};
+use super::pipe::Outgoing;
 use super::status::Status;
 use super::summary::report;
+use crate::containers::Tag;
 use crate::gpu::detect;
 use crate::ops::job::Options;
 use crate::system::files::Destination;
@@ -45,10 +47,10 @@ pub struct Pack {
 
 #[derive(clap::Args)]
 #[command(mut_arg("arch", |arch| arch.required_unless_present_any(["strip_device_debug", "compress"])))]
-#[command(mut_arg("output", |output| output.help("A new or empty directory for a tree, or a name for a file. With several inputs, a directory that gets each under its own name [default: beside the input]")))]
+#[command(mut_arg("output", |output| output.help("A new or empty directory for a tree, a name for a file, or - for stdout. With several inputs, a directory that gets each under its own name [default: beside the input]")))]
 #[command(mut_arg("drop", |drop| drop.requires("arch")))]
 pub struct Slim {
-    /// Trees, virtual environments, wheels, directories of wheels, binaries or bundles
+    /// Trees, virtual environments, images, tarballs, packages, wheels, binaries or bundles; - for stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -60,6 +62,11 @@ pub struct Slim {
     keep_databases: bool,
     #[command(flatten)]
     rules: Rules,
+    #[command(flatten)]
+    nesting: Nesting,
+    /// Name the new image so, in place of its old tags
+    #[arg(long, value_name = "NAME:TAG")]
+    tag: Option<String>,
     #[command(flatten)]
     stripping: Stripping,
     #[command(flatten)]
@@ -104,8 +111,10 @@ pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result
 }
 
 pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Slim { paths, arch, writing, keep_databases, rules, stripping, bundles, level } = arguments;
-    let options = Options {
+    let Slim { paths, arch, writing, keep_databases, rules, nesting, tag, stripping, bundles, level } = arguments;
+    let mut options = Options {
+        nested: nesting.nested,
+        tag: tag.as_deref().map(Tag::parse).transpose()?,
         compression: level.zstd(),
         keep_databases,
         patterns: rules.patterns()?,
@@ -113,7 +122,13 @@ pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result
         strip_device_debug: stripping.strip_device_debug,
         ..bundles.added_to(writing.options(&arch, shared)?)
     };
-    let summary = crate::ops::slim::slim_all(&paths, &options, &Workers::new(options.jobs, status)?)?;
+    let outgoing = Outgoing::divert(&paths, &mut options)?;
+    let mut summary = crate::ops::slim::slim_all(&paths, &options, &Workers::new(options.jobs, status)?)?;
+    if let Some(outgoing) = outgoing {
+        status.clear();
+        outgoing.send()?;
+        summary.output = "stdout".to_owned();
+    }
     report(&summary, ["Slimmed", "Would slim"], shared, status)
 }
 

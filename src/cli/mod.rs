@@ -12,6 +12,7 @@ mod inspect;
 mod install;
 mod job;
 mod manual;
+mod pipe;
 mod pipeline;
 mod smoke;
 mod status;
@@ -50,7 +51,7 @@ enum Command {
     /// Turn a packed tree back into fat binaries
     #[command(after_help = examples::UNPACK)]
     Unpack(job::Unpack),
-    /// Show what device code is in a binary, bundle, archive, wheel or tree, and what it costs
+    /// Show what device code is in a binary, bundle, archive, tree, package or image, and what it costs
     #[command(after_help = examples::INSPECT)]
     Inspect(inspect::Arguments),
     /// Write code objects as files, from fat or packed input

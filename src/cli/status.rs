@@ -16,10 +16,8 @@ pub struct Status {
 
 impl Status {
     pub fn new(shared: &Shared) -> Self {
-        let style =
-            ProgressStyle::with_template("{wide_bar} {percent:>3}%  {eta} left").expect("the template is valid");
         let is_shown = !shared.quiet && std::io::stderr().is_terminal();
-        Self { bar: ProgressBar::hidden().with_style(style), is_shown }
+        Self { bar: ProgressBar::hidden(), is_shown }
     }
 
     pub fn clear(&self) {
@@ -29,6 +27,13 @@ impl Status {
 
 impl Progress for Status {
     fn start(&self, total: u64) {
+        // The size of piped input is not known.
+        let template = if total == 0 {
+            "{decimal_bytes}"
+        } else {
+            "{wide_bar} {decimal_bytes} of {decimal_total_bytes}  {eta} left"
+        };
+        self.bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
         self.bar.reset();
         self.bar.set_length(total);
         if self.is_shown {

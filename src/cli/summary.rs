@@ -96,9 +96,7 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
         page.line(format_args!("Unchanged: {}{among}", count(summary.other_files, "other file")))?;
     }
     if !summary.records.is_empty() {
-        let python = summary.records.iter().filter(|path| path.ends_with("RECORD")).count();
-        let kinds = [(python, "RECORD file"), (summary.records.len() - python, "conda-meta file")];
-        let updated = kinds.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun));
+        let updated = summary.record_counts.iter().map(|(noun, number)| count(*number, noun));
         page.line(format_args!("Updated:   {}", list(updated)))?;
     }
     if !summary.dropped.is_empty() && (summary.shares.is_empty() || verbose) {
@@ -126,7 +124,15 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
         page.table("l", summary.outputs.iter().map(|name| vec![name.clone()]))?;
     }
     print_shares(&mut page, summary, verbose)?;
-    page.line(format_args!("Size:      {}", text::change(summary.bytes_before, summary.bytes_after)))?;
+    let label = if summary.download_bytes.is_some() { "Unpacked:" } else { "Size:" };
+    page.line(format_args!("{label:11}{}", text::change(summary.bytes_before, summary.bytes_after)))?;
+    if let Some((before, after)) = summary.download_bytes {
+        page.line(format_args!("Download:  {}", text::change(before, after)))?;
+    }
+    if let Some(layers) = &summary.layers {
+        let others = if layers.rewritten < layers.total { "; the others keep their digests" } else { "" };
+        page.line(format_args!("Layers:    {} of {} rewritten{others}", layers.rewritten, layers.total))?;
+    }
     if let Some(release) = summary.oldest_hip {
         page.line(format_args!("Needs:     HIP {release} or later, to read the compressed code"))?;
     }

@@ -2,11 +2,20 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::builder::styling::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
 
+pub use crate::base::bytes::size_in_words as size;
 use crate::base::error::printable;
+
+static IS_STDOUT_TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// Standard output is for a file from now on, and pages go to standard error.
+pub fn leave_stdout() {
+    IS_STDOUT_TAKEN.store(true, Ordering::Relaxed);
+}
 
 fn labelled(label: &str, colour: AnsiColor, text: impl Display) {
     let style = Style::new().bold().fg_color(Some(colour.into()));
@@ -41,11 +50,12 @@ pub fn error(error: &crate::Error) {
 }
 
 /// Standard output, a line or a table at a time.
-pub struct Page(BufWriter<io::StdoutLock<'static>>);
+pub struct Page(BufWriter<Box<dyn Write>>);
 
 impl Page {
     pub fn new() -> Self {
-        Self(BufWriter::new(io::stdout().lock()))
+        let is_taken = IS_STDOUT_TAKEN.load(Ordering::Relaxed);
+        Self(BufWriter::new(if is_taken { Box::new(io::stderr()) } else { Box::new(io::stdout().lock()) }))
     }
 
     pub fn line(&mut self, text: impl Display) -> io::Result<()> {
@@ -76,25 +86,6 @@ pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut page.0, value)?;
     page.line("")?;
     page.finish()
-}
-
-/// A size to three digits, in powers of 1,000, as download sizes are given.
-pub fn size(bytes: u64) -> String {
-    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
-    match units.into_iter().find(|(scale, _)| bytes as f64 >= scale * 0.9995 && bytes >= 1000) {
-        Some((scale, unit)) => {
-            let value = bytes as f64 / scale;
-            let decimals = if value < 9.995 {
-                2
-            } else if value < 99.95 {
-                1
-            } else {
-                0
-            };
-            format!("{value:.decimals$} {unit}")
-        }
-        None => format!("{bytes} B"),
-    }
 }
 
 pub fn percent(part: u64, whole: u64) -> String {

@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{Arch, Shared};
+use super::flags::{Arch, Nesting, Shared};
 use super::status::Status;
 use super::text::{self, Page, count};
 use crate::gpu::list;
 use crate::ops::verify::{Report, Severity};
-use crate::packaging::verify::verify;
+use crate::packaging::verify::{Request, verify};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A tree, a binary, an archive, a directory of artifacts, or wheels that are installed together
+    /// A tree, a binary, an archive, an image, a directory of artifacts, or packages that are installed together; - for stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Take each subdirectory for an artifact, even if none has a manifest
@@ -21,12 +21,19 @@ pub struct Arguments {
     artifacts: bool,
     #[command(flatten)]
     arch: Arch,
+    #[command(flatten)]
+    nesting: Nesting,
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let selection = arguments.arch.selection()?;
+    super::pipe::check_inputs(&arguments.paths)?;
+    let request = Request {
+        selection: arguments.arch.selection()?,
+        as_artifacts: arguments.artifacts,
+        nested: arguments.nesting.nested,
+    };
     let workers = Workers::new(shared.jobs(), status)?;
-    let report = verify(&arguments.paths, arguments.artifacts, &selection, &workers)?;
+    let report = verify(&arguments.paths, &request, &workers)?;
     status.clear();
     let printed = if shared.json { text::json(&report) } else { print(&report, shared.quiet) };
     // A closed pipe must not turn a fault into success.

@@ -1,41 +1,34 @@
 //! What a path that the user names is. Every command asks here, so all of them see the same input.
 
-use std::borrow::Cow;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::container::Container;
-use super::wheel::layout::Wheel;
-use crate::base::error::{Error, InFile, Result, THROUGH, error};
-use crate::system::files::{Destination, Entry, Kind, ScratchDirectory, Tree};
+use super::format::{Format, WHAT_WE_TAKE};
+use super::image;
+use crate::base::error::{InFile, Result, error};
+use crate::system::files::{Destination, Entry, Kind, Store, Tree};
+use crate::system::stdin;
+use crate::system::stream::Slice;
 use crate::system::workers::Workers;
 
 /// The file that makes a directory one of TheRock's artifacts.
 pub const ARTIFACT_MANIFEST: &str = "artifact_manifest.txt";
+/// As a path, this is standard input or output.
+pub const PIPE: &str = "-";
 
 pub struct Input {
     /// The directory, or the file as a tree of one.
     pub tree: Tree,
-    /// The entries that are opened: a wheel that is named itself, or the wheels of a directory without subdirectories,
-    /// such as `dist`. A wheel deeper in a tree is a file like any other.
-    wheels: Vec<Entry>,
+    /// What messages call it.
+    pub name: PathBuf,
+    /// Set if the path names a container itself.
+    pub format: Option<Format>,
+    /// The wheels of a directory without subdirectories, such as `dist`. They are opened without being asked for.
+    pub(super) wheels: Vec<Entry>,
     /// The command has other inputs too, so names in its summary start with this one's path.
-    is_among_others: bool,
-}
-
-/// Files of an input that lie in one tree: those outside containers, or the members of one container.
-pub struct Part<'a> {
-    pub tree: Cow<'a, Tree>,
-    pub holder: Option<Holder<'a>>,
-}
-
-/// A container whose members are laid out in a temporary directory.
-pub struct Holder<'a> {
-    /// The container's own file, in the input's tree.
-    pub entry: &'a Entry,
-    pub path: PathBuf,
-    pub container: Box<dyn Container>,
-    _scratch: ScratchDirectory,
+    pub(super) is_among_others: bool,
+    /// Holds what came from standard input.
+    _piped: Option<Store>,
 }
 
 impl Input {
@@ -46,29 +39,6 @@ impl Input {
     /// For a command that copies nothing, and so can do without the directories that it may not read.
     pub fn open_allowed(path: &Path) -> Result<Self> {
         Self::of_tree(Tree::read_allowed(path)?)
-    }
-
-    fn of_tree(mut tree: Tree) -> Result<Self> {
-        let mut wheels = Vec::new();
-        if !tree.is_directory() {
-            // Any zip file counts, so that one that is not a wheel gets a message that says so.
-            let (_, start) = tree.peek(&tree.entries[0])?;
-            if start.starts_with(b"PK\x03\x04") {
-                wheels.clone_from(&tree.entries);
-            }
-        } else if tree.entries.iter().all(|entry| entry.kind != Kind::Directory) {
-            for entry in tree.entries.iter_mut().filter(|entry| entry.path.extension() == Some("whl".as_ref())) {
-                // A symlink stands for its wheel, as it would if it were named itself.
-                if let Ok(metadata) = fs::metadata(tree.root.join(&entry.path))
-                    && metadata.is_file()
-                {
-                    entry.kind = Kind::File;
-                    entry.metadata = metadata;
-                    wheels.push(entry.clone());
-                }
-            }
-        }
-        Ok(Self { tree, wheels, is_among_others: false })
     }
 
     /// Opens the input of a command that writes. Changing a symlink in place means changing the file that it names.
@@ -82,21 +52,59 @@ impl Input {
         }
     }
 
+    /// Reads standard input if the path is [`PIPE`], and otherwise calls `open`.
+    pub fn piped_or(path: &Path, open: impl FnOnce(&Path) -> Result<Self>, workers: &Workers<'_>) -> Result<Self> {
+        const NAME: &str = "stdin";
+        if path.as_os_str() != PIPE {
+            return open(path);
+        }
+        let store = Store::default();
+        let file = store.add(|file| stdin::copy_into(file, workers)).in_file(NAME)?;
+        let named = file.path.with_file_name(NAME);
+        fs::rename(&file.path, &named).in_file(&named)?;
+        let input = Self::open(&named)?;
+        if file.size == 0 {
+            return Err(
+                error!(Malformed, "it is empty; has the command before the pipe failed?").in_file(NAME.as_ref())
+            );
+        }
+        if input.format.is_none() {
+            return Err(error!(Malformed, "not an image, a tarball or a package")
+                .with_hint(WHAT_WE_TAKE)
+                .in_file(NAME.as_ref()));
+        }
+        Ok(Self { name: NAME.into(), _piped: Some(store), ..input })
+    }
+
+    fn of_tree(mut tree: Tree) -> Result<Self> {
+        let mut wheels = Vec::new();
+        let mut format = None;
+        if !tree.is_directory() {
+            format = format_of(&tree, &tree.entries[0])?;
+        } else if image::is_layout(&tree) {
+            format = Some(Format::Layout);
+        } else if tree.entries.iter().all(|entry| entry.kind != Kind::Directory) {
+            for entry in tree.entries.iter_mut().filter(|entry| entry.path.extension() == Some("whl".as_ref())) {
+                // A symlink stands for its wheel, as it would if it were named itself.
+                if let Ok(metadata) = fs::metadata(tree.root.join(&entry.path))
+                    && metadata.is_file()
+                {
+                    entry.kind = Kind::File;
+                    entry.metadata = metadata;
+                    wheels.push(entry.clone());
+                }
+            }
+        }
+        Ok(Self { name: tree.path.clone(), tree, format, wheels, is_among_others: false, _piped: None })
+    }
+
     pub fn set_among_others(&mut self) {
         self.is_among_others = true;
         self.tree.prefix = self.tree.root.join("").display().to_string();
     }
 
-    /// The containers of a directory whose names this takes count as ordinary files.
-    pub fn leave_closed(&mut self, is_meant: impl Fn(&str) -> bool) {
-        if self.tree.is_directory() {
-            self.wheels.retain(|entry| !is_meant(&entry.name()));
-        }
-    }
-
-    /// Whether the path names a container itself.
     pub fn is_container(&self) -> bool {
-        !self.tree.is_directory() && !self.wheels.is_empty()
+        self.format.is_some()
     }
 
     /// Whether the input is a directory of artifacts.
@@ -109,58 +117,18 @@ impl Input {
         self.wheels.iter().map(|entry| self.tree.path_of(entry)).collect()
     }
 
-    /// The input of a command that opens no container, and the names of the containers that it therefore only copies.
+    /// The input of a command that opens no container, and the names of the wheels that it therefore only copies.
     pub fn into_tree(self) -> Result<(Tree, Vec<String>)> {
-        if self.is_container() {
-            let refused = error!(Malformed, "a zip file, which this command does not take");
-            return Err(refused
-                .with_hint("inspect, extract, slim, verify and split-wheel take wheels")
-                .in_file(&self.tree.path));
+        if let Some(format) = self.format {
+            let refused = error!(Malformed, "{}, which this command does not take", format.noun());
+            let hint = "inspect, extract, slim and verify take images and packages, and split-wheel takes wheels";
+            return Err(refused.with_hint(hint).in_file(&self.name));
         }
         Ok((self.tree, self.wheels.iter().map(Entry::name).collect()))
     }
-
-    /// The files outside containers. A container that was named itself has none beside it.
-    pub fn loose_files(&self) -> Option<Cow<'_, Tree>> {
-        if self.wheels.is_empty() {
-            return Some(Cow::Borrowed(&self.tree));
-        }
-        let is_loose = |entry: &Entry| self.wheels.binary_search_by(|wheel| wheel.path.cmp(&entry.path)).is_err();
-        self.tree.is_directory().then(|| Cow::Owned(self.tree.subset(is_loose)))
-    }
-
-    /// Lays the containers out. The loose files come first.
-    pub fn parts(&self, workers: &Workers<'_>) -> Result<Vec<Part<'_>>> {
-        let mut parts = Vec::from_iter(self.loose_files().map(|tree| Part { tree, holder: None }));
-        for entry in &self.wheels {
-            let path = self.tree.path_of(entry);
-            let container = Box::new(Wheel::open(&path)?);
-            let scratch = ScratchDirectory::new(None)?;
-            container.lay_out(&scratch.root, workers)?;
-            let mut tree = Tree::read(&scratch.root)?;
-            if self.tree.is_directory() || self.is_among_others {
-                tree.prefix = self.tree.name_of(entry) + THROUGH;
-            }
-            parts.push(Part {
-                tree: Cow::Owned(tree),
-                holder: Some(Holder { entry, path, container, _scratch: scratch }),
-            });
-        }
-        Ok(parts)
-    }
 }
 
-impl Part<'_> {
-    /// Makes an error about a member name it by its path through its container, and not by its temporary copy.
-    pub fn explain(&self, error: Error) -> Error {
-        match &self.holder {
-            Some(holder) => error.inside_container(&self.tree.root, &holder.path),
-            None => error,
-        }
-    }
-
-    /// Like [`Self::explain`], for an error that may be about any of the parts.
-    pub fn explain_any(parts: &[Self], error: Error) -> Error {
-        parts.iter().fold(error, |error, part| part.explain(error))
-    }
+pub(super) fn format_of(tree: &Tree, entry: &Entry) -> Result<Option<Format>> {
+    let (file, start) = tree.peek(entry)?;
+    Ok(Format::of(&start, &Slice::whole(file).in_file(tree.path_of(entry))?))
 }

@@ -1,18 +1,30 @@
-//! What holds files: the input of a command, wheels and tarballs, and the ledgers that list their files.
+//! What holds files: the input of a command, images, tarballs and packages, and the ledgers that list their files.
 
 #![cfg(feature = "tools")]
 
-mod changes;
-mod conda_meta;
+mod compression;
+mod conda;
 mod container;
+mod contents;
+mod deb;
+mod format;
+mod holder;
+mod image;
 mod input;
-mod ledger;
 mod ledgers;
-pub mod record;
+mod lookup;
+mod members;
 pub mod slim_record;
 pub mod tarball;
-pub mod wheel;
+pub mod zipped;
 
-pub use changes::{Change, Changes, Fingerprint};
-pub use input::{ARTIFACT_MANIFEST, Holder, Input, Part};
-pub use ledgers::Ledgers;
+pub use container::{Labels, Place, Rebuilt};
+pub use contents::{Contents, Opening, Part, Role, Unopened};
+pub use format::WHAT_WE_TAKE;
+pub use holder::{Holder, LayerFacts};
+pub use image::Tag;
+pub use input::{ARTIFACT_MANIFEST, Input, PIPE};
+#[cfg(any(test, feature = "internals"))]
+pub use ledgers::record;
+pub use ledgers::{Change, Changes, Fingerprint, LedgerKind, Ledgers};
+pub use lookup::{loader_for, place_of};

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::is_in_dist_info;
+use super::ledgers::record::is_in_dist_info;
 use crate::base::error::{Error, InFile, Result};
 use crate::gpu::{self, Selection, database};
-use crate::system::files::{Entry, Kind, Tree, name_of, read_text, versioned_json};
+use crate::system::files::{Entry, Tree, name_of, read_text, versioned_json};
 
 /// The record's name in a `.dist-info`.
 pub const IN_PACKAGE: &str = "kpack-slim.json";
@@ -33,12 +33,18 @@ impl Default for SlimRecord {
 
 impl SlimRecord {
     pub fn is_one(entry: &Entry) -> bool {
-        entry.kind == Kind::File
-            && (entry.path.ends_with(AT_ROOT) || (entry.path.ends_with(IN_PACKAGE) && is_in_dist_info(&entry.path)))
+        entry.has_content() && Self::may_be_at(&entry.path)
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
-        versioned_json(&read_text(path)?, "record of slimming", 1).in_file(path)
+    pub fn may_be_at(path: &Path) -> bool {
+        path.ends_with(AT_ROOT) || (path.ends_with(IN_PACKAGE) && is_in_dist_info(path))
+    }
+
+    pub fn read(tree: &Tree, entry: &Entry) -> Result<Self> {
+        let location = tree.location_of(entry);
+        let path = tree.path_of(entry);
+        let text = read_text(&location).map_err(|error| error.relocated(&location, &path))?;
+        versioned_json(&text, "record of slimming", 1).in_file(path)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -64,7 +70,7 @@ impl Slimming {
         let mut errors = Vec::new();
         for tree in trees {
             for entry in tree.entries.iter().filter(|entry| SlimRecord::is_one(entry)) {
-                let record = match SlimRecord::read(&tree.path_of(entry)) {
+                let record = match SlimRecord::read(tree, entry) {
                     Ok(record) if record.removed.is_empty() => continue,
                     Ok(record) => record,
                     Err(error) => {

@@ -218,7 +218,7 @@ pub fn text(data: &[u8]) {
     let changed = record::updated(
         data,
         &rows,
-        &[(last.name.clone(), Change::Rewritten(Fingerprint { size: 1, sha256: Default::default() }))].into(),
+        &[(last.name.clone(), Change::Rewritten(Fingerprint::with_sha256(1, Default::default())))].into(),
     );
     let names = |rows: &[record::Row]| Vec::from_iter(rows.iter().map(|row| row.name.clone()));
     assert_eq!(names(&record::rows(&changed, "site").unwrap()), names(&rows));
@@ -229,7 +229,6 @@ pub fn tarball(data: &[u8]) {
     let directory = tempfile::tempdir().unwrap();
     let _ = crate::containers::tarball::unpack(
         data,
-        "a.tar",
         &directory.path().join("a/b"),
         &crate::system::workers::Workers::new(1, &()).unwrap(),
     );

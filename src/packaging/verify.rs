@@ -1,63 +1,123 @@
 //! `verify` on any input, as it will be once it is installed.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::{artifact, install};
 use crate::base::error::{Result, error};
-use crate::containers::Input;
-use crate::containers::wheel::layout;
+use crate::containers::{Contents, Input, Opening, Part, Role, loader_for};
 use crate::gpu::Selection;
-use crate::ops::verify::{self, Report};
-use crate::runtime::loader::Loader;
-use crate::system::files::{ScratchDirectory, Tree};
+use crate::ops::verify::{self, Findings, Report, Severity};
+use crate::system::files::Tree;
 use crate::system::workers::Workers;
 
-/// Several paths must be wheels. With `as_artifacts`, each subdirectory counts as an artifact.
-pub fn verify(paths: &[PathBuf], as_artifacts: bool, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
-    let [path] = paths else {
-        for path in paths {
-            if !Input::open(path)?.is_container() {
-                return Err(error!(InvalidArgument, "not a wheel; only wheels can be verified together").in_file(path));
-            }
-        }
-        return verify_with_wheels(None, paths, selection, workers);
-    };
-    if as_artifacts && !path.is_dir() {
-        return Err(error!(InvalidArgument, "not a directory of artifacts").in_file(path));
-    }
-    let input = Input::open_allowed(path)?;
-    if as_artifacts || input.holds_artifacts() {
-        return artifact::verify(&input.tree, selection, workers);
-    }
-    let wheels = input.wheels();
-    if !wheels.is_empty() {
-        return verify_with_wheels(input.loose_files().as_deref(), &wheels, selection, workers);
-    }
-    let report = verify::verify_tree(&input.tree, &Loader::default(), selection, workers)?;
-    install::check_receipt(path, report, workers)
+#[derive(Default)]
+pub struct Request {
+    pub selection: Selection,
+    /// Each subdirectory counts as an artifact.
+    pub as_artifacts: bool,
+    pub nested: bool,
 }
 
-/// Verifies the tree that installing all the wheels would give, and the files that lie beside them.
-fn verify_with_wheels(
-    loose: Option<&Tree>,
-    wheels: &[PathBuf],
-    selection: &Selection,
-    workers: &Workers<'_>,
-) -> Result<Report> {
-    let scratch = ScratchDirectory::new(None)?;
-    layout::install_together(wheels, &scratch.root, workers)?;
-    let installed = Tree::read(&scratch.root)?;
-    let verified = verify::verify_trees(&installed, loose, &Loader::default(), selection, workers);
-    let mut report = verified.map_err(|error| error.inside_container(&scratch.root, &wheels[0]))?;
-    for finding in &mut report.findings {
-        for path in finding.tried.iter_mut().chain([&mut finding.path]) {
-            if let Ok(inside) = Path::new(path).strip_prefix(&scratch.root) {
-                *path = if inside == "" { ".".to_owned() } else { inside.display().to_string() };
-            }
+/// Several paths must be packages, which are taken to be installed together.
+pub fn verify(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> Result<Report> {
+    let mut inputs = Vec::new();
+    for path in paths {
+        if request.as_artifacts && !path.is_dir() && paths.len() == 1 {
+            return Err(error!(InvalidArgument, "not a directory of artifacts").in_file(path));
         }
-        if finding.code == "missing-archive" {
+        let input = Input::piped_or(path, Input::open_allowed, workers)?;
+        if paths.len() > 1 && !input.is_container() {
+            return Err(error!(InvalidArgument, "not a wheel or another package; only those can be verified together")
+                .in_file(path));
+        }
+        if paths.len() == 1 && (request.as_artifacts || input.holds_artifacts()) {
+            return artifact::verify(&input.tree, &request.selection, workers);
+        }
+        inputs.push(input);
+    }
+    let mut contents = Contents::default();
+    for (number, input) in inputs.iter().enumerate() {
+        contents.add(
+            input,
+            number,
+            Opening { nested: request.nested, as_installed: true, ..Opening::default() },
+            workers,
+        )?;
+    }
+
+    let mut report = verify_contents(&contents, request, workers)?;
+    for failure in &contents.failures {
+        let mut findings = Findings::about(failure.file().unwrap_or("".as_ref()).display().to_string());
+        findings.not_checked(failure.cause());
+        report.add(findings);
+    }
+    if let Some(note) = contents.unopened.note() {
+        let mut findings = Findings::about(inputs[0].name.display().to_string());
+        findings.add(Severity::Note, "not-opened", note);
+        report.add(findings);
+    }
+    if inputs[0].is_container() || !inputs[0].wheels().is_empty() {
+        let is_all_wheels = contents.holders.iter().all(|holder| holder.is_wheel);
+        for finding in report.findings.iter_mut().filter(|finding| is_all_wheels && finding.code == "missing-archive") {
             finding.hint("its device wheel is not among those named");
         }
+        return Ok(report);
     }
-    Ok(report)
+    install::check_receipt(&paths[0], report, workers)
+}
+
+fn verify_contents(contents: &Contents<'_>, request: &Request, workers: &Workers<'_>) -> Result<Report> {
+    // Packages go together if they are named together, or lie in one directory. So a host wheel finds its device wheel.
+    let mut packages = BTreeMap::<_, Vec<&Part<'_>>>::new();
+    let mut alone = Vec::new();
+    for part in &contents.parts {
+        match (part.role, part.holder.map(|holder| &contents.holders[holder])) {
+            (Role::Hidden, _) => {}
+            (Role::Package, Some(holder)) => {
+                let directory = holder.parent.and(holder.entry.as_ref()).and_then(|entry| entry.path.parent());
+                packages.entry((holder.parent, directory)).or_default().push(part);
+            }
+            _ => alone.push(&*part.tree),
+        }
+    }
+    let mut united = Vec::new();
+    for ((parent, _), parts) in packages {
+        match install_together(&parts) {
+            Ok(tree) => united.push(tree),
+            // A cache may hold several versions of one package.
+            Err(_) if request.nested && parent.is_some() => alone.extend(parts.iter().map(|part| &*part.tree)),
+            Err(clash) => return Err(clash),
+        }
+    }
+
+    let trees: Vec<_> = alone.into_iter().chain(&united).map(|tree| (tree, loader_for(tree))).collect();
+    let trees = trees.iter().map(|(tree, loader)| (*tree, loader));
+    // The wheels of a directory belong to the files beside them.
+    let is_one_install = !request.nested && contents.parts.iter().all(|part| part.role != Role::Image);
+    let installs = if is_one_install { vec![trees.collect()] } else { trees.map(|tree| vec![tree]).collect() };
+    verify::verify_installs(&installs, &request.selection, workers)
+}
+
+/// The tree that installing all these packages would give.
+fn install_together(parts: &[&Part<'_>]) -> Result<Tree> {
+    let mut wheels = HashSet::new();
+    let mut entries = Vec::new();
+    for Part { tree, .. } in parts {
+        // A variant wheel is its host wheel again.
+        let wheel = tree.entries.iter().find(|entry| entry.name().ends_with(".dist-info/WHEEL"));
+        if wheel.is_none_or(|wheel| wheels.insert(&wheel.path)) {
+            entries.extend(tree.entries.iter().cloned());
+        }
+    }
+    entries.sort_by(|a, b| a.path.cmp(&b.path));
+    // Each Debian or conda package has these, and does not install them.
+    let is_installed = |path: &Path| !path.starts_with("DEBIAN") && !path.starts_with("info");
+    for [first, second] in entries.array_windows() {
+        if first.path == second.path && is_installed(&first.path) && (first.has_content() || second.has_content()) {
+            return Err(error!(Malformed, "another package has this path too").in_file(&parts[0].tree.path_of(second)));
+        }
+    }
+    entries.dedup_by(|a, b| a.path == b.path);
+    Ok(parts[0].tree.with_entries(entries))
 }

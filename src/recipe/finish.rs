@@ -72,7 +72,7 @@ impl Build<'_> {
     }
 
     fn verify(&self, built: &Path, workers: &Workers<'_>) -> Result<()> {
-        let report = crate::packaging::verify::verify(&[built.to_owned()], false, &Default::default(), workers)?;
+        let report = crate::packaging::verify::verify(&[built.to_owned()], &Default::default(), workers)?;
         let faults = report.findings.iter().filter(|finding| finding.severity == Severity::Fault);
         let faults: Vec<_> = faults.map(|fault| format!("{}: {}", fault.path, fault.message)).collect();
         if !faults.is_empty() {

@@ -8,5 +8,7 @@ pub mod files;
 pub mod lock;
 pub mod process;
 pub mod signals;
+pub mod stdin;
+pub mod stream;
 pub mod wait;
 pub mod workers;

@@ -1,10 +1,19 @@
-//! Compressed tarballs.
+//! Tarballs: `walk` reads one for all the others.
 
+mod container;
+mod header;
 mod name;
-mod read;
+mod pack;
 mod sparse;
-mod write;
+mod splice;
+mod unpack;
+mod volume;
+mod walk;
 
+pub use container::Tarball;
+pub use header::{END_MARK, new_header, padding};
 pub use name::stem;
-pub use read::unpack;
-pub use write::pack;
+pub use pack::pack;
+pub use unpack::unpack;
+pub use volume::{Expected, TarVolume};
+pub use walk::{Form, starts_tarball, walk};

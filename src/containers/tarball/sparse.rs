@@ -1,13 +1,12 @@
 //! Sparse members in PAX form, which the tar crate does not know. GNU tar's manual describes the three versions under
 //! "Storing Sparse Files"; bsdtar writes the last.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::Range;
 
+use super::header::BLOCK_BYTES;
 use crate::base::error::{Result, ensure, error};
 use crate::base::limits;
-
-const BLOCK_BYTES: usize = 512;
 
 /// What a member's PAX header says about its holes.
 #[derive(Default)]
@@ -55,8 +54,17 @@ impl Sparse {
         Ok(found)
     }
 
+    /// The file's content, with zeros in its holes.
+    pub fn filled(self, member: &mut tar::Entry<'_, impl Read>) -> Result<impl Read> {
+        let size = self.size;
+        let mut stretches = self.stretches(member)?;
+        stretches.push(size..size);
+        stretches.reverse();
+        Ok(Filled { data: member, stretches, position: 0 })
+    }
+
     /// Where the member's data goes in the file. It leaves `member` at the start of that data.
-    pub fn stretches(mut self, member: &mut tar::Entry<'_, impl Read>) -> Result<Vec<Range<u64>>> {
+    fn stretches(mut self, member: &mut tar::Entry<'_, impl Read>) -> Result<Vec<Range<u64>>> {
         let mut stored = member.size();
         if self.has_map_in_data {
             stored -= self.read_map(member)?;
@@ -102,5 +110,25 @@ impl Sparse {
                 }
             }
         }
+    }
+}
+
+struct Filled<R> {
+    data: R,
+    /// Those that are not yet read to their end, the next one last.
+    stretches: Vec<Range<u64>>,
+    position: u64,
+}
+
+impl<R: Read> Read for Filled<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.stretches.pop_if(|stretch| stretch.end == self.position).is_some() {}
+        let count = match self.stretches.last() {
+            None => 0,
+            Some(next) if self.position < next.start => io::repeat(0).take(next.start - self.position).read(buffer)?,
+            Some(next) => (&mut self.data).take(next.end - self.position).read(buffer)?,
+        };
+        self.position += count as u64;
+        Ok(count)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::base::error::{Error, InFile, Result, error};
-use crate::containers::{Input, Part};
+use crate::containers::{Contents, Input, Opening, Part, Role, Unopened};
 use crate::formats::kpack::marker;
 use crate::formats::region::Place;
 use crate::gpu::{self, Selection, Target, Vendor};
@@ -22,8 +22,16 @@ pub struct ExtractOptions {
     pub output: PathBuf,
     pub selection: Selection,
     pub key: Option<String>,
+    pub nested: bool,
     pub force: bool,
     pub dry_run: bool,
+}
+
+pub struct Extraction {
+    pub files: Vec<Extracted>,
+    /// One for each file whose code could not be reached.
+    pub warnings: Vec<Error>,
+    pub unopened: Unopened,
 }
 
 #[derive(Serialize)]
@@ -42,21 +50,21 @@ struct Found<'a> {
     object: Object<'a>,
 }
 
-/// Returns what was written, and a warning for each file whose code could not be reached.
-pub fn extract(path: &Path, options: &ExtractOptions, workers: &Workers<'_>) -> Result<(Vec<Extracted>, Vec<Error>)> {
-    let input = Input::open(path)?;
+pub fn extract(path: &Path, options: &ExtractOptions, workers: &Workers<'_>) -> Result<Extraction> {
+    let input = Input::piped_or(path, Input::open, workers)?;
     let output = Output::empty(&input.tree, &Destination::New(options.output.clone()), options.force, options.dry_run)?;
-    let parts = input.parts(workers)?;
-    let explain = |error| Part::explain_any(&parts, error).in_file(path);
-    let mut warnings = Vec::new();
-    let extracted = write_parts(&input, &parts, options, &output, &mut warnings, workers).map_err(explain)?;
+    let contents = Contents::of(&input, Opening { nested: options.nested, ..Opening::default() }, workers)?;
+    let parts: Vec<_> = contents.parts.iter().filter(|part| part.role != Role::Hidden).collect();
+    let mut warnings: Vec<_> = contents.failures.iter().map(|failure| failure.clone().within("not opened")).collect();
+    let written = write_parts(&input, &parts, options, &output, &mut warnings, workers);
+    let files = written.map_err(|error| contents.unopened.explain(error).in_file(&input.name))?;
     output.publish(workers)?;
-    Ok((extracted, warnings.into_iter().map(explain).collect()))
+    Ok(Extraction { files, warnings, unopened: contents.unopened.clone() })
 }
 
 fn write_parts(
     input: &Input,
-    parts: &[Part<'_>],
+    parts: &[&Part<'_>],
     options: &ExtractOptions,
     output: &Output<'_>,
     warnings: &mut Vec<Error>,
@@ -67,12 +75,7 @@ fn write_parts(
     let job = Options { selection: options.selection.clone(), ..Options::default() };
     let mut found = Vec::new();
     for (part, scanned) in parts.iter().zip(&scans) {
-        // Each wheel of a directory gets a directory of its own.
-        let directory = match &part.holder {
-            Some(holder) if input.tree.is_directory() => holder.entry.path.as_path(),
-            _ => Path::new(""),
-        };
-        found.extend(find(&Keep::decide(scanned, Method::Slim, &job), directory, warnings)?);
+        found.extend(find(&Keep::decide(scanned, Method::Slim, &job), &part.directory, warnings)?);
     }
     if found.is_empty() {
         return Err(warnings.pop().unwrap_or_else(|| error!(NoMatch, "it holds no device code")));
@@ -81,7 +84,7 @@ fn write_parts(
     let mut taken = HashSet::new();
     let mut items = Vec::new();
     let mut extracted = Vec::new();
-    for Found { stem, key, object } in choose(found, options).in_file(&input.tree.path)? {
+    for Found { stem, key, object } in choose(found, options).in_file(&input.name)? {
         let path = free_name(&stem, &object, &mut taken);
         extracted.push(Extracted { path: slashed(&path), key, arch: object.arch, size: 0 });
         items.push((object.location, (path, items.len())));

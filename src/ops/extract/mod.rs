@@ -3,5 +3,5 @@
 mod files;
 mod unbundle;
 
-pub use files::{ExtractOptions, extract};
+pub use files::{ExtractOptions, Extraction, extract};
 pub use unbundle::unbundle;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::containers::Part;
+use crate::base::error::THROUGH;
+use crate::containers::{Part, Role};
 use crate::formats::amdgpu::code_object;
 use crate::formats::content::Kind;
 use crate::ops::keep::{Decision, Fate};
@@ -32,9 +33,15 @@ pub enum FileKind {
 
 #[derive(Serialize)]
 pub struct FileReport {
-    /// The argument that led to the file, or the wheel that holds it.
+    /// The argument that led to the file, or the container or layer that holds it.
     pub input: String,
     pub path: String,
+    /// `path`, with as much of the way to it as a summary gives.
+    #[serde(skip)]
+    pub name: String,
+    /// A later layer or member has replaced or removed it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hidden: bool,
     pub kind: FileKind,
     pub size: u64,
     /// How many of those bytes are device code, with its padding.
@@ -107,17 +114,33 @@ impl FileReport {
                 .map(|(path, _)| shown_archive(path, part).display().to_string())
                 .collect(),
         });
-        let input = part.holder.as_ref().map_or(&part.tree.path, |holder| &holder.path).display().to_string();
+        let input = match &file.entry.member {
+            Some(member) => member.via.path.strip_suffix(THROUGH).unwrap_or_default().to_owned(),
+            None => part.tree.path.display().to_string(),
+        };
         let path = if part.tree.is_directory() { file.entry.name() } else { input.clone() };
+        let name = if part.tree.is_directory() { file.name() } else { input.clone() };
+        let hidden = part.role == Role::Hidden;
         let note = obstacle.map(ToString::to_string);
-        Some(Self { input, path, kind, size: file.entry.size(), device_size, code_objects: Vec::new(), marker, note })
+        Some(Self {
+            input,
+            path,
+            name,
+            hidden,
+            kind,
+            size: file.entry.size(),
+            device_size,
+            code_objects: Vec::new(),
+            marker,
+            note,
+        })
     }
 }
 
-/// An archive in a wheel is named as if the wheel were a directory.
+/// An archive in a container is named as if that were a directory.
 fn shown_archive(path: &Path, part: &Part<'_>) -> PathBuf {
-    match (&part.holder, path.strip_prefix(&part.tree.root)) {
-        (Some(holder), Ok(member)) => holder.path.join(member),
+    match path.strip_prefix(&part.tree.root) {
+        Ok(member) if part.tree.holds_members => part.tree.path.join(member),
         _ => loader::shown(path).to_owned(),
     }
 }

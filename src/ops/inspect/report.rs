@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::file_report::{CodeObjectReport, FileReport, KernelReport};
+use super::layers::{DeviceSizes, LayerReport};
 use super::saving;
 use super::totals::Totals;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::containers::slim_record::Slimming;
-use crate::containers::{Input, Part};
+use crate::containers::{Contents, Input, Opening, Part, Unopened};
 use crate::formats::amdgpu::{code_object, debug};
 use crate::formats::hip::Release;
 use crate::gpu::Selection;
@@ -26,6 +27,10 @@ use crate::system::workers::Workers;
 pub struct Report {
     pub files: Vec<FileReport>,
     pub totals: Totals,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<LayerReport>,
+    #[serde(skip_serializing_if = "Unopened::is_empty")]
+    pub unopened: Unopened,
     /// The bytes that `slim` would remove for the requested GPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saving: Option<u64>,
@@ -46,9 +51,9 @@ pub struct Report {
     /// With no GPU requested: about the least and the most that keeping one would save.
     #[serde(skip)]
     pub saving_range: Option<(u64, u64)>,
-    /// The sizes are partly those of wheels' members.
+    /// The sizes are partly those of containers' members.
     #[serde(skip)]
-    pub has_wheels: bool,
+    pub has_containers: bool,
     /// What could not be read. Such files count as other files.
     #[serde(skip)]
     pub errors: Vec<Error>,
@@ -61,6 +66,7 @@ pub struct Request {
     pub patterns: Patterns,
     pub keep_databases: bool,
     pub compress: bool,
+    pub nested: bool,
     pub kernels: bool,
     pub debug: DebugSearch,
 }
@@ -80,22 +86,21 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     let mut report = Report::default();
     let mut inputs = Vec::new();
     for path in paths {
-        inputs.extend(report.carry_on(Input::open_allowed(path))?);
+        inputs.extend(report.carry_on(Input::piped_or(path, Input::open_allowed, workers))?);
     }
-    for input in &mut inputs {
-        input.leave_closed(|name| request.patterns.excludes(name));
+    let opening =
+        Opening { nested: request.nested, excludes: &|name| request.patterns.excludes(name), ..Opening::default() };
+    let mut contents = Contents::default();
+    for (number, input) in inputs.iter().enumerate() {
         let unreadable = input.tree.unreadable_names();
         report.warnings.extend(unreadable.map(|name| format!("{name}: not counted: we may not read this directory")));
+        report.carry_on(contents.add(input, number, opening, workers))?;
     }
-    let mut parts = Vec::new();
-    for input in &inputs {
-        parts.extend(report.carry_on(input.parts(workers))?.unwrap_or_default());
-    }
-    let mut all_files = Vec::new();
-    for part in &parts {
-        all_files.extend(scan::scan(&part.tree, Scope::EVERYTHING, workers)?);
-        report.has_wheels |= part.holder.is_some();
-    }
+    report.warnings.extend(contents.failures.iter().map(|failure| failure.clone().within("not opened").to_string()));
+    report.unopened = contents.unopened.clone();
+    report.has_containers = !contents.holders.is_empty();
+    let parts = &contents.parts;
+    let all_files = scan::scan_parts(parts, Scope::EVERYTHING, workers)?;
     let options = Options {
         selection: request.selection.clone(),
         patterns: request.patterns.clone(),
@@ -105,28 +110,29 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     };
     let mut keep = Keep::decide(&all_files, Method::Slim, &options);
     if !request.selection.is_everything() || request.compress {
-        let forecast = slim::forecast(&mut keep, &parts, workers);
+        let forecast = slim::forecast(&mut keep, parts, workers);
         report.saving_is_estimate = report.carry_on(forecast)?.unwrap_or(true);
         report.saving = (!parts.is_empty()).then(|| keep.saving());
         report.matches_gpus = keep.matches_gpus();
         report.oldest_hip = Needs::of(&keep).oldest_hip().filter(|_| request.compress);
     }
     let mut rest = &keep.files[..];
-    for part in &parts {
+    let mut device_sizes = DeviceSizes::default();
+    for part in parts {
         let decisions = rest.split_off(..part.tree.entries.len()).expect("each entry has its decision");
-        let added = report.add(part, decisions, request, workers);
+        let added = report.add(part, decisions, request, &mut device_sizes, workers);
         report.carry_on(added)?;
     }
+    report.layers = device_sizes.of_layers(&contents.holders);
     let unmatched = keep::unmatched_patterns(all_files.iter(), &options);
     report.warnings.extend(unmatched.into_iter().map(|(flag, message)| format!("{flag}: {message}")));
-    let (slimmed, unreadable) = Slimming::all_of(parts.iter().map(|part| &*part.tree));
+    let (slimmed, unreadable) = Slimming::all_of(contents.visible_trees());
     report.slimmed = slimmed;
-    report.warnings.extend(unreadable.into_iter().map(|error| Part::explain_any(&parts, error).to_string()));
+    report.warnings.extend(unreadable.into_iter().map(|error| error.to_string()));
     report.totals.compressible = saving::compressible(&all_files, &options);
     if report.saving.is_none() {
         report.saving_range = saving::range_for_one_gpu(&all_files, &report.totals.present(), &options, workers)?;
     }
-    report.errors = report.errors.into_iter().map(|error| Part::explain_any(&parts, error)).collect();
     Ok(report)
 }
 
@@ -143,11 +149,12 @@ impl Report {
         }
     }
 
-    fn add(
+    fn add<'a>(
         &mut self,
         part: &Part<'_>,
-        decisions: &[Decision<'_>],
+        decisions: &[Decision<'a>],
         request: &Request,
+        device_sizes: &mut DeviceSizes<'a>,
         workers: &Workers<'_>,
     ) -> Result<()> {
         // Each selected object, with the position of its file in the report and its own position there.
@@ -168,6 +175,8 @@ impl Report {
                 (None, Some((_, listing))) => self.totals.add(file.entry.size(), listing),
                 (None, None) => self.totals.add_other(file.entry.size()),
             }
+            let in_file = listed.as_ref().map_or(0, |(_, listing)| listing.device_size);
+            device_sizes.add(file.entry, if file.database.is_some() { file.entry.size() } else { in_file });
             let Some((mut report, listing)) = listed else { continue };
             // Stripping leaves databases and bare code objects alone, and a packed binary's code is its archives'.
             let is_strippable = decision.is_counted

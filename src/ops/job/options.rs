@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::patterns::Patterns;
 use crate::base::error::Result;
 use crate::base::progress::Progress;
+use crate::containers::Tag;
 use crate::formats::kpack::archive::Compression;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::system::files::{Destination, Output, Siblings, Tree};
@@ -40,6 +41,10 @@ pub struct Options {
     pub strip_device_debug: bool,
     /// For `slim` and `unpack`: stores the kept HIP code in compressed bundles, which HIP reads from 6.2 on.
     pub(crate) compress: bool,
+    /// For `slim`: opens the containers in a tree or in a container too.
+    pub(crate) nested: bool,
+    /// For `slim`: the new name of an image.
+    pub(crate) tag: Option<Tag>,
     /// The number of threads. Zero is one for each processor.
     pub jobs: usize,
     /// Replaces an output that exists. In place, allows a binary to be left with no device code, and an unknown GPU.

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::options::Options;
 use crate::base::error::Obstacle;
+use crate::containers::Unopened;
 use crate::formats::hip::Release;
 use crate::gpu::{self, nvidia};
 use crate::system::files::{Entry, Kind, Tree, name_of, os};
@@ -41,11 +42,21 @@ pub struct Summary {
     /// The artifacts or wheels that were written.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) outputs: Vec<String>,
-    /// The ledgers that were updated: Python's `RECORD` files, and those in `conda-meta`.
+    /// The ledgers that were updated.
     pub(crate) records: Vec<String>,
+    /// How many of them there are of each kind.
+    #[serde(skip)]
+    pub(crate) record_counts: BTreeMap<&'static str, u64>,
     /// The size of the wheels' own files, before and after. The other sizes are of their members.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) wheel_bytes: Option<(u64, u64)>,
+    /// The same for images, tarballs and other packages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) download_bytes: Option<(u64, u64)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) layers: Option<Layers>,
+    #[serde(skip_serializing_if = "Unopened::is_empty")]
+    pub(crate) unopened: Unopened,
     pub(crate) left_alone: Vec<Remark>,
     pub(crate) warnings: Vec<Remark>,
     /// The size of the compressed bundles that were packed, if the archives are larger.
@@ -75,6 +86,13 @@ pub struct Summary {
     /// The first rewritten path of each file that has several.
     #[serde(skip)]
     linked: HashMap<os::Inode, String>,
+}
+
+/// The layers of the input's images. One that several images have counts once.
+#[derive(Debug, Default, Serialize)]
+pub struct Layers {
+    pub total: u64,
+    pub rewritten: u64,
 }
 
 /// One row of `slim`'s table.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::decision::{Decision, Fate, Keep, Method};
 use super::last_code::CodePlace;
 use crate::base::limits;
-use crate::containers::Ledgers;
+use crate::containers::LedgerKind;
 use crate::formats::bundle::Bundle;
 use crate::gpu::{self, Target, Vendor};
 use crate::ops::job::{Options, Summary};
@@ -58,7 +58,8 @@ impl Decision<'_> {
             Fate::Linked(rewrite) => summary.add_link(tree, entry, rewrite.size, None),
             Fate::Updated(size) => {
                 summary.bytes_after += size;
-                if Ledgers::is_one(entry) {
+                if let Some(kind) = LedgerKind::of(entry) {
+                    *summary.record_counts.entry(kind.noun()).or_default() += 1;
                     summary.records.push(self.file.name());
                 }
             }

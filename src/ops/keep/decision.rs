@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::verdict::{BundleDecision, Verdict};
-use crate::base::digest::Sha256Sum;
+use crate::base::digest::Digests;
 use crate::base::error::Obstacle;
 use crate::formats::content::Kind;
 use crate::formats::kpack::archive::IndexEntry;
@@ -117,8 +117,8 @@ pub struct Rewrite {
     pub compression_saved: u64,
     /// Set if the file is an archive.
     pub archive: Option<ArchiveSummary>,
-    /// Zeros unless a ledger wants the digest.
-    pub sha256: Sha256Sum,
+    /// Those that ledgers want.
+    pub digests: Digests,
 }
 
 impl<'a> RegionDecision<'a> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::decision::{Decision, Fate, Keep, Method, Reason};
-use crate::containers::Ledgers;
+use crate::containers::LedgerKind;
 use crate::system::files::os;
 
 /// Lets the first name that stays stand for the others. Gives the positions of the names that stay, for each file that
@@ -40,7 +40,7 @@ fn names_by_file(decisions: &[Decision<'_>]) -> Vec<Vec<usize>> {
     let mut by_inode = HashMap::<_, Vec<usize>>::new();
     for (position, decision) in decisions.iter().enumerate() {
         // Each name of a ledger lists the files beside it, and is updated by itself.
-        if let Some(inode) = decision.file.entry.inode().filter(|_| !Ledgers::is_one(decision.file.entry)) {
+        if let Some(inode) = decision.file.entry.inode().filter(|_| LedgerKind::of(decision.file.entry).is_none()) {
             by_inode.entry(inode).or_default().push(position);
         }
     }
@@ -78,6 +78,7 @@ impl Keep<'_> {
         let lives_on = |decision: &&Decision<'_>| {
             let entry = decision.file.entry;
             decision.is_changed()
+                && entry.member.is_none()
                 && entry.inode().is_some_and(|inode| names_inside[&inode] < os::link_count(&entry.metadata))
         };
         self.files.iter().filter(lives_on).map(Decision::size_before).sum()

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::base::error::{Result, error};
+use crate::containers::{Part, Role, WHAT_WE_TAKE, loader_for, place_of};
 use crate::formats::content::{self, Content, Damage};
 use crate::formats::hip::{self, Release, Runtime};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::database::Database;
 use crate::gpu::{Selection, Vendor, database};
 use crate::runtime::loader::{ArchiveFile, Loader};
-use crate::system::files::{Entry, Kind, Mapped, Tree, children, name_of};
+use crate::system::files::{Body, Entry, Kind, Mapped, Tree, children, name_of};
 use crate::system::workers::Workers;
 
 pub struct Scanned<'a> {
@@ -75,7 +76,7 @@ impl Scope<'_> {
 
 /// One result for each entry, in the tree's order. A file that cannot be read has that as its damage.
 pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Result<Vec<Scanned<'a>>> {
-    let loader = Loader::default();
+    let loader = loader_for(tree);
     workers.map_largest_first(&tree.entries, Entry::size, |entry| {
         let mut file = Scanned {
             tree,
@@ -103,6 +104,25 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
         }
         Ok(file)
     })
+}
+
+/// The results for all parts, one after the other.
+pub fn scan_parts<'a>(parts: &'a [Part<'_>], scope: Scope<'_>, workers: &Workers<'_>) -> Result<Vec<Scanned<'a>>> {
+    let mut all = Vec::new();
+    for part in parts {
+        let mut files = scan(&part.tree, scope, workers)?;
+        // A runtime that has been replaced will load nothing.
+        for file in files.iter_mut().filter(|_| part.role == Role::Hidden) {
+            file.runtime = None;
+            file.is_faulty_comgr = false;
+        }
+        if all.is_empty() {
+            all = files;
+        } else {
+            all.append(&mut files);
+        }
+    }
+    Ok(all)
 }
 
 /// This machine's own comgr, if it is one that confuses compressed bundles.
@@ -148,6 +168,12 @@ impl Scanned<'_> {
         if self.entry.kind != Kind::File || is_outside || (self.database.is_some() && !scope.opens_databases) {
             return Ok(());
         }
+        if let Some(Body::HostOnly) = self.entry.body() {
+            self.content.kind = content::Kind::Host(Box::default());
+        }
+        if !self.entry.has_content() {
+            return Ok(());
+        }
         let (file, start) = self.tree.peek(self.entry)?;
         let is_wanted =
             if scope.takes_bundles { content::may_be_known(&start) } else { content::may_be_binary(&start) };
@@ -172,20 +198,22 @@ impl Scanned<'_> {
                 Err(error!(InvalidArgument, "this is device code on its own, not an ELF or PE host binary"))
             }
             content::Kind::Other => {
-                Err(error!(Malformed, "not an ELF or PE binary, an offload bundle, a code object or a kpack archive"))
+                let unknown =
+                    error!(Malformed, "not an ELF or PE binary, an offload bundle, a code object or a kpack archive");
+                Err(if scope.takes_bundles { unknown.with_hint(WHAT_WE_TAKE) } else { unknown })
             }
             _ => Ok(()),
         }
     }
 
     fn open_archives(&mut self, loader: &Loader) {
+        let path = place_of(self.tree, self.entry);
         if let Some(packed) = self.content.packed() {
-            for path in loader.present(&packed.marker, &loader.paths.real_place(&self.path())) {
+            for path in loader.present(&packed.marker, &loader.paths.real_place(&path)) {
                 let archive = loader.open(&path);
                 self.marker_archives.push((path, archive));
             }
         } else if let content::Kind::Archive = self.content.kind {
-            let path = self.path();
             let is_in_place = |path: &Path| path.parent().is_some_and(|parent| parent.ends_with(ARCHIVE_DIRECTORY));
             let is_for_markers =
                 !self.tree.is_directory() || is_in_place(&path) || is_in_place(&loader.paths.real_place(&path));

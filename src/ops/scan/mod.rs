@@ -4,4 +4,4 @@ mod code;
 mod files;
 
 pub use code::{Location, read_each};
-pub use files::{Scanned, Scope, check_damage, faulty_system_comgr, scan};
+pub use files::{Scanned, Scope, check_damage, faulty_system_comgr, scan, scan_parts};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::base::digest::Sha256Sum;
+use crate::base::digest::Wanted;
 use crate::base::error::Result;
 use crate::formats::amdgpu::debug;
 use crate::formats::kpack::archive::{Compression, IndexEntry, Notes};
@@ -19,7 +19,7 @@ pub fn write(
     decision: &Decision<'_>,
     options: &Options,
     output: &Output<'_>,
-    wants_digest: bool,
+    wanted: Wanted,
     workers: &Workers<'_>,
 ) -> Result<Fate> {
     let file = decision.file;
@@ -40,10 +40,10 @@ pub fn write(
         }
     }
     let (new, rewrite) = copier.copy_into(output.replace(file.entry)?)?;
-    let sha256 = if wants_digest { new.sha256()? } else { Sha256Sum::default() };
+    let digests = new.digests(wanted)?;
     new.finish_like(&file.tree.open(file.entry)?, &file.entry.metadata)?;
     workers.step(file.entry.size())?;
-    Ok(Fate::Rewritten(Box::new(Rewrite { sha256, ..rewrite })))
+    Ok(Fate::Rewritten(Box::new(Rewrite { digests, ..rewrite })))
 }
 
 /// The entries that stay, grouped by the record that they name.

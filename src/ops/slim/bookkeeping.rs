@@ -3,14 +3,13 @@
 //! In place, all of these are published before the files, so that a second run after a crash arrives at both.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::io::Write;
 use std::path::Path;
 
 use super::tree_job::TreeJob;
-use crate::base::digest::Hashing;
+use crate::base::digest::Wanted;
 use crate::base::error::Result;
 use crate::containers::slim_record::{self, SlimRecord};
-use crate::containers::{Change, Changes, Fingerprint, Ledgers};
+use crate::containers::{Change, Changes, Fingerprint, LedgerKind, Role};
 use crate::gpu::{Target, database};
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Decision, Fate, Reason};
@@ -20,7 +19,11 @@ use crate::system::workers::Workers;
 /// Whether the file is a ledger or a record that stays, and so is written here.
 pub fn concerns(decision: &Decision<'_>) -> bool {
     let entry = decision.file.entry;
-    matches!(decision.fate, Fate::Stays(_)) && (Ledgers::is_one(entry) || SlimRecord::is_one(entry))
+    matches!(decision.fate, Fate::Stays(_)) && (LedgerKind::of(entry).is_some() || SlimRecord::is_one(entry))
+}
+
+fn is_python_record(entry: &Entry) -> bool {
+    LedgerKind::of(entry) == Some(LedgerKind::Record)
 }
 
 pub struct Bookkeeper<'a, 'd> {
@@ -29,22 +32,23 @@ pub struct Bookkeeper<'a, 'd> {
     /// One for each entry of the tree. All but those that are written here are settled.
     decisions: &'a mut [Decision<'d>],
     summary: &'a mut Summary,
-    pub changes: Changes,
+    changes: Changes,
 }
 
 impl<'a, 'd> Bookkeeper<'a, 'd> {
+    /// `changes` are those to the containers in the tree.
     pub fn new(
         job: &'a TreeJob<'a>,
         options: &'a Options,
         decisions: &'a mut [Decision<'d>],
+        mut changes: Changes,
         summary: &'a mut Summary,
     ) -> Self {
-        let mut changes = Changes::new();
         for decision in decisions.iter() {
             let change = match &decision.fate {
                 Fate::Removed => Change::Removed,
                 Fate::Rewritten(new) | Fate::Linked(new) => {
-                    Change::Rewritten(Fingerprint { size: new.size, sha256: new.sha256 })
+                    Change::Rewritten(Fingerprint { size: new.size, digests: new.digests })
                 }
                 _ => continue,
             };
@@ -57,15 +61,19 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
     pub fn write(&mut self, workers: &Workers<'_>) -> Result<u64> {
         let mut own: Vec<_> =
             (0..self.decisions.len()).filter(|&position| concerns(&self.decisions[position])).collect();
-        // A conda package lists its Python package's `RECORD`, so that must be known first.
-        own.sort_by_key(|&position| !Ledgers::is_python_record(self.decisions[position].file.entry));
+        own.sort_by_key(|&position| LedgerKind::of(self.decisions[position].file.entry));
+        let role = self.job.part.role;
         // pip would leave an unlisted record behind, and with it a directory that Python still imports.
-        let is_part_of_package = self.options.is_in_place() && !self.changes.is_empty() && self.lies_in_site_packages();
+        let is_part_of_package = role == Role::Loose
+            && self.options.is_in_place()
+            && !self.changes.is_empty()
+            && self.lies_in_site_packages();
         if is_part_of_package {
             let message = "its package's RECORD is outside the input, and is not updated; name the whole environment to keep that true";
             self.summary.warn(self.job.part.tree.path.display().to_string(), message);
         }
-        let added_bytes = if self.options.is_step || is_part_of_package { 0 } else { self.write_records(&own)? };
+        let has_no_record = self.options.is_step || is_part_of_package || role == Role::Hidden;
+        let added_bytes = if has_no_record { 0 } else { self.write_records(&own)? };
         for &position in &own {
             self.write_ledger(position)?;
         }
@@ -84,20 +92,20 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
 
     fn write_ledger(&mut self, position: usize) -> Result<()> {
         let file = self.decisions[position].file;
-        let Some(ledger) = self.job.ledgers.at(file.entry) else { return Ok(()) };
-        if let Some(complaint) = ledger.complaint() {
+        let Some(found) = self.job.ledgers.at(file.entry) else { return Ok(()) };
+        if let Some(complaint) = found.ledger.complaint() {
             self.summary.warn(file.name(), complaint);
         }
-        let Some(text) = ledger.updated(&self.changes) else { return Ok(()) };
+        let Some(text) = found.updated(&self.changes) else { return Ok(()) };
         if let Fate::Stays(Reason::Excluded) = self.decisions[position].fate {
             self.summary.warn(file.name(), "it is excluded, so it still lists the changed files as they were");
             return Ok(());
         }
-        let phase = if Ledgers::is_python_record(file.entry) { Phase::PackageLists } else { Phase::Dependencies };
+        let phase = if is_python_record(file.entry) { Phase::PackageLists } else { Phase::Dependencies };
         let fingerprint = self.write_file(&file.entry.path, phase, &text, Some(file.entry))?;
         self.decisions[position].fate = Fate::Updated(fingerprint.size);
         self.changes.insert(file.entry.name(), Change::Rewritten(fingerprint));
-        self.summary.cache_commands.extend(ledger.cache_command());
+        self.summary.cache_commands.extend(found.ledger.cache_command());
         Ok(())
     }
 
@@ -113,7 +121,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             let Decision { file, fate, .. } = &self.decisions[position];
             let entry = file.entry;
             let Some(ledger) = self.job.ledgers.at(entry) else { continue };
-            if !Ledgers::is_python_record(entry) || matches!(fate, Fate::Stays(Reason::Excluded)) {
+            if !is_python_record(entry) || matches!(fate, Fate::Stays(Reason::Excluded)) {
                 continue;
             }
             let record = entry.path.with_file_name(slim_record::IN_PACKAGE);
@@ -134,8 +142,8 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
                 unlisted.retain(|name, _| !top(name).is_some_and(|top| tops.contains(&top)));
             }
         }
-        // A file that was named on its own has no root, and a wheel's root is not its own once it is installed.
-        if !unlisted.is_empty() && self.job.part.tree.is_directory() && self.job.part.holder.is_none() {
+        // A file that was named on its own has no root, and a package's root is not its own once it is installed.
+        if !unlisted.is_empty() && self.job.part.tree.is_directory() && self.job.part.role != Role::Package {
             let removed = unlisted.into_values().flatten().collect();
             added_bytes += self.write_record(Path::new(slim_record::AT_ROOT), removed, &present, None)?;
         }
@@ -169,7 +177,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
                 return Ok(0);
             }
             let hint = "remove that file, and run the command again";
-            record = SlimRecord::read(&earlier.file.path()).map_err(|error| error.with_hint(hint))?;
+            record = SlimRecord::read(earlier.file.tree, earlier.file.entry).map_err(|error| error.with_hint(hint))?;
         }
         let selection = &self.options.selection;
         // What an earlier run kept for another vendor's GPUs is still there.
@@ -200,8 +208,6 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             Some(entry) => file.finish_like(&self.job.part.tree.open(entry)?, &entry.metadata)?,
             None => file.finish_with_mode(0o644)?,
         }
-        let mut hashing = Hashing::new(std::io::sink());
-        hashing.write_all(text)?;
-        Ok(Fingerprint { size: hashing.size(), sha256: hashing.sum() })
+        Ok(Fingerprint { size: text.len() as u64, digests: Wanted::ALL.digests_of(|output| output.write_all(text))? })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::bundles::{self, Slimmed};
 use super::{archives, compress};
-use crate::base::digest::Sha256Sum;
+use crate::base::digest::Wanted;
 use crate::base::error::{InFile, Obstacle, Result};
 use crate::ops::job::Options;
 use crate::ops::keep::{Decision, Fate, Keep, Reason, Rewrite};
@@ -12,8 +12,8 @@ use crate::system::workers::Workers;
 pub struct FileWriter<'a> {
     pub options: &'a Options,
     pub output: &'a Output<'a>,
-    /// Whether a ledger wants the file's digest.
-    pub is_listed: &'a (dyn Fn(&Entry) -> bool + Sync),
+    /// The digests of a file that ledgers want.
+    pub wanted_for: &'a (dyn Fn(&Entry) -> Wanted + Sync),
 }
 
 /// A binary loses its last code only if the file that holds it is really rewritten, and only planning shows that.
@@ -25,7 +25,7 @@ pub fn plan_those_at_risk(keep: &mut Keep<'_>, workers: &Workers<'_>) -> Result<
     for decision in &mut keep.files {
         if matches!(decision.fate, Fate::ToPlan) && (decision.loses_all_code() || decision.file.archive.is_some()) {
             let output = Output::dry(decision.file.tree);
-            let writer = FileWriter { options: keep.options, output: &output, is_listed: &|_| false };
+            let writer = FileWriter { options: keep.options, output: &output, wanted_for: &|_| Wanted::NONE };
             writer.write(vec![decision], None, workers)?;
             if let Fate::Rewritten(_) = decision.fate {
                 decision.fate = Fate::ToPlan;
@@ -76,12 +76,12 @@ impl FileWriter<'_> {
         workers: &Workers<'_>,
     ) -> Result<Fate> {
         let entry = decision.file.entry;
-        let wants_digest = || !self.output.is_dry() && (self.is_listed)(entry);
+        let wanted = || if self.output.is_dry() { Wanted::NONE } else { (self.wanted_for)(entry) };
         let settled = match &decision.fate {
             Fate::ToPlan if decision.file.archive.is_some() => {
-                archives::write(decision, self.options, self.output, wants_digest(), workers)
+                archives::write(decision, self.options, self.output, wanted(), workers)
             }
-            Fate::ToPlan => self.write_binary(decision, compressed, wants_digest(), workers),
+            Fate::ToPlan => self.write_binary(decision, compressed, wanted(), workers),
             fate => Ok(fate.clone()),
         };
         let fate = settled.map_err(|error| error.in_file(&decision.file.path()))?;
@@ -101,7 +101,7 @@ impl FileWriter<'_> {
         &self,
         decision: &Decision<'_>,
         compressed: Vec<Option<Slimmed>>,
-        wants_digest: bool,
+        wanted: Wanted,
         workers: &Workers<'_>,
     ) -> Result<Fate> {
         let entry = decision.file.entry;
@@ -119,11 +119,11 @@ impl FileWriter<'_> {
         }
         // Unmapping gives back the pages of the tables that planning has read.
         drop(data);
-        let digest = || if wants_digest { decision.file.map()?.sha256_after(&plan) } else { Ok(Sha256Sum::default()) };
+        let digest = || wanted.digests_of(|output| decision.file.map()?.write_planned(&plan, output));
         // The digest takes longest, so it starts at once, and whoever is free writes.
-        let (sha256, written) = workers.join(digest, || self.output.rewrite(entry, &plan, workers));
+        let (digests, written) = workers.join(digest, || self.output.rewrite(entry, &plan, workers));
         written?;
         workers.step(entry.size().saturating_sub(plan.size()))?;
-        Ok(Fate::Rewritten(Box::new(Rewrite { sha256: sha256.in_file(decision.file.path())?, ..rewrite })))
+        Ok(Fate::Rewritten(Box::new(Rewrite { digests: digests.in_file(decision.file.path())?, ..rewrite })))
     }
 }

@@ -4,6 +4,7 @@ mod archives;
 mod bookkeeping;
 mod bundles;
 mod compress;
+mod containers;
 mod files;
 mod places;
 mod run;

@@ -2,16 +2,17 @@
 
 use std::path::Path;
 
+use super::containers::Rebuilder;
 use super::tree_job::TreeJob;
 use super::{files, places, trees};
 use crate::base::error::{Error, Result, ensure, error};
 use crate::containers::slim_record::Slimming;
-use crate::containers::{Changes, Holder, Input, Ledgers, Part};
+use crate::containers::{Contents, Input, Ledgers, Opening};
 use crate::gpu::Target;
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Keep, Method, Needs};
 use crate::ops::scan::{self, Scope};
-use crate::system::files::{Destination, Output, Phase, size_of_all, sweep};
+use crate::system::files::{Destination, Output, Siblings, size_of_all, sweep};
 use crate::system::workers::Workers;
 
 pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Summary> {
@@ -23,32 +24,43 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
     ensure!(has_work, InvalidArgument, "slim needs the GPUs to keep: name them with --arch");
     let mut inputs = Vec::new();
     for path in paths {
-        let mut input = Input::open_for(path.as_ref(), options.destination.as_ref())?;
-        input.leave_closed(|name| options.patterns.excludes(name));
+        let open = |path: &Path| Input::open_for(path, options.destination.as_ref());
+        let mut input = Input::piped_or(path.as_ref(), open, workers)?;
         if paths.len() > 1 {
             input.set_among_others();
         }
         inputs.push(input);
     }
+    let is_one_container = matches!(&inputs[..], [input] if input.is_container());
+    ensure!(options.tag.is_none() || is_one_container, InvalidArgument, "--tag needs one image as the input");
     let (outputs, places): (Vec<_>, Vec<_>) = places::start(&inputs, options, workers.progress())?.into_iter().unzip();
-    if !options.dry_run && inputs.iter().any(|input| !input.wheels().is_empty()) {
+    if !options.dry_run
+        && (options.nested || inputs.iter().any(|input| input.is_container() || !input.wheels().is_empty()))
+    {
         sweep(&std::env::temp_dir());
     }
-    let mut parts = Vec::new();
-    // For each part, the input that it belongs to and that input's output.
-    let mut homes = Vec::new();
-    for home in inputs.iter().zip(&outputs) {
-        parts.extend(home.0.parts(workers)?);
-        homes.resize(parts.len(), home);
+    let opening = Opening {
+        nested: options.nested,
+        reads_databases: options.compresses(),
+        excludes: &|name| options.patterns.excludes(name),
+        tag: options.tag.as_ref(),
+        ..Opening::default()
+    };
+    let mut contents = Contents::default();
+    for (number, input) in inputs.iter().enumerate() {
+        contents.add(input, number, opening, workers)?;
     }
 
-    let mut summary = Summary::new(size_of_all(parts.iter().flat_map(|part| &part.tree.entries)), &places[0], options);
+    let mut summary =
+        Summary::new(size_of_all(contents.parts.iter().flat_map(|part| &part.tree.entries)), &places[0], options);
     inputs.iter().for_each(|input| summary.warn_of_unreadable(&input.tree));
-    let explain = |error: Error| match paths {
-        [path] => Part::explain_any(&parts, error).in_file(path.as_ref()),
-        _ => Part::explain_any(&parts, error),
+    tell_of_unopened(&contents, options, &mut summary)?;
+    let explain = |error: Error| match &inputs[..] {
+        [input] => contents.unopened.explain(error).in_file(&input.name),
+        _ => contents.unopened.explain(error),
     };
-    slim_parts(&parts, &homes, options, &mut summary, workers).map_err(explain)?;
+    let homes: Vec<_> = inputs.iter().zip(&outputs).collect();
+    slim_parts(&contents, &homes, options, &mut summary, workers).map_err(explain)?;
     match (&options.destination, &inputs[..]) {
         (Some(Destination::New(_)), [input]) => warn_of_wheels_name(input, &places[0], &mut summary),
         (_, [_]) => {}
@@ -56,7 +68,7 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
         _ => summary.output = crate::gpu::list(places.iter().map(|place| place.display())),
     }
     // Windows cannot replace a file that is open.
-    drop(parts);
+    drop(contents);
     Output::publish_all(outputs, workers)?;
     Ok(summary)
 }
@@ -68,45 +80,58 @@ fn warn_of_wheels_name(input: &Input, place: &Path, summary: &mut Summary) {
     }
 }
 
+fn tell_of_unopened(contents: &Contents<'_>, options: &Options, summary: &mut Summary) -> Result<()> {
+    for failure in &contents.failures {
+        if options.strict {
+            return Err(failure.clone().with_hint("without --strict, it is kept unchanged"));
+        }
+        let path = failure.file().unwrap_or("".as_ref()).display().to_string();
+        summary.warn(path, format!("not opened: {}", failure.cause()));
+    }
+    summary.notes.extend(contents.unopened.note());
+    summary.unopened = contents.unopened.clone();
+    Ok(())
+}
+
+/// `homes` has each input with its output.
 fn slim_parts(
-    parts: &[Part<'_>],
+    contents: &Contents<'_>,
     homes: &[(&Input, &Output<'_>)],
     options: &Options,
     summary: &mut Summary,
     workers: &Workers<'_>,
 ) -> Result<()> {
     let scope = if options.compresses() { Scope::EVERYTHING } else { Scope::SLIMMABLE };
-    let mut scanned = Vec::new();
-    for part in parts {
-        scanned.extend(scan::scan(&part.tree, scope, workers)?);
-    }
+    let scanned = scan::scan_parts(&contents.parts, scope, workers)?;
     let mut keep = Keep::decide(&scanned, Method::Slim, options);
     keep.check_damage()?;
     keep.check_gpus_are_real()?;
-    check_matches(&keep, parts)?;
+    check_matches(&keep, contents)?;
     Needs::of(&keep).check(&scanned, options)?;
     files::plan_those_at_risk(&mut keep, workers)?;
     keep.check_last_code()?;
 
-    // Members change in their temporary tree, also in a dry run, which has to zip them to learn the size.
-    let mut members = Vec::new();
-    for part in parts {
-        let start = |_| Output::empty(&part.tree, &Destination::InPlace, false, false);
-        members.push(part.holder.as_ref().map(start).transpose()?);
-    }
+    // Members are written in a dry run too, which has to compress them to learn the size.
+    let siblings = Siblings::default();
+    let members: Vec<_> =
+        contents.parts.iter().map(|part| Output::members(&part.tree, &contents.store, &siblings)).collect();
     let mut jobs = Vec::new();
-    for ((part, members), (_, output)) in parts.iter().zip(&members).zip(homes) {
-        workers.expect(part.tree.size());
-        jobs.push(TreeJob { part, output: members.as_ref().unwrap_or(output), ledgers: Ledgers::read(&part.tree)? });
+    for (part, members) in contents.parts.iter().zip(&members) {
+        let output = if part.holder.is_some() { members } else { homes[part.input].1 };
+        jobs.push(TreeJob { part, output, ledgers: Ledgers::read(&part.tree)? });
     }
-    let changes = trees::write(&mut keep, &jobs, None, summary, workers)?;
+    workers.expect(contents.parts.iter().map(|part| part.tree.size()).sum());
+    let rebuilder = Rebuilder::new(contents, homes, &jobs, options, workers);
+    trees::write(
+        &mut keep,
+        &jobs,
+        None,
+        &|part, summary| rebuilder.write_all_in(Some(part), summary),
+        summary,
+        workers,
+    )?;
     keep.check_strict()?;
-    for (((part, members), changes), home) in parts.iter().zip(members).zip(&changes).zip(homes) {
-        if let Some((holder, members)) = part.holder.as_ref().zip(members) {
-            members.publish(workers)?;
-            write_container(holder, &part.tree.root, changes, *home, summary, workers)?;
-        }
-    }
+    rebuilder.write_all_in(None, summary)?;
     keep.account(summary);
     keep.add_remarks(summary);
     Needs::of(&keep).account(&scanned, options, summary);
@@ -115,7 +140,7 @@ fn slim_parts(
 }
 
 /// Stops before anything is written if the choice of GPUs looks like a mistake.
-fn check_matches(keep: &Keep<'_>, parts: &[Part<'_>]) -> Result<()> {
+fn check_matches(keep: &Keep<'_>, contents: &Contents<'_>) -> Result<()> {
     let selection = &keep.options.selection;
     let present = keep.targets();
     let is_plain = keep.options.is_step && present.iter().all(Target::is_nvidia);
@@ -123,37 +148,11 @@ fn check_matches(keep: &Keep<'_>, parts: &[Part<'_>]) -> Result<()> {
         return Ok(());
     }
     if let [only] = &keep.files[..]
+        && !only.file.tree.holds_members
         && only.file.content.packed().is_some()
     {
         return Err(error!(Refused, "it is packed, so its code is in archives").with_hint("slim the whole tree"));
     }
-    let (earlier, _) = Slimming::all_of(parts.iter().map(|part| &*part.tree));
+    let (earlier, _) = Slimming::all_of(contents.visible_trees());
     Err(Slimming::explain(&earlier, selection, selection.no_match(&present)))
-}
-
-/// `members` is where the container's changed members are.
-fn write_container(
-    holder: &Holder<'_>,
-    members: &Path,
-    changes: &Changes,
-    (input, output): (&Input, &Output<'_>),
-    summary: &mut Summary,
-    workers: &Workers<'_>,
-) -> Result<()> {
-    let mut size = holder.entry.size();
-    if changes.is_empty() {
-        output.keep(holder.entry, workers)?;
-    } else {
-        let file = output.create(&holder.entry.path, Phase::Binaries)?;
-        let file = holder.container.rebuild(members, changes, file, workers)?;
-        size = file.size();
-        file.finish_like(&input.tree.open(holder.entry)?, &holder.entry.metadata)?;
-        if holder.container.is_signed() {
-            summary.warn(input.tree.name_of(holder.entry), "its RECORD has changed, so its signature no longer holds");
-        }
-    }
-    let (before, after) = summary.wheel_bytes.get_or_insert_default();
-    *before += holder.entry.size();
-    *after += size;
-    Ok(())
 }

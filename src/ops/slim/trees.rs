@@ -1,12 +1,13 @@
 //! Writes the trees of one job: first their files, then the further names of those, and last what lists them. With dry
 //! outputs, that is the forecast.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use super::bookkeeping::{self, Bookkeeper};
 use super::compress::Estimates;
 use super::files::FileWriter;
 use super::tree_job::TreeJob;
+use crate::base::digest::Wanted;
 use crate::base::error::Result;
 use crate::containers::{Changes, Ledgers, Part};
 use crate::ops::job::Summary;
@@ -23,52 +24,61 @@ pub fn forecast(keep: &mut Keep<'_>, parts: &[Part<'_>], workers: &Workers<'_>) 
         jobs.push(TreeJob { part, output, ledgers: Ledgers::read(&part.tree).unwrap_or_default() });
     }
     let estimates = Estimates::sample(&keep.files, keep.options, workers)?;
-    write(keep, &jobs, estimates.as_ref(), &mut Summary::default(), workers)?;
+    write(keep, &jobs, estimates.as_ref(), &|_, _| Ok(Changes::new()), &mut Summary::default(), workers)?;
     Ok(estimates.is_some())
 }
 
-/// Settles every fate, and gives the changes to each tree. `keep` has the files of the jobs' trees, in their order.
+/// Rebuilds the containers that lie in the tree of the job at a position, and gives the changes to their files.
+pub type RebuildInside<'a> = &'a dyn Fn(usize, &mut Summary) -> Result<Changes>;
+
+/// Settles every fate. `keep` has the files of the jobs' trees, in their order.
 pub fn write(
     keep: &mut Keep<'_>,
     jobs: &[TreeJob<'_>],
     estimates: Option<&Estimates>,
+    rebuild_inside: RebuildInside<'_>,
     summary: &mut Summary,
     workers: &Workers<'_>,
-) -> Result<Vec<Changes>> {
+) -> Result<()> {
     let options = keep.options;
     // A ledger may list a file under another name than the one that it is written by.
-    let mut listed_inodes = HashSet::new();
+    let mut wanted_by_inode = HashMap::<_, Wanted>::new();
     for TreeJob { part, ledgers, .. } in jobs {
-        listed_inodes
-            .extend(part.tree.entries.iter().filter_map(|entry| entry.inode().filter(|_| ledgers.lists(entry))));
+        for entry in part.tree.entries.iter().filter(|entry| entry.has_content()) {
+            if let Some(inode) = entry.inode() {
+                wanted_by_inode.entry(inode).or_default().add(ledgers.wanted_for(entry));
+            }
+        }
     }
     for (job, decisions) in by_tree(jobs, &mut keep.files) {
-        let is_listed = |entry: &Entry| {
-            job.ledgers.lists(entry) || entry.inode().is_some_and(|inode| listed_inodes.contains(&inode))
+        let wanted_for = |entry: &Entry| match entry.inode().and_then(|inode| wanted_by_inode.get(&inode)) {
+            Some(wanted) => *wanted,
+            None => job.ledgers.wanted_for(entry),
         };
         let now = decisions
             .iter_mut()
             .filter(|decision| !matches!(decision.fate, Fate::ToLink) && !bookkeeping::concerns(decision));
-        FileWriter { options, output: job.output, is_listed: &is_listed }.write(now.collect(), estimates, workers)?;
+        FileWriter { options, output: job.output, wanted_for: &wanted_for }.write(now.collect(), estimates, workers)?;
     }
 
     let job_of: Vec<_> = jobs.iter().flat_map(|job| job.part.tree.entries.iter().map(move |_| job)).collect();
     write_links(keep, |position| job_of[position].output, workers)?;
 
-    let mut all_changes = Vec::new();
-    for (job, decisions) in by_tree(jobs, &mut keep.files) {
-        let mut bookkeeper = Bookkeeper::new(job, options, decisions, summary);
-        keep.added_bytes += bookkeeper.write(workers)?;
-        all_changes.push(bookkeeper.changes);
+    // A ledger may list a container, so the innermost come first.
+    let mut trees: Vec<_> = by_tree(jobs, &mut keep.files).enumerate().collect();
+    trees.sort_by_key(|(_, (job, _))| std::cmp::Reverse(job.part.depth));
+    for (position, (job, decisions)) in trees {
+        let changes = rebuild_inside(position, summary)?;
+        keep.added_bytes += Bookkeeper::new(job, options, decisions, changes, summary).write(workers)?;
     }
-    Ok(all_changes)
+    Ok(())
 }
 
 /// Writes only the files that have something to lose, and their further names. No ledger is kept true.
 pub fn rewrite_files(keep: &mut Keep<'_>, output: &Output<'_>, workers: &Workers<'_>) -> Result<()> {
     let planned =
         keep.files.iter_mut().filter(|decision| matches!(decision.fate, Fate::ToPlan | Fate::LeftAlone(_))).collect();
-    FileWriter { options: keep.options, output, is_listed: &|_| false }.write(planned, None, workers)?;
+    FileWriter { options: keep.options, output, wanted_for: &|_| Wanted::NONE }.write(planned, None, workers)?;
     write_links(keep, |_| output, workers)
 }
 

@@ -9,7 +9,7 @@ use super::unneeded::Inventory;
 use super::{exact, rebuild};
 use crate::base::error::{InFile, Obstacle, Result, ensure, error};
 use crate::base::progress::Progress;
-use crate::containers::{Input, Ledgers};
+use crate::containers::{Input, LedgerKind};
 use crate::formats::clang::Form;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::restore::{self, Record};
@@ -147,7 +147,7 @@ impl Unpacker<'_> {
     }
 
     fn warn_of_record(&self, summary: &mut Summary) {
-        let record = self.tree.entries.iter().find(|entry| Ledgers::is_python_record(entry));
+        let record = self.tree.entries.iter().find(|entry| LedgerKind::of(entry) == Some(LedgerKind::Record));
         if let Some(record) = record.filter(|_| self.options.compress && !summary.binaries.is_empty()) {
             summary.warn(record.name(), "unpack does not update RECORD files; `kpack slim --compress` does");
         }

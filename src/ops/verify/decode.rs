@@ -58,14 +58,14 @@ pub fn all(
     workers: &Workers<'_>,
 ) -> Result<Decoded> {
     let mut archives: Vec<_> = archives.iter().map(Arc::as_ref).collect();
-    archives.sort_by_key(|archive| &archive.path);
+    archives.sort_by_key(|archive| &archive.place);
     let entries = selected_entries(&archives, selection);
     // Entries that share a record and agree on its size need it decoded once.
     let by_record: BTreeMap<_, _> = entries.iter().map(|entry| (entry.record_id(), *entry)).collect();
     let records: Vec<_> = by_record.into_values().collect();
     let results = decode_records(&records, workers)?;
 
-    let mut findings: Vec<_> = archives.iter().map(|archive| Findings::about(shown(tree, &archive.path))).collect();
+    let mut findings: Vec<_> = archives.iter().map(|archive| Findings::about(shown(tree, &archive.place))).collect();
     let kernels = report_damage(&records, results, &mut findings);
     check_common_kernels(&entries, &kernels, are_merged, &mut findings);
     Ok(Decoded {
@@ -169,7 +169,7 @@ fn check_common_kernels(
             continue;
         }
         // Two groups in one directory, or one group in two directories, may use a key for different things.
-        let directory = if are_merged { None } else { archive.path.parent() };
+        let directory = if are_merged { None } else { archive.place.parent() };
         let scoped_key = (directory, &archive.group, &entry.key);
         let (first, first_kernels) = *first_of_key.entry(scoped_key).or_insert((entry, kernels));
         if kernels.iter().any(|hash| first_kernels.binary_search(hash).is_ok()) {

@@ -8,6 +8,7 @@ use super::finding::Findings;
 use super::packed::PackedBinary;
 use super::{bundles, cuda, elf, fat, pe};
 use crate::base::error::{Error, Obstacle, Result};
+use crate::containers::place_of;
 use crate::formats::amdgpu::code_object;
 use crate::formats::bundle::{self, Bundle};
 use crate::formats::hip::{self, Runtime};
@@ -55,7 +56,7 @@ impl FatCode {
 
 /// A failure to read the file becomes one of its findings.
 pub fn examine(tree: &Tree, entry: &Entry, selection: &Selection, loader: &Loader) -> Examined {
-    let name = if tree.is_directory() { entry.name() } else { tree.path.display().to_string() };
+    let name = if tree.is_directory() { tree.name_of(entry) } else { tree.path.display().to_string() };
     let mut findings = Findings::about(name);
     let kind = match examine_hip(tree, entry, selection, loader, &mut findings) {
         Ok(kind) => kind,
@@ -82,7 +83,7 @@ fn examine_hip(
     findings: &mut Findings,
 ) -> Result<FileKind> {
     let (file, start) = tree.peek(entry)?;
-    let path = tree.path_of(entry);
+    let path = place_of(tree, entry);
     // An archive that has lost its first bytes is still meant to be one.
     if start.starts_with(archive::MAGIC) || marker::is_archive_path(&entry.name()) {
         return Ok(FileKind::Archive(loader.open(&path)?));

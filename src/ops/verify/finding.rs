@@ -89,9 +89,21 @@ impl Findings {
 
 /// A path as findings give it: from the tree's root if it lies below that.
 pub fn shown(tree: &Tree, path: &Path) -> String {
+    if tree.holds_members {
+        let member = tree.resolve(path).and_then(|real| tree.entry(&real));
+        return member.map_or_else(|| shown_missing(tree, path), |entry| tree.name_of(entry));
+    }
     match path_from_root(tree, path) {
         Some(path) => crate::system::files::slashed(&path),
         None => crate::runtime::loader::shown(path).display().to_string(),
+    }
+}
+
+/// A path at which nothing is.
+pub fn shown_missing(tree: &Tree, path: &Path) -> String {
+    match path.strip_prefix(&tree.root) {
+        Ok(inside) if tree.holds_members => inside.display().to_string(),
+        _ => crate::runtime::loader::shown(path).display().to_string(),
     }
 }
 

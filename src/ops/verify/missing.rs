@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::finding::Findings;
+use super::finding::{Findings, shown_missing};
 use super::packed::PackedBinary;
 use crate::formats::kpack::marker::PLACEHOLDER;
 use crate::gpu::{Target, list};
-use crate::runtime::loader::{self, Paths};
+use crate::runtime::loader::Loader;
 use crate::system::files::Tree;
 
 /// Reports that the GPUs in `absent` have no archive. Each GPU comes with the paths that were tried for it.
@@ -21,8 +21,8 @@ pub fn report(tree: &Tree, binary: &PackedBinary, absent: &[(&Target, Vec<PathBu
 }
 
 /// Reports that the binary has no archive for any GPU.
-pub fn report_all(tree: &Tree, binary: &PackedBinary, findings: &mut Findings) {
-    let patterns = Paths::forgetful().expand(&binary.marker, &binary.path, &[PLACEHOLDER.to_owned()]);
+pub fn report_all(tree: &Tree, loader: &Loader, binary: &PackedBinary, findings: &mut Findings) {
+    let patterns = loader.paths.expand(&binary.marker, &binary.path, &[PLACEHOLDER.to_owned()]);
     add(tree, binary, "any GPU", &patterns, findings);
 }
 
@@ -30,20 +30,26 @@ fn add(tree: &Tree, binary: &PackedBinary, gpus: &str, tried: &[PathBuf], findin
     let directory = tried.first().and_then(|path| path.parent()).unwrap_or(Path::new(""));
     let cause = likeliest_cause(tree, binary, gpus, directory);
     let fault = findings.fault("missing-archive", format!("no archive for {gpus}")).hint(cause);
-    fault.tried = tried.iter().map(|path| loader::shown(path).display().to_string()).collect();
+    fault.tried = tried.iter().map(|path| shown_missing(tree, path)).collect();
 }
 
 /// `directory` is where the loader first looked for an archive.
 fn likeliest_cause(tree: &Tree, binary: &PackedBinary, gpus: &str, directory: &Path) -> String {
-    let is_outside = tree.is_directory() && tree.root.canonicalize().is_ok_and(|root| !directory.starts_with(root));
+    let exists = match tree.resolve(directory).filter(|_| tree.holds_members) {
+        Some(inside) => !tree.below(&inside).is_empty(),
+        None => directory.is_dir(),
+    };
+    let is_outside = tree.is_directory()
+        && !tree.holds_members
+        && tree.root.canonicalize().is_ok_and(|root| !directory.starts_with(root));
     if !binary.archives.is_empty() {
         format!("the device package for {gpus} is not installed, or the tree was packed without it")
-    } else if !is_where_it_was_packed(binary, directory) || (is_outside && !directory.is_dir()) {
+    } else if !is_where_it_was_packed(binary, directory) || (is_outside && !exists) {
         format!(
             "it was packed as {}, and has been copied or hard-linked from another tree; a symlink to it would work",
             binary.marker.kernel_name
         )
-    } else if directory.is_dir() {
+    } else if exists {
         "no device package is installed for it, or --arch left it no code".to_owned()
     } else {
         "the hidden .kpack directory was not copied (`cp -r tree/*` skips it), or no device package is installed"

@@ -23,4 +23,4 @@ mod tree;
 pub use examine::structure;
 pub use finding::{Findings, Severity};
 pub use report::Report;
-pub use tree::{verify_tree, verify_trees};
+pub use tree::{verify_installs, verify_tree};

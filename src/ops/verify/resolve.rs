@@ -53,7 +53,7 @@ impl<'a> Resolver<'a> {
             findings.list.extend(about_archive.list);
         }
         if binary.archives.is_empty() && binary.broken.is_empty() && !self.are_gpus_named {
-            missing::report_all(self.tree, binary, &mut findings);
+            missing::report_all(self.tree, self.loader, binary, &mut findings);
             return findings;
         }
         self.check_origin(binary, &mut findings);
@@ -138,8 +138,8 @@ impl<'a> Resolver<'a> {
         }
         if let Some(((holder, entry), (shadow, listed))) = example {
             let which = finding::wrappers(&shadowed, keys.len());
-            let holder = shown(self.tree, &holder.path);
-            let shadow = shown(self.tree, &shadow.path);
+            let holder = shown(self.tree, &holder.place);
+            let shadow = shown(self.tree, &shadow.place);
             let message = format!(
                 "on {gpu}, AMD's loader of July 2026 fails for {which}: {shadow} lists {listed}, and so shadows the {} code in {holder}",
                 entry.arch
@@ -204,13 +204,13 @@ impl<'a> Resolver<'a> {
         let mut other_builds = Vec::new();
         for archive in &binary.archives {
             if let Some(other) = other_wrapper_count(archive, name, count) {
-                let archive = shown(self.tree, &archive.path);
+                let archive = shown(self.tree, &archive.place);
                 let message = format!("it has {count} wrappers, but {archive} was made from a binary with {other}");
                 findings
                     .fault("wrong-wrapper", message)
                     .hint("install the binary and its archives from the same sources");
             } else if archive.facts(name).is_some_and(|facts| facts.build_id != binary.build_id) {
-                other_builds.push(shown(self.tree, &archive.path));
+                other_builds.push(shown(self.tree, &archive.place));
             }
         }
         if !other_builds.is_empty() {

@@ -10,54 +10,40 @@ use super::report::Report;
 use super::resolve::{self, Resolver};
 use super::{decode, install};
 use crate::base::error::{Result, error};
+use crate::containers::WHAT_WE_TAKE;
 use crate::formats::hip::{FAULTY_COMGR, Release, Runtime};
 use crate::gpu::{Selection, Target};
 use crate::runtime::loader::{ArchiveFile, Loader};
-use crate::system::files::{Kind, Tree};
+use crate::system::files::Tree;
 use crate::system::workers::Workers;
 
 pub fn verify_tree(tree: &Tree, loader: &Loader, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
-    verify_trees(tree, None, loader, selection, workers)
+    verify_installs(&[vec![(tree, loader)]], selection, workers)
 }
 
-/// The files of `beside` count as if they were in `tree` too.
-pub fn verify_trees(
-    tree: &Tree,
-    beside: Option<&Tree>,
-    loader: &Loader,
+/// The trees of one install end up together, and so share its runtime. There must be at least one tree.
+pub fn verify_installs(
+    installs: &[Vec<(&Tree, &Loader)>],
     selection: &Selection,
     workers: &Workers<'_>,
 ) -> Result<Report> {
     let mut report = Report::default();
-    let mut inventory = Inventory::default();
-    let trees: Vec<_> = [tree].into_iter().chain(beside).collect();
-    for part in &trees {
-        for file in examine_files(part, loader, selection, workers)? {
-            inventory.add(file, &mut report);
+    let mut offer = Offer::default();
+    for install in installs {
+        let mut inventory = Inventory::default();
+        for (tree, loader) in install {
+            check_tree(tree, loader, selection, &mut inventory, &mut report, workers)?;
         }
-        for name in part.unreadable_names() {
-            let mut findings = Findings::about(name);
-            findings.not_checked("we may not read this directory");
-            report.findings.extend(findings.list);
-        }
-    }
-    inventory.add_archives_of_binaries();
-    report.packed_binaries = inventory.packed.len() as u64;
-    report.archives = inventory.archives.len() as u64;
-
-    check_runtimes(&inventory, &mut report);
-
-    let resolver = Resolver::new(tree, loader, selection, &inventory.packed);
-    for findings in workers.map(&inventory.packed, |binary| Ok(resolver.resolve(binary)))? {
-        report.findings.extend(findings.list);
+        check_runtimes(&inventory, &mut report);
+        let trees: Vec<_> = install.iter().map(|(tree, _)| *tree).collect();
+        let holds_artifacts = install.iter().any(|(_, loader)| loader.is_overlaying());
+        report.findings.extend(install::check_databases(&trees, holds_artifacts, selection));
+        offer.has_packed |= inventory.has_packed;
+        offer.targets.extend(inventory.targets);
     }
 
-    let decoded = decode::all(tree, &inventory.archives, loader.is_overlaying(), selection, workers)?;
-    report.code_objects = decoded.records;
-    report.findings.extend(decoded.findings);
-
-    check_gpus(tree, &inventory, selection, &mut report);
-    report.findings.extend(install::check_databases(&trees, loader.is_overlaying(), selection));
+    let trees: Vec<_> = installs.iter().flatten().map(|(tree, _)| *tree).collect();
+    check_gpus(trees[0], &offer, selection, &mut report);
     let lacks_code =
         report.findings.iter().any(|finding| ["no-code", "no-database", "missing-archive"].contains(&finding.code));
     report.findings.extend(install::check_slimming(&trees, selection, lacks_code));
@@ -65,8 +51,41 @@ pub fn verify_trees(
     Ok(report)
 }
 
+fn check_tree(
+    tree: &Tree,
+    loader: &Loader,
+    selection: &Selection,
+    inventory: &mut Inventory,
+    report: &mut Report,
+    workers: &Workers<'_>,
+) -> Result<()> {
+    for file in examine_files(tree, loader, selection, workers)? {
+        inventory.add(file, report);
+    }
+    for name in tree.unreadable_names() {
+        let mut findings = Findings::about(name);
+        findings.not_checked("we may not read this directory");
+        report.findings.extend(findings.list);
+    }
+    inventory.add_archives_of_binaries();
+    let packed = std::mem::take(&mut inventory.packed);
+    let archives = std::mem::take(&mut inventory.archives);
+    inventory.has_packed |= !packed.is_empty();
+    report.packed_binaries += packed.len() as u64;
+    report.archives += archives.len() as u64;
+
+    let resolver = Resolver::new(tree, loader, selection, &packed);
+    for findings in workers.map(&packed, |binary| Ok(resolver.resolve(binary)))? {
+        report.findings.extend(findings.list);
+    }
+    let decoded = decode::all(tree, &archives, loader.is_overlaying(), selection, workers)?;
+    report.code_objects += decoded.records;
+    report.findings.extend(decoded.findings);
+    Ok(())
+}
+
 fn examine_files(tree: &Tree, loader: &Loader, selection: &Selection, workers: &Workers<'_>) -> Result<Vec<Examined>> {
-    let files: Vec<_> = tree.entries.iter().filter(|entry| entry.kind == Kind::File).collect();
+    let files: Vec<_> = tree.entries.iter().filter(|entry| entry.has_content()).collect();
     let examined =
         workers.map_largest_first(&files, |entry| entry.size(), |entry| Ok(examine(tree, entry, selection, loader)))?;
     if let [file] = &examined[..]
@@ -75,16 +94,18 @@ fn examine_files(tree: &Tree, loader: &Loader, selection: &Selection, workers: &
         && !tree.is_directory()
     {
         let unknown = error!(Malformed, "not an ELF or PE binary, an offload bundle or a kpack archive");
-        return Err(unknown.in_file(&tree.path));
+        return Err(unknown.with_hint(WHAT_WE_TAKE).in_file(&tree.path));
     }
     Ok(examined)
 }
 
-/// What the checks that span several files need to know about a tree.
+/// What the checks that span several files need to know about an install.
 #[derive(Default)]
 struct Inventory {
+    /// These two are those of the tree that is being checked.
     packed: Vec<PackedBinary>,
     archives: Vec<Arc<ArchiveFile>>,
+    has_packed: bool,
     /// The HIP runtimes, with their paths.
     runtimes: Vec<(String, Runtime)>,
     faulty_comgrs: Vec<String>,
@@ -151,10 +172,19 @@ impl Inventory {
             self.targets.extend(archive.arches.iter().filter_map(|arch| Target::parse(arch)));
         }
     }
+}
 
+/// The code of all installs together.
+#[derive(Default)]
+struct Offer {
+    has_packed: bool,
+    targets: BTreeSet<Target>,
+}
+
+impl Offer {
     /// Whether the resolver has looked for this GPU's code, and so has reported any that is missing.
     fn is_resolved(&self, gpu: &Target) -> bool {
-        !self.packed.is_empty() && !gpu.is_nvidia()
+        self.has_packed && !gpu.is_nvidia()
     }
 
     fn has_vendor_of(&self, gpu: &Target) -> bool {
@@ -174,7 +204,7 @@ fn check_runtimes(inventory: &Inventory, report: &mut Report) {
     }
     for (path, runtime) in &inventory.runtimes {
         let mut findings = Findings::about(path.clone());
-        if !inventory.packed.is_empty() && !runtime.loads_archives {
+        if inventory.has_packed && !runtime.loads_archives {
             findings
                 .fault("old-runtime", "this HIP runtime cannot load archives, so it will refuse every packed binary")
                 .hint("make the tree with `kpack slim` instead, which any runtime loads, or use a HIP built with ROCM_KPACK_ENABLED");
@@ -189,24 +219,24 @@ fn check_runtimes(inventory: &Inventory, report: &mut Report) {
 }
 
 /// Checks that the tree has code for each GPU that was named, and lists in the report the GPUs that were checked.
-fn check_gpus(tree: &Tree, inventory: &Inventory, selection: &Selection, report: &mut Report) {
+fn check_gpus(tree: &Tree, offer: &Offer, selection: &Selection, report: &mut Report) {
     if selection.is_everything() {
-        report.gpus = inventory.targets.iter().map(Target::to_string).collect();
+        report.gpus = offer.targets.iter().map(Target::to_string).collect();
         return;
     }
     let mut findings = Findings::about(tree.path.display().to_string());
     // On a machine with GPUs of both vendors, `native` names one that a tree may have nothing to do with.
-    let has_any_vendor = selection.gpus().iter().any(|gpu| inventory.has_vendor_of(gpu));
+    let has_any_vendor = selection.gpus().iter().any(|gpu| offer.has_vendor_of(gpu));
     let has_other_faults = report.has_fault();
     for gpu in selection.gpus() {
-        if has_any_vendor && !inventory.has_vendor_of(gpu) {
+        if has_any_vendor && !offer.has_vendor_of(gpu) {
             let message = format!("{gpu} is not checked, since there is no code for any GPU of its vendor");
             findings.warning("no-code", message);
             continue;
         }
         report.gpus.push(gpu.to_string());
-        if !has_other_faults && !inventory.serves(gpu) {
-            let no_match = selection.no_match(&inventory.targets);
+        if !has_other_faults && !offer.serves(gpu) {
+            let no_match = selection.no_match(&offer.targets);
             findings.fault("no-code", format!("no code for {gpu}")).hint(no_match.hint().unwrap_or_default());
         }
     }

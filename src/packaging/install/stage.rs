@@ -45,8 +45,7 @@ impl Read for SourceReader<'_> {
         let count = match self.stream.read(buffer) {
             Ok(count) => count,
             Err(cause) => {
-                self.failure = Some(cause.to_string());
-                return Err(cause);
+                return Err(io::Error::other(self.failure.insert(cause.to_string()).clone()));
             }
         };
         self.workers.step(count as u64).map_err(io::Error::other)?;
@@ -55,16 +54,10 @@ impl Read for SourceReader<'_> {
 }
 
 /// The inner error is a failure of the stream, which another attempt may not meet. The outer error is final.
-fn unpack(
-    offer: &Offer,
-    name: &str,
-    stream: &mut dyn Read,
-    directory: &Path,
-    workers: &Workers<'_>,
-) -> Result<Result<()>> {
+fn unpack(offer: &Offer, stream: &mut dyn Read, directory: &Path, workers: &Workers<'_>) -> Result<Result<()>> {
     files::remove_tree(directory)?;
     let mut reader = SourceReader { stream: Hashing::new(stream), failure: None, workers };
-    let content_error = match tarball::unpack(&mut reader, name, directory, workers) {
+    let content_error = match tarball::unpack(&mut reader, directory, workers) {
         Ok(()) => None,
         // A failure to write, as on a full disk, needs no more of the stream to explain it.
         Err(error) if error.kind() == ErrorKind::Io => return Err(error),
@@ -91,12 +84,12 @@ fn unpack(
 pub fn stage(offer: &Offer, directory: &Path, selection: &Selection, workers: &Workers<'_>) -> Result<()> {
     let location = Path::new(&offer.location);
     match &offer.tarball {
-        Some(name) if http::is_url(&offer.location) => {
-            http::get(&offer.location, workers.progress(), |body| unpack(offer, name, body, directory, workers))?
+        Some(_) if http::is_url(&offer.location) => {
+            http::get(&offer.location, workers.progress(), |body| unpack(offer, body, directory, workers))?
         }
-        Some(name) => {
+        Some(_) => {
             let tree = Tree::read(location)?;
-            let unpacked = unpack(offer, name, &mut open::regular_file(location)?, directory, workers);
+            let unpacked = unpack(offer, &mut open::regular_file(location)?, directory, workers);
             tree.check_unchanged(workers)?;
             unpacked??;
         }

@@ -10,8 +10,7 @@ use super::options::SplitOptions;
 use crate::base::digest::Sha256Sum;
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::containers::Input;
-use crate::containers::wheel::layout::{Wheel, unreadable};
-use crate::containers::wheel::write::{Draft, Item, Source, zip_time};
+use crate::containers::zipped::{Draft, Item, Member, Source, Zipped, unreadable, zip_time};
 use crate::gpu;
 use crate::ops::job::Summary;
 use crate::ops::pack;
@@ -41,8 +40,8 @@ pub fn split(input: &Path, options: &SplitOptions, workers: &Workers<'_>) -> Res
     let summary = if given.tree.is_directory() {
         split_tree(&given.tree, None, &scratch.root, options, &output, workers)
     } else {
-        let wheel = Wheel::open(input)?;
-        let digests = wheel.expand_into(&unpacked, true, workers)?;
+        let wheel = Zipped::open(input, input)?;
+        let digests = wheel.expand_into(&unpacked, workers)?;
         split_tree(&Tree::read(&unpacked)?, Some((&wheel, &digests)), &scratch.root, options, &output, workers)
     };
     let summary = summary.map_err(|error| error.inside_container(&unpacked, input).in_file(input))?;
@@ -51,11 +50,11 @@ pub fn split(input: &Path, options: &SplitOptions, workers: &Workers<'_>) -> Res
 }
 
 /// For a zipped input: the wheel, and the digest of each member.
-type Zipped<'a> = Option<(&'a Wheel, &'a [Option<Sha256Sum>])>;
+type Origin<'a> = Option<(&'a Zipped, &'a [Option<Sha256Sum>])>;
 
 fn split_tree(
     tree: &Tree,
-    zipped: Zipped<'_>,
+    zipped: Origin<'_>,
     scratch: &Path,
     options: &SplitOptions,
     output: &Output<'_>,
@@ -205,11 +204,11 @@ fn wheel_key(name: &str) -> String {
 }
 
 /// Every file of the input.
-fn items<'a>(tree: &'a Tree, zipped: Zipped<'a>, summary: &mut Summary) -> Result<Vec<Item<'a>>> {
+fn items<'a>(tree: &'a Tree, zipped: Origin<'a>, summary: &mut Summary) -> Result<Vec<Item<'a>>> {
     if let Some((wheel, digests)) = zipped {
         let files = wheel.members.iter().zip(digests).filter_map(|(member, digest)| Some((member, (*digest)?)));
         return wheel.with_zip(|zip| {
-            let item = |(member, digest): (&'a crate::containers::wheel::layout::Member, Sha256Sum)| {
+            let item = |(member, digest): (&'a Member, Sha256Sum)| {
                 let stored = zip.by_index_raw(member.index).map_err(unreadable)?;
                 let mode = stored.unix_mode().map(|mode| mode & 0o777).filter(|&mode| mode != 0).unwrap_or(PLAIN_MODE);
                 Ok(Item {

@@ -5,5 +5,5 @@ mod paths;
 mod search;
 
 pub use order::search_order;
-pub use paths::{Paths, shown};
+pub use paths::{FileSystem, shown};
 pub use search::{ArchiveFile, Loader, Route};

@@ -2,16 +2,32 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::base::error::Result;
 use crate::formats::kpack::marker::{Marker, PLACEHOLDER};
+
+/// Files that are not this machine's, such as those of an image. All paths are absolute.
+pub trait FileSystem: Send + Sync {
+    /// The path without symlinks.
+    fn real(&self, path: &Path) -> Option<PathBuf>;
+
+    fn names_in(&self, directory: &Path) -> Vec<String>;
+
+    fn is_file(&self, path: &Path) -> bool;
+
+    /// Also gives the file's name for messages.
+    fn open(&self, path: &Path) -> Result<(File, PathBuf)>;
+}
 
 /// Asks the file system. A command that goes through a tree would ask the same for thousands of binaries, so by default
 /// answers are remembered.
 #[derive(Default)]
 pub struct Paths {
+    /// Is asked instead of this machine's.
+    pub(super) other: Option<Box<dyn FileSystem>>,
     is_forgetful: bool,
     real: Mutex<HashMap<OsString, PathBuf>>,
     /// The sorted names in each directory.
@@ -26,6 +42,9 @@ impl Paths {
 
     /// Like `canonicalize`, which looks at every part of every path.
     fn real(&self, path: &Path) -> Option<PathBuf> {
+        if let Some(other) = &self.other {
+            return other.real(path);
+        }
         if self.is_forgetful || cfg!(windows) {
             return fs::canonicalize(path).ok();
         }
@@ -60,8 +79,13 @@ impl Paths {
 
     fn names_in(&self, directory: &Path) -> Arc<[String]> {
         let list = || {
-            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-            let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+            let mut names = match &self.other {
+                Some(other) => other.names_in(directory),
+                None => {
+                    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+                    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+                }
+            };
             names.sort();
             Arc::from(names)
         };

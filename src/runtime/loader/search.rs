@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::order::search_order;
-use super::paths::Paths;
+use super::paths::{FileSystem, Paths};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::open;
 use crate::formats::kpack::archive::{IndexEntry, Reader};
@@ -18,14 +18,20 @@ use crate::gpu::list;
 
 /// An open archive.
 pub struct ArchiveFile {
+    /// Its name for messages.
     pub path: PathBuf,
+    /// Where it was looked for. That differs only for a member of a container.
+    pub place: PathBuf,
     reader: Reader<File>,
 }
 
 impl ArchiveFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let reader = Reader::open(open::regular_file(path).in_file(path)?).in_file(path)?;
-        Ok(Self { path: path.to_owned(), reader })
+        Self::read(open::regular_file(path).in_file(path)?, path.to_owned(), path)
+    }
+
+    fn read(file: File, path: PathBuf, place: &Path) -> Result<Self> {
+        Ok(Self { reader: Reader::open(file).in_file(&path)?, path, place: place.to_owned() })
     }
 }
 
@@ -121,6 +127,13 @@ impl Loader {
         Self { overlay, overlay_names, ..Self::default() }
     }
 
+    /// A loader that sees only these files.
+    pub fn within(files: Box<dyn FileSystem>) -> Self {
+        let mut loader = Self::default();
+        loader.paths.other = Some(files);
+        loader
+    }
+
     pub fn is_overlaying(&self) -> bool {
         !self.overlay.is_empty()
     }
@@ -139,7 +152,8 @@ impl Loader {
         let mut present = Vec::new();
         for path in self.paths.expand(marker, binary, &targets) {
             let path = self.overlaid(path);
-            if path.is_file() && seen.insert(path.clone()) {
+            let is_file = self.paths.other.as_ref().map_or_else(|| path.is_file(), |other| other.is_file(&path));
+            if is_file && seen.insert(path.clone()) {
                 present.push(path);
             }
         }
@@ -153,8 +167,11 @@ impl Loader {
             return Ok(archive.clone());
         }
         // Parsed outside the lock, so that one large index holds nobody else up.
-        let archive = Arc::new(ArchiveFile::open(path)?);
-        Ok(archives().entry(real).or_insert(archive).clone())
+        let archive = match &self.paths.other {
+            Some(other) => other.open(path).and_then(|(file, name)| ArchiveFile::read(file, name, path))?,
+            None => ArchiveFile::open(path)?,
+        };
+        Ok(archives().entry(real).or_insert(Arc::new(archive)).clone())
     }
 
     /// Opens all that the marker of `binary` leads to. `request` lists targets, the most wanted first.

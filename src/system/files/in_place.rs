@@ -21,9 +21,9 @@ use crate::system::signals::Deferral;
 /// When a change in place is published. What is pointed at comes before what points at it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
-    /// Archives, restore records, records of slimming and conda's ledgers.
+    /// Archives, restore records, records of slimming and the ledgers of conda and dpkg.
     Dependencies,
-    /// Python's `RECORD` files. Once one is new, a second run can no longer work out what the earlier phase says of it.
+    /// An image's index, and Python's `RECORD` files. Once one of those is new, a second run can no longer work out what the earlier phase says of it.
     PackageLists,
     Binaries,
     Removals,
@@ -126,6 +126,22 @@ impl<'a> InPlace<'a> {
         // Noted first, since a `make` that fails may leave part of a file.
         self.push(Change { phase, path, old, temporary: Some(temporary.clone()) });
         Ok((make(&temporary)?, temporary))
+    }
+
+    /// The file that was created for `from` will replace `to` instead, unless another one does.
+    pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let old = self.seen_at(to)?;
+        let from = self.tree.root.join(from);
+        let to = self.tree.root.join(to);
+        let mut changes = self.changes.lock().unwrap_or_else(PoisonError::into_inner);
+        for same in changes.extract_if(.., |change| change.path == to) {
+            same.temporary.map(fs::remove_file).transpose()?;
+        }
+        if let Some(change) = changes.iter_mut().find(|change| change.path == from) {
+            change.path = to;
+            change.old = old;
+        }
+        Ok(())
     }
 
     /// Files go in the order of these calls.

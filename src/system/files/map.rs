@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
 
-use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::Result;
 use crate::base::open;
 use crate::base::plan::{Piece, Plan};
@@ -41,16 +40,15 @@ impl Mapped {
         })
     }
 
-    /// The digest of what a plan makes of this file.
-    pub fn sha256_after(&self, plan: &Plan) -> Result<Sha256Sum> {
-        let mut hashing = Hashing::new(std::io::sink());
+    /// Writes what a plan makes of this file.
+    pub fn write_planned(&self, plan: &Plan, output: &mut dyn Write) -> Result<()> {
         for piece in plan.pieces() {
             match piece {
-                Piece::Copy(range) => self.stream(range.clone(), |bytes| Ok(hashing.write_all(bytes)?))?,
-                piece => piece.chunks(&[]).try_for_each(|bytes| hashing.write_all(bytes))?,
+                Piece::Copy(range) => self.stream(range.clone(), |bytes| Ok(output.write_all(bytes)?))?,
+                piece => piece.chunks(&[]).try_for_each(|bytes| output.write_all(bytes))?,
             }
         }
-        Ok(hashing.sum())
+        Ok(())
     }
 
     /// Takes pages that have been read out of this process's memory. They stay in the page cache.

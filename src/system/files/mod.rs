@@ -2,6 +2,7 @@
 
 mod in_place;
 mod map;
+mod member;
 mod memory;
 mod new_file;
 #[cfg_attr(unix, path = "os_unix.rs")]
@@ -13,20 +14,25 @@ mod scratch_directory;
 mod seen;
 mod siblings;
 mod staging;
+mod store;
 pub mod swap;
+mod symlinks;
 mod temporary;
 mod text;
 mod tree;
 
 pub use in_place::Phase;
 pub use map::Mapped;
+pub use member::{Body, Member, Via};
 pub use memory::{Spares, scratch};
 pub use new_file::NewFile;
-pub use output::{Destination, Output};
+pub use output::{Destination, Output, Replaced};
 pub use place::real_path;
 pub use scratch_directory::{ScratchDirectory, remove_tree, sweep};
 pub use seen::{Seen, metadata_at};
 pub use siblings::Siblings;
+pub use store::{Store, Stored};
+pub use symlinks::resolve;
 pub use text::{read_text, read_text_within, versioned_json};
 pub use tree::{Entry, Kind, Tree, children, is_free, name_of, size_of_all};
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::os;
-use crate::base::digest::{Hashing, Sha256Sum};
+use crate::base::digest::{Digests, Wanted};
 use crate::base::error::{Error, InFile, Result, ensure, error};
 use crate::base::plan::Piece;
 use crate::system::workers::Workers;
@@ -45,18 +45,42 @@ impl NewFile {
         &self.path
     }
 
-    /// The size of what has been written with `write`.
     pub fn size(&self) -> u64 {
         self.size
     }
 
-    /// Reads the file back for its digest, since a writer that seeks cannot be hashed as it goes.
-    pub fn sha256(&self) -> Result<Sha256Sum> {
-        let mut hashing = Hashing::new(io::sink());
-        if let Some(mut file) = self.file.as_ref() {
-            file.rewind().and_then(|()| io::copy(&mut file, &mut hashing)).in_file(&self.path)?;
+    /// Reads the file back for its digests, since a writer that seeks cannot be hashed as it goes.
+    pub fn digests(&self, wanted: Wanted) -> Result<Digests> {
+        let Some(mut file) = self.file.as_ref() else { return Ok(Digests::default()) };
+        wanted
+            .digests_of(|output| file.rewind().and_then(|()| io::copy(&mut file, output)).map(drop))
+            .in_file(&self.path)
+    }
+
+    /// For code that both reads and writes, and cannot tell whose failure it has met: this one's name the file.
+    pub fn writer(&mut self) -> impl Write {
+        struct Naming<'a>(&'a mut NewFile);
+        impl Write for Naming<'_> {
+            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+                self.0.write(bytes).map_err(|cause| io::Error::other(self.0.failed(cause)))
+            }
+
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
         }
-        Ok(hashing.sum())
+        Naming(self)
+    }
+
+    /// Writes over bytes that were only holding a place, and goes on at the end.
+    pub fn patch(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.write_at(offset, bytes)?;
+        self.seek(SeekFrom::End(0)).map(drop).map_err(|cause| self.failed(cause))
+    }
+
+    fn advance(&mut self, count: u64) {
+        self.position += count;
+        self.size = self.size.max(self.position);
     }
 
     /// Runs `action` on the file, unless the run is dry.
@@ -82,11 +106,17 @@ impl NewFile {
     /// Appends what the plan describes. Copies stay in the kernel, and share blocks where the file system can.
     pub fn splice(&mut self, pieces: &[Piece], input: &File, workers: &Workers<'_>) -> Result<()> {
         pieces.iter().try_for_each(|piece| match piece {
-            Piece::Copy(range) => self.copy(input, range.clone(), workers),
+            Piece::Copy(range) => {
+                self.advance(range.end - range.start);
+                self.copy(input, range.clone(), workers)
+            }
             Piece::Bytes(bytes) | Piece::Patch(_, bytes) => {
                 self.write_bytes(bytes).and_then(|()| workers.step(bytes.len() as u64))
             }
-            Piece::Zeros(count) | Piece::Later(count) => self.skip(*count, workers),
+            Piece::Zeros(count) | Piece::Later(count) => {
+                self.advance(*count);
+                self.skip(*count, workers)
+            }
         })
     }
 
@@ -155,8 +185,7 @@ impl NewFile {
 impl Write for NewFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let count = self.file.as_mut().map_or(Ok(bytes.len()), |file| file.write(bytes))?;
-        self.position += count as u64;
-        self.size = self.size.max(self.position);
+        self.advance(count as u64);
         Ok(count)
     }
 

@@ -1,7 +1,7 @@
 //! The output of a command that turns a tree into another. Commands say what becomes of each entry; whether that
-//! means a new tree, a change in place or nothing at all is settled here.
+//! means a new tree, a change in place, new members for a container or nothing at all is settled here.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use super::in_place::{InPlace, Phase};
 use super::place::{self, Arrival, Shared};
 use super::siblings::{Siblings, Version};
 use super::staging::{Move, Staging};
+use super::store::{Store, Stored};
 use super::{Entry, Kind, NewFile, Tree, os};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::plan::{Piece, Plan};
@@ -45,9 +46,14 @@ pub struct Output<'a> {
 enum Mode<'a> {
     New(Staging),
     InPlace(InPlace<'a>),
+    /// With the place in the store of each member that has been written.
+    Members(&'a Store, Mutex<BTreeMap<PathBuf, PathBuf>>),
     /// With the directory whose other files would stay, if the output goes into one.
     DryRun(Option<Shared>),
 }
+
+/// The members that have been written, with their new content, and those that have been removed.
+pub type Replaced = BTreeMap<PathBuf, Option<Stored>>;
 
 impl Mode<'_> {
     /// A dry run does not mind an output that exists, so it checks the place as `--force` would.
@@ -82,6 +88,22 @@ impl<'a> Output<'a> {
     /// An output that writes nothing, for working out sizes.
     pub fn dry(tree: &'a Tree) -> Self {
         Self::new(tree, Mode::DryRun(None))
+    }
+
+    /// The output for a container's members. It is never published: the container is rebuilt from [`Self::replaced`].
+    pub fn members(tree: &'a Tree, store: &'a Store, siblings: &Siblings) -> Self {
+        Self { siblings: siblings.clone(), ..Self::new(tree, Mode::Members(store, Mutex::default())) }
+    }
+
+    pub fn replaced(&self) -> Result<Replaced> {
+        let removed = self.removed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut replaced: Replaced = removed.iter().map(|path| (path.clone(), None)).collect();
+        if let Mode::Members(_, written) = &self.mode {
+            for (path, place) in written.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+                replaced.insert(path.clone(), Some(Stored::at(place)?));
+            }
+        }
+        Ok(replaced)
     }
 
     pub fn is_dry(&self) -> bool {
@@ -219,6 +241,11 @@ impl<'a> Output<'a> {
                 let made = changes.create(path, phase, make, |directory| self.share_directory(directory));
                 (made, self.tree.root.join(path))
             }
+            Mode::Members(store, written) => {
+                let place = store.new_path()?;
+                written.lock().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned(), place.clone());
+                (make(&place).map(|made| (made, place.clone())), place)
+            }
             Mode::DryRun(_) => {
                 self.check_dry(path)?;
                 return Ok((None, path.to_owned()));
@@ -244,6 +271,18 @@ impl<'a> Output<'a> {
         Ok((NewFile::new(file, shown, matches!(self.mode, Mode::InPlace(_))), staged))
     }
 
+    /// Gives a file that has been created its real path, which only its content could tell.
+    pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        match &self.mode {
+            Mode::New(staging) => {
+                fs::rename(staging.root().join(from), staging.root().join(to)).in_file(staging.shown.join(to))
+            }
+            Mode::InPlace(changes) => changes.rename(from, to).in_file(self.tree.root.join(to)),
+            Mode::Members(..) => unreachable!("members are known by their names"),
+            Mode::DryRun(_) => Ok(()),
+        }
+    }
+
     /// Starts the new content of an entry. Its other names can then follow with [`Self::relink`].
     pub fn replace(&self, entry: &Entry) -> Result<NewFile> {
         let (file, staged) = self.create_staged(&entry.path, Phase::Binaries)?;
@@ -257,6 +296,10 @@ impl<'a> Output<'a> {
     pub fn relink(&self, entry: &Entry) -> Result<()> {
         let first = entry.inode().and_then(|inode| self.siblings.written().get(&(inode, Version::Rewritten)).cloned());
         let Some(first) = first else { return Ok(()) };
+        if let Mode::Members(_, written) = &self.mode {
+            written.lock().unwrap_or_else(PoisonError::into_inner).insert(entry.path.clone(), first);
+            return Ok(());
+        }
         // Some file systems have no hard links.
         let link = |path: &Path| fs::hard_link(&first, path).or_else(|_| fs::copy(&first, path).map(drop));
         self.make(&entry.path, Phase::Binaries, link)?;
@@ -369,7 +412,7 @@ impl<'a> Output<'a> {
                 staging.plan()
             }
             Mode::InPlace(changes) => changes.check().map(|()| Vec::new()),
-            Mode::DryRun(_) => Ok(Vec::new()),
+            Mode::Members(..) | Mode::DryRun(_) => Ok(Vec::new()),
         }
     }
 
@@ -388,7 +431,7 @@ impl<'a> Output<'a> {
                 changes.publish()?;
                 self.prune(&self.tree.root);
             }
-            Mode::DryRun(_) => {}
+            Mode::Members(..) | Mode::DryRun(_) => {}
         }
         Ok(())
     }

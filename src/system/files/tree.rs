@@ -1,11 +1,12 @@
-//! The input of a command: a directory with all that is below it, or one file as a tree of one.
+//! The input of a command: a directory with all that is below it, one file as a tree of one, or the members of a container.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
+use super::member::{Body, Member};
 use super::seen::{Seen, metadata_at};
 use super::{Mapped, os, swap, temporary};
 use crate::base::bytes::ReadAt;
@@ -28,7 +29,9 @@ pub struct Entry {
     /// The path from the tree's root.
     pub path: PathBuf,
     pub kind: Kind,
+    /// A member has none of its own, and this is its tree's.
     pub metadata: Metadata,
+    pub member: Option<Box<Member>>,
 }
 
 impl Entry {
@@ -39,7 +42,7 @@ impl Entry {
             kind if kind.is_symlink() => Kind::Symlink,
             _ => Kind::Special,
         };
-        Self { path, kind, metadata }
+        Self { path, kind, metadata, member: None }
     }
 
     /// The path with `/` between its parts, on any system.
@@ -49,12 +52,28 @@ impl Entry {
 
     /// What the file has in common with its other names, if it is hard-linked.
     pub fn inode(&self) -> Option<os::Inode> {
-        os::linked_identity(&self.metadata)
+        match &self.member {
+            Some(member) => member.inode,
+            None => os::linked_identity(&self.metadata),
+        }
     }
 
     /// Only regular files count towards the size of a tree.
     pub fn size(&self) -> u64 {
-        if self.kind == Kind::File { self.metadata.len() } else { 0 }
+        match &self.member {
+            Some(member) => member.size,
+            None if self.kind == Kind::File => self.metadata.len(),
+            None => 0,
+        }
+    }
+
+    pub fn body(&self) -> Option<&Body> {
+        self.member.as_ref().map(|member| &member.body)
+    }
+
+    /// Whether it is a regular file that can be opened. Of most members, only the size is known.
+    pub fn has_content(&self) -> bool {
+        self.kind == Kind::File && matches!(self.body(), None | Some(Body::Stored(_)))
     }
 }
 
@@ -73,6 +92,8 @@ pub struct Tree {
     pub unreadable: Vec<PathBuf>,
     /// Starts the name of each entry in a summary, if the command has several inputs or containers.
     pub prefix: String,
+    /// The entries are a container's files and symlinks. `root` is then `/`, and means nothing on this machine.
+    pub holds_members: bool,
 }
 
 impl Tree {
@@ -92,7 +113,7 @@ impl Tree {
         if tree.metadata.is_file() {
             tree.root.pop();
             let name = path.file_name().unwrap_or_default().into();
-            tree.entries.push(Entry { path: name, kind: Kind::File, metadata: tree.metadata.clone() });
+            tree.entries.push(Entry::new(name, tree.metadata.clone()));
             return Ok(tree);
         }
         if !tree.metadata.is_dir() {
@@ -124,6 +145,11 @@ impl Tree {
         Ok(tree)
     }
 
+    /// The tree of these members, which are in order, of the container at `path`. `metadata` is that of any directory.
+    pub fn of_members(path: &Path, metadata: Metadata, entries: Vec<Entry>) -> Self {
+        Self { root: "/".into(), entries, holds_members: true, ..Self::without_entries(path, metadata) }
+    }
+
     fn without_entries(path: &Path, metadata: Metadata) -> Self {
         Self {
             path: path.into(),
@@ -133,6 +159,7 @@ impl Tree {
             leftovers: Vec::new(),
             unreadable: Vec::new(),
             prefix: String::new(),
+            holds_members: false,
         }
     }
 
@@ -167,7 +194,13 @@ impl Tree {
     /// A copy of the tree with these of its entries, which are in order.
     pub fn with_entries(&self, entries: Vec<Entry>) -> Self {
         let empty = Self::without_entries(&self.path, self.metadata.clone());
-        Self { root: self.root.clone(), entries, prefix: self.prefix.clone(), ..empty }
+        Self {
+            root: self.root.clone(),
+            entries,
+            prefix: self.prefix.clone(),
+            holds_members: self.holds_members,
+            ..empty
+        }
     }
 
     /// All that is below a directory.
@@ -178,31 +211,6 @@ impl Tree {
 
     pub fn entry(&self, path: &Path) -> Option<&Entry> {
         self.entries.binary_search_by(|entry| entry.path.as_path().cmp(path)).ok().map(|index| &self.entries[index])
-    }
-
-    /// The paths, from the root, that a symlink leads through while it stays in the tree.
-    pub fn chain(&self, link: &Entry) -> impl Iterator<Item = PathBuf> {
-        std::iter::successors(self.destination(link), |path| self.destination(self.entry(path)?)).take(40)
-    }
-
-    fn destination(&self, link: &Entry) -> Option<PathBuf> {
-        if link.kind != Kind::Symlink {
-            return None;
-        }
-        let text = fs::read_link(self.path_of(link)).ok()?;
-        if text.is_absolute() {
-            let real = fs::canonicalize(text.parent()?).ok()?.join(text.file_name()?);
-            return Some(real.strip_prefix(fs::canonicalize(&self.root).ok()?).ok()?.to_owned());
-        }
-        let mut path = link.path.parent()?.to_owned();
-        for part in text.components() {
-            match part {
-                Component::ParentDir => path.pop().then_some(())?,
-                Component::CurDir => {}
-                part => path.push(part),
-            }
-        }
-        Some(path)
     }
 
     pub fn is_directory(&self) -> bool {
@@ -229,7 +237,7 @@ impl Tree {
 
     /// The entry's name in a summary.
     pub fn name_of(&self, entry: &Entry) -> String {
-        format!("{}{}", self.prefix, entry.name())
+        format!("{}{}", entry.member.as_ref().map_or(&self.prefix, |member| &member.via.name), entry.name())
     }
 
     /// The names, in a summary, of the directories that we may not read.
@@ -237,8 +245,20 @@ impl Tree {
         self.unreadable.iter().map(|path| format!("{}{}", self.prefix, slashed(path)))
     }
 
+    /// The entry's name in an error. Unless it is a member, that is also where it lies.
     pub fn path_of(&self, entry: &Entry) -> PathBuf {
-        self.root.join(&entry.path)
+        match &entry.member {
+            Some(member) => format!("{}{}", member.via.path, entry.name()).into(),
+            None => self.root.join(&entry.path),
+        }
+    }
+
+    /// The file on this machine that has the entry's content.
+    pub fn location_of(&self, entry: &Entry) -> PathBuf {
+        match entry.body() {
+            Some(Body::Stored(stored)) => stored.path.to_path_buf(),
+            _ => self.path_of(entry),
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -248,6 +268,11 @@ impl Tree {
     /// Files are opened several times, so each time checks that it is still the file that was scanned.
     pub fn open(&self, entry: &Entry) -> Result<File> {
         let path = self.path_of(entry);
+        match entry.body() {
+            Some(Body::Stored(stored)) => return stored.open(),
+            Some(_) => return Err(error!(NotFound, "it is not what its name says").in_file(&path)),
+            None => {}
+        }
         let file = match open::regular_file(&path) {
             Err(_) if !self.is_unchanged(entry) => return Err(swap::changed(&path)),
             opened => opened.in_file(&path)?,

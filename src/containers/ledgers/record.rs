@@ -1,10 +1,12 @@
 //! The `RECORD` of a Python package, which lists each file with its digest and size.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::changes::{Change, Changes, Fingerprint};
+use super::changes::{Change, Changes, Fingerprint, added_beside};
+use super::ledger::Ledger;
 use crate::base::error::{Result, ensure, error};
+use crate::system::files::read_text;
 
 pub struct Row {
     /// Where the row lies in the text, without the line's end.
@@ -105,11 +107,47 @@ pub fn new_text(own_path: &str, files: &[(String, Fingerprint)]) -> String {
 /// One row, without the line's end.
 fn row_text(path: &str, fingerprint: Option<&Fingerprint>) -> String {
     let (digest, size) = match fingerprint {
-        Some(Fingerprint { size, sha256 }) => (format!("sha256={}", sha256.base64()), size.to_string()),
+        Some(Fingerprint { size, digests }) => (format!("sha256={}", digests.sha256.base64()), size.to_string()),
         None => Default::default(),
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record([path, &digest, &size]).expect("memory takes any row");
     let line = writer.into_inner().expect("memory takes any row");
     String::from_utf8_lossy(line.trim_ascii_end()).into_owned()
+}
+
+/// A Python package's `RECORD`.
+pub(super) struct Record {
+    /// Its own path from the root of the tree.
+    pub name: String,
+    /// The start of the path of each file that is installed beside the package.
+    pub base: String,
+    pub text: Vec<u8>,
+    pub rows: Vec<Row>,
+    /// The file that names the program which installed the package.
+    pub installer: Option<PathBuf>,
+}
+
+impl Ledger for Record {
+    fn files(&self) -> Vec<String> {
+        self.rows.iter().map(|row| row.name.clone()).collect()
+    }
+
+    fn updated(&self, changes: &Changes) -> Option<Vec<u8>> {
+        let mut new = updated(&self.text, &self.rows, changes);
+        for (name, fingerprint) in added_beside(changes, &self.name) {
+            if !self.rows.iter().any(|row| row.name == name) {
+                append(&mut new, &name[self.base.len()..], fingerprint);
+            }
+        }
+        (new != self.text).then_some(new)
+    }
+
+    fn complaint(&self) -> Option<String> {
+        self.rows.iter().find_map(Row::complaint)
+    }
+
+    fn cache_command(&self) -> Option<&'static str> {
+        read_text(self.installer.as_ref()?).is_ok_and(|name| name.trim().starts_with("uv")).then_some("uv cache clean")
+    }
 }

@@ -1,27 +1,28 @@
 //! Writes a wheel, or its unpacked form, with a new `RECORD`.
 
 use std::fs::{self};
-use std::io::{BufWriter, Read, Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use zip::write::SimpleFileOptions;
 use zip::{DateTime, ZipArchive, ZipWriter};
 
-use super::layout::{Member, Wheel, copy, unreadable};
+use super::read::{Member, Zipped, unreadable};
+use super::write::{end_zip, start_zip, zip_failed};
 use crate::base::digest::{Hashing, Sha256Sum};
-use crate::base::error::{Error, InFile, Result};
+use crate::base::error::{InFile, Result};
 use crate::base::open;
-use crate::containers::changes::Fingerprint;
-use crate::containers::record;
+use crate::containers::ledgers::{Fingerprint, record};
 use crate::system::files;
-use crate::system::files::{NewFile, Output, Phase};
+use crate::system::files::{Output, Phase};
+use crate::system::stream::copy;
 use crate::system::workers::Workers;
 
 #[derive(Clone)]
 pub enum Source<'a> {
     /// A member of the input and its digest. It is copied still compressed.
-    Member(&'a Wheel, &'a Member, Sha256Sum),
+    Member(&'a Zipped, &'a Member, Sha256Sum),
     File(PathBuf),
     /// A symlink of a directory input. A wheel gets the file that it leads to.
     Link(&'a files::Entry, PathBuf),
@@ -58,22 +59,6 @@ pub fn zip_time(time: SystemTime) -> DateTime {
     convert().unwrap_or_default()
 }
 
-type NewZip = ZipWriter<BufWriter<NewFile>>;
-
-/// Also returns the file's name, for messages.
-pub fn start_zip(file: NewFile) -> (NewZip, PathBuf) {
-    let shown = file.path().to_owned();
-    (ZipWriter::new(BufWriter::with_capacity(256 << 10, file)), shown)
-}
-
-pub fn end_zip(zip: NewZip) -> Result<NewFile> {
-    NewFile::unbuffered(zip.finish().map_err(zip_failed)?)
-}
-
-pub fn zip_failed(cause: zip::result::ZipError) -> Error {
-    Error::from(std::io::Error::from(cause)).within("cannot write")
-}
-
 impl Item<'_> {
     fn size(&self) -> u64 {
         match &self.source {
@@ -93,7 +78,7 @@ impl Item<'_> {
             Source::File(path) | Source::Link(_, path) => pass(&mut open::regular_file(path).in_file(path)?),
             Source::Text(text) => pass(&mut text.as_bytes()),
         }?;
-        Ok((self.name.clone(), Fingerprint { size, sha256: hashing.sum() }))
+        Ok((self.name.clone(), Fingerprint::with_sha256(size, hashing.sum())))
     }
 
     fn deflate_into<W: Write + Seek>(&self, zip: &mut ZipWriter<W>, workers: &Workers<'_>) -> Result<Row> {
@@ -130,7 +115,7 @@ impl<'a> Draft<'a> {
         let prepare = |item: &Item<'_>| -> Result<_> {
             match item.source {
                 Source::Member(_, member, sha256) => {
-                    Ok((None, (item.name.clone(), Fingerprint { size: member.size, sha256 })))
+                    Ok((None, (item.name.clone(), Fingerprint::with_sha256(member.size, sha256))))
                 }
                 _ => {
                     let mut part = ZipWriter::new(tempfile::spooled_tempfile_in(IN_MEMORY, scratch));

@@ -1,4 +1,4 @@
-//! A file in which a package manager lists what it has installed. It must stay true when those files change.
+//! What each kind of ledger must do.
 
 use super::changes::Changes;
 
@@ -15,5 +15,7 @@ pub trait Ledger: Sync {
     }
 
     /// The command that empties the package manager's cache, if installed files are hard links into that.
-    fn cache_command(&self) -> Option<&'static str>;
+    fn cache_command(&self) -> Option<&'static str> {
+        None
+    }
 }

@@ -1,10 +1,11 @@
-//! Writes tarballs.
+//! Writes a tree as a tarball.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
 use crate::base::error::{InFile, Result};
 use crate::system::files::{Entry, Kind, Tree, os};
+use crate::system::stream::Watched;
 use crate::system::workers::Workers;
 
 /// Writes these entries in their order, with no owner, so that equal trees give equal bytes.
@@ -26,10 +27,8 @@ fn append_all<W: Write>(tree: &Tree, entries: &[&Entry], output: W, workers: &Wo
         match entry.kind {
             Kind::File => {
                 header.set_mode(os::mode(&entry.metadata));
-                let content = Stepping { inner: tree.open(entry)?, workers };
-                let appended = builder.append_data(&mut header, &entry.path, content);
-                workers.step(0)?;
-                appended?;
+                let content = Watched::new(tree.open(entry)?, |bytes| workers.step(bytes.len() as u64));
+                builder.append_data(&mut header, &entry.path, content)?;
             }
             Kind::Symlink => {
                 let path = tree.path_of(entry);
@@ -42,18 +41,4 @@ fn append_all<W: Write>(tree: &Tree, entries: &[&Entry], output: W, workers: &Wo
         workers.step(0)?;
     }
     Ok(builder.into_inner()?)
-}
-
-/// Compressing one large file takes minutes, which must show progress and be open to interruption.
-struct Stepping<'a, R> {
-    inner: R,
-    workers: &'a Workers<'a>,
-}
-
-impl<R: Read> Read for Stepping<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
-        self.workers.step(count as u64).map_err(io::Error::other)?;
-        Ok(count)
-    }
 }

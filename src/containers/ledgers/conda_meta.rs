@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::changes::{Change, Changes, Fingerprint, added_beside};
+use super::changes::{Change, Changes, Fingerprint, added_to};
 use super::ledger::Ledger;
 use crate::base::error::{Result, error};
 
@@ -33,13 +33,13 @@ impl CondaMeta {
     }
 }
 
-fn from_root(base: &str, path: &str) -> String {
+pub fn from_root(base: &str, path: &str) -> String {
     format!("{base}{}", path.replace('\\', "/"))
 }
 
 /// `conda doctor` checks these two. The key `sha256` is of the file as the package has it, and stays.
 fn enter(fingerprint: &Fingerprint, row: &mut Value) {
-    row["sha256_in_prefix"] = fingerprint.sha256.hex().into();
+    row["sha256_in_prefix"] = fingerprint.digests.sha256.hex().into();
     row["size_in_bytes"] = fingerprint.size.into();
 }
 
@@ -52,8 +52,7 @@ impl Ledger for CondaMeta {
         if !self.files.iter().any(|name| changes.contains_key(name)) {
             return None;
         }
-        let added = self.files.iter().flat_map(|name| added_beside(changes, name));
-        let added: Vec<_> = added.filter(|(name, _)| !self.files.iter().any(|listed| listed == name)).collect();
+        let added = added_to(changes, &self.files);
         let in_prefix = |name: &str| name[self.base.len()..].to_owned();
         let is_removed = |path: &Value| matches!(self.change_of(path, changes), Some(Change::Removed));
 

@@ -1,8 +1,8 @@
-//! What a job did to the files of a tree. Containers are rebuilt from this, and ledgers are updated from it.
+//! What a job did to the files of a tree. Ledgers are updated from this.
 
 use std::collections::BTreeMap;
 
-use crate::base::digest::Sha256Sum;
+use crate::base::digest::{Digests, Sha256Sum};
 
 /// By the file's path from the root of its tree, with `/` in it.
 pub type Changes = BTreeMap<String, Change>;
@@ -20,7 +20,19 @@ pub enum Change {
 pub struct Fingerprint {
     pub size: u64,
     /// Zeros if nothing will store it: no ledger lists the file, or the run is dry.
-    pub sha256: Sha256Sum,
+    pub digests: Digests,
+}
+
+impl Fingerprint {
+    pub fn with_sha256(size: u64, sha256: Sha256Sum) -> Self {
+        Self { size, digests: Digests { sha256, ..Digests::default() } }
+    }
+}
+
+/// The files that are added beside any of `listed`, and are not among them.
+pub fn added_to<'a>(changes: &'a Changes, listed: &'a [String]) -> Vec<(&'a str, &'a Fingerprint)> {
+    let added = listed.iter().flat_map(|name| added_beside(changes, name));
+    added.filter(|(name, _)| !listed.iter().any(|listed| listed == name)).collect()
 }
 
 /// The files that are added beside the `RECORD` at this path.

@@ -1,0 +1,339 @@
+//! Opens the containers of a command's inputs, and those in them, and gives all their files as trees.
+
+use std::borrow::Cow;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::format::Format;
+use super::holder::{Holder, Site, way_to};
+use super::image::Tag;
+use super::input::{Input, format_of};
+use super::members::{Allowance, Needs, Planter};
+use crate::base::bytes::size_in_words;
+use crate::base::error::{Error, ErrorKind, InFile, Result, THROUGH};
+use crate::base::limits;
+use crate::system::files::{Entry, Kind, Store, Tree, Via};
+use crate::system::workers::Workers;
+
+/// What a command wants of its inputs.
+#[derive(Clone, Copy)]
+pub struct Opening<'a> {
+    /// Opens the containers in a tree or in a container too.
+    pub nested: bool,
+    /// The command looks into the files of kernel databases.
+    pub reads_databases: bool,
+    /// A container at such a path stays a file like any other.
+    pub excludes: &'a dyn Fn(&str) -> bool,
+    /// Names the members of an input, or of its wheels, as they will be installed: without their container.
+    pub as_installed: bool,
+    /// The input must be an image that can take this tag.
+    pub tag: Option<&'a Tag>,
+}
+
+impl Default for Opening<'_> {
+    fn default() -> Self {
+        Self { nested: false, reads_databases: true, excludes: &|_| false, as_installed: false, tag: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Contents<'a> {
+    /// A container's parts come after the part that it lies in.
+    pub parts: Vec<Part<'a>>,
+    pub holders: Vec<Holder>,
+    /// What looks like a container, and was not asked for.
+    pub unopened: Unopened,
+    /// Why some that were asked for stay closed. Each names its file.
+    pub failures: Vec<Error>,
+    /// Last, since Windows removes no file that is open.
+    pub store: Store,
+}
+
+/// Files of an input that lie in one tree. Containers that have been opened are not among them.
+pub struct Part<'a> {
+    pub tree: Cow<'a, Tree>,
+    /// Its position among the inputs that have been added.
+    pub input: usize,
+    pub holder: Option<usize>,
+    pub role: Role,
+    /// How many containers it lies in.
+    pub depth: usize,
+    /// A path of its own, in which the containers on the way to it are directories.
+    pub directory: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Files on the disk.
+    Loose,
+    /// The members of a package or a tarball, whose root is not its own once it is installed.
+    Package,
+    /// The merged file system of an image.
+    Image,
+    /// Members that later ones hide. They never run, but are downloaded.
+    Hidden,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Unopened {
+    pub files: u64,
+    pub bytes: u64,
+    /// The size and the name of the largest.
+    #[serde(skip)]
+    largest: (u64, String),
+}
+
+impl Unopened {
+    pub fn is_empty(&self) -> bool {
+        self.files == 0
+    }
+
+    pub fn note(&self) -> Option<String> {
+        let (_, largest) = &self.largest;
+        let size = size_in_words(self.bytes);
+        match self.files {
+            0 => None,
+            1 => Some(format!("{largest} ({size}) was not opened; --nested looks inside it")),
+            files => Some(format!(
+                "{files} archives and packages ({size}), such as {largest}, were not opened; --nested looks inside them"
+            )),
+        }
+    }
+
+    /// Lets an error about missing code say where that may be.
+    pub fn explain(&self, error: Error) -> Error {
+        match self.note().filter(|_| error.kind() == ErrorKind::NoMatch) {
+            Some(note) => error.with_details(vec![note]),
+            None => error,
+        }
+    }
+}
+
+impl<'a> Contents<'a> {
+    pub fn of(input: &'a Input, opening: Opening<'_>, workers: &Workers<'_>) -> Result<Self> {
+        let mut contents = Self::default();
+        contents.add(input, 0, opening, workers)?;
+        Ok(contents)
+    }
+
+    /// `number` is the input's position. After a failure, nothing of it has been added.
+    pub fn add(&mut self, input: &'a Input, number: usize, opening: Opening<'_>, workers: &Workers<'_>) -> Result<()> {
+        let counts = self.counts();
+        let mut opener = Opener { contents: self, input: number, opening, workers };
+        opener.add_input(input).inspect_err(|_| self.truncate(counts))
+    }
+
+    fn counts(&self) -> (usize, usize) {
+        (self.parts.len(), self.holders.len())
+    }
+
+    fn truncate(&mut self, (parts, holders): (usize, usize)) {
+        self.parts.truncate(parts);
+        self.holders.truncate(holders);
+    }
+
+    /// The trees of all that is there once the inputs are unpacked.
+    pub fn visible_trees(&self) -> impl Iterator<Item = &Tree> {
+        self.parts.iter().filter(|part| part.role != Role::Hidden).map(|part| &*part.tree)
+    }
+}
+
+struct Opener<'a, 'c> {
+    contents: &'c mut Contents<'a>,
+    input: usize,
+    opening: Opening<'c>,
+    workers: &'c Workers<'c>,
+}
+
+/// Where a container's parts belong.
+struct Setting {
+    parent: Option<usize>,
+    depth: usize,
+    directory: PathBuf,
+    /// Whether a summary names its members through it.
+    is_named: bool,
+}
+
+impl<'a> Opener<'a, '_> {
+    fn needs(&self, depth: usize) -> Needs {
+        Needs {
+            databases: self.opening.reads_databases,
+            containers: self.opening.nested && depth < limits::CONTAINER_DEPTH,
+        }
+    }
+
+    fn add_input(&mut self, input: &'a Input) -> Result<()> {
+        let tree = &input.tree;
+        let Some(format) = input.format else {
+            let part = Part {
+                tree: Cow::Borrowed(tree),
+                input: self.input,
+                holder: None,
+                role: Role::Loose,
+                depth: 0,
+                directory: PathBuf::new(),
+            };
+            self.contents.parts.push(part);
+            return if tree.is_directory() {
+                self.open_inside(self.contents.parts.len() - 1, &input.wheels, None)
+            } else {
+                Ok(())
+            };
+        };
+        let allowance = &Allowance::default();
+        let entry = tree.entries.first().filter(|_| !tree.is_directory());
+        let name = entry.map_or_else(|| input.name.display().to_string(), |entry| tree.name_of(entry));
+        let site = Site {
+            format,
+            tree,
+            entry,
+            path: input.name.clone(),
+            name,
+            needs: self.needs(1),
+            tag: self.opening.tag,
+            allowance,
+        };
+        let holder = Holder::open(site, &self.contents.store, self.workers)?;
+        let setting = Setting { parent: None, depth: 1, directory: PathBuf::new(), is_named: input.is_among_others };
+        self.add_holder(holder, setting, allowance)
+    }
+
+    fn add_holder(&mut self, mut holder: Holder, setting: Setting, allowance: &Allowance) -> Result<()> {
+        let contents = &mut *self.contents;
+        let directory = contents.store.directory()?;
+        let metadata = fs::metadata(directory).in_file(directory)?;
+        let planter = Planter::new(&holder.views, &holder.listings, contents.store.new_number(), &metadata);
+        let vias: Vec<Vec<_>> = (holder.views.iter().map(|view| &view.stack))
+            .map(|stack| {
+                let via = |layer| {
+                    let own = setting.is_named.then(|| holder.name.clone());
+                    let name = own.into_iter().chain(stack.steps_to(layer)).map(|step| step + THROUGH).collect();
+                    Arc::new(Via { path: way_to(&holder.path, stack, layer) + THROUGH, name })
+                };
+                (0..stack.layers.len()).map(via).collect()
+            })
+            .collect();
+        let first = contents.parts.len();
+        for plot in &holder.plots {
+            let stack = &holder.views[plot.view].stack;
+            let role = match (plot.is_hidden, stack.is_image) {
+                (true, _) => Role::Hidden,
+                (false, true) => Role::Image,
+                (false, false) => Role::Package,
+            };
+            let own = stack.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+            contents.parts.push(Part {
+                tree: Cow::Owned(Tree::of_members(
+                    &holder.path,
+                    metadata.clone(),
+                    planter.entries(plot, &vias[plot.view]),
+                )),
+                input: self.input,
+                holder: Some(contents.holders.len()),
+                role,
+                depth: setting.depth,
+                directory: setting.directory.join(own),
+            });
+        }
+        let parts = first..contents.parts.len();
+        holder.parent = setting.parent;
+        holder.parts = parts.clone().collect();
+        contents.holders.push(holder);
+        parts.into_iter().try_for_each(|part| self.open_inside(part, &[], Some(allowance)))
+    }
+
+    /// Opens the containers among a part's files, and takes them out of its tree. `wheels` are always opened.
+    fn open_inside(&mut self, part: usize, wheels: &[Entry], allowance: Option<&Allowance>) -> Result<()> {
+        let tree = &self.contents.parts[part].tree;
+        let is_candidate = |entry: &Entry| {
+            entry.kind == Kind::File && Format::may_be_named(&entry.path) && !(self.opening.excludes)(&entry.name())
+        };
+        let is_wheel = |entry: &Entry| wheels.binary_search_by(|wheel| wheel.path.cmp(&entry.path)).is_ok();
+        let candidates =
+            tree.subset(|entry| is_candidate(entry) || (is_wheel(entry) && !(self.opening.excludes)(&entry.name())));
+        let mut opened = Vec::new();
+        for entry in &candidates.entries {
+            let own_allowance = Allowance::default();
+            let allowance = allowance.unwrap_or(&own_allowance);
+            if is_wheel(entry) {
+                self.open_entry(part, &candidates, entry, Format::Zip, !self.opening.as_installed, allowance)?;
+                opened.push(&entry.path);
+            } else if !self.opening.nested {
+                self.count_unopened(&candidates, entry);
+            } else if self.open_if_worthwhile(part, &candidates, entry, allowance)? {
+                opened.push(&entry.path);
+            }
+        }
+        if !opened.is_empty() {
+            self.contents.parts[part].tree.to_mut().entries.retain(|entry| opened.binary_search(&&entry.path).is_err());
+        }
+        Ok(())
+    }
+
+    fn count_unopened(&mut self, tree: &Tree, entry: &Entry) {
+        let unopened = &mut self.contents.unopened;
+        unopened.files += 1;
+        unopened.bytes += entry.size();
+        if unopened.files == 1 || entry.size() > unopened.largest.0 {
+            unopened.largest = (entry.size(), tree.name_of(entry));
+        }
+    }
+
+    /// A container without device code stays a file like any other. So does one that cannot be read: test suites have
+    /// many of those.
+    fn open_if_worthwhile(&mut self, part: usize, tree: &Tree, entry: &Entry, allowance: &Allowance) -> Result<bool> {
+        if self.contents.parts[part].depth >= limits::CONTAINER_DEPTH {
+            let message = format!("it lies inside {} others, which is the limit", limits::CONTAINER_DEPTH);
+            self.contents.failures.push(Error::new(ErrorKind::Malformed, message).in_file(&tree.path_of(entry)));
+            return Ok(false);
+        }
+        let counts = self.contents.counts();
+        let opened = format_of(tree, entry).and_then(|format| match format {
+            Some(format) => self.open_entry(part, tree, entry, format, true, allowance),
+            None => Ok(()),
+        });
+        let has_code = opened.is_ok() && self.contents.holders[counts.1..].iter().any(|holder| holder.has_code);
+        if !has_code {
+            self.contents.truncate(counts);
+        }
+        if let Err(error) = opened {
+            // The limits hold for the input as a whole.
+            allowance.spend(0, 0, 0).in_file(tree.path_of(entry))?;
+            if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::OutOfMemory) || error.is_disk_full() {
+                return Err(error);
+            }
+            self.contents.failures.push(error);
+        }
+        Ok(has_code)
+    }
+
+    fn open_entry(
+        &mut self,
+        part: usize,
+        tree: &Tree,
+        entry: &Entry,
+        format: Format,
+        is_named: bool,
+        allowance: &Allowance,
+    ) -> Result<()> {
+        let Part { depth, directory, .. } = &self.contents.parts[part];
+        let setting =
+            Setting { parent: Some(part), depth: depth + 1, directory: Path::join(directory, &entry.path), is_named };
+        let needs = self.needs(setting.depth);
+        let site = Site {
+            format,
+            tree,
+            entry: Some(entry),
+            path: tree.path_of(entry),
+            name: tree.name_of(entry),
+            needs,
+            tag: None,
+            allowance,
+        };
+        let holder = Holder::open(site, &self.contents.store, self.workers)?;
+        self.add_holder(holder, setting, allowance)
+    }
+}

@@ -1,0 +1,268 @@
+//! A container that has been opened: its members are listed, and merged into views.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+
+use serde::Serialize;
+
+use super::conda::Conda;
+use super::container::{Container, Labels, Place, Rebuild, Rebuilt};
+use super::deb::Deb;
+use super::format::Format;
+use super::image::{ImageFile, Tag};
+use super::members::{Added, Allowance, Edits, Fetched, Intake, Listing, Needs, Plot, Stack, View, What, translate};
+use super::tarball::Tarball;
+use super::zipped::Zipped;
+use crate::base::error::{InFile, Result, THROUGH, error};
+use crate::system::files::{Body, Entry, Replaced, Store, Tree};
+use crate::system::stream::Slice;
+use crate::system::workers::Workers;
+
+pub struct Holder {
+    /// Its name in errors.
+    pub path: PathBuf,
+    /// Its name in a summary.
+    pub name: String,
+    /// Its own file. A directory has none.
+    pub entry: Option<Entry>,
+    pub size: u64,
+    /// The part that it lies in, unless it is an input itself.
+    pub parent: Option<usize>,
+    /// The part of each plot.
+    pub parts: Vec<usize>,
+    pub is_wheel: bool,
+    pub(super) has_code: bool,
+    pub(super) listings: Vec<Listing>,
+    pub(super) views: Vec<View>,
+    pub(super) plots: Vec<Plot>,
+    container: Box<dyn Container>,
+}
+
+/// One layer of one image.
+#[derive(Serialize)]
+pub struct LayerFacts {
+    /// The way to it: `image.tar > layer 3`.
+    pub path: String,
+    /// The same, without the input.
+    #[serde(skip)]
+    pub name: String,
+    pub digest: String,
+    /// As it is stored.
+    pub size: u64,
+    /// The size of its files.
+    pub unpacked_size: u64,
+    /// The command in the image's history. Empty if there is none.
+    pub created_by: String,
+}
+
+/// Where a container is, and what opening it may use.
+pub(super) struct Site<'a> {
+    pub format: Format,
+    pub tree: &'a Tree,
+    /// `None` if the whole tree is the container.
+    pub entry: Option<&'a Entry>,
+    pub path: PathBuf,
+    pub name: String,
+    pub needs: Needs,
+    pub tag: Option<&'a Tag>,
+    pub allowance: &'a Allowance,
+}
+
+/// `path` is the container's.
+pub(super) fn way_to(path: &Path, stack: &Stack, layer: usize) -> String {
+    [vec![path.display().to_string()], stack.steps_to(layer)].concat().join(THROUGH)
+}
+
+fn open_container(site: &Site<'_>, store: &Store, workers: &Workers<'_>) -> Result<(Box<dyn Container>, bool)> {
+    let Some(entry) = site.entry else { return Ok((Box::new(ImageFile::in_directory(site.tree, &site.path)?), false)) };
+    let file = Slice::whole(site.tree.open(entry)?)?;
+    let container: Box<dyn Container> = match site.format {
+        Format::Zip => {
+            let zipped = Zipped::open(&site.tree.location_of(entry), &site.path)?;
+            let is_wheel = zipped.is_wheel;
+            return Ok((Conda::or_zip(zipped, &file)?, is_wheel));
+        }
+        Format::Deb => Box::new(Deb::open(file, &site.path)?),
+        Format::Tar | Format::Layout => match ImageFile::in_tarball(&file, &site.path, store, workers)? {
+            Some(image) => Box::new(image),
+            None => Box::new(Tarball::open(file)?),
+        },
+    };
+    Ok((container, false))
+}
+
+/// The first stack and layer that has each volume.
+fn first_uses<'a>(stacks: impl Iterator<Item = &'a Stack>) -> HashMap<usize, (&'a Stack, usize)> {
+    let mut uses = HashMap::new();
+    for stack in stacks {
+        for (position, layer) in stack.layers.iter().enumerate() {
+            uses.entry(layer.volume).or_insert((stack, position));
+        }
+    }
+    uses
+}
+
+impl Holder {
+    pub(super) fn open(site: Site<'_>, store: &Store, workers: &Workers<'_>) -> Result<Self> {
+        let (container, is_wheel) = open_container(&site, store, workers).in_file(&site.path)?;
+        site.tag.map(|tag| container.check_tag(tag)).transpose().in_file(&site.path)?;
+        let stacks = container.stacks();
+        let uses = first_uses(stacks.iter());
+        let has_code = AtomicBool::new(false);
+        let volumes: Vec<_> = container.volume_sizes().into_iter().enumerate().collect();
+        workers.expect(volumes.iter().map(|(_, size)| size).sum());
+        let list = |&(volume, _): &(usize, u64)| {
+            let (stack, layer) = uses[&volume];
+            let mount = stack.layers[layer].mount;
+            let intake = Intake {
+                store,
+                allowance: site.allowance,
+                needs: site.needs,
+                mount,
+                only: None,
+                has_code: &has_code,
+                workers,
+            };
+            container.list(volume, &intake).in_file(way_to(&site.path, stack, layer))
+        };
+        let listings = workers.map_largest_first(&volumes, |(_, size)| *size, list)?;
+
+        // A layer that several images have takes memory for each.
+        let mut used = BTreeSet::new();
+        for layer in stacks.iter().flat_map(|stack| &stack.layers).filter(|layer| !used.insert(layer.volume)) {
+            let members = &listings[layer.volume].members;
+            let name_bytes = members.iter().map(|member| member.name.len() as u64).sum();
+            site.allowance.spend(members.len() as u64, 0, name_bytes).in_file(&site.path)?;
+        }
+        let views: Vec<_> =
+            stacks.into_iter().map(|stack| View::merge(stack, &listings, workers)).collect::<Result<_>>()?;
+        let plots = views.iter().enumerate().flat_map(|(number, view)| Plot::all_of(number, view, &listings)).collect();
+        Ok(Self {
+            size: site.entry.map_or_else(|| site.tree.size(), Entry::size),
+            entry: site.entry.cloned(),
+            path: site.path,
+            name: site.name,
+            parent: None,
+            parts: Vec::new(),
+            is_wheel,
+            has_code: has_code.into_inner(),
+            listings,
+            views,
+            plots,
+            container,
+        })
+    }
+
+    /// How many different layers its images have.
+    pub fn layer_count(&self) -> u64 {
+        if self.views.iter().any(|view| view.stack.is_image) { self.listings.len() as u64 } else { 0 }
+    }
+
+    pub fn layers(&self) -> Vec<LayerFacts> {
+        let sizes = self.container.volume_sizes();
+        let mut all = Vec::new();
+        for (number, View { stack, .. }) in self.views.iter().enumerate() {
+            for (position, layer) in stack.layers.iter().enumerate() {
+                let Some((digest, created_by)) = self.container.describe(number, position) else { continue };
+                let size_of = |what: &What| if let What::File { size, .. } = what { *size } else { 0 };
+                all.push(LayerFacts {
+                    path: way_to(&self.path, stack, position),
+                    name: stack.steps_to(position).join(THROUGH),
+                    digest,
+                    size: sizes[layer.volume],
+                    unpacked_size: self.listings[layer.volume].members.iter().map(|member| size_of(&member.what)).sum(),
+                    created_by,
+                });
+            }
+        }
+        all
+    }
+
+    /// Writes the container anew, unless nothing has changed. `replaced` has the changes to each of [`Self::parts`].
+    pub fn rebuild(
+        &self,
+        replaced: &[Replaced],
+        place: Place<'_>,
+        labels: Labels<'_>,
+        zstd_level: i32,
+        store: &Store,
+        workers: &Workers<'_>,
+    ) -> Result<Option<Rebuilt>> {
+        if replaced.iter().all(Replaced::is_empty) && labels.tag.is_none() {
+            return Ok(None);
+        }
+        let mut fetched = Fetched::new();
+        let mut edits = self.edits(replaced, &mut fetched, store)?;
+        if !fetched.is_empty() {
+            self.fetch(&mut fetched, store, workers)?;
+            edits = self.edits(replaced, &mut fetched, store)?;
+        }
+        let layers = self.views.iter().zip(&edits).flat_map(|(view, edits)| view.stack.layers.iter().zip(edits));
+        let changed: BTreeMap<_, _> =
+            layers.filter(|(_, edits)| !edits.is_empty()).map(|(layer, edits)| (layer.volume, edits)).collect();
+        workers.expect(changed.iter().map(|(&volume, edits)| edits.size_after(&self.listings[volume])).sum());
+        let job = Rebuild { place, listings: &self.listings, edits: &edits, labels, zstd_level, store, workers };
+        self.container.rebuild(&job).map(Some).in_file(&self.path)
+    }
+
+    /// For each view, and each of its layers.
+    fn edits(&self, replaced: &[Replaced], fetched: &mut Fetched, store: &Store) -> Result<Vec<Vec<Edits>>> {
+        let mut all = Vec::new();
+        let mut records = HashMap::<usize, Added>::new();
+        for (number, view) in self.views.iter().enumerate() {
+            let plots: Vec<_> = self.plots.iter().zip(replaced).filter(|(plot, _)| plot.view == number).collect();
+            let (mut edits, at_root) = translate(view, &self.listings, &plots, fetched, store)?;
+            // The record of slimming goes into the highest layer that changes anyway.
+            if let Some((record, top)) = at_root.zip(edits.iter().rposition(|edits| !edits.is_empty())) {
+                records.entry(view.stack.layers[top].volume).or_insert_with(|| record.clone());
+                edits[top].last = Some(record);
+            }
+            all.push(edits);
+        }
+        // An image that builds on another takes that one's record too, below its own, and so they still share the layer.
+        for (view, edits) in self.views.iter().zip(&mut all) {
+            let top = edits.iter().position(|edits| edits.last.is_some()).unwrap_or(0);
+            for (layer, edits) in view.stack.layers.iter().zip(&mut edits[..top]).filter(|(_, edits)| !edits.is_empty())
+            {
+                edits.last = records.get(&layer.volume).cloned();
+            }
+        }
+        Ok(all)
+    }
+
+    /// Reads volumes again, for the members whose content turns out to be needed.
+    fn fetch(&self, fetched: &mut Fetched, store: &Store, workers: &Workers<'_>) -> Result<()> {
+        let mut wanted = BTreeMap::<usize, BTreeSet<usize>>::new();
+        for &(volume, ordinal) in fetched.keys() {
+            wanted.entry(volume).or_default().insert(ordinal);
+        }
+        let uses = first_uses(self.views.iter().map(|view| &view.stack));
+        for (volume, ordinals) in wanted {
+            let (stack, layer) = uses[&volume];
+            let path = way_to(&self.path, stack, layer);
+            let allowance = &Allowance::default();
+            let has_code = &AtomicBool::new(false);
+            let intake = Intake {
+                store,
+                allowance,
+                needs: Needs::default(),
+                mount: "",
+                only: Some(&ordinals),
+                has_code,
+                workers,
+            };
+            workers.expect(self.container.volume_sizes()[volume]);
+            let listing = self.container.list(volume, &intake).in_file(&path)?;
+            for ordinal in ordinals {
+                let Some(What::File { body: Body::Stored(content), .. }) =
+                    listing.members.get(ordinal).map(|member| &member.what)
+                else {
+                    return Err(error!(Io, "it has changed since it was read").in_file(path.as_ref()));
+                };
+                fetched.insert((volume, ordinal), Some(content.clone()));
+            }
+        }
+        Ok(())
+    }
+}

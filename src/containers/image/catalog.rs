@@ -1,0 +1,294 @@
+//! Reads the lists, manifests and configurations of an image file, and checks each against its digest.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::descriptor::{self, Subject, blob_name, digits_of};
+use super::files::{DOCKER_LIST, Files, INDEX, LAYOUT, digest_in};
+use crate::base::digest::Hashing;
+use crate::base::error::{InFile, Result, THROUGH, ensure, error};
+use crate::base::limits;
+use crate::containers::tarball::{Expected, TarVolume};
+use crate::system::stream::Slice;
+
+#[derive(Default)]
+pub struct Catalog {
+    /// Each once, however many images have it.
+    pub layers: Vec<LayerFile>,
+    pub images: Vec<Image>,
+    /// `index.json`, and what it lists.
+    pub index: Option<(Value, Vec<Reference>)>,
+    /// The entries of `manifest.json`, each with its image.
+    pub docker: Option<Vec<(Value, usize)>>,
+}
+
+pub struct LayerFile {
+    pub name: String,
+    pub tarball: TarVolume,
+}
+
+pub struct Image {
+    pub config: Document,
+    /// Positions in [`Catalog::layers`].
+    pub layers: Vec<usize>,
+    pub tag: Option<String>,
+}
+
+pub struct Document {
+    /// The name of its file.
+    pub name: String,
+    pub digest: String,
+    pub json: Value,
+}
+
+/// An entry of an index.
+pub struct Reference {
+    pub descriptor: Value,
+    pub digest: String,
+    /// Set if it is an attachment.
+    pub subject: Option<Subject>,
+    /// The names of the blobs that it needs, its own among them. Those of an index's entries are theirs.
+    pub files: Vec<String>,
+    pub target: Target,
+}
+
+pub enum Target {
+    Index(Value, Vec<Reference>),
+    /// A manifest, and its position in [`Catalog::images`].
+    Image(Value, usize),
+    /// An attachment, another kind of artifact, or a platform that was not saved.
+    Other,
+}
+
+impl Catalog {
+    /// `path` is the file's name in errors.
+    pub fn read(files: &Files, path: &Path) -> Result<Self> {
+        let is_dockers = files.find(DOCKER_LIST)?.is_some();
+        let mut reader = Reader {
+            files,
+            path,
+            is_dockers,
+            catalog: Self::default(),
+            layers: HashMap::new(),
+            manifests: 0,
+            bytes: 0,
+        };
+        if is_dockers {
+            let Value::Array(entries) = reader.document(DOCKER_LIST, None)?.json else {
+                return Err(error!(Malformed, "{DOCKER_LIST} is not a list of images"));
+            };
+            let entries = entries.into_iter().map(|entry| reader.docker_image(&entry).map(|image| (entry, image)));
+            reader.catalog.docker = Some(entries.collect::<Result<_>>()?);
+        }
+        if files.find(LAYOUT)?.is_some() {
+            let index = reader.document(INDEX, None)?.json;
+            let entries = reader.entries(&index, None, 0)?;
+            reader.catalog.index = Some((index, entries));
+        }
+        ensure!(!reader.catalog.images.is_empty(), Malformed, "it lists no image");
+        Ok(reader.catalog)
+    }
+
+    /// The names of all files that these images need.
+    pub fn files_of(&self, images: impl Iterator<Item = usize>) -> BTreeSet<String> {
+        let files = |image: usize| {
+            let Image { config, layers, .. } = &self.images[image];
+            layers.iter().map(|&layer| self.layers[layer].name.clone()).chain([config.name.clone()])
+        };
+        images.flat_map(files).collect()
+    }
+}
+
+struct Reader<'a> {
+    files: &'a Files,
+    path: &'a Path,
+    is_dockers: bool,
+    catalog: Catalog,
+    /// The position of each layer, by the name of its file.
+    layers: HashMap<String, usize>,
+    manifests: usize,
+    bytes: u64,
+}
+
+fn list<'a>(document: &'a Value, what: &str) -> Result<&'a [Value]> {
+    match document {
+        Value::Array(items) => Ok(items),
+        Value::Null => Ok(&[]),
+        _ => Err(error!(Malformed, "{what} is not a list")),
+    }
+}
+
+fn check_size(descriptor: &Value, name: &str, content: &Slice) -> Result<()> {
+    let stated = descriptor["size"].as_u64().unwrap_or(content.size());
+    ensure!(
+        stated == content.size(),
+        Damaged,
+        "{name} is truncated or damaged: it has {} bytes, not {stated}",
+        content.size()
+    );
+    Ok(())
+}
+
+impl Reader<'_> {
+    fn count_manifest(&mut self) -> Result<()> {
+        self.manifests += 1;
+        ensure!(
+            self.manifests <= limits::IMAGE_MANIFESTS,
+            Malformed,
+            "it has more than {} manifests",
+            limits::IMAGE_MANIFESTS
+        );
+        Ok(())
+    }
+
+    /// A file that is named for a digest must have that.
+    fn document(&mut self, given: &str, descriptor: Option<&Value>) -> Result<Document> {
+        let (name, content) = self.files.require(given)?;
+        descriptor.map(|descriptor| check_size(descriptor, given, &content)).transpose()?;
+        self.bytes += content.size();
+        let most = limits::IMAGE_TEXT_BYTES;
+        ensure!(self.bytes <= most, Malformed, "with {given}, its manifests and configurations pass {most} bytes");
+        let mut text = Vec::new();
+        let mut hashing = Hashing::new(content);
+        hashing.read_to_end(&mut text)?;
+        let digest = hashing.sum().hex();
+        ensure!(
+            digest_in(given).is_none_or(|stated| stated == digest),
+            Damaged,
+            "{given} has the wrong digest, sha256:{digest}"
+        );
+        let json = serde_json::from_slice(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text));
+        let json = json.map_err(|cause| error!(Malformed, "{given} is not JSON in UTF-8: {cause}"))?;
+        Ok(Document { name, digest, json })
+    }
+
+    fn docker_image(&mut self, entry: &Value) -> Result<usize> {
+        self.count_manifest()?;
+        let lacks = |what| error!(Malformed, "an entry of {DOCKER_LIST} does not name its {what}");
+        let config = self.document(entry["Config"].as_str().ok_or_else(|| lacks("Config"))?, None)?;
+        let mut layers = Vec::new();
+        for (position, name) in list(entry.get("Layers").ok_or_else(|| lacks("Layers"))?, "Layers")?.iter().enumerate()
+        {
+            let source = config.json["rootfs"]["diff_ids"][position]
+                .as_str()
+                .map_or(&Value::Null, |id| &entry["LayerSources"][id]);
+            // The source is the layer as a registry has it, which may be compressed when this one is not.
+            let descriptor = serde_json::json!({"mediaType": source["mediaType"]});
+            layers.push((name.as_str().ok_or_else(|| lacks("Layers"))?.to_owned(), descriptor));
+        }
+        self.image(config, &layers, entry["RepoTags"][0].as_str())
+    }
+
+    /// `tag` is that of the index itself.
+    fn entries(&mut self, index: &Value, tag: Option<&str>, depth: usize) -> Result<Vec<Reference>> {
+        ensure!(
+            depth < limits::IMAGE_INDEX_DEPTH,
+            Malformed,
+            "its indexes nest more than {} deep",
+            limits::IMAGE_INDEX_DEPTH
+        );
+        list(&index["manifests"], "`manifests`")?.iter().map(|entry| self.reference(entry, tag, depth)).collect()
+    }
+
+    fn reference(&mut self, descriptor: &Value, tag: Option<&str>, depth: usize) -> Result<Reference> {
+        self.count_manifest()?;
+        let digest = digits_of(&descriptor["digest"])?.to_owned();
+        let name = blob_name(&digest);
+        let subject = descriptor::subject_of(descriptor, &Value::Null);
+        let mut reference = Reference {
+            descriptor: descriptor.clone(),
+            digest,
+            subject,
+            files: vec![name.clone()],
+            target: Target::Other,
+        };
+        // Docker saves the whole index of an image, but only the platforms that it has pulled.
+        let is_unsaved = self.is_dockers && depth > 0 && self.files.find(&name)?.is_none();
+        let kind = descriptor["mediaType"].as_str().unwrap_or("manifest");
+        if is_unsaved || !["manifest", "index"].iter().any(|word| kind.contains(word)) {
+            return Ok(reference);
+        }
+
+        let document = self.document(&name, Some(descriptor))?.json;
+        let tag = descriptor::tag_of(descriptor).or(tag);
+        reference.subject = descriptor::subject_of(descriptor, &document);
+        ensure!(
+            document["schemaVersion"] != 1,
+            Unsupported,
+            "{name} is a manifest of version 1; convert the image with `skopeo copy`"
+        );
+        if document.get("manifests").is_some() {
+            let entries = self.entries(&document, tag, depth + 1)?;
+            reference.target = Target::Index(document, entries);
+            return Ok(reference);
+        }
+        let config = &document["config"];
+        let descriptors = list(&document["layers"], "`layers`")?;
+        if reference.subject.is_some() || !descriptor::is_image_config(config) {
+            let blobs = descriptors.iter().chain([config]).filter_map(|blob| digits_of(&blob["digest"]).ok());
+            reference.files.extend(blobs.map(blob_name));
+            return Ok(reference);
+        }
+        let config = self.document(&blob_name(digits_of(&config["digest"])?), Some(config))?;
+        let mut layers = Vec::new();
+        for layer in descriptors {
+            layers.push((blob_name(digits_of(&layer["digest"])?), layer.clone()));
+        }
+        let image = self.image(config, &layers, tag)?;
+        reference.target = Target::Image(document, image);
+        Ok(reference)
+    }
+
+    /// `layers` has each one's file and descriptor. Gives the image's position.
+    fn image(&mut self, config: Document, layers: &[(String, Value)], tag: Option<&str>) -> Result<usize> {
+        ensure!(
+            layers.len() <= limits::IMAGE_LAYERS,
+            Malformed,
+            "an image has more than {} layers",
+            limits::IMAGE_LAYERS
+        );
+        let ids = list(&config.json["rootfs"]["diff_ids"], "`diff_ids`")?;
+        ensure!(
+            ids.len() == layers.len(),
+            Malformed,
+            "{} lists {} layers, but its image has {}",
+            config.name,
+            ids.len(),
+            layers.len()
+        );
+        let mut positions = Vec::new();
+        for ((name, descriptor), id) in layers.iter().zip(ids) {
+            let path = format!("{}{THROUGH}layer {}", self.path.display(), positions.len() + 1);
+            positions.push(self.layer(name, descriptor, id).in_file(path)?);
+        }
+        let images = &mut self.catalog.images;
+        let known = images.iter().position(|image| image.config.name == config.name && image.layers == positions);
+        Ok(known.unwrap_or_else(|| {
+            images.push(Image { config, layers: positions, tag: tag.map(str::to_owned) });
+            images.len() - 1
+        }))
+    }
+
+    /// `id` is the digest of the layer once it is expanded.
+    fn layer(&mut self, given: &str, descriptor: &Value, id: &Value) -> Result<usize> {
+        descriptor::check_layer(descriptor)?;
+        let (name, content) = self.files.require(given)?;
+        check_size(descriptor, given, &content)?;
+        let digest = digest_in(given).filter(|_| given.contains("blobs/sha256/")).map(str::to_owned);
+        let expanded_digest = Some(digits_of(id)?.to_owned());
+        if let Some(&position) = self.layers.get(&name) {
+            let expected = &mut self.catalog.layers[position].tarball.expected;
+            expected.digest = expected.digest.take().or(digest.clone());
+            let agrees = expected.expanded_digest == expanded_digest && (digest.is_none() || expected.digest == digest);
+            ensure!(agrees, Damaged, "wrong digest: {name} is listed with two different ones");
+            return Ok(position);
+        }
+        let tarball = TarVolume::new(content, Expected { digest, expanded_digest, crc32: None })?;
+        self.layers.insert(name.clone(), self.catalog.layers.len());
+        self.catalog.layers.push(LayerFile { name, tarball });
+        Ok(self.catalog.layers.len() - 1)
+    }
+}

@@ -1,0 +1,192 @@
+//! The files that images are made of, in a tarball or in a directory.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::ops::{ControlFlow, Range};
+use std::path::{Path, PathBuf};
+
+use crate::base::error::{Result, damaged, ensure, error};
+use crate::base::relative_path::RelativePath;
+use crate::base::{limits, open};
+use crate::containers::compression::{Compression, decoder};
+use crate::containers::members::path_of;
+use crate::containers::tarball::{Form, walk};
+use crate::system::files::{Store, Tree, os, resolve, slashed};
+use crate::system::stream::{Sequential, Slice, Watched, copy_all};
+use crate::system::workers::Workers;
+
+pub const LAYOUT: &str = "oci-layout";
+pub const INDEX: &str = "index.json";
+pub const DOCKER_LIST: &str = "manifest.json";
+pub const REPOSITORIES: &str = "repositories";
+
+pub enum Files {
+    Archive(Archive),
+    Directory(Box<Tree>),
+}
+
+pub struct Archive {
+    /// The tarball, expanded.
+    pub bytes: Slice,
+    pub compression: Compression,
+    pub members: Vec<ArchiveMember>,
+    /// The position of the last member of each name.
+    by_name: HashMap<String, usize>,
+}
+
+pub struct ArchiveMember {
+    pub name: String,
+    pub form: Form,
+    /// What a link leads to. That of a hard link starts from the root.
+    link: PathBuf,
+    /// With its headers.
+    pub range: Range<u64>,
+    content: Range<u64>,
+}
+
+pub fn is_layout(tree: &Tree) -> bool {
+    [LAYOUT, INDEX].iter().all(|name| tree.entry(name.as_ref()).is_some())
+}
+
+/// The 64 digits that a file's own name starts with, if it does.
+pub fn digest_in(name: &str) -> Option<&str> {
+    let own = name.rsplit('/').next()?.trim_start_matches("sha256:");
+    own.get(..64).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
+fn is_typical(name: &str) -> bool {
+    let top = name.split('/').next().unwrap_or_default();
+    [LAYOUT, INDEX, DOCKER_LIST, REPOSITORIES].contains(&name)
+        || name.starts_with("blobs/sha256")
+        || digest_in(top).is_some()
+}
+
+/// Whether a compressed tarball starts as an image does. Only expanding all of it could show more.
+fn may_be_image(file: &Slice) -> bool {
+    const MEMBERS: usize = 16;
+    const BYTES: u64 = 16 << 20;
+    let Ok((decoded, _)) = decoder(file.clone()) else { return false };
+    let mut count = 0;
+    let mut is_found = false;
+    // Damage is reported when the tarball is read in earnest.
+    let _ = walk(&mut Sequential::new(decoded), |member| {
+        count += 1;
+        is_found = is_typical(&slashed(&path_of("", member.name)));
+        let is_enough = is_found || count == MEMBERS || member.span.end > BYTES;
+        Ok(if is_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    });
+    is_found
+}
+
+impl Archive {
+    /// `None` if the tarball is no image.
+    pub fn open(file: &Slice, store: &Store, workers: &Workers<'_>) -> Result<Option<Self>> {
+        /// A tarball with more holds something else.
+        const MOST_MEMBERS: usize = 16 * limits::IMAGE_LAYERS;
+        let (compression, _) = Compression::of_reader(&mut file.clone())?;
+        if compression != Compression::None && !may_be_image(file) {
+            return Ok(None);
+        }
+        let expanded =
+            (compression != Compression::None).then(|| store.add(|to| expand(file, &mut to.writer(), workers)));
+        let expanded = expanded.transpose()?;
+        let bytes = match &expanded {
+            Some(expanded) => Slice::whole(expanded.open()?)?,
+            None => file.clone(),
+        };
+
+        let mut members = Vec::new();
+        let end = walk(&mut bytes.clone(), |member| {
+            let most = limits::MEMBER_NAME_BYTES;
+            ensure!(
+                member.name.len().max(member.link.len()) <= most,
+                Malformed,
+                "its name or link is longer than {most} bytes"
+            );
+            let link = os::path_of_bytes(&member.link);
+            members.push(ArchiveMember {
+                name: slashed(&path_of("", member.name)),
+                // A file with holes cannot be read where it lies.
+                form: if member.has_holes { Form::Special } else { member.form },
+                link: if member.form == Form::HardLink { Path::new("/").join(link) } else { link },
+                range: member.span.header..member.span.end,
+                content: member.span.data..member.span.data + member.size,
+            });
+            workers.step(0)?;
+            Ok(if members.len() > MOST_MEMBERS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        let by_name = members.iter().enumerate().map(|(position, member)| (member.name.clone(), position)).collect();
+        let archive = Self { bytes, compression, members, by_name };
+        if !archive.is_image() {
+            drop(archive);
+            expanded.into_iter().for_each(|expanded| expanded.remove());
+            return Ok(None);
+        }
+        ensure!(archive.members.len() <= MOST_MEMBERS, Malformed, "the image has more than {MOST_MEMBERS} files");
+        if compression == Compression::None {
+            end.check_mark()?;
+        }
+        Ok(Some(archive))
+    }
+
+    /// Other programs have a `manifest.json` too.
+    fn is_image(&self) -> bool {
+        let lists_layers = |(_, list): (String, Slice)| {
+            let mut start = Vec::new();
+            let is_read = list.take(1 << 20).read_to_end(&mut start).is_ok();
+            is_read
+                && [r#""Layers""#, r#""Config""#]
+                    .iter()
+                    .all(|key| memchr::memmem::find(&start, key.as_bytes()).is_some())
+        };
+        let has_blobs = self.members.iter().any(|member| digest_in(&member.name).is_some());
+        self.by_name.contains_key(LAYOUT)
+            || (has_blobs && self.by_name.contains_key(DOCKER_LIST) && self.by_name.contains_key(REPOSITORIES))
+            || self.find(DOCKER_LIST).is_some_and(lists_layers)
+    }
+
+    /// The name without links.
+    pub fn real_name(&self, name: &str) -> Option<String> {
+        let link_at = |path: &Path| {
+            let member = &self.members[*self.by_name.get(&slashed(path))?];
+            matches!(member.form, Form::Symlink | Form::HardLink).then(|| member.link.clone())
+        };
+        Some(slashed(&resolve(name.as_ref(), link_at)?))
+    }
+
+    fn find(&self, name: &str) -> Option<(String, Slice)> {
+        let name = self.real_name(name)?;
+        let member = Some(&self.members[*self.by_name.get(&name)?]).filter(|member| member.form == Form::File)?;
+        Some((name, self.bytes.part(member.content.start, member.content.end - member.content.start).ok()?))
+    }
+}
+
+/// Layers are read twice, and not in their order.
+fn expand(file: &Slice, output: &mut dyn std::io::Write, workers: &Workers<'_>) -> Result<()> {
+    workers.expect(file.size());
+    let failed = |cause| damaged("the tarball", cause);
+    let (decoded, _) = decoder(Watched::new(file.clone(), |bytes| workers.step(bytes.len() as u64))).map_err(failed)?;
+    let size = copy_all(&mut decoded.take(limits::TAR_BYTES), output).map_err(failed)?;
+    ensure!(size < limits::TAR_BYTES, Malformed, "it passes {} bytes", limits::TAR_BYTES);
+    Ok(())
+}
+
+impl Files {
+    /// The file's name without links, and its content. `None` if there is no such file.
+    pub fn find(&self, name: &str) -> Result<Option<(String, Slice)>> {
+        let tree = match self {
+            Self::Archive(archive) => return Ok(archive.find(name)),
+            Self::Directory(tree) => tree,
+        };
+        let path = RelativePath::new(name).ok_or_else(|| error!(Malformed, "'{name}' leads out of the image"))?;
+        match open::regular_file(&tree.root.join(&*path)) {
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(crate::Error::from(cause).within(name)),
+            Ok(file) => Ok(Some((slashed(&path), Slice::whole(file)?))),
+        }
+    }
+
+    pub fn require(&self, name: &str) -> Result<(String, Slice)> {
+        self.find(name)?.ok_or_else(|| error!(Malformed, "{name} is missing"))
+    }
+}

@@ -1,0 +1,16 @@
+//! Container images in a file or a directory: `docker save`, in its old and its OCI form, OCI archives and OCI layouts.
+//!
+//! Docker's `manifest.json` and OCI's `index.json` both lead to images, each a configuration and some layers. A file may
+//! have both lists, and then they share those.
+
+mod catalog;
+mod container;
+mod descriptor;
+mod files;
+mod rewrite;
+mod sink;
+mod tag;
+
+pub use container::ImageFile;
+pub use files::is_layout;
+pub use tag::Tag;

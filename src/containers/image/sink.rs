@@ -1,0 +1,139 @@
+//! Writes the files of a new image, into a tarball or a directory. A blob's name is known only once it is written.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use super::files::{Archive, ArchiveMember};
+use crate::base::digest::Hashing;
+use crate::base::error::{Result, ensure};
+use crate::base::plan::Piece;
+use crate::containers::tarball::{END_MARK, Form, new_header, padding};
+use crate::system::files::{Kind, NewFile, Output, Phase, Tree};
+use crate::system::stream::CHUNK_BYTES;
+use crate::system::workers::Workers;
+
+pub enum Home<'a> {
+    /// The old tarball, and the new one.
+    Archive(&'a Archive, &'a mut NewFile),
+    Directory(&'a Tree, &'a Output<'a>),
+}
+
+pub struct Sink<'a> {
+    home: Home<'a>,
+    /// The size of each new file.
+    written: HashMap<String, u64>,
+    workers: &'a Workers<'a>,
+}
+
+#[derive(Clone)]
+pub struct Blob {
+    pub name: String,
+    pub digest: String,
+    pub size: u64,
+}
+
+fn write_hashed(file: &mut NewFile, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<(String, u64)> {
+    let mut hashing = Hashing::new(BufWriter::with_capacity(CHUNK_BYTES, file.writer()));
+    write(&mut hashing)?;
+    hashing.flush()?;
+    Ok((hashing.sum().hex(), hashing.size()))
+}
+
+fn copy(member: &ArchiveMember, old: &Archive, new: &mut NewFile, workers: &Workers<'_>) -> Result<()> {
+    new.splice(&[Piece::Copy(member.range.clone())], &old.bytes.file, workers)
+}
+
+impl<'a> Sink<'a> {
+    pub fn start(mut home: Home<'a>, workers: &'a Workers<'a>) -> Result<Self> {
+        if let Home::Archive(old, new) = &mut home {
+            let mut directories = old.members.iter().filter(|member| member.form == Form::Directory);
+            directories.try_for_each(|member| copy(member, old, new, workers))?;
+        }
+        Ok(Self { home, written: HashMap::new(), workers })
+    }
+
+    pub fn has_written(&self, name: &str) -> bool {
+        self.written.contains_key(name)
+    }
+
+    /// `name_for` gives the file's name from its digest. That must fit a tar header.
+    pub fn add(
+        &mut self,
+        phase: Phase,
+        name_for: impl FnOnce(&str) -> String,
+        write: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<Blob> {
+        let blob = match &mut self.home {
+            Home::Archive(_, file) => {
+                let start = file.size();
+                let room = new_header(b"", 0, None)?;
+                file.write_bytes(&room)?;
+                let (digest, size) = write_hashed(file, write)?;
+                file.write_bytes(padding(size))?;
+                let name = name_for(&digest);
+                let header = new_header(name.as_bytes(), size, None)?;
+                ensure!(header.len() == room.len(), Malformed, "the name {name} is too long");
+                file.patch(start, &header)?;
+                Blob { name, digest, size }
+            }
+            Home::Directory(_, output) => {
+                let draft = Path::new("new-blob");
+                let mut file = output.create(draft, phase)?;
+                let (digest, size) = write_hashed(&mut file, write)?;
+                file.finish()?;
+                let name = name_for(&digest);
+                output.rename(draft, name.as_ref())?;
+                Blob { name, digest, size }
+            }
+        };
+        self.written.insert(blob.name.clone(), blob.size);
+        Ok(blob)
+    }
+
+    /// Takes over the old files, but for the `obsolete`. `successors` has the new names of those that others may link to.
+    /// Returns the size of the result.
+    pub fn finish(self, obsolete: &BTreeSet<String>, successors: &HashMap<String, String>) -> Result<u64> {
+        let Self { home, written, workers } = self;
+        let stays = |name: &String| !obsolete.contains(name) && !written.contains_key(name);
+        match home {
+            Home::Archive(old, new) => {
+                let kept: Vec<_> =
+                    old.members.iter().filter(|member| member.form != Form::Directory && stays(&member.name)).collect();
+                workers.expect(kept.iter().map(|member| member.range.end - member.range.start).sum());
+                for member in kept {
+                    let Some(gone) = old
+                        .real_name(&member.name)
+                        .filter(|real| obsolete.contains(real) && !written.contains_key(real))
+                    else {
+                        copy(member, old, new, workers)?;
+                        continue;
+                    };
+                    // A link that is named for a digest cannot lead to other bytes.
+                    if let Some(successor) =
+                        successors.get(&gone).filter(|_| super::files::digest_in(&member.name).is_none())
+                    {
+                        let link = "../".repeat(member.name.matches('/').count()) + successor;
+                        new.write_bytes(&new_header(member.name.as_bytes(), 0, Some(link.as_bytes()))?)?;
+                    }
+                }
+                new.write_bytes(&END_MARK)?;
+                Ok(new.size())
+            }
+            Home::Directory(tree, output) => {
+                let mut size = written.values().sum();
+                workers
+                    .expect(tree.entries.iter().filter(|entry| stays(&entry.name())).map(|entry| entry.size()).sum());
+                for entry in tree.entries.iter().filter(|entry| entry.kind != Kind::Directory) {
+                    if stays(&entry.name()) {
+                        output.keep(entry, workers)?;
+                        size += entry.size();
+                    } else if !written.contains_key(&entry.name()) {
+                        output.remove(&entry.path);
+                    }
+                }
+                Ok(size)
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Finds and reads the ledgers of a tree.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::changes::Changes;
+use super::conda_meta::CondaMeta;
+use super::conda_paths::CondaPaths;
+use super::kind::LedgerKind;
+use super::ledger::Ledger;
+use super::lines::Lines;
+use super::record::{self, Record};
+use crate::base::digest::Wanted;
+use crate::base::error::{Result, ensure};
+use crate::base::limits;
+use crate::system::files::{Entry, Tree, slashed};
+
+/// All ledgers of a tree.
+#[derive(Default)]
+pub struct Ledgers {
+    by_path: HashMap<PathBuf, Found>,
+    /// The digests that ledgers give for each file that could change.
+    wanted: HashMap<String, Wanted>,
+}
+
+/// A ledger in its tree.
+pub struct Found {
+    pub ledger: Box<dyn Ledger>,
+    /// The real path of each directory that it names through a symlink, as dpkg does `lib` for `usr/lib`.
+    real_directories: HashMap<String, String>,
+}
+
+impl Ledgers {
+    pub fn read(tree: &Tree) -> Result<Self> {
+        let mut ledgers = Self::default();
+        for entry in &tree.entries {
+            let Some(kind) = LedgerKind::of(entry) else { continue };
+            let ledger = open(tree, entry, kind).map_err(|error| error.in_file(&tree.path_of(entry)))?;
+            let names = ledger.files();
+            let found = Found { real_directories: real_directories(tree, &names), ledger };
+            for name in names.into_iter().filter(|_| kind.digests() != Wanted::NONE) {
+                let name = found.real_name(&name).unwrap_or(name);
+                // A container that has been opened is not among the entries.
+                if tree.entry(name.as_ref()).is_none_or(Entry::has_content) {
+                    ledgers.wanted.entry(name).or_default().add(kind.digests());
+                }
+            }
+            ledgers.by_path.insert(entry.path.clone(), found);
+        }
+        Ok(ledgers)
+    }
+
+    /// The ledger that this entry is, if any.
+    pub fn at(&self, entry: &Entry) -> Option<&Found> {
+        self.by_path.get(&entry.path)
+    }
+
+    pub fn wanted_for(&self, entry: &Entry) -> Wanted {
+        self.wanted.get(&entry.name()).copied().unwrap_or_default()
+    }
+}
+
+impl Found {
+    fn real_name(&self, listed: &str) -> Option<String> {
+        let (directory, name) = listed.rsplit_once('/')?;
+        Some(slashed(&Path::new(self.real_directories.get(directory)?).join(name)))
+    }
+
+    /// The files that it lists, by their real paths from the root of the tree.
+    pub fn files(&self) -> Vec<String> {
+        self.ledger.files().into_iter().map(|name| self.real_name(&name).unwrap_or(name)).collect()
+    }
+
+    /// The ledger's new text. `None` if the changes leave it as it is.
+    pub fn updated(&self, changes: &Changes) -> Option<Vec<u8>> {
+        let mut changes_as_listed = Cow::Borrowed(changes);
+        if !self.real_directories.is_empty() {
+            for name in self.ledger.files() {
+                if let Some(change) = self.real_name(&name).and_then(|real| changes.get(&real)) {
+                    changes_as_listed.to_mut().insert(name, *change);
+                }
+            }
+        }
+        self.ledger.updated(&changes_as_listed)
+    }
+}
+
+fn real_directories(tree: &Tree, names: &[String]) -> HashMap<String, String> {
+    let mut directories: Vec<_> = names.iter().filter_map(|name| Some(name.rsplit_once('/')?.0)).collect();
+    directories.sort_unstable();
+    directories.dedup();
+    // A path that starts with `..` leads out of the tree.
+    let real = |directory: &str| {
+        let real = slashed(&tree.resolve(directory.as_ref())?);
+        (real != directory && !directory.starts_with("..")).then(|| (directory.to_owned(), real))
+    };
+    directories.into_iter().filter_map(real).collect()
+}
+
+fn open(tree: &Tree, entry: &Entry, kind: LedgerKind) -> Result<Box<dyn Ledger>> {
+    ensure!(entry.size() <= limits::RECORD_BYTES, Malformed, "it is larger than {} bytes", limits::RECORD_BYTES);
+    let mut text = Vec::new();
+    tree.open(entry)?.read_to_end(&mut text)?;
+    let name = entry.name();
+    let base = name.rmatch_indices('/').nth(kind.depth()).map_or("", |(at, _)| &name[..=at]).to_owned();
+    Ok(match kind {
+        LedgerKind::Record => {
+            let rows = record::rows(&text, &base)?;
+            let installer = tree.entry(&entry.path.with_file_name("INSTALLER")).filter(|file| file.has_content());
+            Box::new(Record { name, base, text, rows, installer: installer.map(|file| tree.location_of(file)) })
+        }
+        LedgerKind::CondaMeta => Box::new(CondaMeta::parse(text, base)?),
+        LedgerKind::CondaPaths => Box::new(CondaPaths::new(text, base)),
+        LedgerKind::CondaFiles | LedgerKind::DpkgList => Box::new(Lines::new(text, base, false)),
+        LedgerKind::PackageSums | LedgerKind::DpkgSums => Box::new(Lines::new(text, base, true)),
+    })
+}

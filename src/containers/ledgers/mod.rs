@@ -1,0 +1,14 @@
+//! The files in which package managers list what they have installed. They must stay true when those files change.
+
+mod changes;
+mod conda_meta;
+mod conda_paths;
+mod find;
+mod kind;
+mod ledger;
+mod lines;
+pub mod record;
+
+pub use changes::{Change, Changes, Fingerprint};
+pub use find::Ledgers;
+pub use kind::LedgerKind;

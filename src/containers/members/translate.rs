@@ -1,0 +1,196 @@
+//! Turns what has become of a view's files into edits of its layers, so that unpacking those gives the new files.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
+
+use super::edits::{Action, Added, Edits};
+use super::listing::{Listing, What};
+use super::merge::{View, WHITEOUT};
+use super::trees::Plot;
+use crate::base::error::Result;
+use crate::containers::slim_record;
+use crate::system::files::{Body, Replaced, Store, Stored};
+
+/// The old content of members that were not stored at first, by volume and ordinal. [`translate`] enters `None` for each
+/// that it lacks, and its result holds only once all of those are filled in.
+pub type Fetched = BTreeMap<(usize, usize), Option<Stored>>;
+
+/// Gives the edits of each layer, and the new file at the root if there is one. `plots` are those of the view.
+pub fn translate(
+    view: &View,
+    listings: &[Listing],
+    plots: &[(&Plot, &Replaced)],
+    fetched: &mut Fetched,
+    store: &Store,
+) -> Result<(Vec<Edits>, Option<Added>)> {
+    let edits = vec![Edits::default(); view.stack.layers.len()];
+    let mut translator = Translator { view, listings, outcomes: HashMap::new(), edits };
+    let mut at_root = None;
+    for (plot, replaced) in plots {
+        for (path, content) in replaced.iter() {
+            match (plot.node_at(path, view), content) {
+                (Some(node), _) => drop(translator.outcomes.insert(node, content.as_ref())),
+                (None, Some(content)) => match plot.node_at(&path.with_file_name("RECORD"), view) {
+                    Some(record) if path.ends_with(slim_record::IN_PACKAGE) => {
+                        translator.add_beside(record, slim_record::IN_PACKAGE.as_bytes(), content.clone());
+                    }
+                    _ => at_root = Some(Added { name: slim_record::AT_ROOT.into(), content: content.clone() }),
+                },
+                (None, None) => unreachable!("only a member can be removed"),
+            }
+        }
+    }
+    translator.edit_files(fetched);
+    translator.keep_shadowed_hidden(store)?;
+    translator.drop_emptied_directories();
+    Ok((translator.edits, at_root))
+}
+
+struct Translator<'a> {
+    view: &'a View,
+    listings: &'a [Listing],
+    /// The nodes that have changed, each with its new content, or with none if it is removed.
+    outcomes: HashMap<usize, Option<&'a Stored>>,
+    edits: Vec<Edits>,
+}
+
+impl Translator<'_> {
+    fn act(&mut self, node: usize, action: Action) {
+        let node = &self.view.nodes[node];
+        self.edits[node.layer].actions.insert(node.ordinal, action);
+    }
+
+    fn is_dropped(&self, node: usize) -> bool {
+        let node = &self.view.nodes[node];
+        matches!(self.edits[node.layer].actions.get(&node.ordinal), Some(Action::Drop))
+    }
+
+    /// Adds a file in the directory of `model`.
+    fn add_beside(&mut self, model: usize, file_name: &[u8], content: Stored) {
+        let name = &self.view.member(model, self.listings).name;
+        let directory = &name[..name.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)];
+        let node = &self.view.nodes[model];
+        self.edits[node.layer].beside.insert(node.ordinal, Added { name: [directory, file_name].concat(), content });
+    }
+
+    /// Of a file's names, only the first has the content, and the others are links. If that one goes or changes by itself,
+    /// another must get the content.
+    fn edit_files(&mut self, fetched: &mut Fetched) {
+        let view = self.view;
+        let nodes = &view.nodes;
+        let changed: HashSet<_> = self.outcomes.keys().map(|&node| nodes[node].holder).collect();
+        // For each file and layer, the latest name that has been given content.
+        let mut filled = HashMap::<(usize, usize), usize>::new();
+        for (position, node) in nodes.iter().enumerate().filter(|(_, node)| changed.contains(&node.holder)) {
+            if node.is_mark {
+                self.act(position, Action::Drop);
+                continue;
+            }
+            let outcome = self.outcomes.get(&position).copied();
+            let fares_alike = |other: &usize| self.outcomes.get(other).copied() == outcome;
+            let is_in_place = |other: &usize| nodes[*other].hidden_by.is_none_or(|later| later > position);
+            if matches!(outcome, Some(None)) {
+                self.act(position, Action::Drop);
+                continue;
+            }
+            if node.target.filter(fares_alike).is_some() || (node.target.is_none() && outcome.is_none()) {
+                continue;
+            }
+            // Docker takes no link to another layer, so none is added.
+            let earlier = filled.get(&(node.holder, node.layer)).copied().filter(fares_alike).filter(is_in_place);
+            let action = match (earlier, outcome.flatten(), &view.member(node.holder, self.listings).what) {
+                (Some(earlier), ..) => Action::HardLink(view.member(earlier, self.listings).name.clone()),
+                (None, Some(content), _) | (None, None, What::File { body: Body::Stored(content), .. }) => {
+                    Action::Fill(content.clone())
+                }
+                (None, None, What::Symlink(text)) => Action::Symlink(text.clone()),
+                (None, None, _) => {
+                    match fetched.entry((view.volume_of(node.holder), nodes[node.holder].ordinal)).or_default() {
+                        Some(content) => Action::Fill(content.clone()),
+                        None => continue,
+                    }
+                }
+            };
+            if let Action::Fill(_) = action {
+                filled.insert((node.holder, node.layer), position);
+            }
+            self.act(position, action);
+        }
+    }
+
+    /// A member that goes may have taken the place of others, which must not come back.
+    fn keep_shadowed_hidden(&mut self, store: &Store) -> Result<()> {
+        let view = self.view;
+        let nodes = &view.nodes;
+        let mut removed: Vec<_> =
+            self.outcomes.iter().filter(|(_, new)| new.is_none()).map(|(&node, _)| node).collect();
+        removed.retain(|&node| nodes[node].hidden_by.is_none());
+        // A file may have taken the place of a whole directory.
+        let mut hidden_by = HashMap::<usize, Vec<usize>>::new();
+        for (position, node) in nodes.iter().enumerate() {
+            if let Some(later) = node.hidden_by.filter(|&later| !nodes[later].is_mark) {
+                hidden_by.entry(later).or_default().push(position);
+            }
+        }
+        let linked: HashSet<_> =
+            nodes.iter().filter(|node| !node.is_mark && node.target.is_some()).map(|node| node.holder).collect();
+        let mut empty = None;
+        for top in removed {
+            let mut waiting = hidden_by.remove(&top).unwrap_or_default();
+            while let Some(lower) = waiting.pop() {
+                if self.is_dropped(lower) || !view.stack.is_image || nodes[lower].layer == nodes[top].layer {
+                    // Old code that comes back is better than a link to nothing.
+                    if !linked.contains(&nodes[lower].holder) {
+                        self.act(lower, Action::Drop);
+                    }
+                    waiting.extend(hidden_by.remove(&lower).unwrap_or_default());
+                    continue;
+                }
+                let content = match &empty {
+                    Some(empty) => empty,
+                    None => empty.insert(store.add(|_| Ok(()))?),
+                };
+                let file_name = nodes[top].path.file_name().unwrap_or_default().as_encoded_bytes();
+                self.add_beside(top, &[WHITEOUT, file_name].concat(), content.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// A directory goes with its last file, but no layer is rewritten only for that.
+    fn drop_emptied_directories(&mut self) {
+        let view = self.view;
+        let mut emptied = HashSet::<&Path>::new();
+        for (_, node) in view.nodes.iter().enumerate().filter(|(position, _)| self.is_dropped(*position)) {
+            for parent in node.path.ancestors().skip(1) {
+                if parent == "" || !emptied.insert(parent) {
+                    break;
+                }
+            }
+        }
+        let mut candidates = Vec::new();
+        let mut staying = Vec::new();
+        for (position, node) in view.nodes.iter().enumerate() {
+            let edits = &self.edits[node.layer];
+            let is_directory = matches!(view.member(position, self.listings).what, What::Directory);
+            // One that has replaced a file or a symlink must go on doing that.
+            let replaces =
+                node.shadowed.is_some_and(|old| !matches!(view.member(old, self.listings).what, What::Directory));
+            if is_directory && !replaces && !edits.is_empty() && emptied.contains(&*node.path) {
+                candidates.push(position);
+            } else if !self.is_dropped(position) || edits.beside.contains_key(&node.ordinal) {
+                staying.push(&*node.path);
+            }
+        }
+        for path in staying {
+            for parent in path.ancestors() {
+                emptied.remove(parent);
+            }
+        }
+        for position in candidates {
+            if emptied.contains(&*view.nodes[position].path) {
+                self.act(position, Action::Drop);
+            }
+        }
+    }
+}

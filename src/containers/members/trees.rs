@@ -1,0 +1,101 @@
+//! The trees that commands see in a view: one of all that is visible, and one for what is hidden in each layer.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::Metadata;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::listing::{Listing, What};
+use super::merge::View;
+use crate::containers::ledgers::LedgerKind;
+use crate::containers::slim_record::SlimRecord;
+use crate::system::files::{Body, Entry, Kind, Member, Via, os};
+
+/// The nodes of one tree.
+pub struct Plot {
+    pub view: usize,
+    pub is_hidden: bool,
+    /// Files and symlinks, in the order of their paths.
+    nodes: Vec<usize>,
+}
+
+impl Plot {
+    /// The visible one comes first.
+    pub fn all_of(number: usize, view: &View, listings: &[Listing]) -> Vec<Self> {
+        let mut visible = Vec::new();
+        // A layer may have several members of one name, and a tree cannot.
+        let mut repeats = HashMap::<_, usize>::new();
+        let mut hidden = BTreeMap::<_, Vec<usize>>::new();
+        for (position, node) in view.nodes.iter().enumerate() {
+            if node.is_mark || !matches!(view.member(node.holder, listings).what, What::File { .. } | What::Symlink(_))
+            {
+                continue;
+            }
+            if node.hidden_by.is_none() {
+                visible.push(position);
+                continue;
+            }
+            let count = repeats.entry((node.layer, &node.path)).or_default();
+            hidden.entry((node.layer, *count)).or_default().push(position);
+            *count += 1;
+        }
+        let plot = |mut nodes: Vec<usize>, is_hidden| {
+            nodes.sort_by_key(|&node| &view.nodes[node].path);
+            Self { view: number, is_hidden, nodes }
+        };
+        [plot(visible, false)].into_iter().chain(hidden.into_values().map(|nodes| plot(nodes, true))).collect()
+    }
+
+    pub fn node_at(&self, path: &Path, view: &View) -> Option<usize> {
+        let position = self.nodes.binary_search_by_key(&path, |&node| &view.nodes[node].path).ok()?;
+        Some(self.nodes[position])
+    }
+}
+
+/// Makes the entries of one container's trees.
+pub struct Planter<'a> {
+    views: &'a [View],
+    listings: &'a [Listing],
+    /// For each volume and ordinal, how many entries have that member's content.
+    uses: Vec<Vec<u32>>,
+    /// Stands for the container in the inodes of its members. No real device has such a number.
+    device: u64,
+    metadata: &'a Metadata,
+}
+
+impl<'a> Planter<'a> {
+    /// `number` tells the container from the command's others.
+    pub fn new(views: &'a [View], listings: &'a [Listing], number: u64, metadata: &'a Metadata) -> Self {
+        let mut uses: Vec<_> = listings.iter().map(|listing| vec![0; listing.members.len()]).collect();
+        for view in views {
+            for node in view.nodes.iter().filter(|node| !node.is_mark) {
+                uses[view.volume_of(node.holder)][view.nodes[node.holder].ordinal] += 1;
+            }
+        }
+        Self { views, listings, uses, device: u64::MAX - number, metadata }
+    }
+
+    /// `vias` has the way to each layer of the plot's view.
+    pub fn entries(&self, plot: &Plot, vias: &[Arc<Via>]) -> Vec<Entry> {
+        let view = &self.views[plot.view];
+        let entry = |&position: &usize| {
+            let node = &view.nodes[position];
+            let (kind, size, body) = match &view.member(node.holder, self.listings).what {
+                What::File { size, body } => (Kind::File, *size, body.clone()),
+                What::Symlink(text) => (Kind::Symlink, 0, Body::Link(os::path_of_bytes(text))),
+                _ => unreachable!("a plot has only files and symlinks"),
+            };
+            let volume = view.volume_of(node.holder);
+            let ordinal = view.nodes[node.holder].ordinal;
+            // Each name of a ledger is updated by itself.
+            let is_shared = kind == Kind::File
+                && self.uses[volume][ordinal] > 1
+                && LedgerKind::at(&node.path).is_none()
+                && !SlimRecord::may_be_at(&node.path);
+            let inode = is_shared.then_some((self.device, (volume as u64) << 32 | ordinal as u64));
+            let member = Member { via: vias[node.layer].clone(), size, inode, body };
+            Entry { path: node.path.clone(), kind, metadata: self.metadata.clone(), member: Some(Box::new(member)) }
+        };
+        plot.nodes.iter().map(entry).collect()
+    }
+}

@@ -1,0 +1,35 @@
+//! A tarball that is a file of its own. conda's `.tar.bz2` is one too, with ledgers in `info`.
+
+use super::volume::{Expected, TarVolume};
+use crate::base::error::Result;
+use crate::containers::container::{Container, Rebuild, Rebuilt};
+use crate::containers::members::{Intake, Listing, Stack};
+use crate::system::stream::Slice;
+
+pub struct Tarball(TarVolume);
+
+impl Tarball {
+    pub fn open(file: Slice) -> Result<Self> {
+        TarVolume::new(file, Expected::default()).map(Self)
+    }
+}
+
+impl Container for Tarball {
+    fn volume_sizes(&self) -> Vec<u64> {
+        vec![self.0.bytes.size()]
+    }
+
+    fn stacks(&self) -> Vec<Stack> {
+        vec![Stack::of_package(&[""])]
+    }
+
+    fn list(&self, _: usize, intake: &Intake<'_>) -> Result<Listing> {
+        self.0.list(intake)
+    }
+
+    fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt> {
+        let mut file = job.place.create()?;
+        self.0.rebuild(&job.listings[0], &job.edits[0][0], &mut file.writer(), job.zstd_level, job.workers)?;
+        Ok(Rebuilt::from(file))
+    }
+}

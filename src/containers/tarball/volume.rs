@@ -1,0 +1,143 @@
+//! A tarball inside a file: all of it, a layer of an image, or a part of a package. It is read once to list its members,
+//! and once more if it is rebuilt.
+
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+
+use super::splice::Spliced;
+use super::walk::{End, Form, damaged, drain, walk};
+use crate::base::digest::{Hashing, Sha256Sum};
+use crate::base::error::{Result, ensure};
+use crate::containers::compression::{Compression, decoder};
+use crate::containers::members::{Edits, Intake, Listed, Listing, What};
+use crate::system::stream::{Sequential, Slice, Stream, Watched, read_ahead};
+use crate::system::workers::Workers;
+
+pub struct TarVolume {
+    pub bytes: Slice,
+    pub compression: Compression,
+    pub expected: Expected,
+}
+
+/// What the container says of the tarball. Digests are SHA-256, in hexadecimal.
+#[derive(Default)]
+pub struct Expected {
+    pub digest: Option<String>,
+    pub expanded_digest: Option<String>,
+    pub crc32: Option<u32>,
+}
+
+impl TarVolume {
+    pub fn new(bytes: Slice, expected: Expected) -> Result<Self> {
+        Ok(Self { compression: Compression::of_reader(&mut bytes.clone())?.0, bytes, expected })
+    }
+
+    fn is_plain(&self) -> bool {
+        self.compression == Compression::None
+    }
+
+    /// A plain tarball is hashed only once, as it is read from the file.
+    fn hashes_expanded(&self) -> bool {
+        self.expected.expanded_digest.is_some() && !self.is_plain()
+    }
+
+    pub fn list(&self, intake: &Intake<'_>) -> Result<Listing> {
+        let Expected { digest, expanded_digest, crc32 } = &self.expected;
+        let workers = intake.workers;
+        let mut members = Vec::new();
+        if self.is_plain() && digest.is_none() && expanded_digest.is_none() && crc32.is_none() {
+            // Nothing needs the bytes of other members.
+            let end = list_members(&mut self.bytes.clone(), intake, &mut members, true)?;
+            end.check_mark()?;
+            return Ok(Listing { members, end: end.offset });
+        }
+
+        let mut stored = Hashing::new(io::sink());
+        let mut checksum = crc32fast::Hasher::new();
+        let mut bytes = Watched::new(self.bytes.clone(), |bytes| {
+            if digest.is_some() || self.is_plain() {
+                stored.add(bytes);
+            }
+            if crc32.is_some() {
+                checksum.update(bytes);
+            }
+            workers.step(bytes.len() as u64)
+        });
+        let mut expanded = Hashing::new(io::sink());
+        let mut watch = |bytes: &[u8]| {
+            if self.hashes_expanded() {
+                expanded.add(bytes);
+            }
+            workers.step(0)
+        };
+        let input = &mut bytes;
+        let end = read_ahead(
+            move || Ok(decoder(input)?.0),
+            &mut watch,
+            |stream| {
+                let end = list_members(stream, intake, &mut members, false)?;
+                drain(stream).map(|()| end)
+            },
+        )?;
+        drain(&mut bytes)?;
+
+        let expanded = if self.is_plain() { &stored } else { &expanded };
+        for (what, expected, found) in
+            [("digest", digest, stored.sum()), ("digest once expanded", expanded_digest, expanded.sum())]
+        {
+            if let Some(expected) = expected {
+                let found = found.hex();
+                ensure!(*expected == found, Damaged, "wrong {what}: expected sha256:{expected}, found sha256:{found}");
+            }
+        }
+        ensure!(crc32.is_none_or(|expected| expected == checksum.finalize()), Damaged, "wrong checksum");
+        Ok(Listing { members, end: end.offset })
+    }
+
+    /// Writes the tarball anew, compressed as it was. If that is a layer, gives its digest once expanded, unless it is plain.
+    pub fn rebuild(
+        &self,
+        listing: &Listing,
+        edits: &Edits,
+        output: &mut dyn Write,
+        zstd_level: i32,
+        workers: &Workers<'_>,
+    ) -> Result<Option<Sha256Sum>> {
+        let open = || {
+            let old: Box<dyn Stream> = if self.is_plain() {
+                Box::new(self.bytes.clone())
+            } else {
+                Box::new(Sequential::new(Watched::new(decoder(self.bytes.clone())?.0, |_| workers.step(0))))
+            };
+            Ok(Spliced::new(old, listing, edits))
+        };
+        let mut expanded = Hashing::new(io::sink());
+        let mut watch = |bytes: &[u8]| {
+            if self.hashes_expanded() {
+                expanded.add(bytes);
+            }
+            workers.step(bytes.len() as u64)
+        };
+        read_ahead(open, &mut watch, |stream| self.compression.encode(stream, output, zstd_level, workers))?;
+        Ok(self.hashes_expanded().then(|| expanded.sum()))
+    }
+}
+
+fn list_members(stream: &mut dyn Stream, intake: &Intake<'_>, members: &mut Vec<Listed>, reports: bool) -> Result<End> {
+    walk(stream, |found| {
+        intake.count(found.name, &found.link, found.size)?;
+        let what = match found.form {
+            Form::File => {
+                let body = intake.take(members.len(), found.name, found.size, found.content, &damaged)?;
+                What::File { size: found.size, body }
+            }
+            Form::Directory => What::Directory,
+            Form::Symlink => What::Symlink(found.link.into()),
+            Form::HardLink => What::HardLink(found.link.into()),
+            Form::Special => What::Special,
+        };
+        members.push(Listed { name: found.name.into(), what, span: found.span });
+        intake.workers.step(if reports { found.span.end - found.span.header } else { 0 })?;
+        Ok(ControlFlow::Continue(()))
+    })
+}

@@ -1,5 +1,0 @@
-//! Python wheels.
-
-pub mod layout;
-mod rebuild;
-pub mod write;

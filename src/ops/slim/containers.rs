@@ -1,0 +1,88 @@
+//! Rebuilds containers from their changed members, each into the output for the tree that it lies in.
+
+use std::collections::HashMap;
+
+use super::tree_job::TreeJob;
+use crate::base::error::Result;
+use crate::containers::{Change, Changes, Contents, Fingerprint, Holder, Input, Labels, Place, Rebuilt};
+use crate::gpu;
+use crate::ops::job::{Options, Summary};
+use crate::system::files::Output;
+use crate::system::workers::Workers;
+
+pub struct Rebuilder<'a> {
+    contents: &'a Contents<'a>,
+    /// Each input, with its output.
+    homes: &'a [(&'a Input, &'a Output<'a>)],
+    /// One for each part.
+    jobs: &'a [TreeJob<'a>],
+    by_parent: HashMap<Option<usize>, Vec<&'a Holder>>,
+    options: &'a Options,
+    workers: &'a Workers<'a>,
+}
+
+impl<'a> Rebuilder<'a> {
+    pub fn new(
+        contents: &'a Contents<'a>,
+        homes: &'a [(&'a Input, &'a Output<'a>)],
+        jobs: &'a [TreeJob<'a>],
+        options: &'a Options,
+        workers: &'a Workers<'a>,
+    ) -> Self {
+        let mut by_parent = HashMap::<_, Vec<_>>::new();
+        for holder in &contents.holders {
+            by_parent.entry(holder.parent).or_default().push(holder);
+        }
+        Self { contents, homes, jobs, by_parent, options, workers }
+    }
+
+    /// Writes the containers that lie in a part, or with `None` those that are inputs. Their members must be settled.
+    pub fn write_all_in(&self, part: Option<usize>, summary: &mut Summary) -> Result<Changes> {
+        let mut changes = Changes::new();
+        for holder in self.by_parent.get(&part).into_iter().flatten() {
+            if let Some((fingerprint, entry)) = self.write(holder, summary)?.zip(holder.entry.as_ref()) {
+                changes.insert(entry.name(), Change::Rewritten(fingerprint));
+            }
+        }
+        Ok(changes)
+    }
+
+    /// `None` if the container stays as it is.
+    fn write(&self, holder: &Holder, summary: &mut Summary) -> Result<Option<Fingerprint>> {
+        let parent = holder.parent.map(|part| &self.jobs[part]);
+        let (input, output) = self.homes[self.contents.parts[holder.parts[0]].input];
+        let (tree, output) = parent.map_or((&input.tree, output), |job| (&*job.part.tree, job.output));
+        let entry = holder.entry.as_ref();
+        let replaced: Vec<_> =
+            holder.parts.iter().map(|&part| self.jobs[part].output.replaced()).collect::<Result<_>>()?;
+        let gpus = gpu::list(self.options.selection.gpus()).replace(' ', "");
+        let labels = Labels { gpus: &gpus, tag: self.options.tag.as_ref().filter(|_| parent.is_none()) };
+        let store = &self.contents.store;
+        let rebuilt =
+            holder.rebuild(&replaced, Place { output, entry }, labels, self.options.level(), store, self.workers)?;
+
+        if !tree.holds_members {
+            let sizes = if holder.is_wheel { &mut summary.wheel_bytes } else { &mut summary.download_bytes };
+            let (before, after) = sizes.get_or_insert_default();
+            *before += holder.size;
+            *after += rebuilt.as_ref().map_or(holder.size, |rebuilt| rebuilt.size);
+        }
+        if holder.layer_count() > 0 {
+            let layers = summary.layers.get_or_insert_default();
+            layers.total += holder.layer_count();
+            layers.rewritten += rebuilt.as_ref().map_or(0, |rebuilt| rebuilt.layers);
+        }
+        let Some(Rebuilt { file, size, warnings, notes, .. }) = rebuilt else {
+            for entry in entry.map_or(&tree.entries[..], std::slice::from_ref) {
+                output.keep(entry, self.workers)?;
+            }
+            return Ok(None);
+        };
+        warnings.into_iter().for_each(|warning| summary.warn(&holder.name, warning));
+        summary.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", holder.name)));
+        let Some((file, entry)) = file.zip(entry) else { return Ok(None) };
+        let digests = file.digests(parent.map(|job| job.ledgers.wanted_for(entry)).unwrap_or_default())?;
+        file.finish_like(&tree.open(entry)?, &entry.metadata)?;
+        Ok(Some(Fingerprint { size, digests }))
+    }
+}

@@ -1,0 +1,37 @@
+//! What an entry is if it lies in a container, and not on the disk.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::os::Inode;
+use super::store::Stored;
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub via: Arc<Via>,
+    pub size: u64,
+    /// Set if hard links, or several images, share the content.
+    pub inode: Option<Inode>,
+    pub body: Body,
+}
+
+/// The way to the members of one container or layer. Each text ends as a member's name may follow it.
+#[derive(Debug, Default)]
+pub struct Via {
+    /// For errors: `out/image.tar > layer 3 > `.
+    pub path: String,
+    /// For a summary, which has named its input already: `layer 3 > `.
+    pub name: String,
+}
+
+/// What has been kept of a member's content.
+#[derive(Clone, Debug)]
+pub enum Body {
+    /// Nothing, since no command needs it.
+    Unread,
+    /// Only that it is a binary without device code.
+    HostOnly,
+    Stored(Stored),
+    /// The text of a symlink.
+    Link(PathBuf),
+}

@@ -1,6 +1,7 @@
 //! Measures `kpack` on real libraries, beside the floor and other tools. `docs/performance.md` has the method.
 
 mod floor;
+mod images;
 mod library;
 mod measure;
 mod pipeline;
@@ -23,7 +24,8 @@ const CUPY: (&str, &str) = ("cupy", "gfx1100");
 const JAX: (&str, &str) = ("jax", "gfx1100");
 const GGML: (&str, &str) = ("ggml", "gfx1100");
 const ROCBLAS_6: (&str, &str) = ("rocblas-6", "gfx90a");
-const INSTALLS: Members = &[("rocblas", "gfx1100"), ROCBLAS_6, ("torch", "sm_89")];
+const TORCH: (&str, &str) = ("torch", "sm_89");
+const INSTALLS: Members = &[("rocblas", "gfx1100"), ROCBLAS_6, TORCH];
 const ROCM: Members = &[CUPY, GGML, ROCSPARSE, JAX];
 /// `rocblas` has one file of 396 MB for gfx90a.
 const HIP: Members = &[CUPY, GGML, ROCSPARSE, JAX, ("rocblas", "gfx1100"), ("rocblas", "gfx90a"), ROCBLAS_6];
@@ -91,6 +93,12 @@ const TABLES: &[Table] = &[
     ("compress", HIP, "`slim` | `slim --compress` | `pack` | Time | Floor | Ratio | Peak RSS", trees::compress),
     ("recompress", &[JAX], "Command | kpack | Floor | Ratio | Peak RSS", trees::recompress),
     ("installs", INSTALLS, "Size | kpack | `cp -a` of the output | SHA-256 | Ratio | Peak RSS", trees::installs),
+    (
+        "images",
+        &[ROCBLAS_6, TORCH],
+        "Download | kpack | Floor | Ratio | With `umoci` | With `tar` | Peak RSS",
+        images::rows,
+    ),
     ("verify", ROCM, "kpack | Decoding alone | Ratio | Peak RSS", trees::verify),
     ("unpack", ROCM, "kpack | Decoding and writing | Ratio | Peak RSS", trees::unpack),
     ("scale", &[ROCSPARSE], "Command | A tenth | All | Ratio | Peak RSS", scale::rows),

@@ -76,7 +76,8 @@ mod tests {
             let help = command.get_after_help().unwrap_or_default().to_string();
             assert!(help.lines().count() > 1, "{}", command.get_name());
             for line in help.lines().skip(1) {
-                let words: Vec<_> = line.split_whitespace().map(|word| word.trim_matches('\'')).collect();
+                let ours = line.split(" | ").find(|part| part.trim().starts_with("kpack ")).unwrap();
+                let words: Vec<_> = ours.split_whitespace().map(|word| word.trim_matches('\'')).collect();
                 assert_eq!(words[1], command.get_name());
                 if let Err(error) = Arguments::try_parse_from(words) {
                     panic!("{line}: {error}");

@@ -138,7 +138,7 @@ impl Holder {
         let views: Vec<_> =
             stacks.into_iter().map(|stack| View::merge(stack, &listings, workers)).collect::<Result<_>>()?;
         let plots = views.iter().enumerate().flat_map(|(number, view)| Plot::all_of(number, view, &listings)).collect();
-        Ok(Self {
+        let mut holder = Self {
             size: site.entry.map_or_else(|| site.tree.size(), Entry::size),
             entry: site.entry.cloned(),
             path: site.path,
@@ -151,7 +151,18 @@ impl Holder {
             views,
             plots,
             container,
-        })
+        };
+        let missed = holder.views.iter().flat_map(|view| site.needs.missed(view, &holder.listings));
+        let mut fetched: Fetched = missed.map(|member| (member, None)).collect();
+        holder.fetch(&mut fetched, store, workers)?;
+        for ((volume, ordinal), content) in fetched {
+            if let (What::File { body, .. }, Some(content)) =
+                (&mut holder.listings[volume].members[ordinal].what, content)
+            {
+                *body = Body::Stored(content);
+            }
+        }
+        Ok(holder)
     }
 
     /// How many different layers its images have.

@@ -235,17 +235,66 @@ pub fn tarball(data: &[u8]) {
     assert!(["", "a"].iter().all(|part| std::fs::read_dir(directory.path().join(part)).unwrap().count() == 1));
 }
 
-/// A wheel is laid out, or refused, and leaves nothing behind either way.
-pub fn wheel(data: &[u8]) {
+/// A container is refused and leaves nothing behind, or else its slimmed form can be read and has nothing more to lose.
+fn slims_once(name: &str, data: &[u8]) {
     let directory = tempfile::tempdir().unwrap();
-    let input = directory.path().join("in.whl");
-    let output = directory.path().join("out.whl");
+    let [input, output] = ["in", "out"].map(|stem| directory.path().join(format!("{stem}{name}")));
     std::fs::write(&input, data).unwrap();
     let selection = Selection::parse("gfx1100").unwrap();
     let destination = Some(files::Destination::New(output.clone()));
-    let slimmed = crate::slim(&input, &crate::Options { selection, destination, jobs: 1, ..Default::default() }, &());
+    let options = crate::Options { selection, destination, jobs: 1, nested: true, ..Default::default() };
+    let slimmed = crate::slim(&input, &options, &());
     assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 1 + usize::from(slimmed.is_ok()));
+    if slimmed.is_ok_and(|summary| summary.download_bytes.or(summary.wheel_bytes).is_some()) {
+        let again = crate::slim(&output, &crate::Options { dry_run: true, destination: None, ..options }, &()).unwrap();
+        assert_eq!(again.rewritten().next(), None);
+    }
 }
+
+pub fn wheel(data: &[u8]) {
+    slims_once(".whl", data);
+}
+
+/// Tarballs, zip files, and the packages of Debian and conda.
+pub fn package(data: &[u8]) {
+    slims_once("", data);
+}
+
+/// No changed byte of a real image gets past its digests. So the data is `index.json`, `manifest.json` and blobs, with
+/// [`PART`] between them, in which `@N` stands for the digest of part N. They are made into an image.
+pub fn image(data: &[u8]) {
+    use std::io::Write;
+    let mut parts = Vec::new();
+    let mut start = 0;
+    for end in memchr::memmem::find_iter(data, PART).take(8).chain([data.len()]) {
+        parts.push(data[start..end].to_vec());
+        start = end + PART.len();
+    }
+    let mut builder = tar::Builder::new(Vec::new());
+    let mut append = |name: &str, content: &[u8]| {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        builder.append_data(&mut header, name, content).unwrap();
+    };
+    for number in (0..parts.len()).rev() {
+        let mut hashing = crate::base::digest::Hashing::new(std::io::sink());
+        hashing.write_all(&parts[number]).unwrap();
+        let digest = hashing.sum().hex();
+        match ["index.json", "manifest.json"].get(number) {
+            Some(name) => append(name, &parts[number]),
+            None => append(&format!("blobs/sha256/{digest}"), &parts[number]),
+        }
+        for part in &mut parts[..number] {
+            if let Some(text) = str::from_utf8(part).ok().filter(|text| text.starts_with(['{', '['])) {
+                *part = text.replace(&format!("@{number}"), &digest).into();
+            }
+        }
+    }
+    append("oci-layout", b"{}");
+    slims_once("", &builder.into_inner().unwrap());
+}
+
+const PART: &[u8] = b"\n--part\n";
 
 /// A packed ELF file has every byte of code and data at its old address, as goblin reads it.
 pub fn elf(data: &[u8]) {
@@ -344,6 +393,8 @@ pub const ALL: &[(&str, Property)] = &[
     ("restore", restore),
     ("text", text),
     ("wheel", wheel),
+    ("package", package),
+    ("image", image),
     ("tarball", tarball),
     ("capi", super::c_calls::capi),
 ];

@@ -14,6 +14,8 @@ const LINES: &[(&str, &str)] = &[
     ("pack", "kpack pack built/a -o packed"),
     ("slim", "kpack slim built/a --arch gfx1030,gfx1100"),
     ("slim", "kpack slim \"$PROJECT/testdata/install\" --compress -o small"),
+    ("slim", "kpack slim image --arch gfx1100"),
+    ("inspect", "kpack inspect image"),
     ("unpack", "kpack unpack packed"),
     ("unpack", "kpack unpack packed --compress --dry-run"),
     ("inspect", "kpack inspect small --compress"),
@@ -68,6 +70,8 @@ fn released_keys_keep_their_places_and_types() {
     let mut printed = BTreeSet::new();
     s.write("wheel/x-1.dist-info/METADATA", "Name: x\nVersion: 1\n");
     s.write("wheel/x-1.dist-info/WHEEL", "Tag: py3-none-any\n");
+    let layer = image::tarball(&["k.co", "x.zip"].map(|name| (name, image::Item::File(bundle(0, "gfx942 gfx1100")))));
+    image::Layout(&s, "image").fill(&[layer.clone(), layer], "");
     for (command, line) in LINES {
         let ran = s.run(&format!("SPLIT='{SPLIT}' RECOMBINE='{RECOMBINE}'; {line} --json"));
         shape(command, &ran.exits(i32::from(*command == "verify")).json(), &mut printed);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::changes::Changes;
+use super::changes::{Change, Changes, added_beside};
 use super::conda_meta::CondaMeta;
 use super::conda_paths::CondaPaths;
 use super::kind::LedgerKind;
@@ -15,7 +15,7 @@ use super::record::{self, Record};
 use crate::base::digest::Wanted;
 use crate::base::error::{Result, ensure};
 use crate::base::limits;
-use crate::system::files::{Entry, Tree, slashed};
+use crate::system::files::{Entry, Tree, name_of, slashed};
 
 /// All ledgers of a tree.
 #[derive(Default)]
@@ -78,7 +78,12 @@ impl Found {
         let mut changes_as_listed = Cow::Borrowed(changes);
         if !self.real_directories.is_empty() {
             for name in self.ledger.files() {
-                if let Some(change) = self.real_name(&name).and_then(|real| changes.get(&real)) {
+                let Some(real) = self.real_name(&name) else { continue };
+                for (added, fingerprint) in added_beside(changes, &real) {
+                    let listed = slashed(&Path::new(&name).with_file_name(name_of(added.as_ref())));
+                    changes_as_listed.to_mut().insert(listed, Change::Added(*fingerprint));
+                }
+                if let Some(change) = changes.get(&real) {
                     changes_as_listed.to_mut().insert(name, *change);
                 }
             }

@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::listing::path_of;
+use super::listing::{Listing, What, path_of};
+use super::merge::View;
 use crate::base::error::{Error, Result, ensure};
 use crate::base::limits;
 use crate::containers::format::Format;
@@ -29,6 +30,29 @@ pub struct Needs {
     /// Otherwise they go or stay by their paths.
     pub databases: bool,
     pub containers: bool,
+}
+
+impl Needs {
+    fn by_name(self, path: &Path) -> bool {
+        let name = name_of(path);
+        marker::is_archive_path(&slashed(path))
+            || LedgerKind::is_needed_for_one(path)
+            || SlimRecord::may_be_at(path)
+            || Runtime::may_be_named(&name)
+            || hip::may_be_comgr(&name)
+            || (self.containers && Format::may_be_named(path))
+    }
+
+    /// The volume and ordinal of each member that was passed over, but is needed under the name of a hard link to it.
+    pub fn missed<'a>(self, view: &'a View, listings: &'a [Listing]) -> impl Iterator<Item = (usize, usize)> {
+        let is_passed_over = move |path: &Path| !self.databases && database::of(&slashed(path)).is_some();
+        view.nodes.iter().filter(|node| node.target.is_some()).filter_map(move |link| {
+            let holder = &view.nodes[link.holder];
+            let is_unread = matches!(view.member(link.holder, listings).what, What::File { body: Body::Unread, .. });
+            let is_needed = !is_passed_over(&link.path) && (self.by_name(&link.path) || is_passed_over(&holder.path));
+            (is_unread && is_needed).then(|| (view.volume_of(link.holder), holder.ordinal))
+        })
+    }
 }
 
 /// Counts towards the limits of a container, which those in it share.
@@ -105,7 +129,10 @@ impl Intake<'_> {
         if is_database && !self.needs.databases {
             return Ok(Body::Unread);
         }
-        if self.is_needed_by_name(&path, &text) {
+        if marker::is_archive_path(&text) {
+            self.has_code.store(true, Relaxed);
+        }
+        if self.needs.by_name(&path) {
             return self.store(content, size, damaged).map(Body::Stored);
         }
 
@@ -130,20 +157,6 @@ impl Intake<'_> {
         drop(data);
         stored.remove();
         Ok(body)
-    }
-
-    fn is_needed_by_name(&self, path: &Path, text: &str) -> bool {
-        let name = name_of(path);
-        let is_archive = marker::is_archive_path(text);
-        if is_archive {
-            self.has_code.store(true, Relaxed);
-        }
-        is_archive
-            || LedgerKind::is_needed_for_one(path)
-            || SlimRecord::may_be_at(path)
-            || Runtime::may_be_named(&name)
-            || hip::may_be_comgr(&name)
-            || (self.needs.containers && Format::may_be_named(path))
     }
 
     /// What is worth remembering of a file that has no device code. `None` if it has some, or may have.

@@ -9,6 +9,8 @@ pub struct Listing {
     pub members: Vec<Listed>,
     /// Where the last member of a tarball ends.
     pub end: u64,
+    /// The zeros that a tarball should end with, and does not.
+    pub lacking_zeros: u64,
 }
 
 pub struct Listed {

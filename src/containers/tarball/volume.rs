@@ -1,7 +1,7 @@
 //! A tarball inside a file: all of it, a layer of an image, or a part of a package. It is read once to list its members,
 //! and once more if it is rebuilt.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 
 use super::splice::Spliced;
@@ -49,7 +49,7 @@ impl TarVolume {
             // Nothing needs the bytes of other members.
             let end = list_members(&mut self.bytes.clone(), intake, &mut members, true)?;
             end.check_mark()?;
-            return Ok(Listing { members, end: end.offset });
+            return Ok(Listing { members, end: end.offset, lacking_zeros: end.lacking_zeros });
         }
 
         let mut stored = Hashing::new(io::sink());
@@ -91,7 +91,7 @@ impl TarVolume {
             }
         }
         ensure!(crc32.is_none_or(|expected| expected == checksum.finalize()), Damaged, "wrong checksum");
-        Ok(Listing { members, end: end.offset })
+        Ok(Listing { members, end: end.offset, lacking_zeros: end.lacking_zeros })
     }
 
     /// Writes the tarball anew, compressed as it was. If that is a layer, gives its digest once expanded, unless it is plain.
@@ -104,10 +104,11 @@ impl TarVolume {
         workers: &Workers<'_>,
     ) -> Result<Option<Sha256Sum>> {
         let open = || {
-            let old: Box<dyn Stream> = if self.is_plain() {
+            let old: Box<dyn Stream> = if self.is_plain() && listing.lacking_zeros == 0 {
                 Box::new(self.bytes.clone())
             } else {
-                Box::new(Sequential::new(Watched::new(decoder(self.bytes.clone())?.0, |_| workers.step(0))))
+                let whole = decoder(self.bytes.clone())?.0.chain(io::repeat(0).take(listing.lacking_zeros));
+                Box::new(Sequential::new(Watched::new(whole, |_| workers.step(0))))
             };
             Ok(Spliced::new(old, listing, edits))
         };

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use tar::EntryType;
 
-use super::header::BLOCK_BYTES;
+use super::header::{BLOCK_BYTES, END_MARK};
 use super::sparse::Sparse;
 use crate::base::error::{self, Error, Result, ensure};
 use crate::base::limits;
@@ -45,13 +45,14 @@ pub struct Found<'a> {
 pub struct End {
     /// Where the last member ends.
     pub offset: u64,
-    /// Without a compressor or a digest, only the block of zeros at its end shows that a tarball is whole.
-    has_mark: bool,
+    /// How many zeros the tarball lacks at its end. umoci writes layers that stop with their last file's last byte.
+    pub lacking_zeros: u64,
 }
 
 impl End {
+    /// Without a compressor or a digest, only the zeros at its end show that a tarball is whole.
     pub fn check_mark(&self) -> Result<()> {
-        ensure!(self.has_mark, Damaged, "the tarball is truncated: it has no end mark");
+        ensure!(self.lacking_zeros == 0, Damaged, "the tarball is truncated: it has no end mark");
         Ok(())
     }
 }
@@ -76,6 +77,9 @@ struct Gauge {
     /// Reading more than this fails.
     remaining: Cell<u64>,
     has_ended: Cell<bool>,
+    /// The zeros that follow the current member's content, and how many of those were not there.
+    padding: Cell<u64>,
+    lacking: Cell<u64>,
 }
 
 struct Gauged<'a> {
@@ -104,7 +108,9 @@ impl Read for Gauged<'_> {
 impl Seek for Gauged<'_> {
     fn seek(&mut self, step: SeekFrom) -> io::Result<u64> {
         let SeekFrom::Current(count @ 0..) = step else { return Err(io::ErrorKind::Unsupported.into()) };
-        self.stream.skip(count as u64)?;
+        let padding = self.gauge.padding.take().min(count as u64);
+        self.stream.skip(count as u64 - padding)?;
+        self.gauge.lacking.set(padding - io::copy(&mut self.stream.take(padding), &mut io::sink())?);
         self.gauge.position.update(|position| position + count as u64);
         Ok(self.gauge.position.get())
     }
@@ -150,6 +156,7 @@ pub fn walk(stream: &mut dyn Stream, mut visit: impl FnMut(Found<'_>) -> Result<
         let stored = if kind.is_gnu_sparse() { header.entry_size()?.min(size) } else { member.size() };
         let span = Span { header: end, data, end: data + stored.next_multiple_of(BLOCK_BYTES as u64) };
         end = span.end;
+        gauge.padding.set(end - data - stored);
         gauge.remaining.set(member.size());
         if kind != EntryType::XGlobalHeader {
             let link = member.link_name_bytes().unwrap_or_default().into_owned();
@@ -177,7 +184,8 @@ pub fn walk(stream: &mut dyn Stream, mut visit: impl FnMut(Found<'_>) -> Result<
         }
         gauge.remaining.set(HEADER_BYTES);
     }
-    Ok(End { offset: end, has_mark: !gauge.has_ended.get() })
+    let lacking_zeros = if gauge.has_ended.get() { gauge.lacking.get() + END_MARK.len() as u64 } else { 0 };
+    Ok(End { offset: end, lacking_zeros })
 }
 
 fn form_of(kind: EntryType, name: &[u8]) -> Form {

@@ -64,7 +64,7 @@ impl Container for Zipped {
         };
         let members = intake.workers.map_largest_first(&self.members, |member| member.size, list)?;
         self.close();
-        Ok(Listing { members, end: 0 })
+        Ok(Listing { members, end: 0, lacking_zeros: 0 })
     }
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt> {

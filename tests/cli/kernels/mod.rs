@@ -189,5 +189,15 @@ fn rocblas_gives_the_same_bits() {
         smoke(&format!("{job} --arch {}", hip.gpu)).exits(0).prints("PASSED");
         smoke(&format!("slim --compress --strip-device-debug --arch {}", hip.gpu)).exits(0).prints("PASSED");
         smoke(&format!("slim --compress --arch {}", hip.other_gpu())).exits(1).prints("FAILED");
+        if has("umoci") {
+            s.sh(&format!(
+                "umoci init --layout in; umoci new --image in:app; tar -cf layer.tar -C \"$KPACK_ROCBLAS\" .
+                 umoci raw add-layer --image in:app layer.tar; rm layer.tar
+                 kpack slim in --arch {} --compress -o out; umoci unpack --rootless --image out:app x",
+                hip.gpu
+            ));
+            let line = "./tester smoke \"$KPACK_ROCBLAS\" x/rootfs --mode pedantic --timeout 400";
+            hip.run(&s, "alias", line).exits(0).prints("PASSED");
+        }
     }
 }

@@ -25,6 +25,8 @@ enum Atom {
     File,
     /// Each file, after any failure.
     FileAlways,
+    /// Each file, after any failure. Blobs that an image's new index no longer lists may stay.
+    Index,
     /// Everything, once the journal has been undone.
     Journal,
 }
@@ -45,6 +47,10 @@ const ROWS: &[Row] = &[
     ("kpack pack ../sample -o out", "unpack out --compress --in-place", Atom::FileAlways),
     ("echo old >out", "slim ../tree/a.so --arch gfx1100 -o out --force", Atom::All),
     ("mkdir out; cp ../*.whl out", "slim out --arch gfx1100 --in-place", Atom::FileAlways),
+    ("echo old >out", "slim ../image.tar --arch gfx1100 -o out --force", Atom::All),
+    ("", "slim ../image --arch gfx1100 -o out", Atom::All),
+    ("cp -a ../image out", "slim out --arch gfx1100 --in-place", Atom::Index),
+    ("mkdir -p out/d; cp ../layer.tar out/d", "slim out --arch gfx1100 --in-place --nested", Atom::FileAlways),
     ("mkdir out", "extract ../tree -o out --force", Atom::All),
     (
         "mkdir -p out/x_generic; echo >out/x_generic/old",
@@ -93,6 +99,9 @@ fn inputs() -> Sandbox {
          mkdir -p other/s artifact; cp tree/lib/b.so other/s/c.so; cp -a tree artifact/s
          echo s | tee {{other,artifact}}/artifact_manifest.txt; kpack split --artifact-dir artifact --artifact-prefix x_lib -o shards/a"
     ));
+    s.sh("tar -cf layer.tar tree");
+    image::Layout(&s, "image").fill(&[s.read("layer.tar")], "+gzip");
+    s.sh("tar -cf image.tar -C image .");
     s
 }
 
@@ -118,6 +127,10 @@ struct Trial<'a> {
 impl Trial<'_> {
     fn line(&self, command: &str) -> String {
         format!("cd w; TMPDIR=$PWD/tmp exec kpack -j1 {command}")
+    }
+
+    fn is_undone_after_failure(&self) -> bool {
+        !matches!(self.atom, Atom::FileAlways | Atom::Index)
     }
 
     fn files(&self) -> Files {
@@ -156,7 +169,9 @@ impl Trial<'_> {
         let ran = self.s.run(&self.line(self.command));
         let was_done = ran.err.contains("already exists");
         assert!(ran.status.success() || was_done, "{}", ran.err);
-        assert_eq!(self.files(), self.new);
+        let mut now = self.files();
+        now.retain(|name, _| self.atom != Atom::Index || self.new.contains_key(name) || !self.old.contains_key(name));
+        assert_eq!(now, self.new);
     }
 
     fn kill(&self, step: usize) {
@@ -198,7 +213,7 @@ impl Trial<'_> {
         });
         let now = self.files();
         assert_eq!(now.keys().find(|name| is_ours(name.as_ref())), None);
-        self.check_old_or_new(&now, self.atom != Atom::FileAlways);
+        self.check_old_or_new(&now, self.is_undone_after_failure());
         if signal.is_some() {
             assert_eq!(ran.status.signal(), signal);
         } else if ran.status.success() {
@@ -239,7 +254,7 @@ impl Trial<'_> {
         now.extend(self.old.get_key_value(name).map(|(name, digest)| (name.clone(), digest.clone())));
         // What the rival has put in the way may keep one old file from coming back.
         if self.atom != Atom::Journal {
-            self.check_old_or_new(&now, self.atom != Atom::FileAlways);
+            self.check_old_or_new(&now, self.is_undone_after_failure());
         }
     }
 }
@@ -311,7 +326,7 @@ fn try_row(s: &Sandbox, (prepare, command, atom): Row, random: &mut TestRng) {
 
 #[test]
 fn each_writing_command_keeps_its_promises_at_every_step() {
-    if !can_hold_calls() || !has("python3 cmake make") {
+    if !can_hold_calls() || !has("python3 cmake make tar") {
         return;
     }
     let rows = std::sync::Mutex::new(ROWS.iter().enumerate());

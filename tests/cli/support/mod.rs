@@ -4,6 +4,7 @@
 pub mod bundles;
 mod calls;
 pub mod cuda;
+pub mod image;
 mod library;
 mod old_loader;
 mod servers;

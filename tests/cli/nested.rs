@@ -1,0 +1,71 @@
+//! Containers inside a tree, and inside one another.
+
+use crate::python::package;
+use crate::support::image::Layout;
+use crate::support::*;
+
+const SLIM: &str = "kpack slim --arch gfx1100";
+const WHEEL: &str = "demo-1-py3-none-any.whl";
+
+/// `tree` has a wheel that dpkg's database lists, a tarball without device code, and one that is damaged.
+fn tree() -> Sandbox {
+    let s = package("", "\n");
+    s.sh(&format!(
+        "mkdir -p tree/{{w,var/lib/dpkg/info}}; (cd site; python3 -m zipfile -c ../tree/w/{WHEEL} *); tar -czf tree/plain.tgz check.py
+         head -c 200 tree/plain.tgz >tree/cut.tgz; cd tree; md5sum w/* >var/lib/dpkg/info/w.md5sums"
+    ));
+    s
+}
+
+#[test]
+fn they_are_counted_until_they_are_asked_for() {
+    if !has("python3 tar") {
+        return;
+    }
+    let s = tree();
+    let note = "3 archives and packages";
+    s.fails(&format!("{SLIM} tree")).says(note).says("--nested");
+    s.sh("kpack inspect tree").says(note);
+    s.sh("kpack verify tree").prints(note);
+    s.fails("kpack extract tree -o code").says(note);
+    s.write("tree/k.co", bundle(0, "gfx942 gfx1100"));
+    assert_eq!(s.sh(&format!("{SLIM} tree -o closed --json --exclude cut.tgz")).json()["unopened"]["files"], 2);
+
+    s.fails(&format!("{SLIM} tree -o out --nested --strict")).says("tree/cut.tgz");
+    s.sh(&format!("{SLIM} tree -o out --nested -v"))
+        .says("cut.tgz: not opened")
+        .prints(&format!("w/{WHEEL} > demo/a,b.so"));
+    s.sh(&format!("python3 check.py out/w/{WHEEL}; cmp {{tree,out}}/plain.tgz; cmp {{tree,out}}/cut.tgz; cd out; md5sum -c var/lib/dpkg/info/*"));
+    s.fails("kpack verify out --nested --arch gfx942").prints(&format!("w/{WHEEL} > demo/a,b.so: no code for gfx942"));
+    s.sh(&format!("kpack extract out --nested -o code; test -f code/w/{WHEEL}/demo/a,b.so.0.gfx1100.hsaco"));
+    s.sh(&format!("{SLIM} tree --in-place --nested"));
+    assert_eq!(s.contents("tree"), s.contents("out"));
+}
+
+#[test]
+fn a_wheel_in_an_image_is_slimmed_as_in_its_tree() {
+    if !has("python3 tar umoci") {
+        return;
+    }
+    let s = tree();
+    s.sh(&format!("tar -cf layer.tar -C tree .; {SLIM} tree --nested -o expected"));
+    Layout(&s, "in").fill(&[s.read("layer.tar")], "+gzip");
+    s.sh(&format!("{SLIM} in --nested -o out -v; umoci unpack --rootless --image out:app x"))
+        .prints(&format!("layer 1 > w/{WHEEL} > demo/a,b.so"));
+    assert_eq!(s.contents("x/rootfs"), s.contents("expected"));
+    assert!(s.sh("kpack inspect in --nested --json").json()["layers"][0]["device_size"].as_u64() > Some(18_000));
+}
+
+#[test]
+fn four_levels_are_opened_and_the_fifth_is_named() {
+    if !has("tar") {
+        return;
+    }
+    let s = Sandbox::new();
+    s.write("k.co", bundle(0, "gfx942 gfx1100"));
+    s.sh("tar -cf 1.tar k.co; for n in 2 3 4 5; do tar -cf $n.tar k.co $((n - 1)).tar; done");
+    s.sh(&format!("{SLIM} 4.tar --nested -o out")).prints("Slimmed 4 binaries");
+    assert_eq!(memchr::memmem::find(&s.read("out"), &code(0, "gfx942")), None);
+    s.sh(&format!("{SLIM} 5.tar --nested --dry-run"))
+        .says("5.tar > 4.tar > 3.tar > 2.tar > 1.tar: not opened: it lies inside 4 others");
+}

@@ -216,10 +216,11 @@ impl<'a> Opener<'a, '_> {
                 (0..stack.layers.len()).map(via).collect()
             })
             .collect();
+        let lies_hidden = setting.parent.is_some_and(|parent| contents.parts[parent].role == Role::Hidden);
         let first = contents.parts.len();
         for plot in &holder.plots {
             let stack = &holder.views[plot.view].stack;
-            let role = match (plot.is_hidden, stack.is_image) {
+            let role = match (plot.is_hidden || lies_hidden, stack.is_image) {
                 (true, _) => Role::Hidden,
                 (false, true) => Role::Image,
                 (false, false) => Role::Package,

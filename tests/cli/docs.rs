@@ -12,7 +12,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
-/// Each page's `console` blocks run in one directory, with copies of `testdata/tree` and `testdata/install`. `KPACK_UPDATE_DOCS=1` saves
+/// Each page's `console` blocks run in one directory, with copies of `testdata/tree` and `testdata/install`, and an image `app`. `KPACK_UPDATE_DOCS=1` saves
 /// what they print.
 #[test]
 fn sample_output_is_true() {
@@ -20,6 +20,10 @@ fn sample_output_is_true() {
     for (path, old) in pages() {
         let s = Sandbox::with_tree();
         s.sh("cp -r \"$PROJECT/testdata/install\" .");
+        let layers =
+            [("etc/os-release", b"ID=sample\n".to_vec()), ("opt/lib/libdemo.so", s.read("install/lib/libdemo.so"))];
+        image::Layout(&s, "app")
+            .fill(&layers.map(|(name, content)| image::tarball(&[(name, image::Item::File(content))])), "");
         let mut new = String::new();
         let mut is_sample = false;
         for line in old.split_inclusive('\n') {

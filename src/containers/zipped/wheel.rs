@@ -9,7 +9,7 @@ use zip::write::SimpleFileOptions;
 use zip::{DateTime, ZipArchive, ZipWriter};
 
 use super::read::{Member, Zipped, unreadable};
-use super::write::{end_zip, start_zip, zip_failed};
+use super::write::{Steady, end_zip, start_zip, zip_failed};
 use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{InFile, Result};
 use crate::base::open;
@@ -118,9 +118,9 @@ impl<'a> Draft<'a> {
                     Ok((None, (item.name.clone(), Fingerprint::with_sha256(member.size, sha256))))
                 }
                 _ => {
-                    let mut part = ZipWriter::new(tempfile::spooled_tempfile_in(IN_MEMORY, scratch));
+                    let mut part = Steady::start(tempfile::spooled_tempfile_in(IN_MEMORY, scratch));
                     let row = item.deflate_into(&mut part, workers)?;
-                    Ok((Some(part.finish().map_err(zip_failed)?), row))
+                    Ok((Some(Steady::finish(part)?), row))
                 }
             }
         };

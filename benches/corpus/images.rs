@@ -10,12 +10,14 @@ use sha2::{Digest, Sha256};
 use crate::measure::{command, files, seconds, size, words};
 use crate::{JOBS, KPACK, Member};
 
+/// A run takes a minute.
+const RUNS: usize = 2;
 const CHUNK: u64 = 1 << 20;
 
-/// Runs a shell script once, in the member's working directory.
-fn script(member: &Member, text: &str) -> f64 {
+/// Runs a shell script in the member's working directory.
+fn script(member: &Member, runs: usize, text: &str) -> f64 {
     let text = format!("set -eo pipefail; cd \"$0\"; kpack=$1 tree=$2; {text}");
-    command(1, &member.work.join("root"), &words!["bash", "-c", text, member.work, KPACK, member.tree]).seconds
+    command(runs, &member.work.join("root"), &words!["bash", "-c", text, member.work, KPACK, member.tree]).seconds
 }
 
 fn layer_of(image: &Path) -> PathBuf {
@@ -61,29 +63,24 @@ fn floor(old: &Path, new: &Path, method: &str) -> f64 {
     (expanding + compressing + rest) / JOBS as f64
 }
 
-/// Each figure is of one run, since a run takes a minute.
 pub fn rows(member: &Member) {
     let Member { name, arch, work, .. } = member;
-    script(member, "umoci init --layout gzip; umoci new --image gzip:x; tar -cf layer -C $tree .; umoci raw add-layer --image gzip:x layer; rm layer
+    script(member, 1, "umoci init --layout gzip; umoci new --image gzip:x; tar -cf layer -C $tree .; umoci raw add-layer --image gzip:x layer; rm layer
                     skopeo --insecure-policy copy --dest-compress-format zstd oci:gzip:x oci:zstd:x");
-    let with_umoci = script(
-        member,
-        &format!(
+    let with_umoci = script(member, RUNS, &format!(
             "umoci unpack --rootless --image gzip:x root; $kpack slim root/rootfs --arch {arch} --in-place --force -j{JOBS}
-             umoci init --layout new; umoci new --image new:x; umoci insert --rootless --image new:x root/rootfs /"
+             rm -rf new; umoci init --layout new; umoci new --image new:x; umoci insert --rootless --image new:x root/rootfs /"
         ),
     );
     for (method, tool) in [("gzip", format!("pigz -p{JOBS}")), ("zstd", format!("zstd -T{JOBS}"))] {
         let image = work.join(method);
         let output = member.output();
         let ours =
-            command(1, &output, &words![KPACK, "slim", image, "--arch", arch, format!("-j{JOBS}"), "-o", output]);
+            command(RUNS, &output, &words![KPACK, "slim", image, "--arch", arch, format!("-j{JOBS}"), "-o", output]);
         let [old, new] = [&image, &output].map(|image| layer_of(image));
         let floor = floor(&old, &new, method);
         // tee checks the old digests and makes the new ones on the way.
-        let with_tar = script(
-            member,
-            &format!(
+        let with_tar = script(member, RUNS, &format!(
                 "sum() {{ tee >(openssl dgst -sha256 >&2); }}; mkdir root; sum <{} | {tool} -d | sum | tar -x -C root
                  $kpack slim root --arch {arch} --in-place --force -j{JOBS}; tar -c -C root . | sum | {tool} | sum >layer",
                 old.display()

@@ -3,7 +3,7 @@
 use super::image::Tag;
 use super::members::{Edits, Intake, Listing, Stack};
 use crate::base::error::{Result, error};
-use crate::system::files::{Entry, NewFile, Output, Phase, Store};
+use crate::system::files::{Entry, NewFile, Output, Store};
 use crate::system::workers::Workers;
 
 /// Commands never read a container. Its members are listed, they work on trees of those, and it is rebuilt.
@@ -57,7 +57,7 @@ pub struct Place<'a> {
 
 impl Place<'_> {
     pub fn create(&self) -> Result<NewFile> {
-        self.output.create(&self.entry.expect("only an image can be a directory").path, Phase::Binaries)
+        self.output.replace(self.entry.expect("only an image can be a directory"))
     }
 }
 

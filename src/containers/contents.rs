@@ -1,6 +1,7 @@
 //! Opens the containers of a command's inputs, and those in them, and gives all their files as trees.
 
 use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,13 +10,13 @@ use serde::Serialize;
 
 use super::format::Format;
 use super::holder::{Holder, Site, way_to};
-use super::image::Tag;
+use super::image::{self, Tag};
 use super::input::{Input, format_of};
 use super::members::{Allowance, Needs, Planter};
 use crate::base::bytes::size_in_words;
 use crate::base::error::{Error, ErrorKind, InFile, Result, THROUGH};
 use crate::base::limits;
-use crate::system::files::{Entry, Kind, Store, Tree, Via};
+use crate::system::files::{Entry, Kind, Store, Tree, Via, os};
 use crate::system::workers::Workers;
 
 /// What a command wants of its inputs.
@@ -48,6 +49,8 @@ pub struct Contents<'a> {
     pub unopened: Unopened,
     /// Why some that were asked for stay closed. Each names its file.
     pub failures: Vec<Error>,
+    /// The number of each container that has several names.
+    numbers: HashMap<os::Inode, u64>,
     /// Last, since Windows removes no file that is open.
     pub store: Store,
 }
@@ -84,6 +87,9 @@ pub struct Unopened {
     /// The size and the name of the largest.
     #[serde(skip)]
     largest: (u64, String),
+    /// Those with several names.
+    #[serde(skip)]
+    counted: HashSet<os::Inode>,
 }
 
 impl Unopened {
@@ -167,6 +173,7 @@ impl<'a> Opener<'a, '_> {
 
     fn add_input(&mut self, input: &'a Input) -> Result<()> {
         let tree = &input.tree;
+        image::refuse_directory_transport(tree)?;
         let Some(format) = input.format else {
             let part = Part {
                 tree: Cow::Borrowed(tree),
@@ -205,7 +212,10 @@ impl<'a> Opener<'a, '_> {
         let contents = &mut *self.contents;
         let directory = contents.store.directory()?;
         let metadata = fs::metadata(directory).in_file(directory)?;
-        let planter = Planter::new(&holder.views, &holder.listings, contents.store.new_number(), &metadata);
+        let inode = holder.entry.as_ref().and_then(Entry::inode);
+        let unused = contents.store.new_number();
+        let number = inode.map_or(unused, |inode| *contents.numbers.entry(inode).or_insert(unused));
+        let planter = Planter::new(&holder.views, &holder.listings, number, inode.is_some(), &metadata);
         let vias: Vec<Vec<_>> = (holder.views.iter().map(|view| &view.stack))
             .map(|stack| {
                 let via = |layer| {
@@ -249,12 +259,13 @@ impl<'a> Opener<'a, '_> {
     /// Opens the containers among a part's files, and takes them out of its tree. `wheels` are always opened.
     fn open_inside(&mut self, part: usize, wheels: &[Entry], allowance: Option<&Allowance>) -> Result<()> {
         let tree = &self.contents.parts[part].tree;
-        let is_candidate = |entry: &Entry| {
-            entry.kind == Kind::File && Format::may_be_named(&entry.path) && !(self.opening.excludes)(&entry.name())
-        };
         let is_wheel = |entry: &Entry| wheels.binary_search_by(|wheel| wheel.path.cmp(&entry.path)).is_ok();
-        let candidates =
-            tree.subset(|entry| is_candidate(entry) || (is_wheel(entry) && !(self.opening.excludes)(&entry.name())));
+        let mut candidates =
+            tree.subset(|entry| entry.kind == Kind::File && (Format::may_be_named(&entry.path) || is_wheel(entry)));
+        // An excluded name holds the file's other names too.
+        let excluded = candidates.entries.extract_if(.., |entry| (self.opening.excludes)(&entry.name()));
+        let held: HashSet<_> = excluded.filter_map(|entry| entry.inode()).collect();
+        candidates.entries.retain(|entry| entry.inode().is_none_or(|inode| !held.contains(&inode)));
         let mut opened = Vec::new();
         for entry in &candidates.entries {
             let own_allowance = Allowance::default();
@@ -276,6 +287,9 @@ impl<'a> Opener<'a, '_> {
 
     fn count_unopened(&mut self, tree: &Tree, entry: &Entry) {
         let unopened = &mut self.contents.unopened;
+        if entry.inode().is_some_and(|inode| !unopened.counted.insert(inode)) {
+            return;
+        }
         unopened.files += 1;
         unopened.bytes += entry.size();
         if unopened.files == 1 || entry.size() > unopened.largest.0 {

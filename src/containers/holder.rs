@@ -11,7 +11,9 @@ use super::container::{Container, Labels, Place, Rebuild, Rebuilt};
 use super::deb::Deb;
 use super::format::Format;
 use super::image::{ImageFile, Tag};
-use super::members::{Added, Allowance, Edits, Fetched, Intake, Listing, Needs, Plot, Stack, View, What, translate};
+use super::members::{
+    Allowance, Edits, Fetched, Intake, Listing, Needs, Plot, Stack, View, What, share_layers, translate,
+};
 use super::tarball::Tarball;
 use super::zipped::Zipped;
 use crate::base::error::{InFile, Result, THROUGH, error};
@@ -137,7 +139,10 @@ impl Holder {
         }
         let views: Vec<_> =
             stacks.into_iter().map(|stack| View::merge(stack, &listings, workers)).collect::<Result<_>>()?;
-        let plots = views.iter().enumerate().flat_map(|(number, view)| Plot::all_of(number, view, &listings)).collect();
+        let mut plots: Vec<_> =
+            views.iter().enumerate().flat_map(|(number, view)| Plot::all_of(number, view, &listings)).collect();
+        // The first name of a file is the one that guards and warnings are about.
+        plots.sort_by_key(|plot| plot.is_hidden);
         let mut holder = Self {
             size: site.entry.map_or_else(|| site.tree.size(), Entry::size),
             entry: site.entry.cloned(),
@@ -220,25 +225,11 @@ impl Holder {
     /// For each view, and each of its layers.
     fn edits(&self, replaced: &[Replaced], fetched: &mut Fetched, store: &Store) -> Result<Vec<Vec<Edits>>> {
         let mut all = Vec::new();
-        let mut records = HashMap::<usize, Added>::new();
         for (number, view) in self.views.iter().enumerate() {
             let plots: Vec<_> = self.plots.iter().zip(replaced).filter(|(plot, _)| plot.view == number).collect();
-            let (mut edits, at_root) = translate(view, &self.listings, &plots, fetched, store)?;
-            // The record of slimming goes into the highest layer that changes anyway.
-            if let Some((record, top)) = at_root.zip(edits.iter().rposition(|edits| !edits.is_empty())) {
-                records.entry(view.stack.layers[top].volume).or_insert_with(|| record.clone());
-                edits[top].last = Some(record);
-            }
-            all.push(edits);
+            all.push(translate(view, &self.listings, &plots, fetched, store)?);
         }
-        // An image that builds on another takes that one's record too, below its own, and so they still share the layer.
-        for (view, edits) in self.views.iter().zip(&mut all) {
-            let top = edits.iter().position(|edits| edits.last.is_some()).unwrap_or(0);
-            for (layer, edits) in view.stack.layers.iter().zip(&mut edits[..top]).filter(|(_, edits)| !edits.is_empty())
-            {
-                edits.last = records.get(&layer.volume).cloned();
-            }
-        }
+        share_layers(&self.views, &mut all);
         Ok(all)
     }
 

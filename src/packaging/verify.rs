@@ -83,7 +83,7 @@ fn verify_contents(contents: &Contents<'_>, request: &Request, workers: &Workers
     }
     let mut united = Vec::new();
     for ((parent, _), parts) in packages {
-        match install_together(&parts) {
+        match install_together(&parts, contents) {
             Ok(tree) => united.push(tree),
             // A cache may hold several versions of one package.
             Err(_) if request.nested && parent.is_some() => alone.extend(parts.iter().map(|part| &*part.tree)),
@@ -100,12 +100,13 @@ fn verify_contents(contents: &Contents<'_>, request: &Request, workers: &Workers
 }
 
 /// The tree that installing all these packages would give.
-fn install_together(parts: &[&Part<'_>]) -> Result<Tree> {
+fn install_together(parts: &[&Part<'_>], contents: &Contents<'_>) -> Result<Tree> {
     let mut wheels = HashSet::new();
     let mut entries = Vec::new();
-    for Part { tree, .. } in parts {
+    for Part { tree, holder, .. } in parts {
         // A variant wheel is its host wheel again.
-        let wheel = tree.entries.iter().find(|entry| entry.name().ends_with(".dist-info/WHEEL"));
+        let is_wheel = holder.is_some_and(|holder| contents.holders[holder].is_wheel);
+        let wheel = tree.entries.iter().find(|entry| is_wheel && entry.name().ends_with(".dist-info/WHEEL"));
         if wheel.is_none_or(|wheel| wheels.insert(&wheel.path)) {
             entries.extend(tree.entries.iter().cloned());
         }

@@ -13,6 +13,7 @@ use crate::base::error::Result;
 
 /// Large enough to hide the cost of a call, and small enough for a processor's cache.
 pub const CHUNK_BYTES: usize = 256 << 10;
+const CHUNKS_AHEAD: usize = 16;
 
 pub trait Stream: Read {
     /// Passes over bytes. Fails if there are fewer.
@@ -136,15 +137,14 @@ pub fn copy_all(from: &mut dyn Read, to: &mut dyn Write) -> io::Result<u64> {
     Ok(total)
 }
 
-/// Reads what `open` gives on a thread of its own, up to `most_bytes` ahead of `consume`, which runs here. A decoder cannot be divided among
+/// Reads what `open` gives on a thread of its own, while `consume` works on it here. A decoder cannot be divided among
 /// cores, but this way it has one to itself. `watch` sees on this thread every byte that is read or skipped.
 pub fn read_ahead<R: Read, T>(
-    most_bytes: usize,
     open: impl FnOnce() -> io::Result<R> + Send,
     watch: &mut dyn FnMut(&[u8]) -> Result<()>,
     consume: impl FnOnce(&mut dyn Stream) -> Result<T>,
 ) -> Result<T> {
-    let (to_consumer, filled) = channel::bounded(most_bytes / CHUNK_BYTES);
+    let (to_consumer, filled) = channel::bounded(CHUNKS_AHEAD);
     let (emptied, spare) = channel::unbounded::<Vec<u8>>();
     let produce = move || {
         let fill_all = || {

@@ -69,3 +69,36 @@ fn four_levels_are_opened_and_the_fifth_is_named() {
     s.sh(&format!("{SLIM} 5.tar --nested --dry-run"))
         .says("5.tar > 4.tar > 3.tar > 2.tar > 1.tar: not opened: it lies inside 4 others");
 }
+
+#[test]
+fn one_with_several_names_stays_one_file_and_counts_once() {
+    if !has("python3 tar") {
+        return;
+    }
+    let s = tree();
+    let sizes = |input: &str| {
+        let summary = s.sh(&format!("rm -rf out; {SLIM} {input} --nested -o out --json")).json();
+        (summary["shares"][0].clone(), summary["wheel_bytes"].clone())
+    };
+    let alone = sizes("tree");
+    s.sh(&format!("mkdir tree/v; ln tree/w/{WHEEL} tree/v; tar -cf tree.tar tree"));
+    assert_eq!(sizes("tree"), alone);
+    s.sh(&format!("test out/v/{WHEEL} -ef out/w/{WHEEL}; cd out; md5sum -c var/lib/dpkg/info/*"));
+    assert_eq!(sizes("tree.tar").0, alone.0);
+    s.sh("tar -tvf out | grep -q '^h.*whl link to'; kpack inspect tree.tar").says("3 archives and packages");
+    s.fails(&format!("{SLIM} tree --nested --exclude v/")).says("no device code");
+}
+
+#[test]
+fn tarballs_with_the_same_python_package_are_each_verified() {
+    if !has("tar") {
+        return;
+    }
+    let s = Sandbox::new();
+    Library::of(&["gfx1100"]).build(&s, "a.so");
+    Library::of(&["gfx942"]).build(&s, "b.so");
+    s.sh("mkdir d p.dist-info; touch p.dist-info/WHEEL; tar -cf d/a.tar p.dist-info a.so; tar -cf d/b.tar p.dist-info b.so");
+    for inputs in ["d/a.tar d/b.tar", "d --nested"] {
+        s.fails(&format!("kpack verify {inputs} --arch gfx1100")).prints("b.so: no code for gfx1100");
+    }
+}

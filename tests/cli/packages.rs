@@ -134,7 +134,7 @@ const CONDA_INFO: &str = r#"
 import hashlib, json, pathlib, sys
 root = pathlib.Path((sys.argv[1:] or ["p"])[0])
 files = sorted(f for f in (root / "lib").rglob("*") if f.is_file())
-paths = [{"_path": str(f.relative_to(root)), "path_type": "hardlink", "sha256": hashlib.sha256(f.read_bytes()).hexdigest(), "size_in_bytes": f.stat().st_size} for f in files]
+paths = [{"_path": str(f.relative_to(root)), "path_type": "softlink" if f.is_symlink() else "hardlink", "sha256": hashlib.sha256(f.read_bytes()).hexdigest(), "size_in_bytes": f.stat().st_size} for f in files]
 if sys.argv[1:]:
     assert sorted(json.loads((root / "info/paths.json").read_text())["paths"], key=str) == sorted(paths, key=str)
     assert sorted((root / "info/files").read_text().split()) == sorted(p["_path"] for p in paths)
@@ -154,7 +154,7 @@ fn micromamba_installs_a_slimmed_package_of_either_form() {
         "p/info/index.json",
         r#"{"name": "demo", "version": "1", "build": "0", "build_number": 0, "depends": [], "subdir": "linux-64"}"#,
     );
-    s.sh("mv site p/lib; python3 info.py");
+    s.sh("mv site p/lib; ln -s demo/a,b.so p/lib/link.so; python3 info.py");
     let mamba = "HOME=$PWD MAMBA_ROOT_PREFIX=$PWD/mamba micromamba";
     for name in ["demo-1-0.conda", "demo-1-0.tar.bz2"] {
         s.sh(&format!("rm -rf env mamba x; {mamba} package compress $PWD/p $PWD/{name}; {SLIM} {name} -o out/"))

@@ -48,6 +48,16 @@ pub fn is_layout(tree: &Tree) -> bool {
     [LAYOUT, INDEX].iter().all(|name| tree.entry(name.as_ref()).is_some())
 }
 
+/// skopeo's `dir:` and podman's `docker-dir` would look like a tree without device code.
+pub fn refuse_directory_transport(tree: &Tree) -> Result<()> {
+    let version = tree.entry("version".as_ref()).filter(|_| tree.entry(DOCKER_LIST.as_ref()).is_some());
+    if version.is_some_and(|file| tree.peek(file).is_ok_and(|(_, start)| start.starts_with(b"Directory Transport"))) {
+        let refused = error!(Unsupported, "an image in skopeo's own directory form, which we do not read");
+        return Err(refused.with_hint("convert it with `skopeo copy dir:OLD oci:NEW:latest`").in_file(&tree.path));
+    }
+    Ok(())
+}
+
 /// The 64 digits that a file's own name starts with, if it does.
 pub fn digest_in(name: &str) -> Option<&str> {
     let own = name.rsplit('/').next()?.trim_start_matches("sha256:");

@@ -12,5 +12,5 @@ mod sink;
 mod tag;
 
 pub use container::ImageFile;
-pub use files::is_layout;
+pub use files::{is_layout, refuse_directory_transport};
 pub use tag::Tag;

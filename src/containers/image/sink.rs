@@ -74,7 +74,12 @@ impl<'a> Sink<'a> {
                 let name = name_for(&digest);
                 let header = new_header(name.as_bytes(), size, None)?;
                 ensure!(header.len() == room.len(), Malformed, "the name {name} is too long");
-                file.patch(start, &header)?;
+                // Two layers may come out the same.
+                if self.written.contains_key(&name) {
+                    file.cut_at(start)?
+                } else {
+                    file.patch(start, &header)?
+                }
                 Blob { name, digest, size }
             }
             Home::Directory(_, output) => {

@@ -15,7 +15,7 @@ use super::record::{self, Record};
 use crate::base::digest::Wanted;
 use crate::base::error::{Result, ensure};
 use crate::base::limits;
-use crate::system::files::{Entry, Tree, name_of, slashed};
+use crate::system::files::{Entry, Kind, Tree, name_of, slashed};
 
 /// All ledgers of a tree.
 #[derive(Default)]
@@ -30,6 +30,8 @@ pub struct Found {
     pub ledger: Box<dyn Ledger>,
     /// The real path of each directory that it names through a symlink, as dpkg does `lib` for `usr/lib`.
     real_directories: HashMap<String, String>,
+    /// The file that each listed symlink leads to, if the ledger gives that one's digest for it.
+    real_files: HashMap<String, String>,
 }
 
 impl Ledgers {
@@ -39,7 +41,13 @@ impl Ledgers {
             let Some(kind) = LedgerKind::of(entry) else { continue };
             let ledger = open(tree, entry, kind).map_err(|error| error.in_file(&tree.path_of(entry)))?;
             let names = ledger.files();
-            let found = Found { real_directories: real_directories(tree, &names), ledger };
+            let is_link = |name: &&String| {
+                kind == LedgerKind::CondaPaths
+                    && tree.entry(name.as_ref()).is_some_and(|entry| entry.kind == Kind::Symlink)
+            };
+            let real_file = |name: &String| Some((name.clone(), slashed(&tree.resolve(name.as_ref())?)));
+            let real_files = names.iter().filter(is_link).filter_map(real_file).collect();
+            let found = Found { real_directories: real_directories(tree, &names), real_files, ledger };
             for name in names.into_iter().filter(|_| kind.digests() != Wanted::NONE) {
                 let name = found.real_name(&name).unwrap_or(name);
                 // A container that has been opened is not among the entries.
@@ -64,6 +72,9 @@ impl Ledgers {
 
 impl Found {
     fn real_name(&self, listed: &str) -> Option<String> {
+        if let Some(real) = self.real_files.get(listed) {
+            return Some(real.clone());
+        }
         let (directory, name) = listed.rsplit_once('/')?;
         Some(slashed(&Path::new(self.real_directories.get(directory)?).join(name)))
     }
@@ -76,14 +87,14 @@ impl Found {
     /// The ledger's new text. `None` if the changes leave it as it is.
     pub fn updated(&self, changes: &Changes) -> Option<Vec<u8>> {
         let mut changes_as_listed = Cow::Borrowed(changes);
-        if !self.real_directories.is_empty() {
+        if !self.real_directories.is_empty() || !self.real_files.is_empty() {
             for name in self.ledger.files() {
                 let Some(real) = self.real_name(&name) else { continue };
                 for (added, fingerprint) in added_beside(changes, &real) {
                     let listed = slashed(&Path::new(&name).with_file_name(name_of(added.as_ref())));
                     changes_as_listed.to_mut().insert(listed, Change::Added(*fingerprint));
                 }
-                if let Some(change) = changes.get(&real) {
+                if let Some(change) = changes.get(&name).or(changes.get(&real)) {
                     changes_as_listed.to_mut().insert(name, *change);
                 }
             }

@@ -36,7 +36,8 @@ impl Lines {
         let mut lines = Vec::new();
         let mut has_strange = self.text.contains(&0);
         let mut end = if self.text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
-        for line in self.text[end..].split_inclusive(|&byte| byte == b'\n') {
+        let line_end = if self.text.contains(&b'\n') { b'\n' } else { b'\r' };
+        for line in self.text[end..].split_inclusive(|&byte| byte == line_end) {
             let range = end..end + line.len();
             end = range.end;
             let content = line.trim_ascii_end();
@@ -159,6 +160,7 @@ mod tests {
         let [old, new] = ["0F", "ab"].map(|digits| digits.repeat(16));
         let text = format!("\u{feff}{old} *./u/a.so\r\n\r\n{old}  u/db/gfx90a/k\r\n{old}  u/b\r\n");
         assert_eq!(updated(&text, true), format!("\u{feff}{new} *./u/a.so\r\n\r\n{old}  u/b\r\n"));
+        assert_eq!(updated(&format!("{old}  u/a.so\r{old}  u/db/gfx90a/k\r"), true), format!("{new}  u/a.so\r"));
         assert!(Lines::new(text.into(), String::new(), true).complaint().is_none());
         assert!(Lines::new("0f u/a.so\n".into(), String::new(), true).complaint().is_some());
     }

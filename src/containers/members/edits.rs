@@ -32,7 +32,11 @@ pub struct Added {
 
 impl Edits {
     pub fn is_empty(&self) -> bool {
-        self.actions.is_empty() && self.beside.is_empty() && self.last.is_none()
+        self.count() == 0
+    }
+
+    pub fn count(&self) -> usize {
+        self.actions.len() + self.beside.len() + usize::from(self.last.is_some())
     }
 
     /// About how large a tarball will be before it is compressed. It is for showing progress.

@@ -7,12 +7,14 @@ mod edits;
 mod intake;
 mod listing;
 mod merge;
+mod sharing;
 mod translate;
 mod trees;
 
-pub use edits::{Action, Added, Edits};
+pub use edits::{Action, Edits};
 pub use intake::{Allowance, Intake, Needs};
 pub use listing::{Listed, Listing, Span, What, path_of};
 pub use merge::{Stack, View};
+pub use sharing::share_layers;
 pub use translate::{Fetched, translate};
 pub use trees::{Planter, Plot};

@@ -15,14 +15,14 @@ use crate::system::files::{Body, Replaced, Store, Stored};
 /// that it lacks, and its result holds only once all of those are filled in.
 pub type Fetched = BTreeMap<(usize, usize), Option<Stored>>;
 
-/// Gives the edits of each layer, and the new file at the root if there is one. `plots` are those of the view.
+/// Gives the edits of each layer. `plots` are those of the view.
 pub fn translate(
     view: &View,
     listings: &[Listing],
     plots: &[(&Plot, &Replaced)],
     fetched: &mut Fetched,
     store: &Store,
-) -> Result<(Vec<Edits>, Option<Added>)> {
+) -> Result<Vec<Edits>> {
     let edits = vec![Edits::default(); view.stack.layers.len()];
     let mut translator = Translator { view, listings, outcomes: HashMap::new(), edits };
     let mut at_root = None;
@@ -43,7 +43,11 @@ pub fn translate(
     translator.edit_files(fetched);
     translator.keep_shadowed_hidden(store)?;
     translator.drop_emptied_directories();
-    Ok((translator.edits, at_root))
+    // The record of slimming goes into the highest layer that changes anyway.
+    if let Some(top) = translator.edits.iter_mut().rfind(|edits| !edits.is_empty()) {
+        top.last = at_root;
+    }
+    Ok(translator.edits)
 }
 
 struct Translator<'a> {

@@ -64,9 +64,16 @@ pub struct Planter<'a> {
 }
 
 impl<'a> Planter<'a> {
-    /// `number` tells the container from the command's others.
-    pub fn new(views: &'a [View], listings: &'a [Listing], number: u64, metadata: &'a Metadata) -> Self {
-        let mut uses: Vec<_> = listings.iter().map(|listing| vec![0; listing.members.len()]).collect();
+    /// `number` tells the container from the command's others. If that has several names, so has each member.
+    pub fn new(
+        views: &'a [View],
+        listings: &'a [Listing],
+        number: u64,
+        has_names: bool,
+        metadata: &'a Metadata,
+    ) -> Self {
+        let mut uses: Vec<_> =
+            listings.iter().map(|listing| vec![u32::from(has_names); listing.members.len()]).collect();
         for view in views {
             for node in view.nodes.iter().filter(|node| !node.is_mark) {
                 uses[view.volume_of(node.holder)][view.nodes[node.holder].ordinal] += 1;

@@ -13,11 +13,6 @@ use crate::containers::members::{Edits, Intake, Listed, Listing, What};
 use crate::system::stream::{Sequential, Slice, Stream, Watched, read_ahead};
 use crate::system::workers::Workers;
 
-/// Each thread may be listing a layer.
-const AHEAD_OF_LISTING: usize = 16 << 20;
-/// The compressor lives on this while the decoder passes over members that go.
-const AHEAD_OF_COMPRESSOR: usize = 64 << 20;
-
 pub struct TarVolume {
     pub bytes: Slice,
     pub compression: Compression,
@@ -77,7 +72,6 @@ impl TarVolume {
         };
         let input = &mut bytes;
         let end = read_ahead(
-            AHEAD_OF_LISTING,
             move || Ok(decoder(input)?.0),
             &mut watch,
             |stream| {
@@ -125,9 +119,7 @@ impl TarVolume {
             }
             workers.step(bytes.len() as u64)
         };
-        read_ahead(AHEAD_OF_COMPRESSOR, open, &mut watch, |stream| {
-            self.compression.encode(stream, output, zstd_level, workers)
-        })?;
+        read_ahead(open, &mut watch, |stream| self.compression.encode(stream, output, zstd_level, workers))?;
         Ok(self.hashes_expanded().then(|| expanded.sum()))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::base::error::THROUGH;
-use crate::containers::{Part, Role};
+use crate::containers::Part;
 use crate::formats::amdgpu::code_object;
 use crate::formats::content::Kind;
 use crate::ops::keep::{Decision, Fate};
@@ -120,7 +120,7 @@ impl FileReport {
         };
         let path = if part.tree.is_directory() { file.entry.name() } else { input.clone() };
         let name = if part.tree.is_directory() { file.name() } else { input.clone() };
-        let hidden = part.role == Role::Hidden;
+        let hidden = file.is_hidden;
         let note = obstacle.map(ToString::to_string);
         Some(Self {
             input,

@@ -47,7 +47,7 @@ impl Decision<'_> {
                     summary.archives.push(archive.clone());
                 } else {
                     self.count_code(summary);
-                    if self.held_whole.is_none() && self.method != Method::Compress {
+                    if self.held_whole.is_none() && self.method != Method::Compress && !self.file.is_hidden {
                         self.warn_of_lacking_gpus(options, summary);
                     }
                     let was_signed = self.file.content.host().is_some_and(|host| host.is_signed);

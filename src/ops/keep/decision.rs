@@ -202,10 +202,22 @@ impl<'a> Decision<'a> {
 }
 
 impl Keep<'_> {
+    /// The files that show what the input is for. Hidden ones count only if no other has device code.
+    fn telling_files(&self) -> impl Iterator<Item = &Decision<'_>> {
+        let has_code = |file: &Scanned<'_>| {
+            file.database.is_some()
+                || file.archive.is_some()
+                || file.content.wrapped.is_some()
+                || !file.content.regions.is_empty()
+        };
+        let has_visible_code = self.files.iter().any(|decision| !decision.file.is_hidden && has_code(decision.file));
+        self.files.iter().filter(move |decision| !(has_visible_code && decision.file.is_hidden))
+    }
+
     /// Every target that the input has code for, outside kernel databases.
     pub fn targets(&self) -> BTreeSet<Target> {
         let mut targets = BTreeSet::new();
-        for file in self.files.iter().map(|decision| decision.file).filter(|file| file.database.is_none()) {
+        for file in self.telling_files().map(|decision| decision.file).filter(|file| file.database.is_none()) {
             for (target, _) in file.content.bundles().flat_map(|bundle| bundle.device_entries()) {
                 if !targets.contains(target) {
                     targets.insert(target.clone());
@@ -224,7 +236,7 @@ impl Keep<'_> {
     /// Whether the input has anything for the chosen GPUs, or a kernel database that is kept all the same.
     pub fn matches_gpus(&self) -> bool {
         let selection = &self.options.selection;
-        let has_kept_database = self.files.iter().any(|decision| {
+        let has_kept_database = self.telling_files().any(|decision| {
             decision.claim.as_ref().is_some_and(|claim| match claim.basis {
                 Basis::Rule => selection.covers(Vendor::Amd) && (claim.verdict.stays() || self.options.keep_databases),
                 Basis::UserRule => claim.verdict.is_for_chosen_gpus(),

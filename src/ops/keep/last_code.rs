@@ -68,6 +68,7 @@ impl<'a> Keep<'a> {
                 emptied.push(Emptied { file, code: CodePlace::ArchivesOf(name) });
             }
         }
+        emptied.retain(|emptied| !emptied.file.is_hidden);
         emptied
     }
 

@@ -52,7 +52,11 @@ impl<'a> Needs<'a> {
             Storage::AsItWas => {}
             Storage::Compressed(release) => {
                 self.by_this_job = self.by_this_job.max(Some(release));
-                let major = file.content.host().and_then(|host| host.hip_major).filter(|major| *major < release.major);
+                let major = file
+                    .content
+                    .host()
+                    .and_then(|host| host.hip_major)
+                    .filter(|major| *major < release.major && !file.is_hidden);
                 if !is_last(self.linked_to_old.last().map(|(last, _)| *last), file) {
                     self.linked_to_old.extend(major.map(|major| (file, major)));
                 }

@@ -25,6 +25,8 @@ pub struct Scanned<'a> {
     /// Set if the file is a HIP runtime.
     pub runtime: Option<Runtime>,
     pub is_faulty_comgr: bool,
+    /// A later layer or member has replaced or removed it, so it will never run.
+    pub is_hidden: bool,
     /// For a packed binary, the archives that its marker finds for any target. They may lie outside the tree.
     pub marker_archives: Vec<(PathBuf, Result<Arc<ArchiveFile>>)>,
 }
@@ -87,6 +89,7 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
             archive: None,
             runtime: None,
             is_faulty_comgr: false,
+            is_hidden: false,
             marker_archives: Vec::new(),
         };
         if tree.is_directory() && matches!(entry.kind, Kind::File | Kind::Symlink) {
@@ -111,8 +114,12 @@ pub fn scan_parts<'a>(parts: &'a [Part<'_>], scope: Scope<'_>, workers: &Workers
     let mut all = Vec::new();
     for part in parts {
         let mut files = scan(&part.tree, scope, workers)?;
-        // A runtime that has been replaced will load nothing.
         for file in files.iter_mut().filter(|_| part.role == Role::Hidden) {
+            file.is_hidden = true;
+            // It is no reason to stop, so one that is damaged counts as any other data.
+            if !file.content.damage.is_empty() || matches!(file.content.kind, content::Kind::BrokenHost(_)) {
+                file.content = Content::default();
+            }
             file.runtime = None;
             file.is_faulty_comgr = false;
         }

@@ -1,13 +1,15 @@
 //! Rebuilds containers from their changed members, each into the output for the tree that it lies in.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::tree_job::TreeJob;
+use crate::base::digest::Wanted;
 use crate::base::error::Result;
 use crate::containers::{Change, Changes, Contents, Fingerprint, Holder, Input, Labels, Place, Rebuilt};
 use crate::gpu;
 use crate::ops::job::{Options, Summary};
-use crate::system::files::Output;
+use crate::system::files::{Entry, Output, os};
 use crate::system::workers::Workers;
 
 pub struct Rebuilder<'a> {
@@ -17,6 +19,8 @@ pub struct Rebuilder<'a> {
     /// One for each part.
     jobs: &'a [TreeJob<'a>],
     by_parent: HashMap<Option<usize>, Vec<&'a Holder>>,
+    /// What has become of each container that has several names.
+    by_inode: RefCell<HashMap<os::Inode, Option<Fingerprint>>>,
     options: &'a Options,
     workers: &'a Workers<'a>,
 }
@@ -33,14 +37,17 @@ impl<'a> Rebuilder<'a> {
         for holder in &contents.holders {
             by_parent.entry(holder.parent).or_default().push(holder);
         }
-        Self { contents, homes, jobs, by_parent, options, workers }
+        Self { contents, homes, jobs, by_parent, by_inode: RefCell::default(), options, workers }
     }
 
     /// Writes the containers that lie in a part, or with `None` those that are inputs. Their members must be settled.
     pub fn write_all_in(&self, part: Option<usize>, summary: &mut Summary) -> Result<Changes> {
         let mut changes = Changes::new();
         for holder in self.by_parent.get(&part).into_iter().flatten() {
-            if let Some((fingerprint, entry)) = self.write(holder, summary)?.zip(holder.entry.as_ref()) {
+            let written = self.write(holder, summary)?;
+            let Some(entry) = &holder.entry else { continue };
+            self.by_inode.borrow_mut().extend(entry.inode().map(|inode| (inode, written)));
+            if let Some(fingerprint) = written {
                 changes.insert(entry.name(), Change::Rewritten(fingerprint));
             }
         }
@@ -53,6 +60,14 @@ impl<'a> Rebuilder<'a> {
         let (input, output) = self.homes[self.contents.parts[holder.parts[0]].input];
         let (tree, output) = parent.map_or((&input.tree, output), |job| (&*job.part.tree, job.output));
         let entry = holder.entry.as_ref();
+        let inode = entry.and_then(Entry::inode);
+        if let Some((entry, earlier)) = entry.zip(inode.and_then(|inode| self.by_inode.borrow().get(&inode).copied())) {
+            match earlier {
+                Some(_) => output.relink(entry)?,
+                None => output.keep(entry, self.workers)?,
+            }
+            return Ok(earlier);
+        }
         let replaced: Vec<_> =
             holder.parts.iter().map(|&part| self.jobs[part].output.replaced()).collect::<Result<_>>()?;
         let gpus = gpu::list(self.options.selection.gpus()).replace(' ', "");
@@ -81,7 +96,9 @@ impl<'a> Rebuilder<'a> {
         warnings.into_iter().for_each(|warning| summary.warn(&holder.name, warning));
         summary.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", holder.name)));
         let Some((file, entry)) = file.zip(entry) else { return Ok(None) };
-        let digests = file.digests(parent.map(|job| job.ledgers.wanted_for(entry)).unwrap_or_default())?;
+        // Other ledgers may list its other names.
+        let wanted = parent.map(|job| if inode.is_some() { Wanted::ALL } else { job.ledgers.wanted_for(entry) });
+        let digests = file.digests(wanted.unwrap_or_default())?;
         file.finish_like(&tree.open(entry)?, &entry.metadata)?;
         Ok(Some(Fingerprint { size, digests }))
     }

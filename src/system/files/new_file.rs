@@ -78,6 +78,12 @@ impl NewFile {
         self.seek(SeekFrom::End(0)).map(drop).map_err(|cause| self.failed(cause))
     }
 
+    /// Takes back all that has been written from `offset` on.
+    pub fn cut_at(&mut self, offset: u64) -> Result<()> {
+        self.set_size(offset)?;
+        self.patch(offset, &[])
+    }
+
     fn advance(&mut self, count: u64) {
         self.position += count;
         self.size = self.size.max(self.position);

@@ -117,7 +117,8 @@ impl Tree {
             return Ok(tree);
         }
         if !tree.metadata.is_dir() {
-            return Err(error!(InvalidArgument, "not a regular file or a directory").in_file(path));
+            let special = error!(InvalidArgument, "not a regular file or a directory");
+            return Err(special.with_hint("inspect, extract, slim and verify read a pipe as -").in_file(path));
         }
         // The entries that are still to come, the next one last.
         let mut waiting = tree.list(Path::new("")).in_file(path)?;

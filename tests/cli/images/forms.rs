@@ -32,11 +32,11 @@ fn every_form_unpacks_to_what_slim_makes_of_the_unpacked_input() {
     for compression in ["", "+gzip", "+zstd"] {
         let s = sample(compression);
         s.unpack_image("oci:in:app", "fat");
-        s.sh(&format!("{SLIM} fat/rootfs -o expected; mv via.tar old.tar; tar -cf oci.tar -C in ."));
+        s.sh(&format!("{SLIM} fat/rootfs -o expected; tar -cf oci.tar -C in ."));
         s.assert_holds("expected/opt/lib/x.so", &[(0, "gfx1100")]);
         let mut forms = vec![("in", "oci:out:app"), ("oci.tar", "oci-archive:out:app")];
         if compression.is_empty() {
-            s.sh("cp -a in plain");
+            s.sh(&format!("{COPY} oci:in:app docker-archive:old.tar"));
             save_as_docker(&s, &Layout(&s, "in").manifest(0));
             s.sh("gzip -k saved.tar");
             // Docker before 25 names a layer for its directory.

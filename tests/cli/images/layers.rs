@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::{SLIM, file};
 use crate::python::package;
-use crate::support::image::{Item, Layout, blob_name, tarball};
+use crate::support::image::{Item, Layout, blob_name, tagged, tarball};
 use crate::support::*;
 
 /// Unpacks the layouts `in` and `out` as `fat` and `slim`.
@@ -77,6 +77,63 @@ fn hidden_files_are_slimmed_and_stay_hidden() {
     unpack_both(&s);
     assert_eq!(Vec::from_iter(s.files("slim/rootfs").into_keys()), [".kpack-slim.json", "b/new", "replaced.co"]);
     s.sh("kpack extract in --arch gfx1100 -o code").prints("1 code object");
+}
+
+#[test]
+fn hidden_files_neither_pass_a_guard_nor_trip_one() {
+    let s = Sandbox::new();
+    let fat = file(bundle(0, "gfx942 gfx1100"));
+    Layout(&s, "in").fill(&[tarball(&[("k.co", fat.clone())]), tarball(&[("k.co", file(bundle(0, "gfx942")))])], "");
+    s.fails(&format!("{SLIM} in")).says("no code for gfx1100");
+
+    Library::of(&["gfx942"]).build(&s, "x.so");
+    let library = s.read("x.so");
+    let lower =
+        [("d/x.so", file(&library)), ("d/cut.so", file(&library[..15_000])), ("d/conda-meta/x.json", file("{"))];
+    Layout(&s, "in").fill(&[tarball(&lower), tarball(&[(".wh.d", file("")), ("k.co", fat)])], "");
+    assert_eq!(s.sh(&format!("{SLIM} in --in-place")).prints("2 of 2 rewritten").err, "");
+}
+
+#[test]
+fn a_layer_stays_shared_with_an_image_that_hides_its_files() {
+    if !has("tar umoci python3") {
+        return;
+    }
+    let s = package("", "\n");
+    s.write("k.co", bundle(0, "gfx942 gfx1100"));
+    s.sh("tar -cf base.tar site k.co");
+    let layers = [
+        s.read("base.tar"),
+        tarball(&[".wh.k.co", "site/.wh.demo", "site/.wh.demo-1.dist-info"].map(|name| (name, file("")))),
+    ];
+    let layout = Layout(&s, "in");
+    layout.list(&[
+        tagged(layout.add_image(&layers, "", "amd64"), "app"),
+        tagged(layout.add_image(&layers[..1], "", "amd64"), "base"),
+    ]);
+    s.sh(&format!(
+        "{SLIM} in -o out; umoci unpack --rootless --image out:base base; python3 check.py base/rootfs/site"
+    ));
+    assert_eq!(Layout(&s, "out").manifest(0)["layers"][0], Layout(&s, "out").manifest(1)["layers"][0]);
+    unpack_both(&s);
+    assert_eq!(Vec::from_iter(s.files("slim/rootfs").into_keys()), [".kpack-slim.json"]);
+}
+
+#[test]
+fn layers_that_come_out_the_same_are_stored_once() {
+    if !has("tar skopeo umoci") {
+        return;
+    }
+    let s = Sandbox::new();
+    let layers = [("a", "gfx942"), ("b", "gfx90a"), ("c", "gfx942 gfx1100")]
+        .map(|(name, targets)| tarball(&[(name, file(bundle(0, targets)))]));
+    Layout(&s, "in").fill(&layers, "");
+    assert_eq!(
+        s.sh(&format!("tar -cf in.tar -C in .; {SLIM} in.tar -o out.tar -q; tar -tf out.tar | sort | uniq -d")).out,
+        ""
+    );
+    s.unpack_image("oci-archive:out.tar", "x");
+    s.fails("skopeo --insecure-policy copy oci:in:app dir:d; kpack inspect d").says("skopeo copy dir:OLD");
 }
 
 #[test]

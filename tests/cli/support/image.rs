@@ -122,11 +122,11 @@ impl Layout<'_> {
 
 impl Sandbox {
     /// Unpacks an image as `directory/rootfs`. skopeo checks the digests of its blobs, and umoci those of their content.
-    /// The way through Docker's form is for umoci, which reads no zstd.
+    /// The way through plain layers is for umoci, which reads no zstd.
     pub fn unpack_image(&self, source: &str, directory: &str) {
         self.sh(&format!(
-            "rm -rf {directory} via via.tar; copy() {{ skopeo --insecure-policy --tmpdir . copy -q \"$@\"; }}
-             copy {source} docker-archive:via.tar; copy docker-archive:via.tar oci:via:x
+            "rm -rf {directory} via plain; copy() {{ skopeo --insecure-policy --tmpdir . copy -q \"$@\"; }}
+             copy --dest-decompress {source} dir:plain; copy dir:plain oci:via:x
              umoci unpack --rootless --image via:x {directory}"
         ));
     }

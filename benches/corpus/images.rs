@@ -65,13 +65,16 @@ fn floor(old: &Path, new: &Path, method: &str) -> f64 {
 
 pub fn rows(member: &Member) {
     let Member { name, arch, work, .. } = member;
-    script(member, 1, "umoci init --layout gzip; umoci new --image gzip:x; tar -cf layer -C $tree .; umoci raw add-layer --image gzip:x layer; rm layer
-                    skopeo --insecure-policy copy --dest-compress-format zstd oci:gzip:x oci:zstd:x");
-    let with_umoci = script(member, RUNS, &format!(
-            "umoci unpack --rootless --image gzip:x root; $kpack slim root/rootfs --arch {arch} --in-place --force -j{JOBS}
-             rm -rf new; umoci init --layout new; umoci new --image new:x; umoci insert --rootless --image new:x root/rootfs /"
-        ),
+    let make_images = "umoci init --layout gzip; umoci new --image gzip:x; tar -cf layer -C $tree .
+        umoci raw add-layer --image gzip:x layer; rm layer
+        skopeo --insecure-policy copy --dest-compress-format zstd oci:gzip:x oci:zstd:x";
+    script(member, 1, make_images);
+    let slim = format!("--arch {arch} --in-place --force -j{JOBS}");
+    let steps = format!(
+        "umoci unpack --rootless --image gzip:x root; $kpack slim root/rootfs {slim}; rm -rf new
+         umoci init --layout new; umoci new --image new:x; umoci insert --rootless --image new:x root/rootfs /"
     );
+    let with_umoci = script(member, RUNS, &steps);
     for (method, tool) in [("gzip", format!("pigz -p{JOBS}")), ("zstd", format!("zstd -T{JOBS}"))] {
         let image = work.join(method);
         let output = member.output();
@@ -80,12 +83,12 @@ pub fn rows(member: &Member) {
         let [old, new] = [&image, &output].map(|image| layer_of(image));
         let floor = floor(&old, &new, method);
         // tee checks the old digests and makes the new ones on the way.
-        let with_tar = script(member, RUNS, &format!(
-                "sum() {{ tee >(openssl dgst -sha256 >&2); }}; mkdir root; sum <{} | {tool} -d | sum | tar -x -C root
-                 $kpack slim root --arch {arch} --in-place --force -j{JOBS}; tar -c -C root . | sum | {tool} | sum >layer",
-                old.display()
-            ),
+        let steps = format!(
+            "sum() {{ tee >(openssl dgst -sha256 >&2); }}; mkdir root; sum <{} | {tool} -d | sum | tar -x -C root
+             $kpack slim root {slim}; tar -c -C root . | sum | {tool} | sum >layer",
+            old.display()
         );
+        let with_tar = script(member, RUNS, &steps);
         fs::remove_file(work.join("layer")).unwrap();
         let [before, after] = [&image, &output].map(|image| size(&files(image)) / 1e6);
         let against = |time: f64| format!("{time:.1} s, {:.1} times ours", time / ours.seconds);

@@ -23,6 +23,12 @@ pub fn first_nonzero(data: &[u8]) -> Option<usize> {
     Some(start + data[start..].iter().position(|&byte| byte != 0)?)
 }
 
+/// Text without the byte-order mark that some editors put first.
+#[cfg(feature = "tools")]
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

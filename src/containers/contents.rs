@@ -12,6 +12,7 @@ use super::format::Format;
 use super::holder::{Holder, Site, way_to};
 use super::image::{self, Tag};
 use super::input::{Input, format_of};
+use super::ledgers::Ledgers;
 use super::members::{Allowance, Needs, Planter};
 use crate::base::bytes::size_in_words;
 use crate::base::error::{Error, ErrorKind, InFile, Result, THROUGH};
@@ -66,6 +67,13 @@ pub struct Part<'a> {
     pub depth: usize,
     /// A path of its own, in which the containers on the way to it are directories.
     pub directory: PathBuf,
+}
+
+impl Part<'_> {
+    /// Those that must stay true. Nothing will read a hidden one.
+    pub fn ledgers(&self) -> Result<Ledgers> {
+        if self.role == Role::Hidden { Ok(Ledgers::default()) } else { Ledgers::read(&self.tree) }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -251,7 +259,7 @@ impl<'a> Opener<'a, '_> {
         }
         let parts = first..contents.parts.len();
         holder.parent = setting.parent;
-        holder.parts = parts.clone().collect();
+        holder.parts = parts.clone();
         contents.holders.push(holder);
         parts.into_iter().try_for_each(|part| self.open_inside(part, &[], Some(allowance)))
     }

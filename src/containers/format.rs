@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::compression::decoder;
+use super::compression::{Compression, decoder};
 use super::tarball::starts_tarball;
 use crate::formats::content;
 use crate::system::files::name_of;
@@ -43,7 +43,7 @@ impl Format {
         let mut header = Vec::new();
         let (decoded, compression) = decoder(file.clone()).ok()?;
         let is_damaged = decoded.take(512).read_to_end(&mut header).is_err();
-        let is_compressed = compression != super::compression::Compression::None;
+        let is_compressed = compression != Compression::None;
         let is_binary = content::may_be_known(start) && !start.starts_with(b"MZ");
         (!is_binary && (starts_tarball(&header) || (is_compressed && is_damaged))).then_some(Self::Tar)
     }
@@ -52,8 +52,7 @@ impl Format {
     /// are zip files too, and are not ours to change. Nor is a file that is named for its digest.
     pub fn may_be_named(path: &Path) -> bool {
         let name = name_of(path).to_ascii_lowercase();
-        let digits = name.trim_start_matches("sha256:").bytes().take_while(u8::is_ascii_hexdigit).count();
-        digits < 64 && EXTENSIONS.iter().any(|extension| name.ends_with(extension))
+        digest_in(&name).is_none() && EXTENSIONS.iter().any(|extension| name.ends_with(extension))
     }
 
     pub fn noun(self) -> &'static str {
@@ -64,4 +63,10 @@ impl Format {
             Self::Layout => "an image",
         }
     }
+}
+
+/// The 64 digits that a file's own name starts with, if it does.
+pub fn digest_in(name: &str) -> Option<&str> {
+    let own = name.rsplit('/').next()?.trim_start_matches("sha256:");
+    own.get(..64).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }

@@ -1,6 +1,7 @@
 //! A container that has been opened: its members are listed, and merged into views.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
@@ -32,7 +33,7 @@ pub struct Holder {
     /// The part that it lies in, unless it is an input itself.
     pub parent: Option<usize>,
     /// The part of each plot.
-    pub parts: Vec<usize>,
+    pub parts: Range<usize>,
     pub is_wheel: bool,
     pub(super) has_code: bool,
     pub(super) listings: Vec<Listing>,
@@ -149,7 +150,7 @@ impl Holder {
             path: site.path,
             name: site.name,
             parent: None,
-            parts: Vec::new(),
+            parts: 0..0,
             is_wheel,
             has_code: has_code.into_inner(),
             listings,

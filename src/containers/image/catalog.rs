@@ -7,10 +7,12 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::descriptor::{self, Subject, blob_name, digits_of};
-use super::files::{DOCKER_LIST, Files, INDEX, LAYOUT, digest_in};
+use super::files::{DOCKER_LIST, Files, INDEX, LAYOUT};
+use crate::base::bytes::without_bom;
 use crate::base::digest::Hashing;
 use crate::base::error::{InFile, Result, THROUGH, ensure, error};
 use crate::base::limits;
+use crate::containers::format::digest_in;
 use crate::containers::tarball::{Expected, TarVolume};
 use crate::system::stream::Slice;
 
@@ -160,7 +162,7 @@ impl Reader<'_> {
             Damaged,
             "{given} has the wrong digest, sha256:{digest}"
         );
-        let json = serde_json::from_slice(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text));
+        let json = serde_json::from_slice(without_bom(&text));
         let json = json.map_err(|cause| error!(Malformed, "{given} is not JSON in UTF-8: {cause}"))?;
         Ok(Document { name, digest, json })
     }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::files::digest_in;
 use crate::base::error::{Result, ensure, error};
+use crate::containers::format::digest_in;
 
 pub const REF_NAME: &str = "org.opencontainers.image.ref.name";
 pub const CONTAINERD_NAME: &str = "io.containerd.image.name";

@@ -5,14 +5,15 @@ use std::io::Read;
 use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 
-use crate::base::error::{Result, damaged, ensure, error};
+use crate::base::error::{Result, ensure, error};
 use crate::base::relative_path::RelativePath;
 use crate::base::{limits, open};
 use crate::containers::compression::{Compression, decoder};
-use crate::containers::members::path_of;
-use crate::containers::tarball::{Form, walk};
+use crate::containers::format::digest_in;
+use crate::containers::members::{check_name, path_of};
+use crate::containers::tarball::{Form, copy_rest, damaged, walk};
 use crate::system::files::{Store, Tree, os, resolve, slashed};
-use crate::system::stream::{Sequential, Slice, Watched, copy_all};
+use crate::system::stream::{Sequential, Slice, Watched};
 use crate::system::workers::Workers;
 
 pub const LAYOUT: &str = "oci-layout";
@@ -58,12 +59,6 @@ pub fn refuse_directory_transport(tree: &Tree) -> Result<()> {
     Ok(())
 }
 
-/// The 64 digits that a file's own name starts with, if it does.
-pub fn digest_in(name: &str) -> Option<&str> {
-    let own = name.rsplit('/').next()?.trim_start_matches("sha256:");
-    own.get(..64).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
-}
-
 fn is_typical(name: &str) -> bool {
     let top = name.split('/').next().unwrap_or_default();
     [LAYOUT, INDEX, DOCKER_LIST, REPOSITORIES].contains(&name)
@@ -107,13 +102,8 @@ impl Archive {
 
         let mut members = Vec::new();
         let end = walk(&mut bytes.clone(), |member| {
-            let most = limits::MEMBER_NAME_BYTES;
-            ensure!(
-                member.name.len().max(member.link.len()) <= most,
-                Malformed,
-                "its name or link is longer than {most} bytes"
-            );
-            let link = os::path_of_bytes(&member.link);
+            check_name(member.name, member.link)?;
+            let link = os::path_of_bytes(member.link);
             members.push(ArchiveMember {
                 name: slashed(&path_of("", member.name)),
                 // A file with holes cannot be read where it lies.
@@ -174,11 +164,9 @@ impl Archive {
 /// Layers are read twice, and not in their order.
 fn expand(file: &Slice, output: &mut dyn std::io::Write, workers: &Workers<'_>) -> Result<()> {
     workers.expect(file.size());
-    let failed = |cause| damaged("the tarball", cause);
-    let (decoded, _) = decoder(Watched::new(file.clone(), |bytes| workers.step(bytes.len() as u64))).map_err(failed)?;
-    let size = copy_all(&mut decoded.take(limits::TAR_BYTES), output).map_err(failed)?;
-    ensure!(size < limits::TAR_BYTES, Malformed, "it passes {} bytes", limits::TAR_BYTES);
-    Ok(())
+    let watched = Watched::new(file.clone(), |bytes| workers.step(bytes.len() as u64));
+    let (mut decoded, _) = decoder(watched).map_err(damaged)?;
+    copy_rest(&mut decoded, output)
 }
 
 impl Files {

@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 
 use super::catalog::{Catalog, Reference, Target};
 use super::descriptor::{self, CONTAINERD_NAME, REF_NAME, Subject, blob_name, retarget, set};
-use super::files::{DOCKER_LIST, Files, INDEX, REPOSITORIES, digest_in};
+use super::files::{DOCKER_LIST, Files, INDEX, REPOSITORIES};
 use super::sink::{Blob, Home, Sink};
 use super::tag::Tag;
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::containers::container::{Rebuild, Rebuilt};
+use crate::containers::format::digest_in;
 use crate::containers::members::Edits;
 use crate::system::files::Phase;
 

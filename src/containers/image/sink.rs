@@ -8,6 +8,7 @@ use super::files::{Archive, ArchiveMember};
 use crate::base::digest::Hashing;
 use crate::base::error::{Result, ensure};
 use crate::base::plan::Piece;
+use crate::containers::format::digest_in;
 use crate::containers::tarball::{END_MARK, Form, new_header, padding};
 use crate::system::files::{Kind, NewFile, Output, Phase, Tree};
 use crate::system::stream::CHUNK_BYTES;
@@ -115,9 +116,7 @@ impl<'a> Sink<'a> {
                         continue;
                     };
                     // A link that is named for a digest cannot lead to other bytes.
-                    if let Some(successor) =
-                        successors.get(&gone).filter(|_| super::files::digest_in(&member.name).is_none())
-                    {
+                    if let Some(successor) = successors.get(&gone).filter(|_| digest_in(&member.name).is_none()) {
                         let link = "../".repeat(member.name.matches('/').count()) + successor;
                         new.write_bytes(&new_header(member.name.as_bytes(), 0, Some(link.as_bytes()))?)?;
                     }

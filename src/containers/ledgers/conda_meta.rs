@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::changes::{Change, Changes, Fingerprint, added_to};
 use super::ledger::Ledger;
+use crate::base::bytes::without_bom;
 use crate::base::error::{Result, error};
 
 pub struct CondaMeta {
@@ -16,13 +17,13 @@ pub struct CondaMeta {
 }
 
 impl CondaMeta {
-    pub fn parse(text: Vec<u8>, base: String) -> Result<Self> {
+    pub fn parse(mut text: Vec<u8>, base: String) -> Result<Self> {
         #[derive(Deserialize)]
         struct Package {
             #[serde(default)]
             files: Vec<String>,
         }
-        let text = text.strip_prefix(b"\xef\xbb\xbf").map(<[u8]>::to_vec).unwrap_or(text);
+        text.drain(..text.len() - without_bom(&text).len());
         let Package { files } = serde_json::from_slice(&text)
             .map_err(|cause| error!(Malformed, "it is not a conda package's record in UTF-8 JSON: {cause}"))?;
         Ok(Self { files: files.iter().map(|path| from_root(&base, path)).collect(), text, base })

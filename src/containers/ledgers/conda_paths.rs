@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::changes::{Change, Changes, added_to};
 use super::conda_meta::from_root;
 use super::ledger::Ledger;
+use crate::base::bytes::without_bom;
 
 pub struct CondaPaths {
     text: Vec<u8>,
@@ -15,7 +16,7 @@ pub struct CondaPaths {
 }
 
 fn parse(text: &[u8]) -> Option<Value> {
-    serde_json::from_slice(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)).ok()
+    serde_json::from_slice(without_bom(text)).ok()
 }
 
 impl CondaPaths {

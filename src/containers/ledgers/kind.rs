@@ -28,6 +28,10 @@ impl LedgerKind {
         Self::at(&entry.path).filter(|_| entry.has_content())
     }
 
+    pub fn is_python_record(entry: &Entry) -> bool {
+        Self::of(entry) == Some(Self::Record)
+    }
+
     pub fn at(path: &Path) -> Option<Self> {
         let parent = path.parent()?;
         // Images without dpkg, such as distroless ones, use the second.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::changes::{Change, Changes, Fingerprint, added_to};
 use super::ledger::Ledger;
-use crate::base::bytes::hex;
+use crate::base::bytes::{hex, without_bom};
 
 const MD5_DIGITS: usize = 32;
 
@@ -35,7 +35,7 @@ impl Lines {
     fn parse(&self) -> (Vec<Line>, bool) {
         let mut lines = Vec::new();
         let mut has_strange = self.text.contains(&0);
-        let mut end = if self.text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
+        let mut end = self.text.len() - without_bom(&self.text).len();
         let line_end = if self.text.contains(&b'\n') { b'\n' } else { b'\r' };
         for line in self.text[end..].split_inclusive(|&byte| byte == line_end) {
             let range = end..end + line.len();

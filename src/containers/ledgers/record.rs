@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::changes::{Change, Changes, Fingerprint, added_beside};
 use super::ledger::Ledger;
+use crate::base::bytes::without_bom;
 use crate::base::error::{Result, ensure, error};
 use crate::system::files::read_text;
 
@@ -32,7 +33,7 @@ impl Row {
 pub fn rows(text: &[u8], base: &str) -> Result<Vec<Row>> {
     let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
     ensure!(!text.contains(&0), Malformed, "it is not UTF-8 text, as a RECORD must be");
-    let start = text.len() - text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).len();
+    let start = text.len() - without_bom(text).len();
     let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&text[start..]);
     let mut rows = Vec::new();
     let mut fields = csv::ByteRecord::new();

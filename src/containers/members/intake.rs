@@ -80,6 +80,12 @@ impl Allowance {
     }
 }
 
+pub fn check_name(name: &[u8], link: &[u8]) -> Result<()> {
+    let most = limits::MEMBER_NAME_BYTES;
+    ensure!(name.len().max(link.len()) <= most, Malformed, "its name or link is longer than {most} bytes");
+    Ok(())
+}
+
 #[derive(Clone, Copy)]
 pub struct Intake<'a> {
     pub store: &'a Store,
@@ -99,8 +105,7 @@ type Damaged<'a> = &'a dyn Fn(io::Error) -> Error;
 impl Intake<'_> {
     /// To be called for each member.
     pub fn count(&self, name: &[u8], link: &[u8], size: u64) -> Result<()> {
-        let most = limits::MEMBER_NAME_BYTES;
-        ensure!(name.len().max(link.len()) <= most, Malformed, "its name or link is longer than {most} bytes");
+        check_name(name, link)?;
         self.allowance.spend(1, size, (name.len() + link.len()) as u64)
     }
 

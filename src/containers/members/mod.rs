@@ -12,7 +12,7 @@ mod translate;
 mod trees;
 
 pub use edits::{Action, Edits};
-pub use intake::{Allowance, Intake, Needs};
+pub use intake::{Allowance, Intake, Needs, check_name};
 pub use listing::{Listed, Listing, Span, What, path_of};
 pub use merge::{Stack, View};
 pub use sharing::share_layers;

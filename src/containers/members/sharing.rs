@@ -18,6 +18,9 @@ pub fn share_layers(views: &[View], all: &mut [Vec<Edits>]) {
         }
     }
     forms.retain(|_, known| known.len() > 1);
+    if forms.is_empty() {
+        return;
+    }
     for known in forms.values_mut() {
         known.sort_by_key(|edits| std::cmp::Reverse(edits.count()));
     }

@@ -34,7 +34,7 @@ pub fn new_header(name: &[u8], size: u64, link: Option<&[u8]>) -> io::Result<Vec
 
 /// `old` is all that comes before a member's content: records with long names and PAX attributes, the header, and the
 /// rest of a map of holes. The result has no holes.
-pub fn edited(mut old: &[u8], mut name: Option<&[u8]>, shape: Shape<'_>) -> io::Result<Vec<u8>> {
+pub fn edited(mut old: &[u8], name: Option<&[u8]>, shape: Shape<'_>) -> io::Result<Vec<u8>> {
     let changed = || io::Error::other("it has changed since it was read");
     let mut new = Vec::new();
     let mut header = loop {
@@ -61,7 +61,7 @@ pub fn edited(mut old: &[u8], mut name: Option<&[u8]>, shape: Shape<'_>) -> io::
         gnu.isextended = [0];
         gnu.realsize = [0; _];
     }
-    if let Some(name) = name.take() {
+    if let Some(name) = name {
         set_text(&mut new, &mut header.as_old_mut().name, EntryType::GNULongName, name);
         if let Some(ustar) = header.as_ustar_mut() {
             ustar.prefix = [0; _];

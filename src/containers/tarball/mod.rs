@@ -16,4 +16,4 @@ pub use name::stem;
 pub use pack::pack;
 pub use unpack::unpack;
 pub use volume::{Expected, TarVolume};
-pub use walk::{Form, starts_tarball, walk};
+pub use walk::{Form, copy_rest, damaged, starts_tarball, walk};

@@ -1,7 +1,7 @@
 //! What a file's name says about the tarball in it.
 
 /// The extensions of tarballs, in the order of preference.
-pub const EXTENSIONS: [&str; 5] = [".tar.zst", ".tar.xz", ".tar.gz", ".tgz", ".tar"];
+const EXTENSIONS: [&str; 5] = [".tar.zst", ".tar.xz", ".tar.gz", ".tgz", ".tar"];
 
 /// The name without its extension, and that extension's rank, if it is a tarball's.
 pub fn stem(name: &str) -> Option<(&str, usize)> {

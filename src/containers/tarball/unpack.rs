@@ -72,7 +72,7 @@ impl Unpacker<'_> {
     fn unpack(&mut self, member: Found<'_>) -> Result<()> {
         let relative = self.inside(member.name)?;
         let path = self.directory.join(&relative);
-        let linked = if member.form == Form::HardLink { Some(self.inside(&member.link)?) } else { None };
+        let linked = if member.form == Form::HardLink { Some(self.inside(member.link)?) } else { None };
         // GNU tar stores a file that is named twice as a link to itself.
         if linked.as_ref() == Some(&relative) {
             return Ok(());
@@ -87,7 +87,7 @@ impl Unpacker<'_> {
         self.create_directory(relative.parent().unwrap_or(&relative))?;
         match (member.form, linked) {
             (_, Some(linked)) => fs::hard_link(self.directory.join(linked), &path)?,
-            (Form::Symlink, _) => os::symlink(&os::path_of_bytes(&member.link), &path)?,
+            (Form::Symlink, _) => os::symlink(&os::path_of_bytes(member.link), &path)?,
             (Form::File, _) => return self.unpack_file(member, &path),
             _ => return Err(error!(Refused, "it is a device, a pipe or another special file")),
         }

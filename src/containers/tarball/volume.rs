@@ -126,7 +126,7 @@ impl TarVolume {
 
 fn list_members(stream: &mut dyn Stream, intake: &Intake<'_>, members: &mut Vec<Listed>, reports: bool) -> Result<End> {
     walk(stream, |found| {
-        intake.count(found.name, &found.link, found.size)?;
+        intake.count(found.name, found.link, found.size)?;
         let what = match found.form {
             Form::File => {
                 let body = intake.take(members.len(), found.name, found.size, found.content, &damaged)?;

@@ -1,7 +1,7 @@
 //! Goes through the members of a tarball, and trusts nothing about them.
 
 use std::cell::Cell;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::ControlFlow;
 
 use tar::EntryType;
@@ -11,7 +11,7 @@ use super::sparse::Sparse;
 use crate::base::error::{self, Error, Result, ensure};
 use crate::base::limits;
 use crate::containers::members::Span;
-use crate::system::stream::Stream;
+use crate::system::stream::{Stream, copy_all};
 
 /// The most bytes that a member's headers may take. The tar crate holds a long name in memory, whatever its length.
 const HEADER_BYTES: u64 = 1 << 20;
@@ -33,8 +33,8 @@ pub struct Found<'a> {
     pub name: &'a [u8],
     pub form: Form,
     /// What a link leads to.
-    pub link: Vec<u8>,
-    pub header: tar::Header,
+    pub link: &'a [u8],
+    pub header: &'a tar::Header,
     /// With its holes, which `content` gives as zeros.
     pub size: u64,
     pub has_holes: bool,
@@ -163,16 +163,7 @@ pub fn walk(stream: &mut dyn Stream, mut visit: impl FnMut(Found<'_>) -> Result<
             let has_holes = sparse.is_some() || kind.is_gnu_sparse();
             let form = form_of(kind, &name);
             let mut show = |content: &mut dyn Read| {
-                visit(Found {
-                    name: &name,
-                    form,
-                    link: link.clone(),
-                    header: header.clone(),
-                    size,
-                    has_holes,
-                    content,
-                    span,
-                })
+                visit(Found { name: &name, form, link: &link, header: &header, size, has_holes, content, span })
             };
             let flow = match sparse {
                 Some(sparse) => sparse.filled(&mut member).and_then(|mut filled| show(&mut filled)),
@@ -203,7 +194,12 @@ fn form_of(kind: EntryType, name: &[u8]) -> Form {
 
 /// Reads on to the end. The compressor's own checksum comes last, after the zeros that fill tar's last block.
 pub fn drain(stream: &mut dyn Read) -> Result<()> {
-    let size = io::copy(&mut stream.take(limits::TAR_BYTES), &mut io::sink()).map_err(damaged)?;
+    copy_rest(stream, &mut io::sink())
+}
+
+/// Copies what is left of an expanded tarball, within the limit on its size.
+pub fn copy_rest(stream: &mut dyn Read, output: &mut dyn Write) -> Result<()> {
+    let size = copy_all(&mut stream.take(limits::TAR_BYTES), output).map_err(damaged)?;
     ensure!(size < limits::TAR_BYTES, Malformed, "it passes {} bytes", limits::TAR_BYTES);
     Ok(())
 }

@@ -22,10 +22,6 @@ pub fn concerns(decision: &Decision<'_>) -> bool {
     matches!(decision.fate, Fate::Stays(_)) && (LedgerKind::of(entry).is_some() || SlimRecord::is_one(entry))
 }
 
-fn is_python_record(entry: &Entry) -> bool {
-    LedgerKind::of(entry) == Some(LedgerKind::Record)
-}
-
 pub struct Bookkeeper<'a, 'd> {
     job: &'a TreeJob<'a>,
     options: &'a Options,
@@ -101,7 +97,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             self.summary.warn(file.name(), "it is excluded, so it still lists the changed files as they were");
             return Ok(());
         }
-        let phase = if is_python_record(file.entry) { Phase::PackageLists } else { Phase::Dependencies };
+        let phase = if LedgerKind::is_python_record(file.entry) { Phase::PackageLists } else { Phase::Dependencies };
         let fingerprint = self.write_file(&file.entry.path, phase, &text, Some(file.entry))?;
         self.decisions[position].fate = Fate::Updated(fingerprint.size);
         self.changes.insert(file.entry.name(), Change::Rewritten(fingerprint));
@@ -121,7 +117,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             let Decision { file, fate, .. } = &self.decisions[position];
             let entry = file.entry;
             let Some(ledger) = self.job.ledgers.at(entry) else { continue };
-            if !is_python_record(entry) || matches!(fate, Fate::Stays(Reason::Excluded)) {
+            if !LedgerKind::is_python_record(entry) || matches!(fate, Fate::Stays(Reason::Excluded)) {
                 continue;
             }
             let record = entry.path.with_file_name(slim_record::IN_PACKAGE);

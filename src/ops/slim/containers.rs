@@ -57,7 +57,7 @@ impl<'a> Rebuilder<'a> {
     /// `None` if the container stays as it is.
     fn write(&self, holder: &Holder, summary: &mut Summary) -> Result<Option<Fingerprint>> {
         let parent = holder.parent.map(|part| &self.jobs[part]);
-        let (input, output) = self.homes[self.contents.parts[holder.parts[0]].input];
+        let (input, output) = self.homes[self.contents.parts[holder.parts.start].input];
         let (tree, output) = parent.map_or((&input.tree, output), |job| (&*job.part.tree, job.output));
         let entry = holder.entry.as_ref();
         let inode = entry.and_then(Entry::inode);
@@ -69,7 +69,7 @@ impl<'a> Rebuilder<'a> {
             return Ok(earlier);
         }
         let replaced: Vec<_> =
-            holder.parts.iter().map(|&part| self.jobs[part].output.replaced()).collect::<Result<_>>()?;
+            self.jobs[holder.parts.clone()].iter().map(|job| job.output.replaced()).collect::<Result<_>>()?;
         let gpus = gpu::list(self.options.selection.gpus()).replace(' ', "");
         let labels = Labels { gpus: &gpus, tag: self.options.tag.as_ref().filter(|_| parent.is_none()) };
         let store = &self.contents.store;

@@ -7,7 +7,7 @@ use super::tree_job::TreeJob;
 use super::{files, places, trees};
 use crate::base::error::{Error, Result, ensure, error};
 use crate::containers::slim_record::Slimming;
-use crate::containers::{Contents, Input, Ledgers, Opening, Role};
+use crate::containers::{Contents, Input, Opening};
 use crate::gpu::Target;
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Keep, Method, Needs};
@@ -118,9 +118,7 @@ fn slim_parts(
     let mut jobs = Vec::new();
     for (part, members) in contents.parts.iter().zip(&members) {
         let output = if part.holder.is_some() { members } else { homes[part.input].1 };
-        // Nothing will read a hidden ledger.
-        let ledgers = if part.role == Role::Hidden { Ledgers::default() } else { Ledgers::read(&part.tree)? };
-        jobs.push(TreeJob { part, output, ledgers });
+        jobs.push(TreeJob { part, output, ledgers: part.ledgers()? });
     }
     workers.expect(contents.parts.iter().map(|part| part.tree.size()).sum());
     let rebuilder = Rebuilder::new(contents, homes, &jobs, options, workers);

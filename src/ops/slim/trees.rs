@@ -9,7 +9,7 @@ use super::files::FileWriter;
 use super::tree_job::TreeJob;
 use crate::base::digest::Wanted;
 use crate::base::error::Result;
-use crate::containers::{Changes, Ledgers, Part, Role};
+use crate::containers::{Changes, Part};
 use crate::ops::job::Summary;
 use crate::ops::keep::{Decision, Fate, Keep};
 use crate::system::files::{Entry, Output};
@@ -21,8 +21,7 @@ pub fn forecast(keep: &mut Keep<'_>, parts: &[Part<'_>], workers: &Workers<'_>) 
     let mut jobs = Vec::new();
     for (part, output) in parts.iter().zip(&outputs) {
         // A ledger that cannot be read stops `slim`, but says nothing about device code.
-        let ledgers = if part.role == Role::Hidden { None } else { Ledgers::read(&part.tree).ok() };
-        jobs.push(TreeJob { part, output, ledgers: ledgers.unwrap_or_default() });
+        jobs.push(TreeJob { part, output, ledgers: part.ledgers().unwrap_or_default() });
     }
     let estimates = Estimates::sample(&keep.files, keep.options, workers)?;
     write(keep, &jobs, estimates.as_ref(), &|_, _| Ok(Changes::new()), &mut Summary::default(), workers)?;

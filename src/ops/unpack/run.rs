@@ -147,7 +147,7 @@ impl Unpacker<'_> {
     }
 
     fn warn_of_record(&self, summary: &mut Summary) {
-        let record = self.tree.entries.iter().find(|entry| LedgerKind::of(entry) == Some(LedgerKind::Record));
+        let record = self.tree.entries.iter().find(|entry| LedgerKind::is_python_record(entry));
         if let Some(record) = record.filter(|_| self.options.compress && !summary.binaries.is_empty()) {
             summary.warn(record.name(), "unpack does not update RECORD files; `kpack slim --compress` does");
         }

@@ -23,7 +23,8 @@ use crate::system::signals::Deferral;
 pub enum Phase {
     /// Archives, restore records, records of slimming and the ledgers of conda and dpkg.
     Dependencies,
-    /// An image's index, and Python's `RECORD` files. Once one of those is new, a second run can no longer work out what the earlier phase says of it.
+    /// An image's index, and Python's `RECORD` files. Once one of those is new, a second run can no longer work out what
+    /// the earlier phase says of it.
     PackageLists,
     Binaries,
     Removals,

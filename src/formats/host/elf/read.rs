@@ -226,7 +226,7 @@ impl<'data> Elf<'data> {
 
     /// Code, constants, debug information and the names of local symbols, sorted.
     pub fn unread(&self) -> Vec<Range<u64>> {
-        let section_names = self.sections[usize::from(self.header.e_shstrndx.get(LE).0)].sh_offset;
+        let section_names = self.sections[self.names_index()].sh_offset;
         let is_inert = |s: &&Section| {
             let names_symbols = s.sh_type == elf::SHT_STRTAB && !s.is_allocated() && s.sh_offset != section_names;
             (s.sh_type == elf::SHT_PROGBITS || names_symbols)

@@ -8,4 +8,7 @@ place=$(cd "$(dirname "$0")/.." && pwd)/target/nvidia
     nvidia-cuda-cccl==13.3.5.0.6 nvidia-cublas==13.11.0.59 >&2
   mv "$place.new" "$place"
 }
+# nvlink looks for this where the toolkit's installer would put it.
+mkdir -p "$place/nvidia/cu13/nvvm/lib64"
+ln -sf ../../lib/libnvvm.so.4 "$place/nvidia/cu13/nvvm/lib64/libnvvm.so"
 echo "$place/nvidia/cu13"

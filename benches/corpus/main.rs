@@ -1,5 +1,6 @@
 //! Measures `kpack` on real libraries, beside the floor and other tools. `docs/performance.md` has the method.
 
+mod cuda;
 mod floor;
 mod images;
 mod library;
@@ -103,6 +104,13 @@ const TABLES: &[Table] = &[
     ("unpack", ROCM, "kpack | Decoding and writing | Ratio | Peak RSS", trees::unpack),
     ("scale", &[ROCSPARSE], "Command | A tenth | All | Ratio | Peak RSS", scale::rows),
     ("cuda", &[("bitsandbytes", "sm_90")], "`inspect` | `cuobjdump -lelf` | `slim` | `cp -a` | Size", trees::cuda),
+    ("deep", &[TORCH], "Device code found | `inspect` | `inspect --deep` | `memmem` | Ratio | Peak RSS", cuda::deep),
+    (
+        "nvprune",
+        &[("cuda-static", "sm_89")],
+        "Size | `slim` | `nvprune` | Time | Its time | Ratio",
+        cuda::beside_nvprune,
+    ),
     (
         "split",
         ROCM,

@@ -35,7 +35,7 @@ pub fn command(runs: usize, output: &Path, words: &[OsString]) -> Cost {
     let report = output.with_extension("rss");
     let mut cost = Cost { seconds: f64::MAX, peak_mib: 0.0 };
     for _ in 0..runs {
-        let _ = fs::remove_dir_all(output);
+        let _ = fs::remove_dir_all(output).or_else(|_| fs::remove_file(output));
         // Writing back an earlier run's files would be charged to this one.
         Command::new("sync").status().expect("sync runs");
         let mut command = Command::new("time");

@@ -20,6 +20,14 @@ pub const NESTING: usize = 32;
 pub const EXPANDED_BUNDLE_BYTES: u64 = 8192 * MIB;
 /// Entries in one bundle.
 pub const BUNDLE_ENTRIES: u64 = 1024;
+/// Entries that CUDA compresses together. A larger group counts as one entry of an unknown kind.
+pub const GROUP_MEMBERS: u32 = 128;
+/// Sections of one name that hold a linked binary's device code.
+pub const DEVICE_SECTIONS: usize = 64;
+/// Bundles that are found in one file's data. Further ones count as host code.
+pub const EMBEDDED_BUNDLES: usize = 1 << 20;
+/// Members of a static library, and sections of one object file.
+pub const OBJECT_PARTS: usize = 1 << 22;
 /// One entry ID.
 pub const ENTRY_ID_BYTES: u64 = 256;
 /// Bundles in one file, and wrappers in one binary.

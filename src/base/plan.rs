@@ -119,8 +119,13 @@ impl Plan {
     pub fn starting_with(&self, bytes: Vec<u8>) -> Plan {
         let rest = (bytes.len() as u64).min(self.size)..self.size;
         let mut result = Plan::from(Piece::from(bytes));
-        result.append(&Plan::from(Piece::Copy(rest)).after(self));
+        result.append(&self.part(rest));
         result
+    }
+
+    /// The plan for this range of the output.
+    pub fn part(&self, range: Range<u64>) -> Plan {
+        if range == (0..self.size) { self.clone() } else { Plan::from(Piece::Copy(range)).after(self) }
     }
 
     /// One plan for running `first`, and then this one on its output.

@@ -145,7 +145,7 @@ pub struct Stripping {
 
 #[derive(Args)]
 pub struct CompressedBundles {
-    /// Store the kept HIP code compressed, in binaries and kernel databases. It then needs HIP 6.2 or later
+    /// Store the kept code compressed, in binaries and kernel databases. It then needs HIP 6.2, or NVIDIA driver 550, or later
     #[arg(long)]
     compress: bool,
 }
@@ -163,14 +163,14 @@ impl CompressedBundles {
 
 #[derive(Args)]
 pub struct Level {
-    /// zstd level, 1 to 22
-    #[arg(long, alias = "compression-level", value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(i32).range(1..=22))]
-    level: i32,
+    /// zstd level, 1 to 22 [default: 3; for CUDA code 19, as in nvcc]
+    #[arg(long, alias = "compression-level", value_name = "N", value_parser = clap::value_parser!(i32).range(1..=22))]
+    pub level: Option<i32>,
 }
 
 impl Level {
     pub fn zstd(&self) -> Compression {
-        Compression::Zstd(self.level)
+        Compression::Zstd(self.level.unwrap_or(3))
     }
 }
 

@@ -39,6 +39,9 @@ pub struct Arguments {
     /// Estimate the saving of `slim --compress`
     #[arg(long)]
     compress: bool,
+    /// Read all data of each binary, to find the device code that libraries keep there
+    #[arg(long)]
+    deep: bool,
     /// List each kernel with its registers and memory
     #[arg(long)]
     kernels: bool,
@@ -58,6 +61,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         keep_databases: arguments.keep_databases,
         compress: arguments.compress,
         nested: arguments.nesting.nested,
+        deep: arguments.deep,
         kernels: arguments.kernels,
         debug,
     };
@@ -66,7 +70,10 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
 
     let is_empty = !report.matches_gpus && report.files.iter().all(|file| file.code_objects.is_empty());
     if !selection.is_everything() && is_empty && report.errors.is_empty() {
-        let no_match = selection.no_match(&report.totals.present()).in_file(&arguments.paths[0]);
+        let mut no_match = selection.no_match(&report.totals.present()).in_file(&arguments.paths[0]);
+        if report.files.iter().any(|file| file.needs_deep) {
+            no_match = no_match.with_hint("it keeps device code among other data; --deep finds that");
+        }
         return Err(Slimming::explain(&report.slimmed, &selection, report.unopened.explain(no_match)).into());
     }
     if shared.json {
@@ -91,9 +98,9 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn describe(kind: FileKind) -> &'static str {
-    match kind {
-        FileKind::Fat => "fat binary",
+fn describe(file: &FileReport) -> &'static str {
+    match file.kind {
+        FileKind::Fat => file.unlinked.unwrap_or("fat binary"),
         FileKind::Packed => "packed binary",
         FileKind::Bundle => "offload bundle",
         FileKind::CodeObject => "code object",
@@ -108,10 +115,10 @@ fn print(page: &mut Page, report: &Report, paths: &[PathBuf], request: &Request,
     let single = report.files.first().filter(|file| totals.files == 1 && file.path == file.input);
     let mut kinds = BTreeMap::<_, u64>::new();
     for file in &report.files {
-        *kinds.entry(describe(file.kind)).or_default() += 1;
+        *kinds.entry(describe(file)).or_default() += 1;
     }
     let what = match single {
-        Some(file) => describe(file.kind).to_owned(),
+        Some(file) => describe(file).to_owned(),
         None if kinds.is_empty() => count(totals.files, "file"),
         None => format!("{} ({})", count(totals.files, "file"), list(kinds.iter().map(|(kind, n)| count(*n, kind)))),
     };
@@ -276,6 +283,7 @@ fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Resu
         };
         lines.push(format!("{job} would save {about}{}.", share(saving)));
         lines.extend(report.oldest_hip.map(|release| format!("The result would need HIP {release} or later.")));
+        lines.extend(report.oldest_driver.map(|driver| format!("The result would need {driver} or later.")));
         if report.saving_is_estimate {
             lines.push(
                 "That is an estimate, from compressing a sample; `kpack slim --dry-run` gives the exact figure."
@@ -287,14 +295,23 @@ fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Resu
             if share(least) == share(most) { share(most) } else { format!("{} to {}", share(least), share(most)) };
         lines.push(format!("Keeping one GPU would save roughly {range}; name yours with --arch for its figure."));
     }
-    if totals.compressible >= LEAST_TO_HINT.max(totals.size.saturating_sub(report.saving.unwrap_or(0)) / 10)
-        && !request.compress
+    let least = LEAST_TO_HINT.max(totals.size.saturating_sub(report.saving.unwrap_or(0)) / 10);
+    for (bytes, kind) in
+        totals.compressible.into_iter().zip(["AMD code is not compressed", "CUDA code is not compressed with zstd"])
     {
-        let bytes = size(totals.compressible);
-        let whose = if selection.is_everything() { "" } else { "kept " };
-        lines.push(format!(
-            "{bytes} of the {whose}AMD code is not compressed; --compress estimates what that would save."
-        ));
+        if bytes >= least && !request.compress {
+            let whose = if selection.is_everything() { "" } else { "kept " };
+            lines.push(format!("{} of the {whose}{kind}; --compress estimates what that would save.", size(bytes)));
+        }
+    }
+    let embedding = report.files.iter().filter(|file| file.needs_deep);
+    if let Some(largest) = embedding.clone().max_by_key(|file| file.size) {
+        let name = largest.name.rsplit('/').next().unwrap_or_default();
+        let who = match embedding.count() - 1 {
+            0 => format!("{name} keeps"),
+            more => format!("{name} and {more} more keep"),
+        };
+        lines.push(format!("{who} device code among other data, which counts as host code here; --deep finds it."));
     }
     for slimming in &report.slimmed {
         lines.push(format!("Note: {}.", slimming.what_happened()));
@@ -324,6 +341,17 @@ fn print_kernels(page: &mut Page, file: &FileReport) -> io::Result<()> {
         let key = object.key.clone().unwrap_or_else(|| crate::formats::kpack::marker::key(&file.path, object.index));
         page.line("")?;
         page.line(format_args!("{key} for {}: {}", object.arch, count(kernels.len(), "kernel")))?;
+        if object.arch.starts_with("compute_") {
+            kernels.iter().try_for_each(|kernel| page.line(format_args!("  {}", kernel.name)))?;
+            continue;
+        }
+        if object.arch.starts_with("sm_") {
+            page.line("  registers  shared   stack  name")?;
+            kernels
+                .iter()
+                .try_for_each(|k| page.line(format_args!("{:11}{:8}{:8}  {}", k.vgprs, k.lds, k.scratch, k.name)))?;
+            continue;
+        }
         page.line("  VGPR  AGPR  SGPR     LDS  scratch  name")?;
         for k in kernels {
             page.line(format_args!("{:6}{:6}{:6}{:8}{:9}  {}", k.vgprs, k.agprs, k.sgprs, k.lds, k.scratch, k.name))?;

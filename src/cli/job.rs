@@ -116,6 +116,7 @@ pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result
         nested: nesting.nested,
         tag: tag.as_deref().map(Tag::parse).transpose()?,
         compression: level.zstd(),
+        cuda_level: level.level,
         keep_databases,
         patterns: rules.patterns()?,
         visible_gpus: detect::visible_to_hip(),

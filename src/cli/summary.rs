@@ -136,6 +136,9 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
     if let Some(release) = summary.oldest_hip {
         page.line(format_args!("Needs:     HIP {release} or later, to read the compressed code"))?;
     }
+    if let Some(driver) = summary.oldest_driver {
+        page.line(format_args!("Needs:     {driver} or later, to read the compressed code"))?;
+    }
     if let Some(linked) = summary.bytes_still_linked {
         print_freed(&mut page, summary, linked)?;
     }
@@ -194,6 +197,7 @@ fn describe(share: &Share, summary: &Summary) -> String {
         Cause::Excluded => format!("{files}, by --exclude"),
         Cause::Other => "host code and all other data".to_owned(),
         Cause::UnsafeToRewrite => format!("other GPUs' code in {named}: cutting it out is not safe"),
+        Cause::Embedded => format!("other GPUs' code in the data of {named}, which may be read by its offsets"),
         Cause::Unreadable => format!("{named}, whose device code cannot be read"),
         Cause::NotUnderstood => format!("code of an unknown kind in {named}"),
         Cause::NoRule => format!(

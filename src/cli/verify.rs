@@ -61,6 +61,7 @@ fn print(report: &Report, quiet: bool) -> std::io::Result<()> {
         let parts = [
             (report.packed_binaries, "packed binary"),
             (report.fat_binaries, "fat binary"),
+            (report.unlinked, "unlinked binary"),
             (report.wrappers, "wrapper"),
             (report.bundles, "GPU code file"),
             (report.archives, "archive"),
@@ -73,6 +74,11 @@ fn print(report: &Report, quiet: bool) -> std::io::Result<()> {
         }
         if !report.gpus.is_empty() {
             page.line(format_args!("GPUs: {}", list(&report.gpus)))?;
+        }
+        let needs = report.oldest_driver;
+        for (driver, cause) in [(needs.for_ptx, "compile the PTX"), (needs.for_compression, "read the compressed code")]
+        {
+            driver.iter().try_for_each(|driver| page.line(format_args!("Needs: {driver} or later, to {cause}")))?;
         }
         page.line(match (of(Severity::Fault), of(Severity::Warning)) {
             (0, 0) if checked.is_empty() => "OK: there is no device code to check".to_owned(),

@@ -17,6 +17,7 @@ use super::members::{Allowance, Needs, Planter};
 use crate::base::bytes::size_in_words;
 use crate::base::error::{Error, ErrorKind, InFile, Result, THROUGH};
 use crate::base::limits;
+use crate::formats::content::DataSearch;
 use crate::system::files::{Entry, Kind, Store, Tree, Via, os};
 use crate::system::workers::Workers;
 
@@ -27,6 +28,8 @@ pub struct Opening<'a> {
     pub nested: bool,
     /// The command looks into the files of kernel databases.
     pub reads_databases: bool,
+    /// The command searches binaries for bundles in their data.
+    pub data_search: DataSearch,
     /// A container at such a path stays a file like any other.
     pub excludes: &'a dyn Fn(&str) -> bool,
     /// Names the members of an input, or of its wheels, as they will be installed: without their container.
@@ -37,7 +40,14 @@ pub struct Opening<'a> {
 
 impl Default for Opening<'_> {
     fn default() -> Self {
-        Self { nested: false, reads_databases: true, excludes: &|_| false, as_installed: false, tag: None }
+        Self {
+            nested: false,
+            reads_databases: true,
+            data_search: DataSearch::None,
+            excludes: &|_| false,
+            as_installed: false,
+            tag: None,
+        }
     }
 }
 
@@ -175,6 +185,7 @@ impl<'a> Opener<'a, '_> {
     fn needs(&self, depth: usize) -> Needs {
         Needs {
             databases: self.opening.reads_databases,
+            data_search: self.opening.data_search,
             containers: self.opening.nested && depth < limits::CONTAINER_DEPTH,
         }
     }

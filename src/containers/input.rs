@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::format::{Format, WHAT_WE_TAKE};
-use super::image;
+use super::{image, thin};
 use crate::base::error::{InFile, Result, error};
 use crate::system::files::{Destination, Entry, Kind, Store, Tree};
 use crate::system::stdin;
@@ -27,8 +27,8 @@ pub struct Input {
     pub(super) wheels: Vec<Entry>,
     /// The command has other inputs too, so names in its summary start with this one's path.
     pub(super) is_among_others: bool,
-    /// Holds what came from standard input.
-    _piped: Option<Store>,
+    /// Holds what came from standard input, or a thin library with its members.
+    copy: Option<Store>,
 }
 
 impl Input {
@@ -52,11 +52,11 @@ impl Input {
         }
     }
 
-    /// Reads standard input if the path is [`PIPE`], and otherwise calls `open`.
+    /// Reads standard input if the path is [`PIPE`], and otherwise calls `open`. A thin library gets its members.
     pub fn piped_or(path: &Path, open: impl FnOnce(&Path) -> Result<Self>, workers: &Workers<'_>) -> Result<Self> {
         const NAME: &str = "stdin";
         if path.as_os_str() != PIPE {
-            return open(path);
+            return open(path)?.with_thin_members(workers);
         }
         let store = Store::default();
         let file = store.add(|file| stdin::copy_into(file, workers)).in_file(NAME)?;
@@ -73,7 +73,22 @@ impl Input {
                 .with_hint(WHAT_WE_TAKE)
                 .in_file(NAME.as_ref()));
         }
-        Ok(Self { name: NAME.into(), _piped: Some(store), ..input })
+        Ok(Self { name: NAME.into(), copy: Some(store), ..input })
+    }
+
+    fn with_thin_members(self, workers: &Workers<'_>) -> Result<Self> {
+        if !thin::is_thin(&self.tree)? {
+            return Ok(self);
+        }
+        let store = Store::default();
+        let mut tree = Tree::read(&thin::filled(&self.tree.path, &store, workers).in_file(&self.name)?)?;
+        tree.path = self.tree.path;
+        Ok(Self { tree, copy: Some(store), ..self })
+    }
+
+    /// Whether the tree is only a copy of what the path names.
+    pub fn is_copy(&self) -> bool {
+        self.copy.is_some()
     }
 
     fn of_tree(mut tree: Tree) -> Result<Self> {
@@ -95,7 +110,7 @@ impl Input {
                 }
             }
         }
-        Ok(Self { name: tree.path.clone(), tree, format, wheels, is_among_others: false, _piped: None })
+        Ok(Self { name: tree.path.clone(), tree, format, wheels, is_among_others: false, copy: None })
     }
 
     pub fn set_among_others(&mut self) {

@@ -16,6 +16,7 @@ mod lookup;
 mod members;
 pub mod slim_record;
 pub mod tarball;
+pub mod thin;
 pub mod zipped;
 
 pub use container::{Labels, Place, Rebuilt};

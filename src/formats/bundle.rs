@@ -10,6 +10,7 @@ use super::clang::{Compressed, compressed, table};
 use super::cuda;
 use crate::base::error::{Result, ensure};
 use crate::base::{bytes, limits};
+use crate::gpu::nvidia::Capability;
 use crate::gpu::{Target, Vendor};
 
 /// Long searches go in steps, so that the pages behind them can be released.
@@ -22,6 +23,20 @@ pub struct Bundle {
     pub compressed: Option<Compressed>,
     pub entries: Vec<BundleEntry>,
     pub vendor: Vendor,
+    pub framing: Framing,
+    /// Other code than the GPU's runtime may read the bundle, so it stays at its address, and as it is.
+    pub is_pinned: bool,
+    /// A linker reads the bundle before any driver does.
+    pub is_unlinked: bool,
+}
+
+/// What holds a bundle's entries together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Clang,
+    Cuda,
+    /// Nothing but their order: they are neighbouring sections, or images in `.llvm.offloading`.
+    Loose,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +47,8 @@ pub struct BundleEntry {
     pub range: Range<u64>,
     /// None if those bytes are the code itself.
     pub coding: Option<cuda::Coding>,
+    /// The code is LLVM bitcode, which a linker compiles.
+    pub is_bitcode: bool,
 }
 
 /// What a bundle entry is for.
@@ -39,6 +56,8 @@ pub struct BundleEntry {
 pub enum Purpose {
     Host,
     Device(Target),
+    /// CUDA's LTO-IR, which a linker compiles for this GPU or a later one.
+    Lto(Capability),
     Unknown,
 }
 
@@ -58,6 +77,29 @@ impl Purpose {
 }
 
 impl BundleEntry {
+    pub fn new(id: String, purpose: Purpose, range: Range<u64>) -> Self {
+        Self { id, purpose, range, coding: None, is_bitcode: false }
+    }
+
+    /// What a report calls the entry's target. The host's entry is not reported.
+    pub fn arch(&self) -> Option<String> {
+        match &self.purpose {
+            Purpose::Host => None,
+            Purpose::Device(target) => Some(target.to_string()),
+            Purpose::Lto(_) | Purpose::Unknown => Some(self.id.clone()),
+        }
+    }
+
+    /// For LTO-IR, the PTX that serves the same GPUs.
+    pub fn lto_target(&self) -> Option<Target> {
+        if let Purpose::Lto(code) = self.purpose { Some(Capability { is_ptx: true, ..code }.into()) } else { None }
+    }
+
+    /// Whether CUDA has compressed the entry together with others.
+    pub fn is_in_group(&self) -> bool {
+        self.coding.as_ref().is_some_and(cuda::Coding::is_in_group)
+    }
+
     /// `None` for the host's entry, and for one that we do not understand.
     pub fn target(&self) -> Option<&Target> {
         if let Purpose::Device(target) = &self.purpose { Some(target) } else { None }
@@ -72,12 +114,25 @@ impl BundleEntry {
         self.coding.as_ref().map_or(self.size(), |coding| coding.size)
     }
 
+    /// For a member of a group, its share of that.
     pub fn size(&self) -> u64 {
-        self.range.end - self.range.start
+        let size = self.range.end - self.range.start;
+        match &self.coding {
+            Some(coding) if coding.is_in_group() => share_of(size, coding.size, coding.expanded_size()),
+            _ => size,
+        }
     }
 }
 
+fn share_of(stored: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(stored) * u128::from(part) / u128::from(whole.max(1))) as u64
+}
+
 impl Bundle {
+    pub fn new(range: Range<u64>, entries: Vec<BundleEntry>, vendor: Vendor, framing: Framing) -> Self {
+        Self { range, compressed: None, entries, vendor, framing, is_pinned: false, is_unlinked: false }
+    }
+
     pub fn is_host_only(&self) -> bool {
         self.entries.iter().all(|entry| entry.purpose == Purpose::Host)
     }
@@ -95,9 +150,7 @@ impl Bundle {
     /// proportion to their size.
     pub fn stored_size(&self, entry: &BundleEntry) -> u64 {
         match &self.compressed {
-            Some(compressed) => {
-                (u128::from(entry.size()) * u128::from(self.size()) / u128::from(compressed.expanded_size)) as u64
-            }
+            Some(compressed) => share_of(self.size(), entry.size(), compressed.expanded_size),
             None => entry.size(),
         }
     }
@@ -116,16 +169,24 @@ pub fn starts_bundle(data: &[u8]) -> bool {
     data.starts_with(table::MAGIC) || Compressed::starts(data) || data.starts_with(cuda::MAGIC)
 }
 
-/// Whether a bundle's magic occurs anywhere. This only chooses a message for a file that cannot be parsed.
-pub fn seems_present(data: &[u8], done_with: &dyn Fn(Range<u64>)) -> bool {
+/// Whether the magic of this vendor's bundles occurs anywhere. It decides whom a file concerns that cannot be parsed.
+pub fn seems_present(data: &[u8], vendor: Vendor, done_with: &dyn Fn(Range<u64>)) -> bool {
     (0..data.len()).step_by(STEP as usize).any(|start| {
         let window = &data[start..data.len().min(start + STEP as usize + table::MAGIC.len())];
-        let is_header = |at| matches!(window[at..], [_, _, _, _, 1..=3, 0, 0 | 1, 0, ..]);
-        let found =
-            memmem::find(window, table::MAGIC).is_some() || memmem::find_iter(window, compressed::MAGIC).any(is_header);
+        let found = magics_in(window, vendor).next().is_some();
         done_with(start as u64..(start + window.len()) as u64);
         found
     })
+}
+
+/// The offsets at which one of this vendor's bundles may start, in no order.
+pub fn magics_in(data: &[u8], vendor: Vendor) -> impl Iterator<Item = usize> {
+    let magics: &[&[u8]] = if vendor == Vendor::Amd { &[table::MAGIC, compressed::MAGIC] } else { &[cuda::MAGIC] };
+    // Four letters alone are too common.
+    let is_plausible = |&at: &usize| {
+        !data[at..].starts_with(compressed::MAGIC) || matches!(data[at..], [_, _, _, _, 1..=3, 0, 0 | 1, 0, ..])
+    };
+    magics.iter().flat_map(|magic| memmem::find_iter(data, magic)).filter(is_plausible)
 }
 
 /// The bundles in `range` of a file. Each one's end comes from its own sizes, never from a search for the next.
@@ -151,12 +212,12 @@ pub fn read_all(file: &[u8], range: Range<u64>, done_with: &dyn Fn(Range<u64>)) 
     Ok(bundles)
 }
 
-fn read(data: &[u8], start: u64) -> Result<Bundle> {
+pub fn read(data: &[u8], start: u64) -> Result<Bundle> {
     let rest = &data[start as usize..];
     if rest.starts_with(cuda::MAGIC) {
         let (entries, size) = cuda::read(data, start)?;
         let entries = entries.into_iter().map(BundleEntry::from).collect();
-        return Ok(Bundle { range: start..start + size, compressed: None, entries, vendor: Vendor::Nvidia });
+        return Ok(Bundle::new(start..start + size, entries, Vendor::Nvidia, Framing::Cuda));
     }
     let (rows, end, compressed) = if rest.starts_with(compressed::MAGIC) {
         let compressed = Compressed::read(data, start)?;
@@ -168,20 +229,27 @@ fn read(data: &[u8], start: u64) -> Result<Bundle> {
         (rows, start + size, None)
     };
     let entries = rows.into_iter().map(BundleEntry::from).collect();
-    Ok(Bundle { range: start..end, compressed, entries, vendor: Vendor::Amd })
+    Ok(Bundle { compressed, ..Bundle::new(start..end, entries, Vendor::Amd, Framing::Clang) })
 }
 
 impl From<table::Row> for BundleEntry {
     fn from(table::Row { id, range }: table::Row) -> Self {
-        Self { purpose: Purpose::of(&id), id, range, coding: None }
+        let purpose = Purpose::of(&id);
+        Self::new(id, purpose, range)
     }
 }
 
 impl From<cuda::Stored> for BundleEntry {
-    fn from(cuda::Stored { kind, target, range, coding }: cuda::Stored) -> Self {
-        match coding {
-            Some(_) => Self { id: target.to_string(), purpose: Purpose::Device(target), range, coding },
-            None => Self { id: format!("cuda-kind{kind}-{target}"), purpose: Purpose::Unknown, range, coding },
+    fn from(cuda::Stored { code, range }: cuda::Stored) -> Self {
+        match code {
+            cuda::Code::Loadable(target, coding) => {
+                Self { coding: Some(coding), ..Self::new(target.to_string(), Purpose::Device(target), range) }
+            }
+            cuda::Code::Lto(capability) => {
+                let id = format!("lto_{}{}", capability.version, String::from_iter(capability.suffix));
+                Self::new(id, Purpose::Lto(capability), range)
+            }
+            cuda::Code::Unknown(id) => Self::new(id, Purpose::Unknown, range),
         }
     }
 }

@@ -2,23 +2,49 @@
 
 #![cfg(feature = "tools")]
 
-use super::amdgpu::code_object;
-use super::bundle::{self, Bundle};
-use super::host::{self, Device, Image};
+use std::ops::Range;
+use std::path::Path;
+
+use super::bundle::{self, Bundle, BundleEntry, Framing};
+use super::clang::offloading;
+use super::cuda::{self, lto, ptx};
+use super::host::{self, Device, Image, Object};
+use super::instructions::AddressLoad;
 use super::kpack::archive;
 use super::kpack::marker::Marker;
 use super::region::{DoneWith, Place, Region};
-use super::{cuda, hip};
+use super::static_library::{self, Library};
+use super::unlinked::Unlinked;
+use super::{bare, embedded, hip, loose};
 use crate::base::error::{Error, Obstacle, Result, ensure, error};
 use crate::gpu::{Target, Vendor};
 
-const STATIC_LIBRARY: &[u8] = b"!<arch>\n";
+/// What is read of a binary besides its tables and the headers of its bundles.
+#[derive(Clone, Copy, Default)]
+pub struct Search {
+    /// Its instructions, which may pin bundles. Only a job that rewrites it needs to know.
+    pub instructions: bool,
+    pub data: DataSearch,
+}
+
+/// How much of a binary's own data is searched for bundles.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum DataSearch {
+    #[default]
+    None,
+    /// Enough to set [`Content::seems_to_embed`].
+    Sample,
+    All,
+}
 
 #[derive(Default)]
 pub struct Content {
     pub kind: Kind,
-    /// HIP's region first, then CUDA's linked and relocatable code.
+    /// In a linked binary, HIP's regions first, then CUDA's linked and relocatable code.
     pub regions: Vec<Region>,
+    /// The bundles that the binary keeps as data of its own, as far as they were searched for.
+    pub embedded: Vec<Bundle>,
+    pub seems_to_embed: bool,
     /// For a bare code object, the bundle that could take its place.
     pub wrapped: Option<Box<Region>>,
     pub damage: Vec<Damage>,
@@ -35,7 +61,10 @@ pub enum Kind {
     BrokenHost(Error),
     /// Bundles in a file of their own.
     Bundles,
+    /// AMD's code object, a cubin or PTX.
     CodeObject(Target),
+    /// A static library whose members are other files.
+    ThinLibrary,
     Archive,
 }
 
@@ -65,16 +94,25 @@ pub struct Damage {
 
 /// Whether a file that starts like this may be a host binary or a static library.
 pub fn may_be_binary(start: &[u8]) -> bool {
-    host::may_be_image(start) || start.starts_with(STATIC_LIBRARY)
+    host::may_be_image(start) || static_library::starts(start)
 }
 
 /// Whether a file that starts like this may be anything but [`Kind::Other`].
 pub fn may_be_known(start: &[u8]) -> bool {
-    may_be_binary(start) || bundle::starts_bundle(start) || start.starts_with(archive::MAGIC)
+    may_be_binary(start)
+        || bundle::starts_bundle(start)
+        || start.starts_with(archive::MAGIC)
+        || start.starts_with(lto::MAGIC)
+        || ptx::may_start(start)
+}
+
+/// The same, by the file's name too.
+pub fn may_be_known_at(path: &Path, start: &[u8]) -> bool {
+    may_be_known(start) || bare::is_named_as_ptx(path)
 }
 
 impl Content {
-    pub fn read(data: &[u8], done_with: DoneWith<'_>) -> Self {
+    pub fn read(data: &[u8], search: Search, done_with: DoneWith<'_>) -> Self {
         let mut content = Self::default();
         if data.starts_with(archive::MAGIC) {
             content.kind = Kind::Archive;
@@ -82,15 +120,26 @@ impl Content {
             content.kind = Kind::Bundles;
             let vendor = if data.starts_with(cuda::MAGIC) { Vendor::Nvidia } else { Vendor::Amd };
             content.add(vendor, Region::whole_file(data, vendor, done_with).map(Some));
-        } else if let Some(target) = code_object::target(data) {
-            content.wrapped = Some(Box::new(Region::wrapping(&target, data.len() as u64)));
+        } else if let Some(target) = bare::target(data) {
+            content.wrapped = (!target.is_nvidia()).then(|| Box::new(Region::wrapping(&target, data.len() as u64)));
             content.kind = Kind::CodeObject(target);
-        } else if data.starts_with(STATIC_LIBRARY) && bundle::seems_present(data, done_with) {
-            content.kind = Kind::Host(Box::default());
-            content
-                .add(Vendor::Amd, Err(error!(Obstacle, "it is a static library, whose code has not been linked yet")));
+        } else if let Some(capability) = lto::capability(data) {
+            // Programs hand such a file to a linker, and it stays.
+            let entry =
+                BundleEntry::from(cuda::Stored { code: cuda::Code::Lto(capability), range: 0..data.len() as u64 });
+            let mut bundle = Bundle::new(entry.range.clone(), vec![entry], Vendor::Nvidia, Framing::Cuda);
+            bundle.is_pinned = true;
+            content.kind = Kind::Bundles;
+            content.regions.push(Region::new(Vendor::Nvidia, Place::WholeFile, bundle.range.clone(), vec![bundle]));
+        } else if data.starts_with(static_library::THIN_MAGIC) {
+            content.kind = Library::read(data).map_or_else(Kind::BrokenHost, |_| Kind::ThinLibrary);
+        } else if static_library::starts(data) {
+            let read = Library::read(data).and_then(|library| Unlinked::of_library(data, &library, done_with));
+            content.add_unlinked(data, read, search, done_with);
+        } else if Object::starts(data) {
+            content.add_unlinked(data, Unlinked::of_object(data, done_with), search, done_with);
         } else {
-            content.read_host(data, done_with);
+            content.read_host(data, search, done_with);
         }
         content
     }
@@ -103,9 +152,11 @@ impl Content {
         self.host()?.packed.as_ref()
     }
 
-    /// The section that `pack` would empty.
+    /// The section that `pack` would empty, or the first of several.
     pub fn hip_section(&self) -> Option<&Region> {
-        self.regions.iter().find(|region| region.place == Place::Section(Device::Hip))
+        self.regions
+            .iter()
+            .find(|region| matches!(region.place, Place::Section(Device::Hip, _)) && region.object.is_none())
     }
 
     pub fn bundles(&self) -> impl Iterator<Item = &Bundle> {
@@ -127,27 +178,91 @@ impl Content {
         }
     }
 
-    fn read_host(&mut self, data: &[u8], done_with: DoneWith<'_>) {
-        let mut host = Host::default();
-        match Image::parse(data, Device::Hip) {
+    /// Enters a file whose tables cannot be read. That concerns the jobs for those of `vendors` whose code it may hold.
+    fn add_unparsed(&mut self, data: &[u8], error: Error, vendors: &[Vendor], done_with: DoneWith<'_>) {
+        for &vendor in vendors.iter().filter(|&&vendor| bundle::seems_present(data, vendor, done_with)) {
+            self.add(vendor, Err(error.clone()));
+        }
+        // A sound file of a kind that we do not parse raises an obstacle.
+        self.kind = match Obstacle::catch::<()>(Err(error)) {
+            Ok(_) => Kind::Host(Box::default()),
+            Err(error) => Kind::BrokenHost(error),
+        };
+    }
+
+    fn add_unlinked(&mut self, data: &[u8], read: Result<Unlinked>, search: Search, done_with: DoneWith<'_>) {
+        match read {
+            Ok(Unlinked { regions, data_ranges }) => {
+                self.kind = Kind::Host(Box::default());
+                regions.into_iter().for_each(|(vendor, read)| self.add(vendor, read.map(Some)));
+                self.search_data(data, data_ranges, search.data, done_with);
+            }
+            Err(error) => self.add_unparsed(data, error, &Vendor::BOTH, done_with),
+        }
+    }
+
+    fn read_host(&mut self, data: &[u8], search: Search, done_with: DoneWith<'_>) {
+        let mut image = match Image::parse(data, Device::Hip) {
+            Ok(Some(image)) => image,
             Ok(None) => return,
-            Ok(Some(image)) => self.add(Vendor::Amd, host.read_hip(&image, data, done_with)),
-            Err(error) => {
-                if bundle::seems_present(data, done_with) {
-                    self.add(Vendor::Amd, Err(error.clone()));
-                }
-                // A sound file of a kind that we do not parse raises an obstacle.
-                self.kind = match Obstacle::catch::<()>(Err(error)) {
-                    Ok(_) => Kind::Host(Box::default()),
-                    Err(error) => Kind::BrokenHost(error),
-                };
-                return;
+            Err(error) => return self.add_unparsed(data, error, &[Vendor::Amd], done_with),
+        };
+        let mut cuda_images = Vec::new();
+        for device in [Device::Cuda, Device::CudaRelocatable] {
+            match Obstacle::catch(Image::parse(data, device)) {
+                Ok(parsed) => cuda_images.extend(parsed.ok().flatten().map(|image| (device, image))),
+                Err(error) => self.add(Vendor::Nvidia, Err(error)),
             }
         }
-        for device in [Device::Cuda, Device::CudaRelocatable] {
-            self.add(Vendor::Nvidia, host.read_cuda(data, device, done_with));
+        let images = cuda_images.iter().map(|(_, image)| image).chain([&image]);
+        let spans: Vec<_> = images.flat_map(|image| &image.device_sections).copied().collect();
+        let loads =
+            if search.instructions && !spans.is_empty() { image.loads_into(&spans, done_with) } else { Vec::new() };
+
+        let mut host = Host::default();
+        if !spans.is_empty() || image.sections.marker.is_some() {
+            host.describe(&image);
         }
+        match host.has_fat_hip_code(&image, data) {
+            Ok(true) => self.add_sections(data, Device::Hip, &mut image, &loads, done_with),
+            other => self.add(Vendor::Amd, other.map(|_| None)),
+        }
+        for (device, image) in &mut cuda_images {
+            self.add_sections(data, *device, image, &loads, done_with);
+        }
+        // OpenMP's runtime gets the address and the size of each image from a table.
+        let offloading = image.range_of(offloading::SECTION).and_then(|range| loose::of_offloading(data, range).ok());
+        self.embedded.extend(offloading.into_iter().flatten().map(|bundle| Bundle { is_pinned: true, ..bundle }));
+        // What AMD's tool leaves of a packed binary's bundles is no code.
+        let ranges = embedded::outside(image.data_ranges(), spans.iter().map(host::Span::range).collect());
+        self.search_data(data, ranges, search.data, done_with);
         self.kind = Kind::Host(Box::new(host));
+    }
+
+    fn add_sections(
+        &mut self,
+        data: &[u8],
+        device: Device,
+        image: &mut Image<'_>,
+        loads: &[AddressLoad],
+        done_with: DoneWith<'_>,
+    ) {
+        for span in image.device_sections.clone() {
+            let pointers =
+                image.select(span.address).and_then(|_| image.links()).map(|links| image.pointers(links, loads));
+            self.add(device.vendor(), Region::section(data, device, span, pointers, done_with).map(Some));
+        }
+    }
+
+    fn search_data(&mut self, data: &[u8], ranges: Vec<Range<u64>>, search: DataSearch, done_with: DoneWith<'_>) {
+        let known =
+            self.regions.iter().map(|region| &region.range).chain(self.embedded.iter().map(|bundle| &bundle.range));
+        let ranges = embedded::outside(ranges, known.cloned().collect());
+        match search {
+            DataSearch::None => {}
+            DataSearch::Sample => self.seems_to_embed = embedded::sample(data, &ranges),
+            DataSearch::All => self.embedded.extend(embedded::find(data, &ranges, done_with)),
+        }
     }
 }
 
@@ -158,37 +273,22 @@ impl Host {
         self.hip_major = hip::major_of(image);
     }
 
-    /// A packed binary has no region, and gets its marker instead.
-    fn read_hip(&mut self, image: &Image<'_>, data: &[u8], done_with: DoneWith<'_>) -> Result<Option<Region>> {
+    /// A packed binary has none, and gets its marker instead.
+    fn has_fat_hip_code(&mut self, image: &Image<'_>, data: &[u8]) -> Result<bool> {
         let sections = image.sections;
-        if sections.device.is_none() && sections.marker.is_none() {
-            ensure!(
-                sections.wrappers.is_none(),
-                Obstacle,
-                "it has wrappers, but its device code is in no section of its own"
-            );
-            return Ok(None);
-        }
-        self.describe(image);
-        let links = image.links();
-        if let (Some(marker), Ok(links)) = (sections.marker, &links)
-            && links.are_packed()
-        {
-            let indices = links.wrappers.iter().map(|wrapper| wrapper.index).collect();
-            self.packed = Some(Packed { marker: Marker::read(marker.bytes(data))?, indices });
-            return Ok(None);
-        }
-        let Some(span) = sections.device else {
-            links?;
-            return Err(error!(Malformed, "it has a marker, but a wrapper wants a bundle"));
+        let Some(marker) = sections.marker else {
+            let is_astray = sections.device.is_none() && sections.wrappers.is_some();
+            ensure!(!is_astray, Obstacle, "it has wrappers, but its device code is in no section of its own");
+            return Ok(sections.device.is_some());
         };
-        Region::section(data, Device::Hip, span, links, done_with).map(Some)
-    }
-
-    fn read_cuda(&mut self, data: &[u8], device: Device, done_with: DoneWith<'_>) -> Result<Option<Region>> {
-        let Ok(Some(image)) = Obstacle::catch(Image::parse(data, device))? else { return Ok(None) };
-        let Some(span) = image.sections.device else { return Ok(None) };
-        self.describe(&image);
-        Region::section(data, device, span, image.links(), done_with).map(Some)
+        match image.links() {
+            Ok(links) if links.are_packed() => {
+                let indices = links.wrappers.iter().map(|wrapper| wrapper.index).collect();
+                self.packed = Some(Packed { marker: Marker::read(marker.bytes(data))?, indices });
+                Ok(false)
+            }
+            _ if sections.device.is_some() => Ok(true),
+            links => links.and(Err(error!(Malformed, "it has a marker, but a wrapper wants a bundle"))),
+        }
     }
 }

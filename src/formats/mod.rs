@@ -1,11 +1,18 @@
 //! Bytes in, facts or a `Plan` out. Nothing here opens a file.
 
 pub mod amdgpu;
+pub mod bare;
 pub mod bundle;
 pub mod clang;
 pub mod content;
 pub mod cuda;
+mod embedded;
 pub mod hip;
 pub mod host;
+pub mod instructions;
 pub mod kpack;
+pub mod loose;
+mod pins;
 pub mod region;
+pub mod static_library;
+mod unlinked;

@@ -3,10 +3,12 @@
 #![cfg(feature = "tools")]
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::bundle::{self, Bundle};
+use super::bundle::{self, Bundle, Framing};
 use super::clang::{table::Row, write};
-use super::host::{Device, Links, Span};
+use super::host::{Device, Pointers, Span};
+use super::pins;
 use crate::base::error::{Obstacle, Result, ensure, error};
 use crate::gpu::{Target, Vendor};
 
@@ -23,12 +25,25 @@ pub struct Region {
     pub wrappers: Vec<usize>,
     /// Why the region cannot be rewritten.
     pub obstacle: Option<Obstacle>,
+    /// Why the first of its pinned bundles is so.
+    pub why_pinned: Option<Obstacle>,
+    /// Set if the region lies in code that has not been linked.
+    pub object: Option<Arc<ObjectFile>>,
+}
+
+/// An object file, or a member of a static library.
+pub struct ObjectFile {
+    pub range: Range<u64>,
+    /// Its name in the library.
+    pub member: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
-    /// A section of a host binary.
-    Section(Device),
+    /// A section of a host binary or an object file, at this address.
+    Section(Device, u64),
+    /// Sections of an object file that only a linker reads, or a part of one.
+    ForLinker,
     /// A bare `.co`, `.hsaco` or `.fatbin` file.
     WholeFile,
     /// The file shows signs of device code that we cannot list. The region is empty, and its obstacle says why.
@@ -36,43 +51,63 @@ pub enum Place {
 }
 
 impl Region {
+    pub fn new(vendor: Vendor, place: Place, range: Range<u64>, bundles: Vec<Bundle>) -> Self {
+        let wrappers = (0..bundles.len()).collect();
+        Self { vendor, place, range, bundles, wrappers, obstacle: None, why_pinned: None, object: None }
+    }
+
     pub fn unknown(vendor: Vendor, obstacle: Obstacle) -> Self {
-        let obstacle = Some(obstacle);
-        Self { vendor, place: Place::Unknown, range: 0..0, bundles: Vec::new(), wrappers: Vec::new(), obstacle }
+        Self { obstacle: Some(obstacle), ..Self::new(vendor, Place::Unknown, 0..0, Vec::new()) }
     }
 
     pub fn whole_file(data: &[u8], vendor: Vendor, done_with: DoneWith<'_>) -> Result<Self> {
         let range = 0..data.len() as u64;
-        let bundles = read_bundles(data, range.clone(), vendor, done_with)?;
-        let wrappers = (0..bundles.len()).collect();
-        Ok(Self { vendor, place: Place::WholeFile, range, bundles, wrappers, obstacle: None })
+        Ok(Self::new(vendor, Place::WholeFile, range.clone(), read_bundles(data, range, vendor, done_with)?))
     }
 
     /// A bare code object of this size, seen as the one entry of a bundle.
     pub fn wrapping(target: &Target, size: u64) -> Self {
         let rows =
             [Row { id: write::HOST_ID.to_owned(), range: 0..0 }, Row { id: write::entry_id(target), range: 0..size }];
-        let vendor = Vendor::Amd;
-        let bundles = vec![Bundle { range: 0..size, compressed: None, entries: rows.map(Into::into).into(), vendor }];
-        Self { vendor, place: Place::WholeFile, range: 0..size, bundles, wrappers: vec![0], obstacle: None }
+        let bundle = Bundle::new(0..size, rows.map(Into::into).into(), Vendor::Amd, Framing::Clang);
+        Self::new(Vendor::Amd, Place::WholeFile, 0..size, vec![bundle])
     }
 
     pub fn section(
         data: &[u8],
         device: Device,
         span: Span,
-        links: Result<Links>,
+        pointers: Result<Pointers>,
         done_with: DoneWith<'_>,
     ) -> Result<Self> {
         let vendor = device.vendor();
         let bundles = read_bundles(data, span.range(), vendor, done_with)?;
-        let mut wrappers = (0..bundles.len()).collect();
-        let followed = links.and_then(|links| {
-            wrappers = follow(&links, span, &bundles)?;
-            links.check_only_wrappers_point_at_code()
-        });
-        let obstacle = Obstacle::catch(followed)?.err();
-        Ok(Self { vendor, place: Place::Section(device), range: span.range(), bundles, wrappers, obstacle })
+        let mut region = Self::new(vendor, Place::Section(device, span.address), span.range(), bundles);
+        let followed = pointers.and_then(|pointers| region.follow(&pointers, span));
+        region.obstacle = Obstacle::catch(followed)?.err();
+        Ok(region)
+    }
+
+    /// Finds the bundle of each wrapper, and the pinned ones. Linkers reorder bundles, and wrappers may share one.
+    fn follow(&mut self, pointers: &Pointers, section: Span) -> Result<()> {
+        let mut wrappers = Vec::new();
+        for (number, target) in pointers.wrappers.iter().enumerate() {
+            let offset = target.and_then(|target| section.offset_of(target));
+            let found = offset.and_then(|at| self.bundles.binary_search_by_key(&at, |bundle| bundle.range.start).ok());
+            wrappers.push(
+                found.ok_or_else(|| error!(Obstacle, "wrapper {number} does not point at the start of a bundle"))?,
+            );
+        }
+        let unwrapped = if pointers.are_all { None } else { pins::pin_unwrapped(&mut self.bundles, &wrappers) };
+        self.why_pinned = unwrapped.or(pins::pin_referenced(&mut self.bundles, section, &pointers.references));
+        self.wrappers = wrappers;
+        Ok(())
+    }
+
+    /// The position of each unit's bundle: one for each wrapper, or if some bundle has none, one for each bundle.
+    pub fn units(&self) -> Vec<usize> {
+        let wrapped = std::collections::HashSet::<&usize>::from_iter(&self.wrappers);
+        if wrapped.len() == self.bundles.len() { self.wrappers.clone() } else { (0..self.bundles.len()).collect() }
     }
 
     pub fn size(&self) -> u64 {
@@ -85,26 +120,4 @@ fn read_bundles(data: &[u8], range: Range<u64>, vendor: Vendor, done_with: DoneW
     let is_one_vendor = bundles.iter().all(|bundle| bundle.vendor == vendor);
     ensure!(is_one_vendor, Obstacle, "its device section holds another vendor's code");
     Ok(bundles)
-}
-
-/// The bundle that each wrapper points at. Linkers reorder bundles, and wrappers may share one.
-fn follow(links: &Links, section: Span, bundles: &[Bundle]) -> Result<Vec<usize>> {
-    let mut is_used = vec![false; bundles.len()];
-    let mut wrappers = Vec::new();
-    for (number, wrapper) in links.wrappers.iter().enumerate() {
-        let offset = section.offset_of(wrapper.target).filter(|_| !wrapper.packed);
-        let found = offset.and_then(|offset| bundles.binary_search_by_key(&offset, |bundle| bundle.range.start).ok());
-        let Some(bundle) = found else {
-            return Err(error!(Obstacle, "wrapper {number} does not point at the start of a bundle"));
-        };
-        is_used[bundle] = true;
-        wrappers.push(bundle);
-    }
-    if let Some(bundle) = is_used.iter().position(|is_used| !is_used) {
-        return Err(error!(
-            Obstacle,
-            "it may read some of its device code by itself, so moving that could break it (bundle {bundle} has no wrapper)"
-        ));
-    }
-    Ok(wrappers)
 }

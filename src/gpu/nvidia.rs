@@ -1,6 +1,6 @@
 //! NVIDIA's targets: `sm_86` is a GPU or its machine code, and `compute_86` is PTX, which the driver compiles.
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capability {
     /// 86 for 8.6.
     pub version: u32,
@@ -17,8 +17,9 @@ pub const VERSIONS: [u32; 27] =
 const EMBEDDED: [u32; 8] = [32, 53, 62, 72, 87, 88, 101, 110];
 
 /// How the names of NVIDIA's own libraries with device code start.
-const LIBRARIES: [&str; 16] = [
+const LIBRARIES: [&str; 17] = [
     "cublas",
+    "cudadevrt",
     "cudnn",
     "cudss",
     "cufft",
@@ -39,7 +40,7 @@ const LIBRARIES: [&str; 16] = [
 /// For a file such as `libcublasLt.so.13` or `cublas64_13.dll`, the start that it has in common with its kin.
 pub fn library_stem(file_name: &str) -> Option<&str> {
     let bare = file_name.strip_prefix("lib").unwrap_or(file_name);
-    let is_library = bare.contains(".so") || bare.ends_with(".dll");
+    let is_library = bare.contains(".so") || bare.ends_with(".dll") || bare.ends_with(".a");
     let library = LIBRARIES.iter().find(|library| is_library && bare.starts_with(**library))?;
     Some(&file_name[..file_name.len() - bare.len() + library.len()])
 }

@@ -17,6 +17,8 @@ pub struct Selection {
     with_ptx: Vec<Target>,
     /// Names that the user typed, and that are well-formed but in none of our tables.
     unknown: Vec<Target>,
+    /// If no GPU is named, the job concerns NVIDIA's code too.
+    covers_both: bool,
 }
 
 impl Selection {
@@ -111,9 +113,14 @@ impl Selection {
         self.gpus_of(vendor).next().is_some()
     }
 
-    /// Whether a job concerns this vendor's code. A job that names no GPU concerns AMD's; any other code is left alone.
+    /// Whether a job concerns this vendor's code. One that names no GPU concerns AMD's, unless it is told more.
     pub(crate) fn covers(&self, vendor: Vendor) -> bool {
-        self.names_vendor(vendor) || (self.is_everything() && vendor == Vendor::Amd)
+        self.names_vendor(vendor) || (self.is_everything() && (vendor == Vendor::Amd || self.covers_both))
+    }
+
+    /// For a job that, with no GPU named, is about both vendors' code.
+    pub(crate) fn covering_both(self) -> Self {
+        Self { covers_both: true, ..self }
     }
 
     /// The named GPUs of one vendor.

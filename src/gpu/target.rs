@@ -16,6 +16,10 @@ pub enum Vendor {
     Nvidia,
 }
 
+impl Vendor {
+    pub const BOTH: [Self; 2] = [Self::Amd, Self::Nvidia];
+}
+
 /// A processor, and the setting of each feature that is named: `gfx90a:xnack-`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Target {

@@ -23,7 +23,7 @@ pub struct Work {
 /// The HIP bundles of a fat binary or of a file of bundles. Any other file has none.
 pub fn bundles(data: &[u8], arch: Option<&str>) -> Result<Vec<Work>> {
     let selection = arch.map_or_else(|| Ok(Selection::default()), Selection::parse)?;
-    let content = Content::read(data, &|_| {});
+    let content = Content::read(data, Default::default(), &|_| {});
     let work = |bundle: &crate::formats::bundle::Bundle| {
         let base = if bundle.compressed.is_some() { 0 } else { bundle.range.start as usize };
         let kept = bundle.device_entries().filter(|(target, _)| selection.keeps(target));

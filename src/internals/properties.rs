@@ -8,23 +8,28 @@ use crate::base::bytes;
 use crate::base::plan::Piece;
 use crate::containers::{Change, Fingerprint, record};
 use crate::formats::amdgpu::code_object;
-use crate::formats::bundle;
-use crate::formats::bundle::{Bundle, BundleEntry};
-use crate::formats::content::Content;
+use crate::formats::bundle::{Bundle, BundleEntry, Framing};
+use crate::formats::content::{Content, DataSearch, Search};
+use crate::formats::cuda::{self, cubin};
 use crate::formats::host::{Device, Edit, Image};
 use crate::formats::kpack::archive::Reader;
 use crate::formats::kpack::marker::{Marker, WrapperRecord};
 use crate::formats::kpack::restore;
 use crate::formats::kpack::restore::Step;
+use crate::formats::{bare, bundle};
 use crate::gpu::{Selection, Target, database, detect};
-use crate::ops::keep::RegionDecision;
-use crate::ops::verify;
+use crate::ops::keep::{BundleDecision, RegionDecision};
+use crate::ops::{inspect, verify};
 use crate::packaging::{artifact, wheel};
 use crate::runtime::loader;
 use crate::system::files;
 
 /// Larger outputs are legal, and would only slow the search down.
 const WORTH_DECODING: u64 = 16 << 20;
+
+fn content_of(data: &[u8]) -> Content {
+    Content::read(data, Search { instructions: true, data: DataSearch::All }, &|_| {})
+}
 
 /// Whatever an archive gives, an archive that we write gives back.
 pub fn archive(data: &[u8]) {
@@ -76,17 +81,44 @@ pub fn bundle(data: &[u8]) {
 
 /// CUDA code, bare or in a binary, decodes to its stated size; slimmed, each unit has just its kept entries.
 pub fn cuda(data: &[u8]) {
-    let _ = verify::structure(data);
-    for bundle in Content::read(data, &|_| {}).bundles().take(16) {
+    let _ = (verify::structure(data), bare::kernels(data), cubin::end(data));
+    let content = content_of(data);
+    for bundle in content.bundles().take(16).chain(content.embedded.iter().take(16)) {
         for entry in &bundle.entries {
-            if let Some(coding) = entry.coding.as_ref().filter(|coding| coding.size <= WORTH_DECODING)
+            if let Some(coding) = entry.coding.as_ref().filter(|coding| coding.expanded_size() <= WORTH_DECODING)
                 && let Ok(code) = coding.decode(stored(data, bundle, entry))
             {
                 assert!(code.len() as u64 <= coding.size);
+                let _ = bare::kernels(&code);
+                if bundle.framing == Framing::Cuda {
+                    assert_compresses(stored(data, bundle, entry), coding, &code);
+                }
             }
         }
     }
     assert_slims(data, "sm_86");
+}
+
+/// An entry that is stored anew decodes to the same code, less its padding.
+fn assert_compresses(stored: &[u8], coding: &cuda::Coding, code: &[u8]) {
+    let entry = cuda::write::compressed_entry(stored, &[coding], 1).unwrap();
+    let container = cuda::write::container(&[Piece::from(entry).into()]).run(&[]).unwrap();
+    let bundle = bundle::read(&container, 0).unwrap();
+    let new = bundle.entries[0].coding.as_ref().unwrap().decode(&container[16..]).unwrap();
+    assert!(code.starts_with(&new) && code.len() - new.len() < 8);
+}
+
+/// Each command ends on an object file or a static library, and what `slim` makes of it has just the kept entries.
+pub fn unlinked(data: &[u8]) {
+    ["gfx1100", "sm_86"].into_iter().for_each(|gpu| assert_slims(data, gpu));
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("x"), data).unwrap();
+    let tree = files::Tree::read(directory.path()).unwrap();
+    let workers = crate::system::workers::Workers::new(1, &()).unwrap();
+    let selection = Selection::parse("gfx1100,sm_86").unwrap();
+    verify::verify_tree(&tree, &crate::containers::loader_for(&tree), &selection, &workers).unwrap();
+    let request = inspect::Request { selection, deep: true, ..Default::default() };
+    inspect::inspect(&[directory.path().to_owned()], &request, &workers).unwrap();
 }
 
 /// Markers and targets read back as they are written.
@@ -111,12 +143,12 @@ pub fn marker(data: &[u8]) {
 /// The packed form of a binary that `pack` would accept.
 pub(crate) fn packed(data: &[u8]) -> Option<Vec<u8>> {
     let _ = verify::structure(data);
-    let content = Content::read(data, &|_| {});
-    let region = content.hip_section().filter(|region| region.obstacle.is_none())?;
+    let content = content_of(data);
+    let region = content.hip_section().filter(|region| region.obstacle.is_none() && region.why_pinned.is_none())?;
     let plan = parts::plan(data).ok()?;
     let output = plan.run(data).unwrap();
     assert_eq!(output.len() as u64, plan.size());
-    let after = Content::read(&output, &|_| {});
+    let after = content_of(&output);
     let packed = after.packed().expect("the output is not a packed binary");
     assert_eq!(packed.marker, parts::sample_marker());
     assert_eq!(packed.indices, Vec::from_iter(0..region.wrappers.len() as u32));
@@ -128,20 +160,23 @@ pub(crate) fn packed(data: &[u8]) -> Option<Vec<u8>> {
 
 /// An entry of a bundle that is not compressed.
 fn stored<'a>(data: &'a [u8], bundle: &Bundle, entry: &BundleEntry) -> &'a [u8] {
-    &data[(bundle.range.start + entry.range.start) as usize..][..entry.size() as usize]
+    &data[(bundle.range.start + entry.range.start) as usize..(bundle.range.start + entry.range.end) as usize]
 }
 
 /// Slimmed for this GPU, each wrapper has just the kept entries of its old bundle.
 fn assert_slims(data: &[u8], gpu: &str) {
     let options = crate::Options { selection: Selection::parse(gpu).unwrap(), ..Default::default() };
-    let content = Content::read(data, &|_| {});
+    let content = content_of(data);
     if !content.damage.is_empty() || content.bundles().any(|bundle| bundle.compressed.is_some()) {
         return;
     }
     let regions = decide(&content, &options.selection);
+    if regions.iter().flat_map(|region| &region.bundles).any(BundleDecision::splits_a_group) {
+        return;
+    }
     let Ok(Some(slimmed)) = crate::ops::slim::plan_file(data, &|_| {}, &regions, &options, Vec::new()) else { return };
     let output = slimmed.plan.run(data).unwrap();
-    let after = Content::read(&output, &|_| {});
+    let after = content_of(&output);
     assert!(kept_entries(&output, &decide(&after, &Selection::default())) == kept_entries(data, &regions));
 }
 
@@ -149,27 +184,32 @@ fn decide<'a>(content: &'a Content, selection: &Selection) -> Vec<RegionDecision
     content.regions.iter().map(|region| RegionDecision::new(region, selection)).collect()
 }
 
-/// For the first wrappers of each region, the ID and the bytes of each entry that stays.
-fn kept_entries<'a>(data: &'a [u8], regions: &[RegionDecision<'a>]) -> Vec<Vec<(&'a str, &'a [u8])>> {
-    let mut wrappers = Vec::new();
+/// The ID and the bytes of each entry that stays, for each wrapper and each pinned bundle.
+fn kept_entries<'a>(data: &'a [u8], regions: &[RegionDecision<'a>]) -> Vec<(&'a str, &'a [u8])> {
+    let mut entries = Vec::new();
     for RegionDecision { region, bundles, .. } in regions {
-        for decided in region.wrappers.iter().take(16).map(|&position| &bundles[position]) {
-            wrappers
-                .push(decided.kept().map(|entry| (entry.id.as_str(), stored(data, decided.bundle, entry))).collect());
+        let pinned = bundles.iter().filter(|decided| decided.bundle.is_pinned);
+        for decided in region.wrappers.iter().map(|&position| &bundles[position]).chain(pinned) {
+            let code = decided.kept().filter(|entry| entry.arch().is_some());
+            entries.extend(code.map(|entry| (entry.id.as_str(), stored(data, decided.bundle, entry))));
         }
     }
-    wrappers
+    // Pins divide a section, and its wrappers with it.
+    if regions.iter().any(|decided| decided.region.why_pinned.is_some()) {
+        entries.sort_unstable();
+    }
+    entries
 }
 
 /// A packed binary that is given a bundle is a fat one, with every wrapper on that bundle.
 fn assert_takes_code_back(packed: &[u8], wrappers: usize) {
     let payload =
         crate::formats::clang::write::aligned(vec![("hip-a-b-c--gfx90a", Piece::from(vec![7; 100]))], 8).unwrap();
-    let edit = Edit { targets: vec![0..payload.size(); wrappers], payload, is_marker: false };
+    let edit = Edit::new(payload.clone(), vec![0..payload.size(); wrappers]);
     let image = Image::parse_again(packed, Device::Hip).unwrap();
     let Ok(plan) = image.rewrite(&image.links().unwrap(), &edit) else { return };
     let output = plan.run(packed).unwrap();
-    let content = Content::read(&output, &|_| {});
+    let content = content_of(&output);
     let region = content.hip_section().expect("the output is not a fat binary");
     assert_eq!(region.bundles.len(), 1);
     assert_eq!(region.wrappers, vec![0; wrappers]);
@@ -387,6 +427,7 @@ pub const ALL: &[(&str, Property)] = &[
     ("archive", archive),
     ("bundle", bundle),
     ("cuda", cuda),
+    ("unlinked", unlinked),
     ("marker", marker),
     ("elf", elf),
     ("pe", pe),

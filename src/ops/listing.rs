@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::keep::{Decision, RegionDecision, Verdict};
+use super::keep::{BundleDecision, Decision, RegionDecision, Verdict};
 use super::scan::{Location, Scanned};
 use crate::base::error::{Error, InFile, Result};
-use crate::formats::bundle::{BundleEntry, Purpose};
+use crate::formats::bundle::Bundle;
 use crate::formats::content::{Kind, Packed};
 use crate::formats::host::Device;
 use crate::formats::kpack::archive::IndexEntry;
@@ -24,7 +24,17 @@ pub struct Object<'a> {
     pub location: Location<'a>,
     /// The chosen GPUs would load it.
     pub is_selected: bool,
+    pub traits: Traits<'a>,
+}
+
+/// What sets an object apart from a linked binary's ordinary code.
+#[derive(Clone, Copy, Default)]
+pub struct Traits<'a> {
     pub is_relocatable: bool,
+    pub is_embedded: bool,
+    pub is_bitcode: bool,
+    /// The member of a static library that it is in.
+    pub member: Option<&'a str>,
 }
 
 /// Bytes of the file that hold one target's code.
@@ -69,7 +79,7 @@ impl<'a> Listing<'a> {
                 key: None,
                 location,
                 is_selected,
-                is_relocatable: false,
+                traits: Traits::default(),
             });
             listing.shares.push(Share { arch: target.to_string(), stored: size, expanded: Some(size) });
             listing.device_size = size;
@@ -82,9 +92,25 @@ impl<'a> Listing<'a> {
             listing.add_packed(file, packed, selection);
         }
         // The decision may also have the bundle that is to wrap a bare code object.
-        for region in decision.regions.iter().take(content.regions.len()) {
-            listing.add_region(file, region);
+        let mut next_index = 0;
+        let mut last_vendor = None;
+        for decided in decision.regions.iter().take(content.regions.len()) {
+            // In a linked binary, each vendor numbers its own wrappers.
+            if last_vendor.replace(decided.region.vendor) != Some(decided.region.vendor)
+                && decided.region.object.is_none()
+            {
+                next_index = 0;
+            }
+            next_index = listing.add_region(file, decided, next_index);
         }
+        for (index, bundle) in (next_index..).zip(&content.embedded) {
+            listing.device_size += bundle.size();
+            listing.add_shares(bundle);
+            let traits = Traits { is_embedded: true, ..Traits::default() };
+            listing.add_objects(file, &BundleDecision::new(bundle, selection), index, traits);
+        }
+        // The sections of a damaged file may overlap.
+        listing.device_size = listing.device_size.min(file.entry.size());
         // Code that we do not understand is never taken for what was asked for, unless everything was.
         for object in &mut listing.objects {
             object.is_selected |= selection.is_everything();
@@ -92,28 +118,43 @@ impl<'a> Listing<'a> {
         Ok(listing)
     }
 
-    fn add_region(&mut self, file: &'a Scanned<'a>, RegionDecision { region, bundles, .. }: &RegionDecision<'a>) {
+    /// Numbers the region's units from `first`, and returns the next number.
+    fn add_region(&mut self, file: &'a Scanned<'a>, decided: &RegionDecision<'a>, first: u32) -> u32 {
+        let region = decided.region;
         self.device_size += region.size();
-        let is_relocatable = region.place == Place::Section(Device::CudaRelocatable);
-        // The relocatable code is numbered on from the linked.
-        let first = match self.objects.last() {
-            Some(last) if is_relocatable => last.index + 1,
-            _ => 0,
+        let traits = Traits {
+            is_relocatable: matches!(region.place, Place::Section(Device::CudaRelocatable, _) | Place::ForLinker),
+            member: region.object.as_ref().and_then(|object| object.member.as_deref()),
+            ..Traits::default()
         };
-        for (index, &position) in (first..).zip(&region.wrappers) {
-            let decided = &bundles[position];
-            for (entry, verdict) in decided.entries() {
-                let Some(arch) = arch_of(entry) else { continue };
-                let location = Location::in_bundle(file, decided.bundle, entry);
-                let is_selected = verdict.is_for_chosen_gpus();
-                self.objects.push(Object { index, arch, key: None, location, is_selected, is_relocatable });
-            }
+        let units = region.units();
+        for (index, &position) in (first..).zip(&units) {
+            self.add_objects(file, &decided.bundles[position], index, traits);
         }
-        for bundle in &region.bundles {
-            for entry in &bundle.entries {
-                let Some(arch) = arch_of(entry) else { continue };
-                self.shares.push(Share { arch, stored: bundle.stored_size(entry), expanded: Some(entry.code_size()) });
-            }
+        region.bundles.iter().for_each(|bundle| self.add_shares(bundle));
+        first + units.len() as u32
+    }
+
+    fn add_objects(&mut self, file: &'a Scanned<'a>, decided: &BundleDecision<'a>, index: u32, traits: Traits<'a>) {
+        for (entry, verdict) in decided.entries() {
+            let Some(arch) = entry.arch() else { continue };
+            let location = Location::in_bundle(file, decided.bundle, entry);
+            let traits = Traits { is_bitcode: entry.is_bitcode, ..traits };
+            self.objects.push(Object {
+                index,
+                arch,
+                key: None,
+                location,
+                is_selected: verdict.is_for_chosen_gpus(),
+                traits,
+            });
+        }
+    }
+
+    fn add_shares(&mut self, bundle: &Bundle) {
+        for entry in &bundle.entries {
+            let Some(arch) = entry.arch() else { continue };
+            self.shares.push(Share { arch, stored: bundle.stored_size(entry), expanded: Some(entry.code_size()) });
         }
     }
 
@@ -160,15 +201,6 @@ impl<'a> Listing<'a> {
     }
 }
 
-/// What a report calls the entry's target. The host's entry is not reported.
-fn arch_of(entry: &BundleEntry) -> Option<String> {
-    match &entry.purpose {
-        Purpose::Host => None,
-        Purpose::Device(target) => Some(target.to_string()),
-        Purpose::Unknown => Some(entry.id.clone()),
-    }
-}
-
 fn archived<'a>(archive: &Arc<ArchiveFile>, entry: &IndexEntry, index: u32, verdict: Verdict) -> Object<'a> {
     Object {
         index,
@@ -176,6 +208,6 @@ fn archived<'a>(archive: &Arc<ArchiveFile>, entry: &IndexEntry, index: u32, verd
         key: Some(entry.key.to_string()),
         location: Location::Archive(archive.clone(), entry.clone()),
         is_selected: verdict.is_for_chosen_gpus(),
-        is_relocatable: false,
+        traits: Traits::default(),
     }
 }

@@ -1,6 +1,6 @@
 //! CUDA code in containers of our own making. `nvidia.rs` has NVIDIA's tools read and write them.
 
-use crate::support::cuda::{Codec, assert_shows, container, library, payload, source};
+use crate::support::cuda::{Codec, assert_shows, container, container_of, library, payload, source};
 use crate::support::*;
 
 const LINKED: &str = ".nv_fatbin";
@@ -124,12 +124,46 @@ fn a_wheel_is_slimmed() {
 }
 
 #[test]
-fn a_stray_pointer_leaves_the_library_alone() {
+fn a_group_is_counted_by_target_and_keeps_what_the_gpu_loads() {
     let s = Sandbox::new();
-    let peek = "extern __attribute__((visibility(\"hidden\"))) char container1[]; char *peek = container1;";
-    library(&s, "tree/x.so", &placed([LINKED; 3]), peek);
-    s.sh("kpack slim tree --arch sm_86").says("left unchanged: something other than a wrapper");
-    assert_eq!(s.contents("tree-slim"), s.contents("tree"));
+    s.sh("cp \"$PROJECT/testdata/fuzz/cuda/concat\" a.fatbin; kpack verify a.fatbin --arch sm_86; kpack extract a.fatbin -o all");
+    let names =
+        ["compute_90.ptx", "sm_80.cubin", "sm_86.cubin", "sm_90.cubin"].map(|name| format!("a.fatbin.0.{name}"));
+    assert_eq!(s.list("all"), names);
+    s.sh("kpack verify a.fatbin --arch sm_86").prints("CUDA 13.4 or later, to read the compressed code");
+    for (gpus, kept) in [("sm_89", &names[2..3]), ("sm_80,sm_86", &names[1..3]), ("sm_120", &names[..1])] {
+        s.sh(&format!("kpack slim a.fatbin --arch {gpus} -o slim/ --force; kpack extract slim -o kept --force"));
+        assert_eq!(s.list("kept"), kept);
+        kept.iter().for_each(|name| assert!(s.read(&format!("kept/{name}")) == s.read(&format!("all/{name}"))));
+    }
+}
+
+#[test]
+fn compressed_entries_are_those_of_a_zstd_container() {
+    let s = Sandbox::new();
+    s.sh("cp \"$PROJECT/testdata/fuzz/cuda/concat\" a.fatbin; kpack extract a.fatbin --arch sm_86 -o code");
+    let cubin = s.read("code/a.fatbin.0.sm_86.cubin").repeat(8);
+    let unit = |codec| container_of(&[("sm_80", &cubin), ("sm_86", &cubin)], codec);
+    let noise = container(0, "sm_86", Codec::Plain);
+    library(&s, "x.so", &[(LINKED, unit(Codec::Plain)), (LINKED, unit(Codec::Lz4)), (LINKED, noise.clone())], "");
+    s.sh("kpack slim x.so --compress --level 3 -o y.so").prints("NVIDIA driver 550 (CUDA 12.4) or later");
+    assert_shows(&s.load("y.so"), &[unit(Codec::Zstd), unit(Codec::Zstd), noise]);
+    let saving = s.sh("kpack inspect x.so --arch sm_86 --compress --json").json()["saving"].as_u64().unwrap();
+    s.sh("kpack slim x.so --arch sm_86 --compress -o z.so; kpack slim z.so --compress -o again.so; cmp z.so again.so");
+    assert_eq!(s.size("x.so") - s.size("z.so"), saving);
+}
+
+#[test]
+fn a_bare_cubin_or_ptx_file_goes_only_if_the_gpu_cannot_run_it() {
+    let s = Sandbox::new();
+    s.sh("cp \"$PROJECT/testdata/fuzz/cuda/concat\" a; kpack extract a -o tree; cp tree/a.0.sm_90.cubin tree/for_sm_89.cubin");
+    s.write("tree/old.PTX", "\u{feff}/* A licence. */\r\n.version 7.8\r\n.target sm_52\r\n.entry k() {}\r\n");
+    s.write("tree/notes.ptx", "// .target sm_90\n");
+    s.sh("kpack inspect tree --kernels").prints("6 code objects").prints("compute_52: 1 kernel").prints("registers");
+    s.sh("kpack slim tree --arch sm_89; rm tree-slim/.kpack*").prints("2 files for other GPUs only");
+    assert_eq!(s.list("tree-slim"), ["a.0.sm_80.cubin", "a.0.sm_86.cubin", "for_sm_89.cubin", "notes.ptx", "old.PTX"]);
+    s.sh("kpack verify tree/old.PTX --arch sm_89").prints("PTX 7.8, which needs NVIDIA driver 520");
+    s.sh("kpack slim tree --arch sm_89 --keep-databases -o spared; diff -r tree spared");
 }
 
 #[test]

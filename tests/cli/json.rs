@@ -21,6 +21,9 @@ const LINES: &[(&str, &str)] = &[
     ("inspect", "kpack inspect small --compress"),
     ("inspect", "kpack inspect packed built/a"),
     ("inspect", "kpack inspect \"$PROJECT/testdata/tree\" --kernels"),
+    ("slim", "cp \"$PROJECT/testdata/fuzz/cuda/concat\" k; kpack slim k --arch sm_86 --compress"),
+    ("inspect", "kpack inspect k --arch sm_86 --compress"),
+    ("verify", "kpack verify k --arch sm_120"),
     ("extract", "kpack extract packed -o code"),
     ("verify", "rm -r packed/.kpack; kpack verify packed"),
     ("detect", "ROCM_BOOTSTRAP_FORCE_GFX_ARCH=gfx1100 kpack detect"),
@@ -48,7 +51,14 @@ fn shape(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
         Value::Object(_) if path.ends_with(".env") || path.ends_with(".environment") => "object",
         Value::Object(keys) => {
             for (key, value) in keys {
-                shape(&format!("{path}.{}", if key.starts_with("gfx") { "*" } else { key }), value, lines);
+                shape(
+                    &format!(
+                        "{path}.{}",
+                        if ["gfx", "sm_", "compute_"].iter().any(|start| key.starts_with(start)) { "*" } else { key }
+                    ),
+                    value,
+                    lines,
+                );
             }
             "object"
         }
@@ -74,7 +84,7 @@ fn released_keys_keep_their_places_and_types() {
     image::Layout(&s, "image").fill(&[layer.clone(), layer], "");
     for (command, line) in LINES {
         let ran = s.run(&format!("SPLIT='{SPLIT}' RECOMBINE='{RECOMBINE}'; {line} --json"));
-        shape(command, &ran.exits(i32::from(*command == "verify")).json(), &mut printed);
+        shape(command, &ran.exits(i32::from(line.starts_with("rm -r packed"))).json(), &mut printed);
     }
     let smoke = crate::smoke::trees("rocblas", "").sh("kpack smoke old new --json");
     shape("smoke", &smoke.json(), &mut printed);

@@ -12,17 +12,25 @@ fn has_tools() -> bool {
 
 fn gpu(s: &Sandbox) -> Option<String> {
     let gpu = s.sh("kpack detect").out.lines().find(|target| target.starts_with("sm_")).map(str::to_owned);
-    gpu.or_else(|| skip("it needs an NVIDIA GPU").then(String::new))
+    gpu.or_else(|| skip("it needs an NVIDIA GPU to run kernels").then(String::new))
 }
 
-/// `fat/libx.so` gets two units, and `run` runs the kernels of whichever `libx.so` it finds.
+const TARGETS: &str = "-gencode arch=compute_75,code=[sm_75,compute_75] -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90a,code=sm_90a";
+
+/// Runs a line in which `nvcc` has these flags.
+fn with_nvcc(s: &Sandbox, flags: &str, line: &str) -> Ran {
+    s.sh(&format!(
+        "PATH=$KPACK_CUDA/bin:$PATH; KERNELS=$PROJECT/tests/cli/support/kernels.cu
+         nvcc() {{ command nvcc -Xcompiler -fPIC -L\"$KPACK_CUDA/lib\" {flags} \"$@\"; }}; {line}"
+    ))
+}
+
+/// `fat/libx.so` and `libx.a` get two units, and `run` runs the kernels of whichever `libx.so` it finds.
 fn compile(s: &Sandbox, flags: &str) {
     s.write("main.c", "void first(void), second(void); int main(void) { first(); second(); }");
-    s.sh(&format!(
-        "nvcc() {{ \"$KPACK_CUDA/bin/nvcc\" -Xcompiler -fPIC {flags} \"$@\"; }}
-         for unit in first second; do nvcc -DUNIT=$unit -c \"$PROJECT/tests/cli/support/kernels.cu\" -o $unit.o; done
-         mkdir -p fat; nvcc -shared -L\"$KPACK_CUDA/lib\" first.o second.o -o fat/libx.so; cc main.c -Lfat -lx -o run"
-    ));
+    let line = "for unit in first second; do nvcc -DUNIT=$unit -c \"$KERNELS\" -o $unit.o; done; ar rcs libx.a first.o second.o
+        mkdir -p fat; nvcc -shared first.o second.o -o fat/libx.so; cc -c main.c; cc main.o -Lfat -lx -o run";
+    with_nvcc(s, flags, line);
 }
 
 fn digests(s: &Sandbox, directory: &str) -> BTreeSet<String> {
@@ -36,18 +44,98 @@ fn dumped(s: &Sandbox, path: &str) -> BTreeSet<String> {
 
 #[test]
 fn cuobjdump_finds_what_we_extract_and_what_we_keep() {
-    let targets = "-gencode arch=compute_75,code=[sm_75,compute_75] -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90a,code=sm_90a";
-    for flags in ["--compress-mode=none", "--compress-mode=size", "--compress-mode=speed -rdc=true"]
-        .into_iter()
-        .filter(|_| has_tools())
-    {
+    let all = ["--compress-mode=none", "--compress-mode=size --concat", "--compress-mode=speed -rdc=true"];
+    for flags in all.into_iter().filter(|_| has_tools()) {
         let s = Sandbox::new();
-        compile(&s, &format!("{targets} {flags}"));
+        compile(&s, &format!("{TARGETS} {flags}"));
         s.sh("kpack extract fat -o all; kpack extract fat --arch sm_86 -o kept; kpack slim fat --arch sm_86 --strict -o slim");
         s.sh("kpack verify fat; kpack verify slim --arch sm_86; cmp <(LD_LIBRARY_PATH=slim ./run | wc -l) <(echo 2)");
         assert!(s.list("kept").iter().all(|name| name.ends_with(".sm_80.cubin")) && s.list("kept").len() >= 2);
         assert_eq!(dumped(&s, "fat/libx.so"), digests(&s, "all"), "{flags}");
         assert_eq!(dumped(&s, "slim/libx.so"), digests(&s, "kept"), "{flags}");
+
+        s.sh("kpack extract libx.a -o all --force; kpack extract libx.a --arch sm_86 -o kept --force
+              kpack slim libx.a --arch sm_86 --strict -o slim.a; kpack slim libx.a --arch sm_75,sm_80 -o two.a; kpack extract two.a -o two");
+        for (library, code) in [("libx.a", "all"), ("slim.a", "kept"), ("two.a", "two")] {
+            assert_eq!(dumped(&s, library), digests(&s, code), "{library} {flags}");
+        }
+    }
+}
+
+#[test]
+fn nvlink_makes_the_same_code_from_a_slimmed_library() {
+    let lto = "-gencode arch=compute_80,code=[sm_80,lto_80] -gencode arch=compute_90,code=[sm_90,lto_90]";
+    for (flags, job, linking) in [(TARGETS, "--compress", ""), (lto, "", "-dlto")].into_iter().filter(|_| has_tools()) {
+        let s = Sandbox::new();
+        s.write("main.c", "void first(void); int main(void) { first(); }");
+        with_nvcc(
+            &s,
+            flags,
+            "nvcc -DUNIT=first -dc --compress-mode=none \"$KERNELS\" -o first.o; ar rcs libx.a first.o; cc -c main.c",
+        );
+        s.sh(&format!("kpack slim libx.a --arch sm_86 {job} --strict -o slim/; kpack verify slim --arch sm_86"));
+        let report = s.sh("kpack inspect slim --json").json();
+        let kept: Vec<_> = report["totals"]["targets"].as_object().unwrap().keys().cloned().collect();
+        assert_eq!(kept, if linking.is_empty() { &["sm_80"][..] } else { &["lto_80", "sm_80"] });
+        let [before, after] = [".", "slim"].map(|directory| {
+            let line = format!("cp {directory}/libx.a used.a; nvcc -arch=sm_86 {linking} main.o used.a -o app; ./app; cuobjdump -res-usage app");
+            with_nvcc(&s, "", &line).prints("iterate").out
+        });
+        let linked = |printed: &str| {
+            Vec::from_iter(printed.lines().filter(|line| line.contains("REG:")).take(1).map(str::to_owned))
+        };
+        assert_eq!((before.lines().next(), linked(&before)), (after.lines().next(), linked(&after)));
+    }
+}
+
+#[test]
+fn compressed_code_has_the_bytes_of_nvccs_own_mode_for_size() {
+    if has_tools() {
+        let s = Sandbox::new();
+        let line = "for mode in none speed size; do nvcc -DUNIT=first -fatbin --compress-mode=$mode \"$KERNELS\" -o $mode; done
+            for mode in none speed; do kpack slim $mode --compress -o $mode.small; cmp $mode.small size; done";
+        with_nvcc(&s, &format!("{TARGETS} -gencode arch=compute_100f,code=sm_100f"), line);
+    }
+}
+
+#[test]
+fn bare_files_and_kernels_are_what_nvidias_tools_say() {
+    if has_tools() {
+        let s = Sandbox::new();
+        s.write(
+            "k.cu",
+            "__global__ void k(int *p, int n) { __shared__ int s[300]; volatile int l[100];
+            for (int i = 0; i < 100; i++) l[i] = i; s[threadIdx.x] = l[n]; __syncthreads(); *p = s[n]; }",
+        );
+        let line = "mkdir tree; for gpu in 80 90a 120; do nvcc -cubin -arch=sm_$gpu k.cu -o tree/$gpu; done
+            nvcc -ptx -arch=sm_100f k.cu -o tree/text; nvcc -ltoir -dlto -arch=sm_89 k.cu -o tree/ir; cuobjdump -res-usage tree/80";
+        let usage = with_nvcc(&s, "", line);
+        let report = s.sh("kpack inspect tree --kernels --json").json();
+        let objects: Vec<_> = report["files"].as_array().unwrap().iter().map(|file| &file["code_objects"][0]).collect();
+        assert_eq!(
+            Vec::from_iter(objects.iter().map(|object| &object["arch"])),
+            ["sm_120", "sm_80", "sm_90a", "lto_89", "compute_100f"]
+        );
+        let kernel = &objects[1]["kernels"][0];
+        usage.prints(&format!("REG:{} STACK:{} SHARED:{} ", kernel["vgprs"], kernel["scratch"], kernel["lds"]));
+        assert_eq!([&kernel["name"], &objects[4]["kernels"][0]["name"]], ["k(int*, int)"; 2]);
+    }
+}
+
+#[test]
+fn verify_names_the_driver_for_ptx_and_a_kernel_of_a_unit_without_code() {
+    for optimised in ["-O0", "-O2"].into_iter().filter(|_| has_tools()) {
+        let s = Sandbox::new();
+        s.write("new.cu", "__global__ void only_new(int *p) { *p = 1; }");
+        let line = "nvcc -DUNIT=first -gencode arch=compute_75,code=compute_75 -c \"$KERNELS\"; nvcc -gencode arch=compute_90,code=sm_90 -c new.cu
+            nvcc -shared --no-device-link kernels.o new.o -o x.so; kpack slim x.so --arch sm_86 -o y.so";
+        with_nvcc(&s, optimised, line);
+        for library in ["x.so", "y.so"] {
+            s.sh(&format!("kpack verify {library} --arch sm_86"))
+                .prints("sm_86 has only PTX, so the driver compiles it on loading. It is PTX 9.5, which needs the NVIDIA driver of CUDA 13.5")
+                .prints("NVIDIA driver 550 (CUDA 12.4) or later, to read the compressed code")
+                .prints("wrapper 1 is for the kernel only_new(int*)");
+        }
     }
 }
 
@@ -65,32 +153,54 @@ fn cublas_has_every_function_and_its_headers_agree() {
 }
 
 #[test]
-fn on_a_gpu_cublas_passes_in_every_mode() {
+fn on_a_gpu_slimmed_cublas_passes_in_every_mode() {
     let s = Sandbox::new();
     if gpu(&s).is_some() && has_tools() {
-        s.sh("kpack smoke \"$KPACK_CUDA\" --mode deterministic,fast,pedantic").prints("PASSED");
+        s.sh("kpack slim \"$KPACK_CUDA/lib\" --arch native --compress -o small");
+        s.sh("kpack smoke \"$KPACK_CUDA/lib\" small --mode deterministic,fast,pedantic").prints("PASSED");
     }
 }
 
+/// Without a GPU, all is still built and started, and each launch fails alike.
 #[test]
-fn on_a_gpu_a_slimmed_kernel_gives_the_same_bits() {
+fn on_a_gpu_each_kind_of_result_gives_the_same_bits() {
+    if !has_tools() {
+        return;
+    }
     let s = Sandbox::new();
-    let Some(gpu) = gpu(&s).filter(|_| has_tools()) else { return };
-    let version = &gpu[3..];
+    let found = gpu(&s);
+    let gpu = found.as_deref().unwrap_or("sm_86");
     let other = if gpu == "sm_75" { 90 } else { 75 };
+    let other = format!("-gencode arch=compute_{other},code=sm_{other}");
+    let targets = format!("-gencode arch=compute_{},code={gpu} {other} --compress-mode=none", &gpu[3..]);
+    // The linker puts the unit that has no code for the GPU, and the container without a wrapper, between the others.
+    s.write("pinned.s", ".section .nv_fatbin,\"a\"\n.balign 8\n.incbin \"pinned.fatbin\"\n.section .note.GNU-stack");
+    with_nvcc(
+        &s,
+        &other,
+        "nvcc -DUNIT=emptied -c \"$KERNELS\" -o emptied.o; nvcc -DUNIT=x -fatbin \"$KERNELS\" -o pinned.fatbin; cc -c pinned.s",
+    );
     for flags in ["", "-rdc=true"] {
-        compile(
-            &s,
-            &format!(
-                "-gencode arch=compute_{version},code={gpu} -gencode arch=compute_{other},code=sm_{other} {flags}"
-            ),
+        compile(&s, &format!("{targets} {flags}"));
+        let line = format!(
+            "slim() {{ kpack slim \"$@\" --strict --force -q; }}; mkdir -p mixed
+             nvcc -shared first.o emptied.o pinned.o second.o -o mixed/libx.so
+             slim fat --arch {gpu} -o slim; slim fat --arch {gpu} --compress -o small; slim mixed --arch {gpu} -o pinned
+             slim fat --arch {} -o wrong
+             slim libx.a --arch {gpu} -o slim.a; slim libx.a --arch {gpu} --compress -o small.a
+             for kind in slim small; do command nvcc -arch={gpu} -L\"$KPACK_CUDA/lib\" main.o $kind.a -o $kind-static; done",
+            other.rsplit('=').next().unwrap()
         );
-        s.sh(&format!(
-            "kpack slim fat --arch native --strict --force -o slim; kpack slim fat --arch sm_{other} --force -o wrong"
-        ));
-        let [fat, slim, wrong] =
-            ["fat", "slim", "wrong"].map(|tree| s.sh(&format!("LD_LIBRARY_PATH={tree} ./run")).out);
-        assert_eq!((fat.matches("cudaSuccess").count(), &slim), (2, &fat));
-        assert!(!wrong.contains("cudaSuccess"), "{wrong}");
+        with_nvcc(&s, &format!("{targets} {flags}"), &line);
+        let original = s.sh("LD_LIBRARY_PATH=fat ./run").out;
+        assert_eq!(original.lines().count(), 2);
+        let shared = ["slim", "small", "pinned"].map(|tree| format!("LD_LIBRARY_PATH={tree} ./run"));
+        for line in shared.iter().map(String::as_str).chain(["./slim-static", "./small-static"]) {
+            assert_eq!(s.sh(line).out, original, "{line} {flags}");
+        }
+        if found.is_some() {
+            assert_eq!(original.matches("cudaSuccess").count(), 2);
+            assert!(!s.sh("LD_LIBRARY_PATH=wrong ./run").out.contains("cudaSuccess"));
+        }
     }
 }

@@ -15,6 +15,12 @@ host       host.cpp
 host-g     host.cpp     -gdwarf-4
 tail       tail.cpp
 tail-bss   tail.cpp     -DBSS_BYTES=0x4000000
+by-pointer pinned.cpp   -DUNIT=1 -DPOINTER
+by-address pinned.cpp   -DUNIT=2
+w-pointer  pinned.cpp   -DUNIT=3 -DWRAPPED -DPOINTER
+w-address  pinned.cpp   -DUNIT=4 -DWRAPPED
+big1       kernels.hip  -DUNIT=1 $two
+big2       kernels.hip  -DUNIT=2 $two
 k0         kernels.hip  -DUNIT=0 $two
 k1         kernels.hip  -DUNIT=1 $two -DTABLE_WORDS=9000
 k2         kernels.hip  -DUNIT=2 $two -DTABLE_WORDS=5000
@@ -109,6 +115,16 @@ pe-lld-dll-overlay   windows shared  lld    k0                  add_overlay -s
 pe-lld-dll-symbols   windows shared  lld    k0                  -
 pe-bfd-exe           windows exec    bfd    k0                  -
 pe-bfd-dll           windows shared  bfd    k0                  -
+pinned-first-pointer  x86_64  shared bfd    by-pointer,k0,big1  -
+pinned-first-address  x86_64  pie    lld    w-address,k0,big1   -
+pinned-middle-pointer x86_64  shared lld    k0,w-pointer,big1   -
+pinned-middle-address x86_64  shared gold   k0,by-address,big1  -
+pinned-last-pointer   x86_64  exec   bfd    k0,big1,w-pointer   -
+pinned-last-address   x86_64  shared mold   k0,big1,w-address   -
+pinned-several-bfd    x86_64  pie    bfd    by-pointer,k0,w-address,big1,w-pointer,big2,by-address -
+pinned-several-lld    x86_64  shared lld    k0,w-pointer,big1,by-address,big2,w-address -  -Wl,--emit-relocs
+pinned-aarch64        aarch64 shared lld    k0,w-address,big1,big2,by-pointer -
+pinned-pe             windows shared lld    k0,w-address,w-pointer,big1,big2 - -s
 object               x86_64  object  -      k0                  -
 archive              x86_64  archive -      k0,k1               -
 "

@@ -186,6 +186,10 @@ def check_case(matrix: Path, command: list[str], with_tools: bool, case: Case) -
             after = run(packed)
             if untouched and image.device_size is None and after == before:
                 return []  # no section headers: passing it through is allowed
+            if case.name.startswith("pinned-"):
+                require(after.behaviour == before.behaviour, "it has lost bytes that it reads by itself")
+                if untouched:
+                    return []
             check_run(before, after)
         if not problems:
             with stage("code", problems):

@@ -51,11 +51,26 @@ def check_llvm_reads(tree: Path, case: Case, work: Path, expected: Bundles) -> N
             execute(os.environ.get("BUNDLER", "clang-offload-bundler-22"), "--unbundle", "--type=o", *files)
             require((work / "code").read_bytes() == code, "clang-offload-bundler finds other code")
     # llvm-objdump 22 knows only the ELF section's name, and extracts junk from any compressed bundle.
-    if case.target != "windows" and not is_compressed(data):
+    if case.target != "windows" and not is_compressed(data) and not case.name.startswith("pinned-"):
         objdump = os.environ.get("LLVM_OBJDUMP", "llvm-objdump-22")
         execute(objdump, "--offloading", shutil.copy(tree / case.fat, work / "file"))
         found = {path.read_bytes() for path in work.glob("file.*--gfx*")}
         require(found == {code for bundle in expected for code in bundle.values()}, "llvm-objdump finds other code")
+
+
+def is_pinned(bundle: dict[str, bytes]) -> bool:
+    return any(code.startswith(b"pinned") for code in bundle.values())
+
+
+def size_of(bundles: Bundles) -> int:
+    return sum(len(code) for bundle in bundles for code in bundle.values())
+
+
+def check_shrinks(tree: Path, original: Path, case: Case, dropped: int) -> None:
+    """Each of at most three holes may keep a page or two. In a PE file, room before a pinned bundle stays."""
+    due = dropped // 2 if case.target == "windows" else dropped - 4 * read_image(original / case.fat).page
+    saved = (original / case.fat).stat().st_size - (tree / case.fat).stat().st_size
+    require(saved >= due, f"saved {saved} bytes, not {due}")
 
 
 def is_compressed(binary: bytes) -> bool:
@@ -93,11 +108,15 @@ def check_case(matrix: Path, kpack: str, case: Case) -> tuple[list[str], str]:
             gpu, kept = ("gfx90a:xnack-",) * 2 if case.name == "xnack" else (GPU, f"{GPU} gfx11-generic")
             execute(kpack, "slim", original, "--strict", "--arch", gpu, "-o", work / "slim")
             wanted = [{target: code for target, code in bundle.items() if target in kept.split()} for bundle in bundles]
+            wanted = [bundle if is_pinned(bundle) else own for bundle, own in zip(bundles, wanted)]
             if case.name.startswith("page2m"):  # less than a page would go, so the file must stay as it is
                 require(snapshot(work / "slim") == snapshot(original), "it was rewritten for nothing")
                 wanted = bundles
             check_fat(work / "slim", original, case, wanted)
             check_llvm_reads(work / "slim", case, work / "llvm", wanted)
+            if case.name.startswith("pinned-"):
+                check_shrinks(work / "slim", original, case, size_of(bundles) - size_of(wanted))
+                execute(kpack, "verify", work / "slim", "--arch", GPU)
         with stage("compress", problems):
             execute(kpack, "slim", original, "--strict", "--compress", "-o", work / "small")
             is_same = snapshot(work / "small") == snapshot(original)
@@ -105,6 +124,8 @@ def check_case(matrix: Path, kpack: str, case: Case) -> tuple[list[str], str]:
             if not is_same:
                 check_fat(work / "small", original, case, bundles)
                 check_llvm_reads(work / "small", case, work / "llvm-small", bundles)
+        if case.name.startswith("pinned-"):  # those cannot be packed
+            return problems, outcome
         with stage("unpack", problems):
             execute(kpack, "pack", original, "--strict", "-o", work / "packed")
             execute(kpack, "unpack", work / "packed", "-o", work / "back")

@@ -12,7 +12,7 @@ use crate::base::limits;
 use crate::containers::format::Format;
 use crate::containers::ledgers::LedgerKind;
 use crate::containers::slim_record::SlimRecord;
-use crate::formats::content::{self, Content, Kind};
+use crate::formats::content::{self, Content, DataSearch, Kind, Search};
 use crate::formats::hip::{self, Runtime};
 use crate::formats::kpack::marker;
 use crate::formats::region::DoneWith;
@@ -30,6 +30,8 @@ pub struct Needs {
     /// Otherwise they go or stay by their paths.
     pub databases: bool,
     pub containers: bool,
+    /// How far binaries are searched for bundles in their data.
+    pub data_search: DataSearch,
 }
 
 impl Needs {
@@ -143,7 +145,7 @@ impl Intake<'_> {
 
         let mut bytes = Vec::new();
         content.take(32).read_to_end(&mut bytes).map_err(damaged)?;
-        if !content::may_be_known(&bytes) {
+        if !content::may_be_known_at(&path, &bytes) {
             return Ok(Body::Unread);
         }
         if size <= IN_MEMORY {
@@ -166,12 +168,12 @@ impl Intake<'_> {
 
     /// What is worth remembering of a file that has no device code. `None` if it has some, or may have.
     fn without_code(&self, data: &[u8], done_with: DoneWith<'_>) -> Option<Body> {
-        let content = Content::read(data, done_with);
+        let content = Content::read(data, Search { instructions: false, data: self.needs.data_search }, done_with);
         let is_empty = content.regions.is_empty() && content.damage.is_empty() && content.packed().is_none();
         match content.kind {
             Kind::Other if is_empty => Some(Body::Unread),
-            Kind::Host(_) if is_empty => Some(Body::HostOnly),
-            Kind::BrokenHost(_) if is_empty => None,
+            Kind::Host(_) if is_empty && content.embedded.is_empty() && !content.seems_to_embed => Some(Body::HostOnly),
+            Kind::Host(_) | Kind::BrokenHost(_) | Kind::ThinLibrary if is_empty => None,
             _ => {
                 self.has_code.store(true, Relaxed);
                 None

@@ -4,6 +4,7 @@
 
 pub mod compressed;
 mod compressor;
+pub mod offloading;
 #[cfg(test)]
 pub mod samples;
 pub mod table;

@@ -1,25 +1,23 @@
 //! Edits several device sections of one file, each as if the edits before it had been written.
 
 use super::{Device, Edit, Image};
-use crate::base::error::{Result, error};
+use crate::base::error::Result;
 use crate::base::plan::Plan;
 
-/// The payloads copy from `data`, each from its own section. `None` if there is no edit.
-pub fn rewrite_all(data: &[u8], edits: Vec<(Device, Edit)>) -> Result<Option<Plan>> {
+/// Each edit comes with its section's address, and its payload copies from that section of `data`. `None` if there is
+/// no edit.
+pub fn rewrite_all(data: &[u8], edits: Vec<(Device, u64, Edit)>) -> Result<Option<Plan>> {
     let mut whole: Option<Plan> = None;
-    for (device, mut edit) in edits {
-        let original = Image::parse_again(data, device)?;
+    for (device, address, mut edit) in edits {
+        let mut original = Image::parse_again(data, device)?;
+        let old = original.select(address)?;
         let Some(earlier) = whole else {
             whole = Some(original.rewrite(&original.links()?, &edit)?);
             continue;
         };
         let interim = earlier.sketch(data, &original.unread());
-        let image = Image::parse_again(&interim, device)?;
-        let (old, new) = original
-            .sections
-            .device
-            .zip(image.sections.device)
-            .ok_or_else(|| error!(Obstacle, "its device sections overlap"))?;
+        let mut image = Image::parse_again(&interim, device)?;
+        let new = image.select(address)?;
         edit.payload = edit.payload.shifted(new.offset.wrapping_sub(old.offset));
         whole = Some(image.rewrite(&image.links()?, &edit)?.after(&earlier));
     }

@@ -5,13 +5,18 @@
 mod chain;
 mod elf;
 mod pe;
+mod references;
 
 use std::ops::Range;
 
 pub use chain::rewrite_all;
+pub use elf::{Object, ObjectEdit};
+pub use references::{Pointers, Reference, Referrer};
 
 use crate::base::error::{Result, ensure, error};
+use crate::base::limits;
 use crate::base::plan::Plan;
+use crate::formats::instructions::{self, AddressLoad};
 use crate::formats::kpack::marker::WrapperRecord;
 use crate::gpu::Vendor;
 
@@ -25,12 +30,14 @@ pub enum Device {
 }
 
 impl Device {
+    pub const ALL: [Self; 3] = [Self::Hip, Self::Cuda, Self::CudaRelocatable];
+
     pub fn vendor(self) -> Vendor {
         if self == Self::Hip { Vendor::Amd } else { Vendor::Nvidia }
     }
 
     /// The section's name, and that of its wrappers' section.
-    fn section_names(self) -> [&'static [u8]; 2] {
+    pub fn section_names(self) -> [&'static [u8]; 2] {
         match self {
             Self::Hip => [b".hip_fatbin", b".hipFatBinSegment"],
             Self::Cuda => [b".nv_fatbin", b".nvFatBinSegment"],
@@ -40,7 +47,7 @@ impl Device {
 }
 
 /// A section's bytes, in the file and in memory.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     pub offset: u64,
     pub address: u64,
@@ -56,7 +63,7 @@ impl Span {
         &file[self.offset as usize..][..self.size as usize]
     }
 
-    fn holds(&self, address: u64) -> bool {
+    pub fn holds(&self, address: u64) -> bool {
         address.wrapping_sub(self.address) < self.size
     }
 
@@ -71,6 +78,13 @@ pub struct Sections {
     pub device: Option<Span>,
     pub wrappers: Option<Span>,
     pub marker: Option<Span>,
+}
+
+/// What a section that is loaded holds, apart from tables.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Holds {
+    Instructions,
+    Data,
 }
 
 #[derive(Clone, Copy)]
@@ -101,12 +115,25 @@ pub struct Edit {
     /// What each wrapper gets, as a range of the payload.
     pub targets: Vec<Range<u64>>,
     pub is_marker: bool,
+    /// The ranges of the payload that are the section's old bytes at their old addresses.
+    pub pinned: Vec<Range<u64>>,
+    /// The zeros before each of those, which may leave the file.
+    pub holes: Vec<Range<u64>>,
 }
 
 impl Edit {
     pub fn marker(marker: Vec<u8>, wrappers: usize) -> Self {
         let targets = vec![0..marker.len() as u64; wrappers];
-        Self { payload: crate::base::plan::Piece::from(marker).into(), targets, is_marker: true }
+        Self { is_marker: true, ..Self::new(crate::base::plan::Piece::from(marker).into(), targets) }
+    }
+
+    pub fn new(payload: Plan, targets: Vec<Range<u64>>) -> Self {
+        Self { payload, targets, is_marker: false, pinned: Vec::new(), holes: Vec::new() }
+    }
+
+    fn is_pinned(&self, offset: u64) -> bool {
+        let next = self.pinned.partition_point(|range| range.end <= offset);
+        self.pinned.get(next).is_some_and(|range| range.contains(&offset))
     }
 
     fn check_fits(&self, device: Span) -> Result<()> {
@@ -129,6 +156,8 @@ impl Edit {
 
 pub struct Image<'data> {
     pub sections: Sections,
+    /// All sections of the device section's name. An edit around pinned bundles leaves several.
+    pub device_sections: Vec<Span>,
     device: Device,
     format: Format<'data>,
 }
@@ -141,24 +170,14 @@ enum Format<'data> {
 /// The wrappers of an image, and what else its relocations show.
 pub struct Links {
     pub wrappers: Vec<Wrapper>,
-    /// An address, outside the wrappers, that holds a pointer into the device section.
-    stray: Option<u64>,
+    /// What leads into the device section, apart from wrappers.
+    references: Vec<Reference>,
     elf: elf::Relocations,
 }
 
 impl Links {
-    /// Device code that something else points at cannot be moved.
-    pub fn check_only_wrappers_point_at_code(&self) -> Result<()> {
-        match self.stray {
-            Some(address) => {
-                Err(error!(Obstacle, "something other than a wrapper, at {address:#x}, refers to the device code"))
-            }
-            None => Ok(()),
-        }
-    }
-
     pub fn are_packed(&self) -> bool {
-        self.wrappers.iter().all(|wrapper| wrapper.packed)
+        !self.wrappers.is_empty() && self.wrappers.iter().all(|wrapper| wrapper.packed)
     }
 }
 
@@ -175,11 +194,107 @@ impl<'data> Image<'data> {
 
     /// `None` if the data is neither ELF nor PE. A kind of file whose sections we cannot read is refused.
     pub fn parse(data: &'data [u8], device: Device) -> Result<Option<Self>> {
-        if data.starts_with(b"\x7fELF") {
+        let (format, sections, device_sections) = if data.starts_with(b"\x7fELF") {
             let (elf, sections) = elf::Elf::parse(data, device)?;
-            return Ok(Some(Self { sections, device, format: Format::Elf(elf) }));
+            let all = elf.device_sections();
+            (Format::Elf(elf), sections, all)
+        } else {
+            let Some((pe, sections)) = pe::Pe::parse(data, device)? else { return Ok(None) };
+            (Format::Pe(pe), sections, Vec::from_iter(sections.device))
+        };
+        let most = limits::DEVICE_SECTIONS;
+        ensure!(device_sections.len() <= most, Obstacle, "it has more than {most} device sections");
+        Ok(Some(Self { sections, device_sections, device, format }))
+    }
+
+    /// Turns to the device section at this address. At first, the first one is meant.
+    pub fn select(&mut self, address: u64) -> Result<Span> {
+        let mut found = self.device_sections.iter().filter(|span| span.address == address);
+        let (Some(&span), None) = (found.next(), found.next()) else {
+            return Err(error!(Obstacle, "its device sections overlap"));
+        };
+        self.sections.device = Some(span);
+        Ok(span)
+    }
+
+    fn data(&self) -> &'data [u8] {
+        match &self.format {
+            Format::Elf(elf) => elf.data,
+            Format::Pe(pe) => pe.data,
         }
-        Ok(pe::Pe::parse(data, device)?.map(|(pe, sections)| Self { sections, device, format: Format::Pe(pe) }))
+    }
+
+    /// The sections that hold this, and that lie inside the file.
+    fn sections_with(&self, holds: Holds) -> Vec<Span> {
+        let mut spans = match &self.format {
+            Format::Elf(elf) => elf.sections_with(holds),
+            Format::Pe(pe) => pe.sections_with(holds),
+        };
+        // Overlapping sections would multiply the work of reading them.
+        spans.sort_by_key(|span| span.offset);
+        let mut end = 0;
+        spans.retain(|span| {
+            let is_sound = span.offset >= end && span.offset.saturating_add(span.size) <= self.data().len() as u64;
+            if is_sound {
+                end = span.range().end;
+            }
+            is_sound
+        });
+        spans
+    }
+
+    /// The ranges of the file in which a program keeps data of its own.
+    pub fn data_ranges(&self) -> Vec<Range<u64>> {
+        self.sections_with(Holds::Data).iter().map(Span::range).collect()
+    }
+
+    /// The range of the file that an ELF section of this name has.
+    pub fn range_of(&self, name: &[u8]) -> Option<Range<u64>> {
+        let Format::Elf(elf) = &self.format else { return None };
+        let section = elf.sections[elf.find(name)?];
+        crate::base::bytes::slice(elf.data, section.sh_offset, section.sh_size, "").ok().map(|_| section.range())
+    }
+
+    /// The instructions that take an address in one of `spans`, or just behind it.
+    pub fn loads_into(&self, spans: &[Span], done_with: &dyn Fn(Range<u64>)) -> Vec<AddressLoad> {
+        /// Code is read in steps, so that the pages behind can be released.
+        const STEP: u64 = 8 << 20;
+        let machine = match &self.format {
+            Format::Elf(elf) => elf.machine(),
+            Format::Pe(pe) => pe.machine(),
+        };
+        let Some(machine) = machine else { return Vec::new() };
+        let is_wanted =
+            |load: &AddressLoad| spans.iter().any(|span| load.target.wrapping_sub(span.address) <= span.size);
+        let mut loads = Vec::new();
+        for code in self.sections_with(Holds::Instructions) {
+            for start in (0..code.size).step_by(STEP as usize) {
+                let end = code.size.min(start + STEP + instructions::LONGEST);
+                let bytes = &code.bytes(self.data())[start as usize..end as usize];
+                machine.each_load(bytes, code.address.wrapping_add(start), |load| {
+                    loads.extend(Some(load).filter(is_wanted))
+                });
+                done_with(code.offset + start..code.offset + end);
+            }
+        }
+        loads
+    }
+
+    /// The addresses whose use may concern the device section: its own, and its end unless other data starts there.
+    fn watched(&self, device: Span) -> Span {
+        let end_is_others = matches!(&self.format, Format::Elf(elf) if elf.has_data_at(device.address + device.size));
+        Span { size: device.size + u64::from(!end_is_others), ..device }
+    }
+
+    /// All that leads into the device section. `loads` is from [`Self::loads_into`].
+    pub fn pointers(&self, links: Links, loads: &[AddressLoad]) -> Pointers {
+        let wrappers = links.wrappers.iter().map(|wrapper| (!wrapper.packed).then_some(wrapper.target)).collect();
+        let mut references = links.references;
+        if let Some(watched) = self.sections.device.map(|device| self.watched(device)) {
+            let inside = loads.iter().filter(|load| watched.holds(load.target));
+            references.extend(inside.map(|load| Reference::to(load.target, Referrer::Instruction(load.site))));
+        }
+        Pointers { wrappers, references, are_all: false }
     }
 
     /// Sorted ranges of the file that no planner looks at. A PE file's checksum takes in all of it.
@@ -220,13 +335,10 @@ impl<'data> Image<'data> {
 
     /// Finds the wrappers and follows their pointers.
     pub fn links(&self) -> Result<Links> {
-        let data = match &self.format {
-            Format::Elf(elf) => {
-                elf.check_linked()?;
-                elf.data
-            }
-            Format::Pe(pe) => pe.data,
-        };
+        if let Format::Elf(elf) = &self.format {
+            elf.check_linked()?;
+        }
+        let data = self.data();
         let table =
             self.sections.wrappers.ok_or_else(|| error!(Obstacle, "it has device code but no wrapper table"))?;
         let wrappers: Vec<_> = WrapperRecord::read_all(table.bytes(data), self.device != Device::Hip)?
@@ -240,10 +352,13 @@ impl<'data> Image<'data> {
                 target: record.pointer.get(),
             })
             .collect();
+        ensure!(!wrappers.is_empty(), Obstacle, "no wrapper leads to its device code");
         let links = self.follow(wrappers.clone())?;
-        // CUDA has one table for both its sections.
+        // One table serves all of a vendor's sections. A HIP wrapper that leads into none concerns each.
         let is_inside = |wrapper: &Wrapper| {
-            self.device == Device::Hip || self.sections.device.is_some_and(|span| span.holds(wrapper.target))
+            let is_astray = !self.device_sections.iter().any(|span| span.holds(wrapper.target));
+            (self.device == Device::Hip && is_astray)
+                || self.sections.device.is_some_and(|span| span.holds(wrapper.target))
         };
         if links.wrappers.iter().all(is_inside) {
             return Ok(links);
@@ -258,10 +373,9 @@ impl<'data> Image<'data> {
     }
 
     fn follow(&self, wrappers: Vec<Wrapper>) -> Result<Links> {
-        ensure!(!wrappers.is_empty(), Obstacle, "no wrapper leads to its device code");
-        let mut links = Links { wrappers, stray: None, elf: elf::Relocations::default() };
+        let mut links = Links { wrappers, references: Vec::new(), elf: elf::Relocations::default() };
         // AMD's tool leaves scraps of the device section behind.
-        let device = self.sections.device.filter(|_| !links.are_packed());
+        let device = self.sections.device.filter(|_| !links.are_packed()).map(|device| self.watched(device));
         match &self.format {
             Format::Elf(elf) => elf.follow_relocations(device, &mut links)?,
             Format::Pe(pe) => pe.follow_relocations(device, &mut links)?,
@@ -272,14 +386,22 @@ impl<'data> Image<'data> {
     /// Plans the edited file, or refuses with the reason why it might not run.
     pub fn rewrite(&self, links: &Links, edit: &Edit) -> Result<Plan> {
         ensure!(edit.targets.len() == links.wrappers.len(), Io, "the file changed while it was being read");
-        links.check_only_wrappers_point_at_code()?;
+        if let Some(device) = self.sections.device {
+            let is_moved = |reference: &&Reference| {
+                let start = reference.addresses.start;
+                device.holds(start) && !edit.is_pinned(start - device.address)
+            };
+            if let Some(reference) = links.references.iter().find(is_moved) {
+                return Err(reference.by.obstacle().into());
+            }
+        }
         ensure!(
             self.sections.marker.is_none() || links.are_packed(),
             Obstacle,
             "it has a marker section beside its device code"
         );
         match &self.format {
-            Format::Elf(elf) => elf::rewrite(elf, links, edit),
+            Format::Elf(elf) => elf::rewrite(elf, self.sections.device, links, edit),
             Format::Pe(pe) => pe::rewrite(pe, links, edit),
         }
     }

@@ -70,8 +70,7 @@ fn write_parts(
     warnings: &mut Vec<Error>,
     workers: &Workers<'_>,
 ) -> Result<Vec<Extracted>> {
-    let scans =
-        parts.iter().map(|part| scan::scan(&part.tree, Scope::EVERYTHING, workers)).collect::<Result<Vec<_>>>()?;
+    let scans = parts.iter().map(|part| scan::scan(&part.tree, Scope::TO_READ, workers)).collect::<Result<Vec<_>>>()?;
     let job = Options { selection: options.selection.clone(), ..Options::default() };
     let mut found = Vec::new();
     for (part, scanned) in parts.iter().zip(&scans) {
@@ -105,10 +104,11 @@ fn write_parts(
 fn free_name(stem: &Path, object: &Object<'_>, taken: &mut HashSet<PathBuf>) -> PathBuf {
     let spelling = Target::parse(&object.arch).map_or_else(|| escape(&object.arch), |target| target.file_name());
     let extension = match object.arch.split(['_', '-']).next() {
+        _ if object.traits.is_bitcode => "bc",
         Some(gpu::SPIRV) => "spv",
         Some("sm") => "cubin",
         Some("compute") => "ptx",
-        Some("cuda") => "bin",
+        Some("cuda" | "lto") => "bin",
         _ => "hsaco",
     };
     let mut path = stem.with_added_extension(format!("{}.{spelling}.{extension}", object.index));

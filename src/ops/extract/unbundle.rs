@@ -16,13 +16,13 @@ use crate::system::workers::Workers;
 /// Returns the names of the files. Others in the directory stay.
 pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers: &Workers<'_>) -> Result<Vec<String>> {
     let (tree, _) = Input::open(input)?.into_tree()?;
-    let scanned = scan::scan(&tree, Scope::EVERYTHING, workers)?;
+    let scanned = scan::scan(&tree, Scope::TO_READ, workers)?;
     let [file] = &scanned[..] else { return Err(error!(InvalidArgument, "not a file").in_file(input)) };
     scan::check_damage(&scanned, &Selection::default())?;
     let is_wanted = |purpose: &Purpose| match purpose {
         Purpose::Device(target) => processor.is_none_or(|processor| target.processor == processor),
         Purpose::Host => false,
-        Purpose::Unknown => processor.is_none(),
+        Purpose::Lto(_) | Purpose::Unknown => processor.is_none(),
     };
     let mut entries = Vec::new();
     for bundle in file.content.bundles().filter(|bundle| bundle.vendor == Vendor::Amd) {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::base::error::THROUGH;
 use crate::containers::Part;
 use crate::formats::amdgpu::code_object;
+use crate::formats::bare::demangle;
 use crate::formats::content::Kind;
 use crate::ops::keep::{Decision, Fate};
 use crate::runtime::loader;
@@ -17,7 +18,7 @@ use crate::runtime::loader;
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum FileKind {
-    /// An ELF or PE file that holds its device code.
+    /// An ELF or PE file, or a static library, that holds its device code.
     Fat,
     /// An ELF or PE file whose device code is in archives.
     Packed,
@@ -52,6 +53,12 @@ pub struct FileReport {
     /// Why the file cannot be rewritten, or why its code cannot be listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// A sample of its data shows device code, which only `--deep` counts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_deep: bool,
+    /// What it is, if its code has not been linked.
+    #[serde(skip)]
+    pub unlinked: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -70,6 +77,12 @@ pub struct CodeObjectReport {
     pub size: u64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub relocatable: bool,
+    /// The binary keeps it as data of its own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub embedded: bool,
+    /// The member of a static library that it is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,9 +105,9 @@ impl FileReport {
     pub fn new(decision: &Decision<'_>, part: &Part<'_>, device_size: u64) -> Option<Self> {
         let file = decision.file;
         let kind = match &file.content.kind {
-            Kind::Other => return None,
+            Kind::Other | Kind::ThinLibrary => return None,
             Kind::Host(host) if host.packed.is_some() => FileKind::Packed,
-            Kind::Host(_) if !file.content.regions.is_empty() => FileKind::Fat,
+            Kind::Host(_) if !file.content.regions.is_empty() || !file.content.embedded.is_empty() => FileKind::Fat,
             Kind::Host(_) | Kind::BrokenHost(_) => FileKind::Host,
             Kind::Bundles => FileKind::Bundle,
             Kind::CodeObject(_) => FileKind::CodeObject,
@@ -120,6 +133,7 @@ impl FileReport {
         };
         let path = if part.tree.is_directory() { file.entry.name() } else { input.clone() };
         let name = if part.tree.is_directory() { file.name() } else { input.clone() };
+        let object = file.content.regions.iter().find_map(|region| region.object.as_ref());
         let hidden = file.is_hidden;
         let note = obstacle.map(ToString::to_string);
         Some(Self {
@@ -133,6 +147,8 @@ impl FileReport {
             code_objects: Vec::new(),
             marker,
             note,
+            needs_deep: file.content.seems_to_embed,
+            unlinked: object.map(|object| if object.member.is_some() { "static library" } else { "object file" }),
         })
     }
 }
@@ -166,20 +182,4 @@ impl Serialize for Demangled {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
-}
-
-fn demangle(symbol: &str) -> Option<String> {
-    /// Back references let a short symbol stand for a name of any length.
-    struct Bounded(String);
-    impl std::fmt::Write for Bounded {
-        fn write_str(&mut self, text: &str) -> std::fmt::Result {
-            self.0.push_str(text);
-            if self.0.len() > 1 << 16 { Err(std::fmt::Error) } else { Ok(()) }
-        }
-    }
-    // A C name such as `f` would read as the type `float`.
-    let parsed = cpp_demangle::Symbol::new(symbol.as_bytes()).ok().filter(|_| symbol.starts_with("_Z"))?;
-    let mut name = Bounded(String::new());
-    parsed.structured_demangle(&mut name, &cpp_demangle::DemangleOptions::new()).ok()?;
-    Some(name.0)
 }

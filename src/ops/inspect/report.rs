@@ -12,7 +12,10 @@ use super::totals::Totals;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::containers::slim_record::Slimming;
 use crate::containers::{Contents, Input, Opening, Part, Unopened};
-use crate::formats::amdgpu::{code_object, debug};
+use crate::formats::amdgpu::debug;
+use crate::formats::bare;
+use crate::formats::content::{DataSearch, Search};
+use crate::formats::cuda::Driver;
 use crate::formats::hip::Release;
 use crate::gpu::Selection;
 use crate::ops::job::{Options, Patterns};
@@ -40,6 +43,9 @@ pub struct Report {
     /// With `--compress`: the oldest HIP that would read the result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest_hip: Option<Release>,
+    /// The same for NVIDIA's driver.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oldest_driver: Option<Driver>,
     /// What records in the inputs say about earlier runs of `slim`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slimmed: Vec<Slimming>,
@@ -67,6 +73,7 @@ pub struct Request {
     pub keep_databases: bool,
     pub compress: bool,
     pub nested: bool,
+    pub deep: bool,
     pub kernels: bool,
     pub debug: DebugSearch,
 }
@@ -88,8 +95,13 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     for path in paths {
         inputs.extend(report.carry_on(Input::piped_or(path, Input::open_allowed, workers))?);
     }
-    let opening =
-        Opening { nested: request.nested, excludes: &|name| request.patterns.excludes(name), ..Opening::default() };
+    let data_search = if request.deep { DataSearch::All } else { DataSearch::Sample };
+    let opening = Opening {
+        nested: request.nested,
+        data_search,
+        excludes: &|name| request.patterns.excludes(name),
+        ..Opening::default()
+    };
     let mut contents = Contents::default();
     for (number, input) in inputs.iter().enumerate() {
         let unreadable = input.tree.unreadable_names();
@@ -100,21 +112,26 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     report.unopened = contents.unopened.clone();
     report.has_containers = !contents.holders.is_empty();
     let parts = &contents.parts;
-    let all_files = scan::scan_parts(parts, Scope::EVERYTHING, workers)?;
+    let is_forecast = !request.selection.is_everything() || request.compress;
+    let search = Search { instructions: is_forecast, data: data_search };
+    let all_files = scan::scan_parts(parts, Scope { search, ..Scope::EVERYTHING }, workers)?;
     let options = Options {
         selection: request.selection.clone(),
         patterns: request.patterns.clone(),
         keep_databases: request.keep_databases,
         compress: request.compress,
         ..Options::default()
-    };
+    }
+    .for_slim();
     let mut keep = Keep::decide(&all_files, Method::Slim, &options);
-    if !request.selection.is_everything() || request.compress {
+    if is_forecast {
         let forecast = slim::forecast(&mut keep, parts, workers);
         report.saving_is_estimate = report.carry_on(forecast)?.unwrap_or(true);
         report.saving = (!parts.is_empty()).then(|| keep.saving());
         report.matches_gpus = keep.matches_gpus();
-        report.oldest_hip = Needs::of(&keep).oldest_hip().filter(|_| request.compress);
+        let needs = Needs::of(&keep);
+        report.oldest_hip = needs.oldest_hip().filter(|_| request.compress);
+        report.oldest_driver = needs.oldest_driver.filter(|_| request.compress);
     }
     let mut rest = &keep.files[..];
     let mut device_sizes = DeviceSizes::default();
@@ -131,7 +148,11 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     report.warnings.extend(unreadable.into_iter().map(|error| error.to_string()));
     report.totals.compressible = saving::compressible(&all_files, &options);
     if report.saving.is_none() {
-        report.saving_range = saving::range_for_one_gpu(&all_files, &report.totals.present(), &options, workers)?;
+        // A GPU that has only embedded code is not one that the input is for.
+        let ordinary = keep.targets();
+        let mut present = report.totals.present();
+        present.retain(|target| !target.is_nvidia() || ordinary.contains(target));
+        report.saving_range = saving::range_for_one_gpu(&all_files, &present, &options, workers)?;
     }
     Ok(report)
 }
@@ -185,7 +206,8 @@ impl Report {
                 && file.content.packed().is_none();
             let mut seen = HashSet::new();
             for object in listing.objects.into_iter().filter(|object| object.is_selected) {
-                if is_strippable && object.location.is_amd() && seen.insert(object.location.identity()) {
+                let is_ordinary = !object.traits.is_embedded && !object.traits.is_bitcode;
+                if is_strippable && is_ordinary && object.location.is_amd() && seen.insert(object.location.identity()) {
                     strippable.push((object.location.clone(), ()));
                 }
                 report.code_objects.push(CodeObjectReport {
@@ -193,7 +215,9 @@ impl Report {
                     arch: object.arch,
                     size: object.location.size(),
                     key: object.key.filter(|_| file.archive.is_some()),
-                    relocatable: object.is_relocatable,
+                    relocatable: object.traits.is_relocatable,
+                    embedded: object.traits.is_embedded,
+                    member: object.traits.member.map(str::to_owned),
                     kernels: None,
                 });
                 selected.push((object.location, (self.files.len(), report.code_objects.len() - 1)));
@@ -231,7 +255,7 @@ impl Report {
 
     fn add_kernels(&mut self, code: &[(Location<'_>, (usize, usize))], workers: &Workers<'_>) -> Result<()> {
         workers.expect(code.iter().map(|(location, _)| location.size()).sum());
-        let read = |code: &[u8], _: &_| Ok(code_object::kernels(code)?.into_iter().map(KernelReport::new).collect());
+        let read = |code: &[u8], _: &_| Ok(bare::kernels(code)?.into_iter().map(KernelReport::new).collect());
         scan::read_each(code, workers, false, read, |&(file, object), kernels| {
             self.files[file].code_objects[object].kernels = Some(kernels);
             Ok(())

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::base::error::Result;
 use crate::formats::bundle::BundleEntry;
-use crate::gpu::{Selection, Target};
+use crate::formats::cuda::Coding;
+use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::job::Options;
 use crate::ops::keep::{BundleDecision, Decision, Keep, Method};
 use crate::ops::scan::Scanned;
@@ -31,10 +32,14 @@ pub fn range_for_one_gpu(
     Ok((most > 0).then_some((least, most)))
 }
 
-/// The size of the kept code that `--compress` would take.
-pub fn compressible(files: &[Scanned<'_>], options: &Options) -> u64 {
-    let options = Options { compress: true, ..options.clone() };
+/// For each of [`Vendor::BOTH`], the size of the kept code that `--compress` would take.
+pub fn compressible(files: &[Scanned<'_>], options: &Options) -> [u64; 2] {
+    let options = Options { compress: true, ..options.clone() }.for_slim();
     let keep = Keep::decide(files, Method::Slim, &options);
-    let bundles = keep.files.iter().filter(|decision| decision.is_changed()).flat_map(Decision::bundles);
-    bundles.filter(|decided| decided.is_to_compress()).flat_map(BundleDecision::kept).map(BundleEntry::size).sum()
+    Vendor::BOTH.map(|vendor| {
+        let bundles = keep.files.iter().filter(|decision| decision.is_changed()).flat_map(Decision::bundles);
+        let taken = bundles.filter(|decided| decided.is_to_compress() && decided.bundle.vendor == vendor);
+        let kept = taken.flat_map(BundleDecision::kept);
+        kept.filter(|entry| entry.coding.as_ref().is_none_or(Coding::is_compressible)).map(BundleEntry::size).sum()
+    })
 }

@@ -24,9 +24,9 @@ pub struct Totals {
     pub device_debug: u64,
     /// The code objects that `device_debug` leaves out, because they are compressed.
     pub unsearched_code_objects: u64,
-    /// The selected code that `--compress` would take, as it is now.
+    /// The selected code that `--compress` would take, as it is now: AMD's, then NVIDIA's.
     #[serde(skip)]
-    pub compressible: u64,
+    pub compressible: [u64; 2],
 }
 
 #[derive(Default, Serialize)]
@@ -57,7 +57,7 @@ impl Totals {
         self.files += 1;
         self.size += size;
         self.host += size - listing.device_size;
-        self.framing += listing.device_size - listing.shares.iter().map(|share| share.stored).sum::<u64>();
+        self.framing += listing.device_size.saturating_sub(listing.shares.iter().map(|share| share.stored).sum());
         for share in &listing.shares {
             let total = self.targets.entry(share.arch.clone()).or_default();
             total.stored += share.stored;

@@ -6,6 +6,7 @@ use super::patterns::Patterns;
 use crate::base::error::Result;
 use crate::base::progress::Progress;
 use crate::containers::Tag;
+use crate::formats::cuda;
 use crate::formats::kpack::archive::Compression;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::system::files::{Destination, Output, Siblings, Tree};
@@ -39,8 +40,10 @@ pub struct Options {
     pub keep_databases: bool,
     /// Removes the `.debug*` sections of AMD code objects.
     pub strip_device_debug: bool,
-    /// For `slim` and `unpack`: stores the kept HIP code in compressed bundles, which HIP reads from 6.2 on.
+    /// For `slim` and `unpack`: stores the kept code compressed, in a form that its vendor's runtime reads.
     pub(crate) compress: bool,
+    /// The level that the user has named for CUDA's code.
+    pub(crate) cuda_level: Option<i32>,
     /// For `slim`: opens the containers in a tree or in a container too.
     pub(crate) nested: bool,
     /// For `slim`: the new name of an image.
@@ -65,8 +68,21 @@ impl Options {
         self.strip_device_debug && self.selection.covers(Vendor::Amd)
     }
 
+    /// Whether HIP code is compressed.
     pub(crate) fn compresses(&self) -> bool {
         self.compress && self.selection.covers(Vendor::Amd)
+    }
+
+    /// `slim --compress` with no GPU named takes CUDA's code too.
+    pub(crate) fn for_slim(&self) -> Self {
+        let is_for_both = self.compress && !self.is_step;
+        let selection = if is_for_both { self.selection.clone().covering_both() } else { self.selection.clone() };
+        Self { selection, ..self.clone() }
+    }
+
+    /// Without `--compress`, only groups that lose a member are compressed again, and speed counts for more.
+    pub(crate) fn level_for_cuda(&self) -> i32 {
+        self.cuda_level.unwrap_or(if self.compress { cuda::write::NVCC_LEVEL } else { 9 })
     }
 
     pub(crate) fn is_in_place(&self) -> bool {

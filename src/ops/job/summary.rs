@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::options::Options;
 use crate::base::error::Obstacle;
 use crate::containers::Unopened;
+use crate::formats::cuda::Driver;
 use crate::formats::hip::Release;
 use crate::gpu::{self, nvidia};
 use crate::system::files::{Entry, Kind, Tree, name_of, os};
@@ -39,6 +40,9 @@ pub struct Summary {
     /// With `--compress`: the oldest HIP that reads the compressed code of the result, if it has any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) oldest_hip: Option<Release>,
+    /// The same for NVIDIA's driver.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) oldest_driver: Option<Driver>,
     /// The artifacts or wheels that were written.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) outputs: Vec<String>,
@@ -135,6 +139,8 @@ pub enum Cause {
     Other,
     /// Other GPUs' code in files that might break if they were rewritten.
     UnsafeToRewrite,
+    /// Other GPUs' code that binaries keep as data of their own.
+    Embedded,
     /// The whole size of files whose device code cannot be listed.
     Unreadable,
     NotUnderstood,
@@ -147,7 +153,9 @@ impl Cause {
         match self {
             Self::UnneededCode | Self::UnneededFiles | Self::Compression => Outcome::Removed,
             Self::NeededCode | Self::OtherVendor | Self::KeepDatabases | Self::Excluded | Self::Other => Outcome::Kept,
-            Self::UnsafeToRewrite | Self::Unreadable | Self::NotUnderstood | Self::NoRule => Outcome::NotRemoved,
+            Self::UnsafeToRewrite | Self::Embedded | Self::Unreadable | Self::NotUnderstood | Self::NoRule => {
+                Outcome::NotRemoved
+            }
         }
     }
 }

@@ -77,8 +77,7 @@ impl Decision<'_> {
         for bundle in self.bundles() {
             summary.code_objects += bundle.kept_code().count() as u64;
             for entry in bundle.dropped() {
-                let target = entry.target().expect("only code for a known target is dropped");
-                summary.add_dropped_code(target.to_string(), entry.code_size());
+                summary.add_dropped_code(entry.arch().expect("the host's entry stays"), entry.code_size());
             }
         }
     }
@@ -95,11 +94,14 @@ impl Decision<'_> {
                 let bundle = decided.bundle;
                 // nvcc leaves empty containers of its own.
                 let is_placeholder = bundle.vendor == Vendor::Nvidia && bundle.entries.is_empty();
-                if bundle.vendor == gpu.vendor() && !is_placeholder {
+                if bundle.vendor == gpu.vendor() && !is_placeholder && !bundle.is_pinned {
                     total += 1;
                     // A note on the whole input says where a relative's code stands in.
                     let has_fallback = bases.iter().any(|(own, base)| *own == gpu && bundle.has_machine_code_for(base));
-                    lacking += usize::from(!serves(bundle, gpu) && !has_fallback);
+                    let has_lto = decided
+                        .entries()
+                        .any(|(entry, verdict)| entry.target().is_none() && verdict.is_for_chosen_gpus());
+                    lacking += usize::from(!serves(bundle, gpu) && !has_fallback && !has_lto);
                 }
             }
             if lacking > 0 {

@@ -10,8 +10,9 @@ use super::databases::Owners;
 use super::decision::{Decision, Fate, Reason, RegionDecision};
 use super::verdict::{Hindrance, Storage, Verdict};
 use crate::base::error::Obstacle;
-use crate::formats::bundle::Purpose;
+use crate::formats::bundle::{Bundle, Framing, Purpose};
 use crate::formats::content::Kind;
+use crate::formats::cuda::Coding;
 use crate::formats::hip::Release;
 use crate::formats::region::Region;
 use crate::gpu::{Selection, Target, Vendor, database};
@@ -123,7 +124,33 @@ fn stand_ins<'a>(decisions: &[Decision<'a>], options: &Options) -> HashSet<&'a P
     paths
 }
 
+fn is_plain_and_free(bundle: &Bundle) -> bool {
+    bundle.framing == Framing::Clang && bundle.compressed.is_none() && !bundle.is_pinned
+}
+
 impl<'a> Decision<'a> {
+    /// The driver decodes each entry by its own header, so any that it chooses among may get zstd.
+    pub(super) fn choose_cuda_storage(&mut self) {
+        if !matches!(self.fate, Fate::ToPlan | Fate::Stays(Reason::NothingToDrop)) {
+            return;
+        }
+        for decided_region in self.regions.iter_mut().filter(|decided| decided.is_concerned) {
+            let mut has_work = false;
+            for decided in &mut decided_region.bundles {
+                let is_free = decided.bundle.framing == Framing::Cuda
+                    && !decided.bundle.is_pinned
+                    && decided.entries().all(|(_, verdict)| verdict != Verdict::NotUnderstood);
+                if is_free && decided.kept().any(|entry| entry.coding.as_ref().is_some_and(Coding::is_compressible)) {
+                    decided.storage = Storage::Zstd;
+                    has_work = true;
+                }
+            }
+            if has_work && !matches!(self.fate, Fate::LeftAlone(_)) {
+                self.fate = decided_region.region.obstacle.clone().map_or(Fate::ToPlan, Fate::LeftAlone);
+            }
+        }
+    }
+
     /// Whether HIP itself is given the bytes of this file, which stays whole. Any other reader may know only ELF.
     fn is_loaded_by_hip(&self) -> bool {
         match (&self.file.content.kind, &self.file.database) {
@@ -149,7 +176,7 @@ impl<'a> Decision<'a> {
         let judged_for = if self.held_whole.is_some() { &for_any_gpu } else { options };
         for decided_region in self.regions.iter_mut().filter(|decided| decided.region.vendor == Vendor::Amd) {
             let mut has_work = self.held_whole.is_some() && options.strips_debug();
-            for decided in decided_region.bundles.iter_mut().filter(|decided| decided.bundle.compressed.is_none()) {
+            for decided in decided_region.bundles.iter_mut().filter(|decided| is_plain_and_free(decided.bundle)) {
                 let is_hips = decided.kept().all(|entry| entry.purpose == Purpose::Host || entry.is_for_hip());
                 let targets: Vec<_> = decided.kept_code().map(|(target, _)| target).collect();
                 decided.storage = if !is_hips {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::verdict::{BundleDecision, Verdict};
 use crate::base::digest::Digests;
 use crate::base::error::Obstacle;
+use crate::formats::bundle::{Bundle, BundleEntry};
 use crate::formats::content::Kind;
 use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::region::Region;
@@ -169,12 +170,8 @@ impl<'a> Decision<'a> {
 
     /// The bytes that the file's code with this verdict takes now.
     pub fn bytes_with(&self, is_meant: impl Fn(Verdict) -> bool) -> u64 {
-        let mut total = 0u64;
-        for decided in self.regions.iter().flat_map(|region| &region.bundles) {
-            for (entry, _) in decided.entries().filter(|(_, verdict)| is_meant(*verdict)) {
-                total += decided.bundle.stored_size(entry);
-            }
-        }
+        let bundles = self.regions.iter().flat_map(|region| &region.bundles);
+        let mut total: u64 = bundles.map(|decided| decided.bytes_with(&is_meant)).sum();
         if let Some(archive) = &self.file.archive {
             let mut seen = BTreeSet::new();
             for (entry, _) in
@@ -207,7 +204,7 @@ impl Keep<'_> {
         let has_code = |file: &Scanned<'_>| {
             file.database.is_some()
                 || file.archive.is_some()
-                || file.content.wrapped.is_some()
+                || matches!(file.content.kind, Kind::CodeObject(_))
                 || !file.content.regions.is_empty()
         };
         let has_visible_code = self.files.iter().any(|decision| !decision.file.is_hidden && has_code(decision.file));
@@ -223,12 +220,19 @@ impl Keep<'_> {
                     targets.insert(target.clone());
                 }
             }
+            targets
+                .extend(file.content.bundles().flat_map(|bundle| &bundle.entries).filter_map(BundleEntry::lto_target));
             if let Kind::CodeObject(target) = &file.content.kind {
                 targets.insert(target.clone());
             }
             if let Some(archive) = &file.archive {
                 targets.extend(archive.file.arches.iter().filter_map(|arch| Target::parse(arch)));
             }
+        }
+        // Embedded code never changes, so it must not hide that a GPU has none of the code that does.
+        if targets.is_empty() {
+            let embedded = self.telling_files().flat_map(|decision| &decision.file.content.embedded);
+            targets.extend(embedded.flat_map(Bundle::device_entries).map(|(target, _)| target.clone()));
         }
         targets
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::decision::{Decision, Fate, Keep};
+use super::verdict::Verdict;
 use crate::formats::kpack::marker;
 use crate::ops::scan::Scanned;
 use crate::runtime::loader::ArchiveFile;
@@ -29,7 +30,9 @@ impl Decision<'_> {
     pub fn loses_all_code(&self) -> bool {
         matches!(self.fate, Fate::ToPlan | Fate::Rewritten(_))
             && self.bundles().any(|bundle| bundle.drops_any())
-            && self.bundles().all(|bundle| bundle.kept_code().next().is_none())
+            && self.bundles().all(|bundle| {
+                bundle.kept_code().next().is_none() && bundle.bytes_with(Verdict::is_for_chosen_gpus) == 0
+            })
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use super::decision::{Decision, Fate, Keep, Method, Reason};
-use crate::containers::LedgerKind;
 use crate::system::files::os;
 
 /// Lets the first name that stays stand for the others. Gives the positions of the names that stay, for each file that
@@ -40,7 +39,7 @@ fn names_by_file(decisions: &[Decision<'_>]) -> Vec<Vec<usize>> {
     let mut by_inode = HashMap::<_, Vec<usize>>::new();
     for (position, decision) in decisions.iter().enumerate() {
         // Each name of a ledger lists the files beside it, and is updated by itself.
-        if let Some(inode) = decision.file.entry.inode().filter(|_| LedgerKind::of(decision.file.entry).is_none()) {
+        if let Some(inode) = decision.file.entry.inode().filter(|_| !decision.file.lists_files()) {
             by_inode.entry(inode).or_default().push(position);
         }
     }

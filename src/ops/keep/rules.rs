@@ -29,6 +29,10 @@ impl<'a> Keep<'a> {
             if options.compresses() {
                 compression::decide(tree, options);
             }
+            if options.compress && method == Method::Slim {
+                tree.iter_mut().for_each(Decision::choose_cuda_storage);
+            }
+            tree.iter_mut().for_each(Decision::leave_alone_if_pinned);
         }
         let links = links::join(&mut decisions);
         Self { options, files: decisions, links, added_bytes: 0 }
@@ -148,23 +152,50 @@ impl<'a> Decision<'a> {
         fate
     }
 
-    fn fate_when_packed(&self, selection: &Selection) -> Fate {
-        let Some(region) = self.file.content.regions.iter().find(|region| region.vendor == Vendor::Amd) else {
-            return Fate::Stays(Reason::NothingToDrop);
+    /// A file in which only pinned code is for other GPUs has something to lose, and cannot.
+    fn leave_alone_if_pinned(&mut self) {
+        if let (Fate::Stays(Reason::NothingToDrop), Method::Slim) = (&self.fate, self.method)
+            && let Some(reason) = self.why_pinned()
+        {
+            self.fate = Fate::LeftAlone(reason.clone());
+        }
+    }
+
+    /// Why the file keeps some code that it does not need, if it does.
+    pub fn why_pinned(&self) -> Option<&'a Obstacle> {
+        let holds_pinned = |decided: &&RegionDecision<'_>| {
+            decided.bundles.iter().flat_map(BundleDecision::entries).any(|(_, verdict)| verdict == Verdict::Pinned)
         };
+        self.regions.iter().find(holds_pinned)?.region.why_pinned.as_ref()
+    }
+
+    fn fate_when_packed(&self, selection: &Selection) -> Fate {
+        let mut regions = self.file.content.regions.iter().filter(|region| region.vendor == Vendor::Amd);
+        let Some(region) = regions.next() else { return Fate::Stays(Reason::NothingToDrop) };
+        if let Some(object) = &region.object {
+            return Fate::LeftAlone(Obstacle::new(match object.member {
+                Some(_) => "it is a static library, whose code has not been linked yet",
+                None => "it is an object file that has not been linked",
+            }));
+        }
+        if regions.next().is_some() {
+            return Fate::LeftAlone(Obstacle::new("it has two device sections"));
+        }
         // A binary with nothing to archive would look in vain for an archive.
         if region.obstacle.is_none() && region.bundles.iter().all(Bundle::is_host_only) {
             return Fate::Stays(Reason::NothingToDrop);
         }
         let of_bundles = || region.bundles.iter().find_map(|bundle| obstacle_to_archiving(bundle, selection));
-        region.obstacle.clone().or_else(of_bundles).map_or(Fate::ToPlan, Fate::LeftAlone)
+        region.obstacle.clone().or(region.why_pinned.clone()).or_else(of_bundles).map_or(Fate::ToPlan, Fate::LeftAlone)
     }
 }
 
 /// Why archives cannot stand in for all that a bundle holds.
 fn obstacle_to_archiving(bundle: &Bundle, selection: &Selection) -> Option<Obstacle> {
     const SPIRV: &str = "SPIR-V, which HIP does not load from an archive";
-    if let Some(entry) = bundle.entries.iter().find(|entry| entry.purpose == Purpose::Unknown) {
+    if let Some(entry) =
+        bundle.entries.iter().find(|entry| !matches!(entry.purpose, Purpose::Host | Purpose::Device(_)))
+    {
         return Some(Obstacle::new(format!("it holds code for '{}', which is not a target that we know", entry.id)));
     }
     let mut targets: Vec<_> = bundle.device_entries().map(|(target, _)| target).collect();

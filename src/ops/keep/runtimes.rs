@@ -1,11 +1,12 @@
-//! What compressed code asks of the HIP runtime, and whether the input's runtimes can give that.
+//! What compressed code asks of HIP or of NVIDIA's driver, and whether the input's runtimes can give that.
 
 use std::collections::BTreeMap;
 
 use super::decision::{Fate, Keep};
-use super::verdict::{Hindrance, Storage};
+use super::verdict::{BundleDecision, Hindrance, Storage};
 use crate::base::error::{Error, Result, error};
 use crate::formats::clang::Form;
+use crate::formats::cuda::Driver;
 use crate::formats::hip::{FAULTY_COMGR, Release};
 use crate::ops::job::{Options, Summary};
 use crate::ops::scan::Scanned;
@@ -16,6 +17,8 @@ pub struct Needs<'a> {
     by_this_job: Option<Release>,
     /// The oldest release that reads what was compressed before.
     from_before: Option<Release>,
+    /// The oldest driver that reads the CUDA code that stays.
+    pub oldest_driver: Option<Driver>,
     /// The binaries that are compressed, though they are linked to a HIP that is too old.
     linked_to_old: Vec<(&'a Scanned<'a>, u32)>,
     /// The files in which code stays plain.
@@ -26,12 +29,23 @@ fn is_last(list: Option<&Scanned<'_>>, file: &Scanned<'_>) -> bool {
     list.is_some_and(|last| std::ptr::eq(last.entry, file.entry))
 }
 
+/// For the entries that stay, as they are stored now. One that a rewrite leaves alone in its group gets plain zstd.
+fn oldest_driver(decided: &BundleDecision<'_>, is_rewritten: bool) -> Option<Driver> {
+    let kept: Vec<_> = decided.kept().collect();
+    let drivers = kept.chunk_by(|a, b| a.range == b.range).filter_map(|together| match together {
+        [only] if only.is_in_group() && is_rewritten && decided.splits_a_group() => Some(Driver::ZSTD),
+        _ => together[0].coding.as_ref()?.oldest_driver(),
+    });
+    drivers.max()
+}
+
 impl<'a> Needs<'a> {
     /// Before planning, this takes every planned file to be rewritten.
     pub fn of(keep: &Keep<'a>) -> Self {
         let mut needs = Self::default();
         for decision in keep.files.iter().filter(|decision| !matches!(decision.fate, Fate::Removed)) {
             for decided in decision.bundles() {
+                needs.oldest_driver = needs.oldest_driver.max(oldest_driver(decided, decision.is_changed()));
                 if let Some(compressed) = &decided.bundle.compressed {
                     needs.add_compressed(compressed.form);
                 } else if decision.is_changed() || !decided.is_to_compress() {
@@ -50,6 +64,7 @@ impl<'a> Needs<'a> {
     pub fn add(&mut self, file: &'a Scanned<'a>, storage: Storage) {
         match storage {
             Storage::AsItWas => {}
+            Storage::Zstd => self.oldest_driver = self.oldest_driver.max(Some(Driver::ZSTD)),
             Storage::Compressed(release) => {
                 self.by_this_job = self.by_this_job.max(Some(release));
                 let major = file
@@ -106,6 +121,7 @@ impl<'a> Needs<'a> {
             return;
         }
         summary.oldest_hip = self.oldest_hip();
+        summary.oldest_driver = self.oldest_driver;
         // An install looks at the runtimes of its whole prefix.
         let files = if options.is_step { &[] } else { files };
         for (file, needed) in self.too_old(files) {
@@ -124,7 +140,7 @@ impl<'a> Needs<'a> {
             let more = if files.len() > 1 { format!(" and {} more", files.len() - 1) } else { String::new() };
             summary.notes.push(format!("code in {}{more} stays uncompressed: {}", files[0].name(), why(*hindrance)));
         }
-        if summary.oldest_hip.is_none() && self.hindered.is_empty() {
+        if summary.oldest_hip.is_none() && summary.oldest_driver.is_none() && self.hindered.is_empty() {
             summary.notes.push("nothing was compressed, so the result runs wherever the input does".to_owned());
         }
     }

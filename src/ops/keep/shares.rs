@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::decision::{Basis, Decision, Fate, Keep, Reason};
-use super::verdict::Verdict;
+use super::verdict::{BundleDecision, Verdict};
 use crate::formats::region::Place;
-use crate::gpu::Vendor;
+use crate::gpu::{Selection, Vendor};
 use crate::ops::job::{Cause, Outcome, Share};
 
 impl Keep<'_> {
@@ -14,7 +14,8 @@ impl Keep<'_> {
         let mut rows = BTreeMap::new();
         for decision in self.files.iter().filter(|decision| decision.size_before() > 0) {
             let mut rest = decision.size_before();
-            for (cause, bytes) in decision.shares().into_iter().chain([(Cause::Other, u64::MAX)]) {
+            for (cause, bytes) in decision.shares(&self.options.selection).into_iter().chain([(Cause::Other, u64::MAX)])
+            {
                 let bytes = bytes.min(rest);
                 if bytes == 0 {
                     continue;
@@ -54,13 +55,14 @@ impl Decision<'_> {
     }
 
     /// The file's bytes by cause. What these leave over is host code or other data.
-    fn shares(&self) -> Vec<(Cause, u64)> {
+    fn shares(&self, selection: &Selection) -> Vec<(Cause, u64)> {
         let size = self.size_before();
         if let Some(cause) = self.cause_of_all() {
             return vec![(cause, size)];
         }
         let unneeded = self.bytes_with(|verdict| !verdict.stays());
         let mut needed = self.bytes_with(Verdict::is_for_chosen_gpus);
+        let mut unsafe_bytes = self.bytes_with(|verdict| verdict == Verdict::Pinned);
         let mut shares = Vec::new();
         match &self.fate {
             Fate::Rewritten(rewrite) => {
@@ -74,18 +76,30 @@ impl Decision<'_> {
                     needed += self.hip_padding();
                 }
                 // Kept code shrinks by its debug information, and grows when it is compressed without the rest.
-                let is_compressed = self.bundles().any(|decided| decided.bundle.compressed.is_some());
+                let is_compressed =
+                    self.bundles().any(|decided| decided.bundle.compressed.is_some() || decided.splits_a_group());
                 if is_compressed || rewrite.debug_removed > 0 || rewrite.compression_saved > 0 {
                     needed = (needed + unneeded).saturating_sub(removed);
                 }
             }
-            // What a file that would not shrink keeps for other GPUs is less than its padding.
-            Fate::Stays(Reason::WouldNotShrink) => {}
-            _ => shares.push((Cause::UnsafeToRewrite, unneeded)),
+            // What a file that would not shrink keeps for other GPUs is less than its padding, unless pins are the cause.
+            Fate::Stays(Reason::WouldNotShrink) if self.bundles().all(|decided| !decided.bundle.is_pinned) => {}
+            _ => unsafe_bytes += unneeded,
         }
+        shares.push((Cause::UnsafeToRewrite, unsafe_bytes));
+        let embedded: Vec<_> =
+            self.file.content.embedded.iter().map(|bundle| BundleDecision::new(bundle, selection)).collect();
+        let embedded_with =
+            |is_meant: fn(Verdict) -> bool| embedded.iter().map(|decided| decided.bytes_with(is_meant)).sum::<u64>();
+        needed += embedded_with(Verdict::is_for_chosen_gpus);
+        shares.push((
+            Cause::Embedded,
+            embedded_with(|verdict| matches!(verdict, Verdict::Pinned | Verdict::NotUnderstood)),
+        ));
+        let other_vendors = |verdict| verdict == Verdict::OtherVendor;
         let is_spared = self.held_whole == Some(Reason::Spared);
         shares.push((if is_spared { Cause::KeepDatabases } else { Cause::NeededCode }, needed));
-        shares.push((Cause::OtherVendor, self.bytes_with(|verdict| verdict == Verdict::OtherVendor)));
+        shares.push((Cause::OtherVendor, self.bytes_with(other_vendors) + embedded_with(other_vendors)));
         let is_ours = self.file.archive.is_some() || self.regions.iter().any(|region| region.is_concerned);
         let not_understood = self.bytes_with(|verdict| verdict == Verdict::NotUnderstood);
         shares.push((if is_ours { Cause::NotUnderstood } else { Cause::OtherVendor }, not_understood));

@@ -1,6 +1,6 @@
 //! Whether one target's code stays.
 
-use crate::formats::bundle::{Bundle, BundleEntry, Purpose};
+use crate::formats::bundle::{Bundle, BundleEntry, Framing, Purpose};
 use crate::formats::hip::Release;
 use crate::gpu::{Selection, Target, Vendor, nvidia};
 
@@ -18,6 +18,8 @@ pub enum Verdict {
     NotUnderstood,
     /// None of the chosen GPUs would load the code.
     Unneeded,
+    /// The code is unneeded, but its bundle must not change.
+    Pinned,
 }
 
 impl Verdict {
@@ -71,6 +73,8 @@ pub enum Storage {
     AsItWas,
     /// The plain bundle is compressed, and then needs this release of HIP.
     Compressed(Release),
+    /// The CUDA container's entries that are stored plain or with LZ4 get zstd.
+    Zstd,
     /// The bundle stays plain in spite of `--compress`.
     Plain(Hindrance),
 }
@@ -94,7 +98,7 @@ pub struct BundleDecision<'a> {
 
 impl<'a> BundleDecision<'a> {
     pub fn new(bundle: &'a Bundle, selection: &Selection) -> Self {
-        let verdicts = if bundle.vendor == Vendor::Nvidia && selection.names_vendor(Vendor::Nvidia) {
+        let mut verdicts = if bundle.framing == Framing::Cuda && selection.names_vendor(Vendor::Nvidia) {
             of_cuda_container(bundle, selection)
         } else {
             let targets: Vec<_> = bundle.device_entries().map(|(target, _)| target).collect();
@@ -102,10 +106,15 @@ impl<'a> BundleDecision<'a> {
             let verdict = |entry: &BundleEntry| match &entry.purpose {
                 Purpose::Device(_) => of_code.next().expect("each target has its verdict"),
                 Purpose::Host => Verdict::Host,
+                Purpose::Lto(_) if selection.is_everything() => Verdict::Needed,
+                Purpose::Lto(_) => Verdict::OtherVendor,
                 Purpose::Unknown => Verdict::NotUnderstood,
             };
             bundle.entries.iter().map(verdict).collect()
         };
+        for verdict in verdicts.iter_mut().filter(|verdict| bundle.is_pinned && !verdict.stays()) {
+            *verdict = Verdict::Pinned;
+        }
         Self { bundle, verdicts, storage: Storage::AsItWas }
     }
 
@@ -117,9 +126,10 @@ impl<'a> BundleDecision<'a> {
         self.entries().filter(|(_, verdict)| verdict.stays()).map(|(entry, _)| entry)
     }
 
-    /// The entries for GPUs that stay.
+    /// The entries for GPUs that stay, apart from those that only a pin holds.
     pub fn kept_code(&self) -> impl Iterator<Item = (&'a Target, &'a BundleEntry)> {
-        self.kept().filter_map(|entry| Some((entry.target()?, entry)))
+        let wanted = self.entries().filter(|(_, verdict)| verdict.stays() && *verdict != Verdict::Pinned);
+        wanted.filter_map(|(entry, _)| Some((entry.target()?, entry)))
     }
 
     pub fn dropped(&self) -> impl Iterator<Item = &'a BundleEntry> {
@@ -127,7 +137,19 @@ impl<'a> BundleDecision<'a> {
     }
 
     pub fn is_to_compress(&self) -> bool {
-        matches!(self.storage, Storage::Compressed(_))
+        matches!(self.storage, Storage::Compressed(_) | Storage::Zstd)
+    }
+
+    /// Whether a group of CUDA entries loses some of its members, and keeps others.
+    pub fn splits_a_group(&self) -> bool {
+        let mut neighbours = self.entries().zip(self.entries().skip(1));
+        neighbours
+            .any(|((a, for_a), (b, for_b))| a.is_in_group() && a.range == b.range && for_a.stays() != for_b.stays())
+    }
+
+    /// The bytes that the entries with this verdict take now.
+    pub fn bytes_with(&self, is_meant: impl Fn(Verdict) -> bool) -> u64 {
+        self.entries().filter(|(_, verdict)| is_meant(*verdict)).map(|(entry, _)| self.bundle.stored_size(entry)).sum()
     }
 
     pub fn drops_any(&self) -> bool {
@@ -138,15 +160,22 @@ impl<'a> BundleDecision<'a> {
 /// The driver loads only the best entry that runs, so the others that would run go too. With an entry that we do not
 /// understand, we cannot tell which is the best, and all stay.
 fn of_cuda_container(container: &Bundle, selection: &Selection) -> Vec<Verdict> {
-    let codes: Vec<_> = container.entries.iter().map(|entry| entry.target().and_then(Target::capability)).collect();
-
-    let Some(understood) = codes.iter().copied().collect::<Option<Vec<_>>>() else {
-        let runs = |code: nvidia::Capability| selection.keeps(&code.into());
-        let verdict = |code: Option<_>| if code.is_some_and(runs) { Verdict::Needed } else { Verdict::NotUnderstood };
-        return codes.into_iter().map(verdict).collect();
-    };
-    let best = loaded_by(&understood, selection);
-    understood.iter().map(|code| if best.contains(code) { Verdict::Needed } else { Verdict::Unneeded }).collect()
+    // A linker chooses among LTO-IR as the driver does among PTX. What a driver does beside LTO-IR is not known.
+    let knows_lto = container.is_unlinked || container.is_pinned;
+    let code_of = |entry: &BundleEntry| entry.target().or(entry.lto_target().as_ref())?.capability();
+    let is_lto = |entry: &BundleEntry| matches!(entry.purpose, Purpose::Lto(_));
+    let entries = container.entries.iter();
+    if entries.clone().any(|entry| code_of(entry).is_none() || (is_lto(entry) && !knows_lto)) {
+        let runs = |entry| code_of(entry).is_some_and(|code| selection.keeps(&code.into()));
+        return entries.map(|entry| if runs(entry) { Verdict::Needed } else { Verdict::NotUnderstood }).collect();
+    }
+    let [loadable, lto] = [false, true].map(|of_lto| {
+        let codes: Vec<_> = entries.clone().filter(|entry| is_lto(entry) == of_lto).filter_map(code_of).collect();
+        loaded_by(&codes, selection)
+    });
+    let is_best =
+        |entry| code_of(entry).is_some_and(|code| if is_lto(entry) { &lto } else { &loadable }.contains(&code));
+    entries.map(|entry| if is_best(entry) { Verdict::Needed } else { Verdict::Unneeded }).collect()
 }
 
 /// The alternatives that the chosen NVIDIA GPUs would load, and the PTX that the user has asked for beside those.

@@ -56,7 +56,13 @@ fn add_claims(decisions: &mut [Decision<'_>], options: &Options) {
     let verdicts: HashMap<_, _> =
         databases.iter().map(|(directory, owners)| (*directory, owners.verdicts(&options.selection))).collect();
     for (position, (basis, Database { owner, directory, .. })) in &found {
-        let verdict = verdicts[directory.as_str()][owner.as_str()];
+        let verdict = match &decisions[*position].file.content.kind {
+            // The program, and not the driver, chooses among such files, so each that runs stays.
+            content::Kind::CodeObject(target) if target.is_nvidia() && *basis == Basis::Content => {
+                Verdict::of_target(target, &options.selection)
+            }
+            _ => verdicts[directory.as_str()][owner.as_str()],
+        };
         decisions[*position].claim = Some(Box::new(Claim { basis: basis.clone(), owner: owner.clone(), verdict }));
     }
 }
@@ -119,7 +125,7 @@ fn fate_as_a_whole(decision: &Decision<'_>, options: &Options) -> Option<Fate> {
 
 fn is_named_for_chosen_gpu(path: &str, selection: &Selection) -> bool {
     let mut named = database::mentions(path).filter_map(|mention| Target::parse(&mention.owner));
-    named.any(|target| selection.gpus().iter().any(|gpu| gpu.processor == target.processor))
+    named.any(|target| selection.gpus().iter().any(|gpu| gpu.processor == target.as_gpu().processor))
 }
 
 /// People link their GPU's name to a close relative's files or directory. Those must then stay.

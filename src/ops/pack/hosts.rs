@@ -135,7 +135,7 @@ fn try_unpacking(file: &Scanned<'_>, plan: &Plan) -> Result<()> {
     let packed = plan.sketch(&data, &unread);
     let image = Image::parse_again(&packed, Device::Hip)?;
     let links = image.links()?;
-    let edit = Edit { payload: Piece::Zeros(1).into(), targets: vec![0..1; links.wrappers.len()], is_marker: false };
+    let edit = Edit::new(Piece::Zeros(1).into(), vec![0..1; links.wrappers.len()]);
     image.rewrite(&links, &edit).map(drop)
 }
 

@@ -73,7 +73,11 @@ impl<'a> Location<'a> {
 
     /// How much must be in memory to read it.
     fn reach(&self) -> u64 {
-        if let Self::File { compressed: Some(_), range, .. } = self { range.end } else { self.size() }
+        match self {
+            Self::File { compressed: Some(_), range, .. } => range.end,
+            Self::File { coding: Some(coding), .. } => coding.expanded_size(),
+            _ => self.size(),
+        }
     }
 }
 

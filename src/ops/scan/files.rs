@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::base::error::{Result, error};
-use crate::containers::{Part, Role, WHAT_WE_TAKE, loader_for, place_of};
-use crate::formats::content::{self, Content, Damage};
+use crate::containers::{LedgerKind, Part, Role, WHAT_WE_TAKE, loader_for, place_of};
+use crate::formats::content::{self, Content, Damage, DataSearch, Search};
 use crate::formats::hip::{self, Release, Runtime};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::database::Database;
@@ -58,6 +58,7 @@ pub struct Scope<'a> {
     pub opens_databases: bool,
     /// The one directory whose files count, if not all do.
     pub below: Option<&'a Path>,
+    pub search: Search,
 }
 
 impl Scope<'_> {
@@ -67,6 +68,7 @@ impl Scope<'_> {
         database_of: &|_| None,
         opens_databases: false,
         below: None,
+        search: Search { instructions: true, data: DataSearch::None },
     };
     /// Databases go or stay by their paths, so `slim` need not read them.
     pub const SLIMMABLE: Self =
@@ -74,6 +76,9 @@ impl Scope<'_> {
     /// All but archives.
     pub const COMPRESSIBLE: Self = Self { opens_archives: false, ..Self::EVERYTHING };
     pub const EVERYTHING: Self = Self { opens_databases: true, ..Self::SLIMMABLE };
+    /// All, for a job that plans no edit.
+    pub const TO_READ: Self =
+        Self { search: Search { instructions: false, data: DataSearch::None }, ..Self::EVERYTHING };
 }
 
 /// One result for each entry, in the tree's order. A file that cannot be read has that as its damage.
@@ -162,6 +167,11 @@ impl Scanned<'_> {
         self.tree.map(self.entry)
     }
 
+    /// Whether the file says something about other files that must stay true.
+    pub fn lists_files(&self) -> bool {
+        LedgerKind::of(self.entry).is_some() || matches!(self.content.kind, content::Kind::ThinLibrary)
+    }
+
     pub fn is_runtime_before(&self, release: Release) -> bool {
         self.runtime.is_some_and(|runtime| runtime.is_older_than(release))
     }
@@ -182,11 +192,14 @@ impl Scanned<'_> {
             return Ok(());
         }
         let (file, start) = self.tree.peek(self.entry)?;
-        let is_wanted =
-            if scope.takes_bundles { content::may_be_known(&start) } else { content::may_be_binary(&start) };
+        let is_wanted = if scope.takes_bundles {
+            content::may_be_known_at(&self.entry.path, &start)
+        } else {
+            content::may_be_binary(&start)
+        };
         if is_wanted {
             let data = Mapped::new(&file, self.path())?;
-            self.content = Content::read(&data, &|range| data.release(range));
+            self.content = Content::read(&data, scope.search, &|range| data.release(range));
             let name = name_of(&self.entry.path);
             self.runtime = Runtime::read(&name, &data);
             self.is_faulty_comgr = hip::is_faulty_comgr(&name, &data);
@@ -203,6 +216,10 @@ impl Scanned<'_> {
             content::Kind::BrokenHost(error) => Err(error.clone()),
             content::Kind::Other if content::may_be_known(&start) && !is_wanted => {
                 Err(error!(InvalidArgument, "this is device code on its own, not an ELF or PE host binary"))
+            }
+            content::Kind::ThinLibrary => {
+                Err(error!(InvalidArgument, "this is a thin library, whose members are other files")
+                    .with_hint("name a directory that holds the library and its members"))
             }
             content::Kind::Other => {
                 let unknown =

@@ -7,9 +7,10 @@ use std::path::Path;
 
 use super::tree_job::TreeJob;
 use crate::base::digest::Wanted;
-use crate::base::error::Result;
+use crate::base::error::{InFile, Result};
 use crate::containers::slim_record::{self, SlimRecord};
-use crate::containers::{Change, Changes, Fingerprint, LedgerKind, Role};
+use crate::containers::{Change, Changes, Fingerprint, LedgerKind, Role, thin};
+use crate::formats::content::Kind;
 use crate::gpu::{Target, database};
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Decision, Fate, Reason};
@@ -19,7 +20,7 @@ use crate::system::workers::Workers;
 /// Whether the file is a ledger or a record that stays, and so is written here.
 pub fn concerns(decision: &Decision<'_>) -> bool {
     let entry = decision.file.entry;
-    matches!(decision.fate, Fate::Stays(_)) && (LedgerKind::of(entry).is_some() || SlimRecord::is_one(entry))
+    matches!(decision.fate, Fate::Stays(_)) && (decision.file.lists_files() || SlimRecord::is_one(entry))
 }
 
 pub struct Bookkeeper<'a, 'd> {
@@ -88,11 +89,15 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
 
     fn write_ledger(&mut self, position: usize) -> Result<()> {
         let file = self.decisions[position].file;
-        let Some(found) = self.job.ledgers.at(file.entry) else { return Ok(()) };
-        if let Some(complaint) = found.ledger.complaint() {
+        let found = self.job.ledgers.at(file.entry);
+        if let Some(complaint) = found.and_then(|found| found.ledger.complaint()) {
             self.summary.warn(file.name(), complaint);
         }
-        let Some(text) = found.updated(&self.changes) else { return Ok(()) };
+        let text = match file.content.kind {
+            Kind::ThinLibrary => thin::updated(file.tree, file.entry, &self.changes).in_file(file.path())?,
+            _ => found.and_then(|found| found.updated(&self.changes)),
+        };
+        let Some(text) = text else { return Ok(()) };
         if let Fate::Stays(Reason::Excluded) = self.decisions[position].fate {
             self.summary.warn(file.name(), "it is excluded, so it still lists the changed files as they were");
             return Ok(());
@@ -101,7 +106,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         let fingerprint = self.write_file(&file.entry.path, phase, &text, Some(file.entry))?;
         self.decisions[position].fate = Fate::Updated(fingerprint.size);
         self.changes.insert(file.entry.name(), Change::Rewritten(fingerprint));
-        self.summary.cache_commands.extend(found.ledger.cache_command());
+        self.summary.cache_commands.extend(found.and_then(|found| found.ledger.cache_command()));
         Ok(())
     }
 

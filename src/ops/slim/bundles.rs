@@ -1,17 +1,13 @@
-//! Plans bundles without other GPUs' entries, in the form and with the alignments that they had, and files of those.
-
-use std::ops::Range;
+//! Plans bundles without other GPUs' entries, in the form and with the alignments that they had.
 
 use crate::base::error::Result;
 use crate::base::plan::{Piece, Plan};
 use crate::formats::amdgpu::debug;
+use crate::formats::bundle::{BundleEntry, Framing};
 use crate::formats::clang::write;
-use crate::formats::cuda;
-use crate::formats::host::{self, Edit};
-use crate::formats::region::{DoneWith, Place};
-use crate::gpu::Vendor;
+use crate::formats::cuda::{self, Coding};
 use crate::ops::job::Options;
-use crate::ops::keep::{BundleDecision, Decision, Fate, RegionDecision};
+use crate::ops::keep::{BundleDecision, Decision, Fate};
 
 /// A bundle or a file that has lost something.
 #[derive(Default)]
@@ -22,27 +18,21 @@ pub struct Slimmed {
 }
 
 impl Slimmed {
-    fn count_in(&mut self, part: &Self) {
+    pub fn count_in(&mut self, part: &Self) {
         self.debug_removed += part.debug_removed;
         self.compression_saved += part.compression_saved;
     }
 }
 
-/// A region's new bundles, one after the other.
-#[derive(Default)]
-struct Payload {
-    bundles: Slimmed,
-    /// Where each bundle is in the plan.
-    places: Vec<Range<u64>>,
-}
-
 /// Only a look at its code shows whether a bundle has debug information.
-fn may_change(decided: &BundleDecision<'_>, options: &Options) -> bool {
-    decided.drops_any() || decided.is_to_compress() || (options.strips_debug() && decided.bundle.vendor == Vendor::Amd)
+pub fn may_change(decided: &BundleDecision<'_>, options: &Options) -> bool {
+    let may_strip = options.strips_debug() && decided.bundle.framing == Framing::Clang && !decided.bundle.is_pinned;
+    decided.drops_any() || decided.is_to_compress() || may_strip
 }
 
-fn ends_compressed(decided: &BundleDecision<'_>) -> bool {
-    decided.bundle.compressed.is_some() || decided.is_to_compress()
+/// Whether a change to the bundle takes a compressor.
+pub fn ends_compressed(decided: &BundleDecision<'_>) -> bool {
+    decided.bundle.compressed.is_some() || decided.is_to_compress() || decided.splits_a_group()
 }
 
 /// The file's bundles that must be compressed before it can be planned.
@@ -76,81 +66,46 @@ pub fn plan_bundle(
     if debug_removed == 0 && !decided.drops_any() && !decided.is_to_compress() {
         return Ok(None);
     }
-    let plan = match decided.bundle.vendor {
-        Vendor::Nvidia => cuda::container(&Vec::from_iter(entries.into_iter().map(|(_, plan)| plan))),
-        Vendor::Amd => {
-            let filled = decided.bundle.entries.iter().filter(|entry| entry.size() > 0);
-            let (ids, plans): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
-            let entries = ids.iter().map(String::as_str).zip(plans).collect();
-            write::aligned(entries, write::alignment_of(filled.map(|entry| entry.range.start)))?
-        }
-    };
+    let filled = decided.bundle.entries.iter().filter(|entry| entry.size() > 0);
+    let (ids, plans): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
+    let entries = ids.iter().map(String::as_str).zip(plans).collect();
+    let plan = write::aligned(entries, write::alignment_of(filled.map(|entry| entry.range.start)))?;
     Ok(Some(Slimmed { plan, debug_removed, compression_saved: 0 }))
 }
 
-/// `None` if no bundle changes. `compressed` gives what became of the bundles [`to_compress`].
-fn plan_region(
-    data: &[u8],
-    done_with: DoneWith<'_>,
-    decided: &RegionDecision<'_>,
+/// The CUDA container of what stays. Entries are copied from `file`, unless they are to be compressed, or are groups
+/// that lose a member. `step` is called before each of those.
+pub fn plan_container(
+    decided: &BundleDecision<'_>,
+    file: &[u8],
     options: &Options,
-    compressed: &mut impl Iterator<Item = Option<Slimmed>>,
-) -> Result<Option<Payload>> {
-    let mut payload = Payload::default();
-    let mut has_changed = false;
-    for decided_bundle in &decided.bundles {
-        let old = decided_bundle.bundle;
-        let new = if !may_change(decided_bundle, options) {
-            None
-        } else if ends_compressed(decided_bundle) {
-            compressed.next().expect("each was compressed")
-        } else {
-            let new = plan_bundle(decided_bundle, data, old.range.start, options)?;
-            done_with(old.range.clone());
-            new
-        };
-        let plan = &mut payload.bundles.plan;
-        plan.align(match old.vendor {
-            Vendor::Nvidia => cuda::ALIGNMENT,
-            Vendor::Amd if options.compress && ends_compressed(decided_bundle) => write::COMPRESSED_ALIGNMENT,
-            Vendor::Amd => write::alignment_of([old.range.start - decided.region.range.start]),
-        });
-        let start = plan.size();
-        match new {
-            Some(new) => {
-                plan.append(&new.plan);
-                payload.bundles.count_in(&new);
-                has_changed = true;
+    step: &dyn Fn() -> Result<()>,
+) -> Result<Slimmed> {
+    let base = decided.bundle.range.start;
+    let all: Vec<_> = decided.entries().collect();
+    let mut compression_saved = 0;
+    let mut entries = Vec::new();
+    // The members of a group have one range.
+    for members in all.chunk_by(|(a, _), (b, _)| a.range == b.range) {
+        let kept: Vec<&BundleEntry> =
+            members.iter().filter(|(_, verdict)| verdict.stays()).map(|(entry, _)| *entry).collect();
+        let Some(first) = kept.first() else { continue };
+        let range = base + first.range.start..base + first.range.end;
+        let stored = &file[range.start as usize..range.end as usize];
+        let codings: Vec<_> = kept.iter().filter_map(|entry| entry.coding.as_ref()).collect();
+        let is_whole = kept.len() == members.len();
+        let mut piece = Piece::Copy(range);
+        if !is_whole || (decided.is_to_compress() && codings.iter().copied().any(Coding::is_compressible)) {
+            step()?;
+            let new = cuda::write::compressed_entry(stored, &codings, options.level_for_cuda())?;
+            if is_whole {
+                compression_saved += stored.len().saturating_sub(new.len()) as u64;
             }
-            None => plan.copy(old.range.clone()),
+            if !is_whole || new.len() < stored.len() {
+                piece = new.into();
+            }
         }
-        payload.places.push(start..payload.bundles.plan.size());
+        entries.push(piece.into());
     }
-    Ok(has_changed.then_some(payload))
-}
-
-/// Plans the whole file, unless it has nothing to lose. `compressed` is what became of the bundles [`to_compress`].
-pub fn plan_file(
-    data: &[u8],
-    done_with: DoneWith<'_>,
-    regions: &[RegionDecision<'_>],
-    options: &Options,
-    compressed: Vec<Option<Slimmed>>,
-) -> Result<Option<Slimmed>> {
-    let mut compressed = compressed.into_iter();
-    let mut edits = Vec::new();
-    let mut file = Slimmed::default();
-    for decided in regions.iter().filter(|decided| decided.is_concerned) {
-        let Some(payload) = plan_region(data, done_with, decided, options, &mut compressed)? else { continue };
-        if let Some(obstacle) = &decided.region.obstacle {
-            return Err(obstacle.clone().into());
-        }
-        file.count_in(&payload.bundles);
-        let Place::Section(device) = decided.region.place else {
-            return Ok(Some(payload.bundles));
-        };
-        let targets = decided.region.wrappers.iter().map(|&bundle| payload.places[bundle].clone()).collect();
-        edits.push((device, Edit { payload: payload.bundles.plan, targets, is_marker: false }));
-    }
-    Ok(host::rewrite_all(data, edits)?.map(|plan| Slimmed { plan, ..file }))
+    Ok(Slimmed { plan: cuda::write::container(&entries), debug_removed: 0, compression_saved })
 }

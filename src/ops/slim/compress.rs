@@ -1,5 +1,5 @@
-//! Makes the compressed bundles of a job: from plain ones, from bare code objects, and from compressed ones that lose
-//! something. For a forecast, a sample of them is enough.
+//! Makes the compressed bundles and containers of a job: from plain ones, from bare code objects, and from compressed
+//! ones that lose something. For a forecast, a sample of them is enough.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use super::bundles::{self, Slimmed};
 use crate::base::error::{InFile, Result, ensure};
 use crate::base::plan::Piece;
 use crate::formats::amdgpu::code_object;
-use crate::formats::bundle::{Bundle, BundleEntry};
+use crate::formats::bundle::{Bundle, BundleEntry, Framing};
 use crate::formats::clang::{Compressed, Compressor, Form};
 use crate::formats::content::Kind;
 use crate::ops::job::Options;
@@ -36,7 +36,7 @@ fn checks_hash(decided: &BundleDecision<'_>, compressed: &Compressed, options: &
 /// How far the bundle must be expanded.
 fn reach(decided: &BundleDecision<'_>, options: &Options) -> u64 {
     match &decided.bundle.compressed {
-        None => 0,
+        None => decided.kept().filter_map(|entry| Some(entry.coding.as_ref()?.expanded_size())).max().unwrap_or(0),
         Some(compressed) if checks_hash(decided, compressed, options) => compressed.expanded_size,
         Some(_) => decided.kept().map(|entry| entry.range.end).max().unwrap_or(0),
     }
@@ -50,6 +50,9 @@ fn compress(
 ) -> Result<Option<Slimmed>> {
     let data = file.map()?;
     let old = decided.bundle;
+    if old.framing == Framing::Cuda {
+        return bundles::plan_container(decided, &data, options, &|| workers.step(0)).map(Some);
+    }
     let level = options.level();
     let threads = workers.count();
     let Some(compressed) = &old.compressed else {
@@ -124,12 +127,12 @@ pub fn each_file<R>(
 /// New sizes of compressed bundles, scaled from a sample.
 ///
 /// Plain code shrinks. But one GPU's code takes several times its share of a compressed bundle once it is alone, since the
-/// other GPUs' code repeated it. The sample measures a factor for each of the two kinds.
+/// other GPUs' code repeated it. The sample measures a factor for each kind.
 pub struct Estimates {
     /// The new size of each sampled bundle, by the address of the old one.
     measured: HashMap<usize, u64>,
-    /// For plain bundles, and for compressed ones.
-    factors: [f64; 2],
+    /// For plain bundles, compressed ones, and CUDA's containers.
+    factors: [f64; 3],
 }
 
 fn address(bundle: &Bundle) -> usize {
@@ -137,7 +140,7 @@ fn address(bundle: &Bundle) -> usize {
 }
 
 fn kind(decided: &BundleDecision<'_>) -> usize {
-    usize::from(decided.bundle.compressed.is_some())
+    if decided.bundle.framing == Framing::Cuda { 2 } else { usize::from(decided.bundle.compressed.is_some()) }
 }
 
 /// The kept entries' share of the bundle as it is stored now.
@@ -167,7 +170,7 @@ impl Estimates {
         if tasks.len() <= SAMPLES {
             return Ok(None);
         }
-        let mut estimates = Self { measured: HashMap::new(), factors: [1.0; 2] };
+        let mut estimates = Self { measured: HashMap::new(), factors: [1.0; 3] };
         for (number, factor) in estimates.factors.iter_mut().enumerate() {
             let sample = spaced(&Vec::from_iter(tasks.iter().copied().filter(|task| kind(task.1) == number)));
             let mut sizes = Vec::new();

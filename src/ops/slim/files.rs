@@ -1,7 +1,7 @@
 //! Plans and writes the files of one tree, and settles each one's fate.
 
 use super::bundles::{self, Slimmed};
-use super::{archives, compress};
+use super::{archives, compress, sections};
 use crate::base::digest::Wanted;
 use crate::base::error::{InFile, Obstacle, Result};
 use crate::ops::job::Options;
@@ -107,7 +107,7 @@ impl FileWriter<'_> {
         let entry = decision.file.entry;
         let data = decision.file.map()?;
         let planned =
-            bundles::plan_file(&data, &|range| data.release(range), &decision.regions, self.options, compressed);
+            sections::plan_file(&data, &|range| data.release(range), &decision.regions, self.options, compressed);
         let Slimmed { plan, debug_removed, compression_saved } = match Obstacle::catch(planned)? {
             Ok(Some(slimmed)) => slimmed,
             Ok(None) => return Ok(Fate::Stays(Reason::NothingToDrop)),

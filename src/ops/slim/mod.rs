@@ -6,12 +6,14 @@ mod bundles;
 mod compress;
 mod containers;
 mod files;
+mod payload;
 mod places;
 mod run;
+mod sections;
 mod tree_job;
 mod trees;
 
-#[cfg(any(test, feature = "internals"))]
-pub use bundles::plan_file;
 pub use run::{slim, slim_all};
+#[cfg(any(test, feature = "internals"))]
+pub use sections::plan_file;
 pub use trees::{forecast, rewrite_files};

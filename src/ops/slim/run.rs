@@ -8,6 +8,7 @@ use super::{files, places, trees};
 use crate::base::error::{Error, Result, ensure, error};
 use crate::containers::slim_record::Slimming;
 use crate::containers::{Contents, Input, Opening};
+use crate::formats::content::DataSearch;
 use crate::gpu::Target;
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Keep, Method, Needs};
@@ -22,10 +23,17 @@ pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Sum
 pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers<'_>) -> Result<Summary> {
     let has_work = !options.selection.is_everything() || options.strip_device_debug || options.compress;
     ensure!(has_work, InvalidArgument, "slim needs the GPUs to keep: name them with --arch");
+    let options = &options.for_slim();
     let mut inputs = Vec::new();
     for path in paths {
         let open = |path: &Path| Input::open_for(path, options.destination.as_ref());
         let mut input = Input::piped_or(path.as_ref(), open, workers)?;
+        if input.is_copy() && options.is_in_place() {
+            let refused =
+                error!(InvalidArgument, "a thin library holds no code of its own, so it cannot be slimmed in place");
+            let hint = "name a directory that holds the library and its members, or write an ordinary library with -o";
+            return Err(refused.with_hint(hint).in_file(&input.name));
+        }
         if paths.len() > 1 {
             input.set_among_others();
         }
@@ -42,6 +50,7 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
     let opening = Opening {
         nested: options.nested,
         reads_databases: options.compresses(),
+        data_search: DataSearch::All,
         excludes: &|name| options.patterns.excludes(name),
         tag: options.tag.as_ref(),
         ..Opening::default()
@@ -101,7 +110,8 @@ fn slim_parts(
     summary: &mut Summary,
     workers: &Workers<'_>,
 ) -> Result<()> {
-    let scope = if options.compresses() { Scope::EVERYTHING } else { Scope::SLIMMABLE };
+    let mut scope = if options.compresses() { Scope::EVERYTHING } else { Scope::SLIMMABLE };
+    scope.search.data = DataSearch::All;
     let scanned = scan::scan_parts(&contents.parts, scope, workers)?;
     let mut keep = Keep::decide(&scanned, Method::Slim, options);
     keep.check_damage()?;

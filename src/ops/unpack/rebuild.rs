@@ -58,7 +58,7 @@ pub fn plan(
     }
     let image = Image::parse_again(packed, Device::Hip)?;
     let targets = bundle_of.into_iter().map(|bundle| places[bundle].clone()).collect();
-    let plan = image.rewrite(&image.links()?, &Edit { payload: payload.plan, targets, is_marker: false })?;
+    let plan = image.rewrite(&image.links()?, &Edit::new(payload.plan, targets))?;
     Ok(Assembly { plan, code: payload.code })
 }
 

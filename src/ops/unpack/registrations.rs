@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::base::error::Result;
 use crate::formats::host::{Device, Image};
+use crate::formats::instructions::{AddressLoad, Machine};
 
 /// The names of kernels.
 pub type Names = HashSet<Vec<u8>>;
@@ -33,21 +34,10 @@ pub fn kernels_by_wrapper(data: &[u8], kernels: &Names) -> Result<Option<Vec<Nam
     };
     let mut references = Vec::new();
     for (span, _) in mapped.iter().filter(|(_, is_code)| *is_code) {
-        let code = span.bytes(data);
-        for at in memchr::memchr_iter(0x8d, code).filter(|&at| at > 0) {
-            // `lea reg, [rip + displacement]`
-            let [0x48 | 0x4c, _, mode, a, b, c, d, ..] = code[at - 1..] else { continue };
-            if mode & 0xc7 == 0x05 {
-                let target =
-                    (span.address + at as u64 + 6).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
-                references.extend(
-                    wrappers
-                        .get(&target)
-                        .map(|&number| Reference::Wrapper(number))
-                        .or_else(|| kernel_at(target).map(Reference::Kernel)),
-                );
-            }
-        }
+        Machine::X86.each_load(span.bytes(data), span.address, |AddressLoad { target, .. }| {
+            let wrapper = wrappers.get(&target).map(|&number| Reference::Wrapper(number));
+            references.extend(wrapper.or_else(|| kernel_at(target).map(Reference::Kernel)));
+        });
     }
 
     let is_wrapper = |reference: &Reference<'_>| matches!(reference, Reference::Wrapper(_));

@@ -13,8 +13,11 @@ pub struct Binary {
     /// Each segment's address, and the range of the file that is mapped there.
     pub mapped: Vec<(u64, Range<u64>)>,
     pub marker_section: Option<Range<u64>>,
-    pub device_section: Option<Range<u64>>,
-    pub relocatable_section: Option<Range<u64>>,
+    /// Slimming around pinned bundles leaves several.
+    pub device_sections: Vec<Range<u64>>,
+    pub relocatable_sections: Vec<Range<u64>>,
+    /// Where `.text` is, if that is x86-64 code for Linux.
+    pub text_section: Option<Range<u64>>,
     pub build_id: Option<String>,
 }
 

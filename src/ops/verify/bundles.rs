@@ -1,6 +1,6 @@
 //! Checks that HIP bundles and CUDA containers decode, whether they are a section of a binary or a file of their own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use rayon::prelude::*;
@@ -13,40 +13,42 @@ use crate::gpu::Target;
 use crate::system::budget;
 use crate::system::files::{self, Mapped};
 
-/// A device section whose bundles all decode.
-pub struct Section {
-    address: u64,
-    offset: u64,
+/// The device sections of one name, whose bundles all decode.
+#[derive(Default)]
+pub struct Sections {
     pub bundles: Vec<Bundle>,
+    /// The position of the bundle that starts at each address.
+    positions: HashMap<u64, usize>,
 }
 
-impl Section {
-    /// Returns `None`, with a warning, if the section holds something other than bundles.
-    pub fn check(
-        binary: &Binary,
-        addresses: Range<u64>,
-        data: &Mapped,
-        findings: &mut Findings,
-    ) -> Result<Option<Self>> {
-        let address = addresses.start;
-        let size = addresses.end - addresses.start;
-        let offset = match binary.offsets_at(address) {
-            Some(mapped) if mapped.end - mapped.start >= size => mapped.start,
-            _ => return Err(error!(Malformed, "no segment maps its device code")),
-        };
-        match Obstacle::catch(check(data, offset..offset + size))? {
-            Ok(bundles) => Ok(Some(Self { address, offset, bundles })),
-            Err(obstacle) => {
-                findings.not_checked(obstacle);
-                Ok(None)
+impl Sections {
+    /// Returns `None`, with a warning, if a section holds something other than bundles.
+    pub fn check(binary: &Binary, all: &[Range<u64>], data: &Mapped, findings: &mut Findings) -> Result<Option<Self>> {
+        let mut sections = Self::default();
+        for addresses in all {
+            let size = addresses.end - addresses.start;
+            let offset = match binary.offsets_at(addresses.start) {
+                Some(mapped) if mapped.end - mapped.start >= size => mapped.start,
+                _ => return Err(error!(Malformed, "no segment maps its device code")),
+            };
+            let bundles = match Obstacle::catch(check(data, offset..offset + size))? {
+                Ok(bundles) => bundles,
+                Err(obstacle) => {
+                    findings.not_checked(obstacle);
+                    return Ok(None);
+                }
+            };
+            for bundle in bundles {
+                sections.positions.insert(addresses.start + (bundle.range.start - offset), sections.bundles.len());
+                sections.bundles.push(bundle);
             }
         }
+        Ok(Some(sections))
     }
 
     /// Which of the bundles starts at this address.
     pub fn position_of(&self, pointer: u64) -> Option<usize> {
-        let offset = pointer.checked_sub(self.address)?.checked_add(self.offset)?;
-        self.bundles.binary_search_by_key(&offset, |bundle| bundle.range.start).ok()
+        self.positions.get(&pointer).copied()
     }
 }
 
@@ -70,12 +72,14 @@ fn decode_cuda_entries(data: &Mapped, bundles: &[Bundle]) -> Result<()> {
         for entry in &bundle.entries {
             if let Some(coding) = &entry.coding {
                 let start = bundle.range.start + entry.range.start;
-                coded.push((start..start + entry.size(), coding));
+                coded.push((start..bundle.range.start + entry.range.end, coding));
             }
         }
     }
+    // The members of a group are decoded together.
+    coded.dedup_by(|(a, _), (b, _)| a == b);
     let failure = coded.par_iter().find_map_first(|(range, coding)| {
-        let _admission = budget::admit(coding.size);
+        let _admission = budget::admit(coding.expanded_size());
         let failure = coding.decode(&data[range.start as usize..range.end as usize]).err();
         data.release(range.clone());
         match failure {

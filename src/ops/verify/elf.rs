@@ -38,17 +38,25 @@ impl<'data> Sections<'data> {
         Ok(Self { headers, names })
     }
 
-    fn named(&self, name: &str) -> Option<&SectionHeader> {
+    fn all_named(&self, name: &str) -> impl Iterator<Item = &SectionHeader> {
         let terminated = format!("{name}\0");
-        self.headers.iter().find(|section| {
+        self.headers.iter().filter(move |section| {
             let text = self.names.get(section.sh_name..).unwrap_or_default();
             text.starts_with(terminated.as_bytes())
         })
     }
 
-    /// The section of this name, if it has bytes in the file.
+    fn named(&self, name: &str) -> Option<&SectionHeader> {
+        self.all_named(name).next()
+    }
+
+    /// The sections of this name that have bytes in the file.
+    fn all_filled(&self, name: &str) -> impl Iterator<Item = &SectionHeader> {
+        self.all_named(name).filter(|section| section.sh_type != SHT_NOBITS && section.sh_size > 0)
+    }
+
     fn filled(&self, name: &str) -> Option<&SectionHeader> {
-        self.named(name).filter(|section| section.sh_type != SHT_NOBITS && section.sh_size > 0)
+        self.all_filled(name).next()
     }
 }
 
@@ -67,12 +75,13 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
     ensure!(header.e_ident[4..6] == [2, 1], Obstacle, "it is not a 64-bit little-endian ELF file");
     let sections = Sections::read(data, &header)?;
     let names = SectionNames::of(vendor);
-    let device = sections.filled(names.device);
-    let relocatable = names.relocatable.and_then(|name| sections.filled(name));
+    let addresses_of = |name| Vec::from_iter(sections.all_filled(name).take(limits::DEVICE_SECTIONS).map(addresses));
+    let device_sections = addresses_of(names.device);
+    let relocatable_sections = names.relocatable.map(addresses_of).unwrap_or_default();
     let wrappers = sections.filled(names.wrappers);
     let marker = if vendor == Vendor::Amd { sections.filled(".rocm_kpack_ref") } else { None };
 
-    let has_code_or_marker = device.is_some() || relocatable.is_some() || marker.is_some();
+    let has_code_or_marker = !device_sections.is_empty() || !relocatable_sections.is_empty() || marker.is_some();
     let has_hip_wrappers = vendor == Vendor::Amd && wrappers.is_some();
     if !has_code_or_marker && !has_hip_wrappers {
         return Ok(None);
@@ -91,8 +100,9 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
         wrappers: Vec::new(),
         mapped: loads.iter().map(|load| (load.p_vaddr, load.p_offset..load.p_offset + load.p_filesz)).collect(),
         marker_section: marker.map(addresses),
-        device_section: device.map(addresses),
-        relocatable_section: relocatable.map(addresses),
+        device_sections,
+        relocatable_sections,
+        text_section: sections.filled(".text").filter(|_| header.e_machine == header::EM_X86_64).map(addresses),
         build_id: build_id(data, &sections),
     };
     binary.read_wrappers(data, addresses(wrappers), vendor)?;

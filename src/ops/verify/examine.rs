@@ -4,15 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::binary::Binary;
+use super::driver::{self, DriverNeeds};
 use super::finding::Findings;
 use super::packed::PackedBinary;
-use super::{bundles, cuda, elf, fat, pe};
+use super::{bundles, cuda, elf, fat, pe, unlinked};
 use crate::base::error::{Error, Obstacle, Result};
 use crate::containers::place_of;
-use crate::formats::amdgpu::code_object;
-use crate::formats::bundle::{self, Bundle};
+use crate::formats::bare;
+use crate::formats::bundle::{self, Bundle, BundleEntry};
+use crate::formats::cuda::{lto, ptx};
 use crate::formats::hip::{self, Runtime};
 use crate::formats::kpack::{archive, marker};
+use crate::gpu::nvidia::Capability;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::files::{Entry, Mapped, Tree, name_of};
@@ -28,6 +31,8 @@ pub struct Examined {
 pub enum FileKind {
     Packed(Box<PackedBinary>),
     Fat(FatCode),
+    /// An object file or a static library, with both vendors' code. `None` if it has none that could be checked.
+    Unlinked(Option<FatCode>),
     /// A bare bundle or code object, which has no wrappers.
     Bundle(FatCode),
     Archive(Arc<ArchiveFile>),
@@ -45,12 +50,26 @@ pub struct FatCode {
     pub targets: BTreeSet<Target>,
     /// Some of it is in compressed HIP bundles.
     pub is_compressed: bool,
+    pub driver: DriverNeeds,
 }
 
 impl FatCode {
-    fn of_bundles(wrappers: usize, bundles: &[Bundle]) -> Self {
+    fn of_bundles(wrappers: usize, bundles: &[Bundle], selection: &Selection, findings: &mut Findings) -> Self {
         let is_compressed = bundles.iter().any(|bundle| bundle.compressed.is_some());
-        Self { wrappers, targets: bundles::targets(bundles), is_compressed }
+        let driver = cuda::check_loading(&Vec::from_iter(bundles), selection, findings);
+        let mut targets = bundles::targets(bundles);
+        targets.extend(bundles.iter().flat_map(|bundle| &bundle.entries).filter_map(BundleEntry::lto_target));
+        Self { wrappers, targets, is_compressed, driver }
+    }
+
+    fn of_bare_code(target: Target, data: &[u8], selection: &Selection, findings: &mut Findings) -> Self {
+        let mut driver = DriverNeeds::default();
+        if let Some((version, _)) = ptx::header(data) {
+            for gpu in selection.gpus().iter().filter(|gpu| target.serves(gpu)) {
+                driver.add(driver::note_ptx(gpu, version, " in this file", findings));
+            }
+        }
+        Self { wrappers: 0, targets: [target].into(), is_compressed: false, driver }
     }
 }
 
@@ -88,17 +107,22 @@ fn examine_hip(
     if start.starts_with(archive::MAGIC) || marker::is_archive_path(&entry.name()) {
         return Ok(FileKind::Archive(loader.open(&path)?));
     }
-    if !bundle::starts_bundle(&start) && !start.starts_with(elf::MAGIC) && !start.starts_with(pe::MAGIC) {
+    let has_magic = [elf::MAGIC, pe::MAGIC, lto::MAGIC].iter().any(|magic| start.starts_with(magic));
+    let may_be_ptx = ptx::may_start(&start) || bare::is_named_as_ptx(&entry.path);
+    if !has_magic && !may_be_ptx && !bundle::starts_bundle(&start) && !unlinked::starts(&start) {
         return Ok(FileKind::Other);
     }
     let data = Mapped::new(&file, tree.path_of(entry))?;
     if bundle::starts_bundle(&data) {
         let bundles = bundles::check(&data, 0..data.len() as u64)?;
-        cuda::check_promised(&bundles, selection, findings);
-        return Ok(FileKind::Bundle(FatCode::of_bundles(0, &bundles)));
+        return Ok(FileKind::Bundle(FatCode::of_bundles(0, &bundles, selection, findings)));
     }
-    if let Some(target) = code_object::target(&data) {
-        return Ok(FileKind::Bundle(FatCode { wrappers: 0, targets: [target].into(), is_compressed: false }));
+    let of_lto = || Some(Capability { is_ptx: true, ..lto::capability(&data)? }.into());
+    if let Some(target) = bare::target(&data).or_else(of_lto) {
+        return Ok(FileKind::Bundle(FatCode::of_bare_code(target, &data, selection, findings)));
+    }
+    if unlinked::starts(&data) {
+        return examine_unlinked(tree, &data, selection, findings).map(FileKind::Unlinked);
     }
     if !data.starts_with(elf::MAGIC) && !pe::has_signature(&data) {
         return Ok(FileKind::Other);
@@ -118,15 +142,32 @@ fn examine_hip(
         return Ok(FileKind::Packed(Box::new(packed)));
     }
     let bundles = fat::check(&binary, loader.is_overlaying(), &data, selection, findings)?;
-    Ok(FileKind::Fat(FatCode::of_bundles(binary.wrappers.len(), &bundles)))
+    Ok(FileKind::Fat(FatCode::of_bundles(binary.wrappers.len(), &bundles, selection, findings)))
+}
+
+fn examine_unlinked(
+    tree: &Tree,
+    data: &Mapped,
+    selection: &Selection,
+    findings: &mut Findings,
+) -> Result<Option<FatCode>> {
+    match unlinked::Units::read(data, findings) {
+        Ok(units) if units.bundles.is_empty() => Ok(None),
+        Ok(units) => {
+            units.check_gpus(data, selection, findings);
+            Ok(Some(FatCode::of_bundles(units.wrappers, &units.bundles, selection, findings)))
+        }
+        Err(error) if contains(data, crate::formats::cuda::MAGIC) => Err(error),
+        Err(error) => report_unparsed(tree, data, error, findings).map(|()| None),
+    }
 }
 
 fn examine_cuda(tree: &Tree, entry: &Entry, selection: &Selection, findings: &mut Findings) -> Result<Option<FatCode>> {
     let data = tree.map(entry)?;
     match read_binary(&data, Vendor::Nvidia, findings) {
         Ok(Some(binary)) => {
-            let targets = cuda::check(&binary, &data, selection, findings)?;
-            Ok(Some(FatCode { wrappers: binary.wrappers.len(), targets, is_compressed: false }))
+            let (targets, driver) = cuda::check(&binary, &data, selection, findings)?;
+            Ok(Some(FatCode { wrappers: binary.wrappers.len(), targets, is_compressed: false, driver }))
         }
         Err(error) if contains(&data, crate::formats::cuda::MAGIC) => {
             if let Err(obstacle) = Obstacle::catch::<()>(Err(error))? {
@@ -153,7 +194,8 @@ fn read_binary(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<O
 /// Decides what a failure to parse a binary means. Damage is a fault if the binary seems to hold HIP code, or is the
 /// very file that the user named.
 fn report_unparsed(tree: &Tree, data: &Mapped, error: Error, findings: &mut Findings) -> Result<()> {
-    let seems_hip = contains(data, b"kpack_search_paths") || bundle::seems_present(data, &|range| data.release(range));
+    let seems_hip =
+        contains(data, b"kpack_search_paths") || bundle::seems_present(data, Vendor::Amd, &|range| data.release(range));
     match Obstacle::catch::<()>(Err(error)) {
         Ok(Err(obstacle)) if seems_hip => findings.not_checked(obstacle),
         Ok(_) => {}

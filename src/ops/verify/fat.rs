@@ -3,10 +3,10 @@
 use memchr::memmem;
 
 use super::binary::Binary;
-use super::bundles::Section;
+use super::bundles::Sections;
 use super::finding::{self, Findings};
 use super::install::fallback_hint;
-use crate::base::error::{Result, error};
+use crate::base::error::{Result, ensure};
 use crate::formats::bundle::Bundle;
 use crate::gpu::{Selection, Target, Vendor, base_of};
 use crate::system::files::Mapped;
@@ -19,10 +19,10 @@ pub fn check(
     selection: &Selection,
     findings: &mut Findings,
 ) -> Result<Vec<Bundle>> {
-    let Some(addresses) = binary.device_section.clone() else {
-        return Err(error!(Malformed, "its wrappers want bundles, but those are gone"));
+    ensure!(!binary.device_sections.is_empty(), Malformed, "its wrappers want bundles, but those are gone");
+    let Some(section) = Sections::check(binary, &binary.device_sections, data, findings)? else {
+        return Ok(Vec::new());
     };
-    let Some(section) = Section::check(binary, addresses, data, findings)? else { return Ok(Vec::new()) };
 
     let total = binary.wrappers.len();
     let mut with_bundle = Vec::new();

@@ -7,6 +7,7 @@ mod binary;
 mod bundles;
 mod cuda;
 mod decode;
+mod driver;
 mod elf;
 mod examine;
 mod fat;
@@ -18,6 +19,8 @@ mod pe;
 mod report;
 mod resolve;
 mod tree;
+mod unit_names;
+mod unlinked;
 
 #[cfg(any(test, feature = "internals"))]
 pub use examine::structure;

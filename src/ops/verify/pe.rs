@@ -59,8 +59,15 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
         }
         mapped.push((base + u64::from(section.virtual_address), offset..offset + mapped_size(section)));
     }
-    let mut binary =
-        Binary { wrappers: Vec::new(), mapped, marker_section, device_section, relocatable_section, build_id: None };
+    let mut binary = Binary {
+        wrappers: Vec::new(),
+        mapped,
+        marker_section,
+        device_sections: Vec::from_iter(device_section),
+        relocatable_sections: Vec::from_iter(relocatable_section),
+        text_section: None,
+        build_id: None,
+    };
     binary.read_wrappers(data, wrappers, vendor)?;
 
     check_layout(&optional, &sections, table_end as u64, findings);

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::driver::DriverNeeds;
 use super::finding::{Finding, Findings};
 
 #[derive(Default, Serialize)]
@@ -9,12 +10,16 @@ pub struct Report {
     pub ok: bool,
     pub packed_binaries: u64,
     pub fat_binaries: u64,
+    /// Object files and static libraries with device code.
+    pub unlinked: u64,
     pub bundles: u64,
     pub archives: u64,
     pub wrappers: u64,
     /// The number of archive records that were decoded.
     pub code_objects: u64,
     pub gpus: Vec<String>,
+    #[serde(skip_serializing_if = "DriverNeeds::is_empty")]
+    pub oldest_driver: DriverNeeds,
     pub findings: Vec<Finding>,
     /// The paths of the binaries that hold HIP code.
     #[serde(skip)]

@@ -129,6 +129,7 @@ impl Inventory {
                 report.fat_binaries += 1;
             }
             report.wrappers += code.wrappers as u64;
+            report.oldest_driver.add(code.driver);
             self.targets.extend(code.targets);
         }
         match kind {
@@ -145,8 +146,15 @@ impl Inventory {
                 report.wrappers += code.wrappers as u64;
                 self.targets.extend(code.targets);
             }
+            FileKind::Unlinked(Some(code)) => {
+                report.unlinked += 1;
+                report.wrappers += code.wrappers as u64;
+                report.oldest_driver.add(code.driver);
+                self.targets.extend(code.targets);
+            }
             FileKind::Bundle(code) => {
                 report.bundles += 1;
+                report.oldest_driver.add(code.driver);
                 self.has_compressed_code |= code.is_compressed;
                 self.targets.extend(code.targets);
             }
@@ -156,7 +164,7 @@ impl Inventory {
             }
             FileKind::Runtime(runtime) => self.runtimes.push((findings.path.clone(), runtime)),
             FileKind::FaultyComgr => self.faulty_comgrs.push(findings.path.clone()),
-            FileKind::Host | FileKind::Other => {}
+            FileKind::Host | FileKind::Unlinked(None) | FileKind::Other => {}
         }
         report.findings.extend(findings.list);
     }

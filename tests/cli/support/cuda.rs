@@ -17,14 +17,14 @@ pub fn payload(unit: usize, target: &str) -> Vec<u8> {
     if target.starts_with("sm_") { code(unit, target) } else { code(unit, target).into_iter().map(text).collect() }
 }
 
-fn entry(unit: usize, target: &str, codec: Codec) -> Vec<u8> {
+fn entry(code: &[u8], target: &str, codec: Codec) -> Vec<u8> {
     let (kind, version) = target.split_once('_').unwrap();
     let (kind, end): (u16, &[u8]) = match kind {
         "compute" => (1, &[0]),
         "sm" => (2, &[]),
         other => (other.parse().unwrap(), &[]),
     };
-    let plain = [&payload(unit, target)[..], end].concat();
+    let plain = [code, end].concat();
     let stored = match codec {
         Codec::Plain => plain.clone(),
         Codec::Lz4 => lz4_flex::block::compress(&plain),
@@ -54,7 +54,13 @@ fn entry(unit: usize, target: &str, codec: Codec) -> Vec<u8> {
 
 /// Spaces separate the targets. `8_90` is an entry of kind 8.
 pub fn container(unit: usize, targets: &str, codec: Codec) -> Vec<u8> {
-    let entries: Vec<_> = targets.split_whitespace().flat_map(|target| entry(unit, target, codec)).collect();
+    let codes: Vec<_> = targets.split_whitespace().map(|target| (target, payload(unit, target))).collect();
+    container_of(&Vec::from_iter(codes.iter().map(|(target, code)| (*target, &code[..]))), codec)
+}
+
+/// Each target comes with its code.
+pub fn container_of(codes: &[(&str, &[u8])], codec: Codec) -> Vec<u8> {
+    let entries: Vec<_> = codes.iter().flat_map(|(target, code)| entry(code, target, codec)).collect();
     [&b"\x50\xed\x55\xba\x01\0\x10\0"[..], &(entries.len() as u64).to_le_bytes(), &entries].concat()
 }
 

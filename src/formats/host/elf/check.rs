@@ -1,5 +1,7 @@
 //! What must hold of a file before we edit it, and of a plan before anyone writes it.
 
+use std::ops::Range;
+
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 
@@ -38,12 +40,9 @@ pub fn device(elf: &Elf<'_>, index: usize) -> Result<usize> {
         Some(load) if section.is_allocated() => load,
         _ => return Err(error!(Obstacle, "no segment maps its device section")),
     };
-    let is_device = |other: &&Section| other.file_size() > 0 && elf.name(other) == elf.device_name;
-    ensure!(elf.sections.iter().filter(is_device).count() == 1, Obstacle, "it has two device sections");
     for (index, other) in elf.segments.iter().enumerate().filter(|(i, s)| *i != load && s.p_type != elf::PT_NULL) {
         ensure!(!overlap(&other.range(), &range), Obstacle, "segment {index} overlaps its device section");
     }
-    elf.check_exports(section.span())?;
     Ok(load)
 }
 
@@ -67,6 +66,7 @@ fn check_loads(segments: &[Segment]) -> Result<(), String> {
 pub fn plan(
     elf: &Elf<'_>,
     layout: &Layout,
+    pinned: &[Range<u64>],
     header: &FileHeader64<LE>,
     segments: &[Segment],
     plan: &Plan,
@@ -90,11 +90,20 @@ pub fn plan(
         starts.push(position);
         position += piece.size();
     }
-    for section in &elf.sections {
-        let is_kept = section.is_allocated() && section.file_size() > 0 && layout.moved(&section.range()).is_none();
-        if !is_kept || section.sh_offset == layout.device.offset {
-            continue;
-        }
+    let (devices, mut kept): (Vec<Section>, Vec<Section>) = elf
+        .sections
+        .iter()
+        .filter(|section| section.is_allocated() && section.file_size() > 0 && layout.moved(&section.range()).is_none())
+        .partition(|section| section.sh_offset == layout.device.offset);
+    for device in devices {
+        let part = |range: &Range<u64>| Section {
+            sh_addr: device.sh_addr + range.start,
+            sh_size: range.end - range.start,
+            ..device
+        };
+        kept.extend(pinned.iter().map(part));
+    }
+    for section in &kept {
         let Some((old, old_flags)) = mapping_of(section, &elf.segments) else { continue };
         let is_intact = match mapping_of(section, segments) {
             Some((new, new_flags)) => new_flags == old_flags && is_copied(plan, &starts, old, new, section.sh_size),

@@ -9,6 +9,8 @@
 //! No address of code or data changes. The gap is unmapped, not zero-filled, because older kernels fill only a
 //! program's last segment.
 //!
+//! Pinned bundles divide the payload into stretches, each with a gap, a section and a segment of its own.
+//!
 //! A packed file has given up the room, so there a payload gets a new last segment.
 
 use std::ops::Range;
@@ -33,13 +35,49 @@ pub struct Move {
     pub evicted: bool,
 }
 
+/// Each costs a program header and a section. Smaller holes stay in the file as zeros.
+const MOST_HOLES: usize = 15;
+
+/// A part of the payload, and the room behind it. Offsets are those before any cut.
+pub struct Stretch {
+    pub payload: Span,
+    /// That part of the payload, and what was evicted to behind it.
+    pub content: Plan,
+    /// Where the room ends.
+    end: u64,
+    /// The segment goes on at `end`.
+    resumes: bool,
+    /// How many bytes of the room leave the file.
+    cut: u64,
+}
+
+impl Stretch {
+    /// The `part` of a payload that starts where `device` does.
+    fn new(edit: &Edit, device: Span, part: Range<u64>, end: u64, resumes: bool) -> Self {
+        let payload = Span {
+            offset: device.offset + part.start,
+            address: device.address + part.start,
+            size: part.end - part.start,
+        };
+        Self { payload, content: edit.payload.part(part), end, resumes, cut: 0 }
+    }
+
+    fn content_end(&self) -> u64 {
+        self.payload.offset + self.content.size()
+    }
+
+    fn free_pages(&self, page: u64) -> u64 {
+        self.end.saturating_sub(self.content_end()) / page
+    }
+}
+
 /// Where everything goes. It is settled before any table is written.
 pub struct Layout {
     pub placement: Placement,
     /// Where the payload starts, and the size of the section that it replaces there.
     pub device: Span,
-    /// The payload and what was evicted to behind it.
-    pub content: Plan,
+    /// Never empty.
+    pub stretches: Vec<Stretch>,
     room: Option<Room>,
     /// The program header that gives way to a new one.
     spare: Option<usize>,
@@ -48,46 +86,71 @@ pub struct Layout {
 
 #[derive(Clone, Copy)]
 pub enum Placement {
-    /// The payload lies in the device section, from which `cut` bytes leave the file. The rest of its segment
-    /// starts at `resume`.
-    Within { section: usize, load: usize, resume: Option<u64>, cut: u64 },
+    /// The payload lies in the device section, which has the index `section` and lies in the segment `load`.
+    Within { section: usize, load: usize },
     /// The payload lies in a new segment, for which `growth` bytes enter the file behind all that is mapped.
     Appended { at: u64, growth: u64 },
 }
 
 impl Layout {
-    fn new(placement: Placement, device: Span, edit: &Edit) -> Self {
-        Self { placement, device, content: edit.payload.clone(), room: None, spare: None, moves: Vec::new() }
+    fn new(placement: Placement, device: Span, stretches: Vec<Stretch>) -> Self {
+        Self { placement, device, stretches, room: None, spare: None, moves: Vec::new() }
     }
 
     /// The layout with the payload in the device section, which has the index `section` and lies in the segment `load`.
     pub fn within(elf: &Elf<'_>, links: &Links, edit: &Edit, section: usize, load: usize) -> Result<Self> {
         let device = elf.sections[section].span();
         edit.check_fits(device)?;
-
         let resume = resume_offset(elf, device, &elf.segments[load]);
-        let page = elf.page_size();
-        let available = resume.unwrap_or(device.range().end) - device.offset;
-        let cut_after = |content: &Plan| available.saturating_sub(content.size()) / page * page;
-        let unmoved = || Self::new(Placement::Within { section, load, resume, cut: 0 }, device, edit);
-        let mut layout = unmoved();
-        if cut_after(&edit.payload) == 0 {
-            return Ok(layout);
-        }
+        let divided_at = |holes: &[Range<u64>]| {
+            let mut holes = holes.to_vec();
+            holes.sort_by_key(|hole| hole.start);
+            let mut stretches = Vec::new();
+            let mut start = 0;
+            for hole in holes {
+                stretches.push(Stretch::new(edit, device, start..hole.start, device.offset + hole.end, true));
+                start = hole.end;
+            }
+            let end = resume.unwrap_or(device.range().end);
+            stretches.push(Stretch::new(edit, device, start..edit.payload.size(), end, resume.is_some()));
+            Self::new(Placement::Within { section, load }, device, stretches)
+        };
 
-        // Old kernels tell a program that its headers are at its base plus `e_phoff`, which the cut would falsify.
-        let must_lead = elf.is_program() && elf.segment_table().start > device.offset;
-        let (room, spare) = room::for_headers(elf, resume.is_some(), must_lead, &links.elf.pinned)?;
-        layout.make_room(elf, room, spare);
-        Ok(match cut_after(&layout.content) {
-            0 => unmoved(),
-            cut => Self { placement: Placement::Within { section, load, resume, cut }, ..layout },
-        })
+        let size = |hole: &Range<u64>| hole.end - hole.start;
+        let mut holes: Vec<_> =
+            edit.holes.iter().filter(|hole| hole.start > 0 && size(hole) >= elf.page_size()).cloned().collect();
+        holes.sort_by_key(|hole| std::cmp::Reverse(size(hole)));
+        // There may be room for only a few more headers.
+        for count in (1..=holes.len().min(MOST_HOLES)).rev() {
+            if let Ok(Some(layout)) = divided_at(&holes[..count]).with_cuts(elf, links) {
+                return Ok(layout);
+            }
+        }
+        Ok(divided_at(&[]).with_cuts(elf, links)?.unwrap_or_else(|| divided_at(&[])))
+    }
+
+    /// Cuts all free pages, and finds room for the headers that this takes. `None` if that is no gain.
+    fn with_cuts(mut self, elf: &Elf<'_>, links: &Links) -> Result<Option<Self>> {
+        let page = elf.page_size();
+        let to_cut = |layout: &Self| layout.stretches.iter().filter(|stretch| stretch.free_pages(page) > 0).count();
+        let cuts = to_cut(&self);
+        if cuts == 0 {
+            return Ok(None);
+        }
+        let added = self.stretches.iter().filter(|stretch| stretch.free_pages(page) > 0 && stretch.resumes).count();
+        // Old kernels tell a program that its headers are at its base plus `e_phoff`, which a cut would falsify.
+        let must_lead = elf.is_program() && elf.segment_table().start > self.device.offset;
+        let (room, spare) = room::for_headers(elf, added, must_lead, &links.elf.pinned)?;
+        self.make_room(elf, room, spare);
+        for stretch in &mut self.stretches {
+            stretch.cut = stretch.free_pages(page) * page;
+        }
+        Ok((to_cut(&self) == cuts).then_some(self))
     }
 
     /// The layout with the payload in a new last segment.
     pub fn appended(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Self> {
-        let (room, spare) = room::for_headers(elf, true, false, &links.elf.pinned)
+        let (room, spare) = room::for_headers(elf, 1, false, &links.elf.pinned)
             .or_else(|obstacle| room::dispensable_note(elf).map(|note| (None, Some(note))).ok_or(obstacle))?;
         let mapped = elf.segments.iter().map(Segment::range).filter(|range| !range.is_empty());
         let table_end = room.as_ref().map_or(elf.segment_table().end, |room| room.end);
@@ -102,9 +165,10 @@ impl Layout {
         let offset = at.next_multiple_of(BUNDLE_ALIGNMENT);
         let top = elf.loads().map(|load| load.p_vaddr + load.p_memsz).max().unwrap_or(0);
         let device = Span { offset, address: top.next_multiple_of(page) + offset % page, size: 0 };
-        let mut layout = Self::new(Placement::Appended { at, growth: 0 }, device, edit);
+        let stretch = Stretch::new(edit, device, 0..edit.payload.size(), offset, false);
+        let mut layout = Self::new(Placement::Appended { at, growth: 0 }, device, vec![stretch]);
         layout.make_room(elf, room, spare);
-        let growth = (offset - at + layout.content.size()).next_multiple_of(BUNDLE_ALIGNMENT);
+        let growth = (layout.stretches[0].content_end() - at).next_multiple_of(BUNDLE_ALIGNMENT);
         Ok(Self { placement: Placement::Appended { at, growth }, ..layout })
     }
 
@@ -123,12 +187,13 @@ impl Layout {
                     evicted: false,
                 });
             }
+            let roomiest = self.stretches.iter_mut().max_by_key(|stretch| stretch.free_pages(1)).expect("there is one");
             for block in &room.evicted {
-                let at = block.place(self.device.offset + self.content.size()) - self.device.offset;
-                self.content.pad_to(at);
-                self.content.copy(block.range.clone());
-                let offset = self.device.offset + at;
-                let address = self.device.address + at;
+                let offset = block.place(roomiest.content_end());
+                let at = offset - roomiest.payload.offset;
+                roomiest.content.pad_to(at);
+                roomiest.content.copy(block.range.clone());
+                let address = roomiest.payload.address + at;
                 self.moves.push(Move { from: span(block), offset, address, evicted: true });
             }
         }
@@ -137,11 +202,11 @@ impl Layout {
 
     /// The new offset of something that is mapped and was not moved.
     pub fn offset(&self, old: u64) -> u64 {
-        let content_end = self.device.offset + self.content.size();
-        match self.placement {
-            Placement::Within { cut, .. } if old > content_end => old.saturating_sub(cut).max(content_end),
-            _ => old,
-        }
+        let after_cut = |offset: u64, stretch: &Stretch| match stretch.content_end() {
+            content_end if offset > content_end => offset.saturating_sub(stretch.cut).max(content_end),
+            _ => offset,
+        };
+        self.stretches.iter().rev().fold(old, after_cut)
     }
 
     /// The new offset of a section that was not moved.
@@ -171,11 +236,11 @@ impl Layout {
         for (index, segment) in segments.iter_mut().enumerate() {
             self.update_segment(elf, index, segment);
         }
-        if let Some((index, segment)) = self.split_or_add_load(elf, &mut segments) {
-            segments.insert(index, segment);
-            if let Some(spare) = self.spare {
-                segments.remove(if spare >= index { spare + 1 } else { spare });
-            }
+        let (index, added) = self.split_or_add_load(elf, &mut segments);
+        let count = added.len();
+        segments.splice(index..index, added);
+        if let Some(spare) = self.spare.filter(|_| count > 0) {
+            segments.remove(if spare >= index { spare + count } else { spare });
         }
         segments
     }
@@ -203,20 +268,25 @@ impl Layout {
         }
     }
 
-    /// Ends the device section's segment at a cut. Returns the `PT_LOAD` to add, if any, with its index in the table.
-    fn split_or_add_load(&self, elf: &Elf<'_>, segments: &mut [Segment]) -> Option<(usize, Segment)> {
+    /// Ends the device section's segment at each cut. Returns the `PT_LOAD`s to add, with their index in the table.
+    fn split_or_add_load(&self, elf: &Elf<'_>, segments: &mut [Segment]) -> (usize, Vec<Segment>) {
         match self.placement {
-            Placement::Within { cut: 0, .. } => None,
-            Placement::Within { load, resume, cut, .. } => {
+            Placement::Within { load, .. } => {
                 let whole = segments[load];
-                segments[load].resize(self.device.offset + self.content.size() - whole.p_offset);
-                let resume = resume?;
-                let mut rest = whole;
-                let skipped = resume - whole.p_offset;
-                rest.move_to(resume - cut, whole.p_vaddr + skipped);
-                rest.p_filesz = whole.p_filesz - skipped;
-                rest.p_memsz = whole.p_memsz - skipped;
-                Some((load + 1, rest))
+                let mut added = Vec::<Segment>::new();
+                for stretch in self.stretches.iter().filter(|stretch| stretch.cut > 0) {
+                    let piece = added.last_mut().unwrap_or(&mut segments[load]);
+                    piece.resize(self.offset(stretch.content_end()) - piece.p_offset);
+                    if stretch.resumes {
+                        let mut rest = whole;
+                        let skipped = stretch.end - whole.p_offset;
+                        rest.move_to(self.offset(stretch.end), whole.p_vaddr + skipped);
+                        rest.p_filesz = whole.p_filesz - skipped;
+                        rest.p_memsz = whole.p_memsz - skipped;
+                        added.push(rest);
+                    }
+                }
+                (load + 1, added)
             }
             Placement::Appended { .. } => {
                 let mut last = Segment {
@@ -226,26 +296,26 @@ impl Layout {
                     ..Segment::default()
                 };
                 last.move_to(self.device.offset, self.device.address);
-                last.resize(self.content.size());
+                last.resize(self.stretches[0].content.size());
                 let behind_loads = segments.iter().rposition(Segment::is_load).map_or(0, |index| index + 1);
-                Some((behind_loads, last))
+                (behind_loads, vec![last])
             }
         }
     }
 
     /// Puts the payload and the evicted blocks into the file.
     pub fn place_content(&self, replacements: &mut Replacements) {
-        let (range, size) = match self.placement {
-            Placement::Within { resume, cut, .. } => {
-                let range = self.device.offset..resume.unwrap_or(self.device.range().end);
-                (range.clone(), range.end - range.start - cut)
-            }
-            Placement::Appended { at, growth } => (at..at, growth),
-        };
-        let mut content = Plan::from(Piece::Zeros(self.device.offset - range.start));
-        content.append(&self.content);
-        content.pad_to(size);
-        replacements.replace(range, content);
+        for stretch in &self.stretches {
+            let start = stretch.payload.offset;
+            let (range, size) = match self.placement {
+                Placement::Within { .. } => (start..stretch.end, stretch.end - start - stretch.cut),
+                Placement::Appended { at, growth } => (at..at, growth),
+            };
+            let mut content = Plan::from(Piece::Zeros(start - range.start));
+            content.append(&stretch.content);
+            content.pad_to(size);
+            replacements.replace(range, content);
+        }
     }
 
     pub fn place_segment_table(

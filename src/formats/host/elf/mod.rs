@@ -2,6 +2,8 @@
 
 mod check;
 mod layout;
+mod object_edit;
+mod object_file;
 mod ranges;
 mod read;
 mod relocs;
@@ -11,6 +13,8 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+pub use object_edit::ObjectEdit;
+pub use object_file::Object;
 pub use read::Elf;
 pub use relocs::Relocations;
 pub use rewrite::rewrite;

@@ -7,7 +7,8 @@ use object::{LittleEndian as LE, U32, U64};
 
 use crate::base::error::{Result, ensure};
 use crate::base::{bytes, limits};
-use crate::formats::host::{Device, Sections, Span, name_at, record, table};
+use crate::formats::host::{Device, Holds, Sections, Span, name_at, record, table};
+use crate::formats::instructions::Machine;
 
 pub const MARKER_SECTION: &[u8] = b".rocm_kpack_ref";
 pub const FILE_HEADER_SIZE: u64 = size_of::<FileHeader64<LE>>() as u64;
@@ -25,7 +26,7 @@ macro_rules! plain_header {
         }
 
         impl $name {
-            fn from_raw(raw: &$raw<LE>) -> Self {
+            pub fn from_raw(raw: &$raw<LE>) -> Self {
                 Self { $($field: raw.$field.get(LE),)* }
             }
 
@@ -199,6 +200,35 @@ impl<'data> Elf<'data> {
     /// The first section of this name that has bytes in the file.
     pub fn find(&self, name: &[u8]) -> Option<usize> {
         self.sections.iter().position(|section| section.file_size() > 0 && self.name(section) == name)
+    }
+
+    pub fn device_sections(&self) -> Vec<Span> {
+        let is_device = |section: &&Section| section.file_size() > 0 && self.name(section) == self.device_name;
+        self.sections.iter().filter(is_device).map(Section::span).collect()
+    }
+
+    pub(in crate::formats::host) fn sections_with(&self, holds: Holds) -> Vec<Span> {
+        let is_meant = |section: &&Section| {
+            let is_code = section.sh_flags.contains(elf::SHF_EXECINSTR);
+            section.sh_type == elf::SHT_PROGBITS && section.is_allocated() && is_code == (holds == Holds::Instructions)
+        };
+        self.sections.iter().filter(is_meant).map(Section::span).collect()
+    }
+
+    /// Whether a section starts at this address that the program's own code may refer to.
+    pub fn has_data_at(&self, address: u64) -> bool {
+        let starts_there =
+            |section: &&Section| section.is_allocated() && section.sh_size > 0 && section.sh_addr == address;
+        self.sections.iter().filter(starts_there).any(|section| !self.name(section).starts_with(b".eh_frame"))
+    }
+
+    pub fn machine(&self) -> Option<Machine> {
+        match self.header.e_machine.get(LE) {
+            elf::EM_X86_64 if self.header.e_type.get(LE) == elf::ET_EXEC => Some(Machine::FixedX86),
+            elf::EM_X86_64 => Some(Machine::X86),
+            elf::EM_AARCH64 => Some(Machine::Arm),
+            _ => None,
+        }
     }
 
     pub fn name(&self, section: &Section) -> &'data [u8] {

@@ -11,7 +11,7 @@ use crate::base::bytes;
 use crate::base::bytes::Le64;
 use crate::base::error::{Result, ensure, error};
 use crate::base::plan::Patches;
-use crate::formats::host::{Links, Span, name_at};
+use crate::formats::host::{Links, Reference, Referrer, Span, name_at};
 
 #[derive(Default)]
 pub struct Relocations {
@@ -28,6 +28,8 @@ struct Relocation {
     target: Option<u64>,
     /// The value of its symbol, if this file defines one.
     symbol: Option<u64>,
+    /// What it may lead to by way of that symbol.
+    aims: Option<[u64; 3]>,
     form: Form,
 }
 
@@ -39,6 +41,19 @@ enum Form {
     Static { offset: u64 },
     /// A bit of a RELR table. The pointer is in the slot alone.
     Packed,
+}
+
+/// How the symbols start that clang gives the bundles of `-fgpu-rdc`.
+pub const RDC_BUNDLE_SYMBOL: &str = "__hip_fatbin";
+
+/// The addresses that must stay for a relocation against this symbol to lead to the same bytes.
+pub fn aims(machine: elf::Machine, info: u64, symbol: &Sym64<LE>, addend: u64) -> [u64; 3] {
+    let value = symbol.st_value.get(LE);
+    let is_pc_relative = machine == elf::EM_X86_64 && info as u32 != elf::R_X86_64_64.0;
+    // Such an addend is short of its target by what is left of the instruction.
+    let [first, last] =
+        if is_pc_relative { [4, 8] } else { [0, 0] }.map(|rest| value.wrapping_add(addend).wrapping_add(rest));
+    [first, last, if symbol.st_type() == elf::STT_SECTION { first } else { value }]
 }
 
 impl Elf<'_> {
@@ -82,8 +97,13 @@ impl Elf<'_> {
                 span.holds(relocation.site)
                     || [relocation.target, relocation.symbol].iter().flatten().any(|&at| span.holds(at))
             };
-            if device.as_ref().is_some_and(reaches) {
-                links.stray.get_or_insert(relocation.site);
+            if let Some(device) = device.filter(reaches) {
+                let addresses =
+                    [relocation.site].into_iter().chain(relocation.target).chain(relocation.aims.into_iter().flatten());
+                let inside = addresses.filter(|&address| device.holds(address));
+                links
+                    .references
+                    .extend(inside.map(|address| Reference::to(address, Referrer::Pointer(relocation.site))));
             }
             for (index, _) in movable.iter().filter(|(_, span)| reaches(span)) {
                 if !links.elf.pinned.contains(index) {
@@ -94,11 +114,13 @@ impl Elf<'_> {
         if let Some(number) = undefined {
             return Err(error!(Obstacle, "wrapper {number} points at code that another file defines"));
         }
+        if let Some(device) = device {
+            links.references.extend(self.exports(device));
+        }
         if self.header.e_type.get(LE) == elf::ET_EXEC {
-            if links.stray.is_none()
-                && let Some(device) = device
-            {
-                links.stray = self.unrelocated_pointer(device, links);
+            if let Some(device) = device {
+                let found = self.unrelocated_pointers(device, links);
+                links.references.extend(found);
             }
         } else {
             // If we missed a wrapper's relocation, the loader would undo our edit.
@@ -136,12 +158,13 @@ impl Elf<'_> {
                     let addend = addend.or_else(|| self.word_at(site))?;
                     Some(base.wrapping_add(addend))
                 });
+                let aims = defined.map(|symbol| aims(self.header.e_machine.get(LE), info, symbol, addend.unwrap_or(0)));
                 let form = if table.is_allocated() {
                     Form::Dynamic { offset, has_addend: addend.is_some() }
                 } else {
                     Form::Static { offset }
                 };
-                visit(Relocation { site, target, symbol, form });
+                visit(Relocation { site, target, symbol, aims, form });
             };
             if table.sh_type == elf::SHT_RELA {
                 for (offset, r) in (table.sh_offset..).step_by(24).zip(self.records::<Rela64<LE>>(table)) {
@@ -153,7 +176,13 @@ impl Elf<'_> {
                 }
             } else if table.sh_type == elf::SHT_RELR {
                 each_packed_site(self.records(table), |site| {
-                    visit(Relocation { site, target: self.word_at(site), symbol: None, form: Form::Packed });
+                    visit(Relocation {
+                        site,
+                        target: self.word_at(site),
+                        symbol: None,
+                        aims: None,
+                        form: Form::Packed,
+                    });
                 });
             }
         }
@@ -166,7 +195,8 @@ impl Elf<'_> {
     }
 
     /// A program with a fixed address has no relocations to show its pointers, so look at its writable data.
-    fn unrelocated_pointer(&self, device: Span, links: &Links) -> Option<u64> {
+    fn unrelocated_pointers(&self, device: Span, links: &Links) -> Vec<Reference> {
+        let mut found = Vec::new();
         let bundles: HashSet<_> =
             links.wrappers.iter().map(|wrapper| wrapper.target).filter(|&at| device.holds(at)).collect();
         let is_data =
@@ -176,16 +206,18 @@ impl Elf<'_> {
             let skip = (section.sh_addr.next_multiple_of(8) - section.sh_addr).min(section.sh_size);
             let words = self.contents(section)[skip as usize..].as_chunks().0;
             for (site, word) in (section.sh_addr + skip..).step_by(8).zip(words) {
-                if bundles.contains(&u64::from_le_bytes(*word)) && !is_wrapper(site) {
-                    return Some(site);
+                let target = u64::from_le_bytes(*word);
+                if bundles.contains(&target) && !is_wrapper(site) {
+                    found.push(Reference::to(target, Referrer::Pointer(site)));
                 }
             }
         }
-        None
+        found
     }
 
     /// Another file may bind to an exported symbol. Clang exports only the bundles of `-fgpu-rdc`, for wrappers.
-    pub fn check_exports(&self, device: Span) -> Result<()> {
+    fn exports(&self, device: Span) -> Vec<Reference> {
+        let mut found = Vec::new();
         for table in self.sections.iter().filter(|section| section.sh_type == elf::SHT_DYNSYM) {
             let names = self.contents(&self.linked(table));
             for symbol in self.records::<Sym64<LE>>(table) {
@@ -195,11 +227,14 @@ impl Elf<'_> {
                     && device.holds(symbol.st_value.get(LE))
                 {
                     let name = String::from_utf8_lossy(name_at(names, symbol.st_name.get(LE).into()));
-                    ensure!(name.starts_with("__hip_fatbin"), Obstacle, "it exports its device code as '{name}'");
+                    if !name.starts_with(RDC_BUNDLE_SYMBOL) {
+                        let by = Referrer::Export(Some(name.into_owned()));
+                        found.push(Reference::covering(symbol.st_value.get(LE), symbol.st_size.get(LE), by));
+                    }
                 }
             }
         }
-        Ok(())
+        found
     }
 }
 

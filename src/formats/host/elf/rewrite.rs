@@ -3,18 +3,20 @@
 use object::LittleEndian as LE;
 
 use super::layout::Layout;
-use super::read::Elf;
+use super::read::{Elf, Section};
 use super::{check, tables};
 use crate::base::error::{Result, error};
 use crate::base::plan::{Patches, Plan, Replacements};
-use crate::formats::host::{Edit, Links};
+use crate::formats::host::{Edit, Links, Span};
 
-pub fn rewrite(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Plan> {
+pub fn rewrite(elf: &Elf<'_>, device: Option<Span>, links: &Links, edit: &Edit) -> Result<Plan> {
     check::input(elf)?;
     let layout = if links.are_packed() {
         Layout::appended(elf, links, edit)?
     } else {
-        let section = elf.find(elf.device_name).ok_or_else(|| error!(Obstacle, "it has no device section"))?;
+        let is_device = |section: &Section| Some(section.span()) == device && elf.name(section) == elf.device_name;
+        let section =
+            elf.sections.iter().position(is_device).ok_or_else(|| error!(Obstacle, "it has no device section"))?;
         let load = check::device(elf, section)?;
         Layout::within(elf, links, edit, section, load)?
     };
@@ -34,6 +36,6 @@ pub fn rewrite(elf: &Elf<'_>, links: &Links, edit: &Edit) -> Result<Plan> {
     patches.set(0, object::pod::bytes_of(&header))?;
 
     let plan = replacements.into_plan(elf.data.len() as u64)?.patched(&patches);
-    check::plan(elf, &layout, &header, &segments, &plan)?;
+    check::plan(elf, &layout, &edit.pinned, &header, &segments, &plan)?;
     Ok(plan)
 }

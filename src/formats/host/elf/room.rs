@@ -70,16 +70,16 @@ pub fn movable_sections(elf: &Elf<'_>) -> impl Iterator<Item = usize> {
     candidates.filter(move |(_, section)| is_movable(section)).map(|(index, _)| index).take(MOST_MOVABLE)
 }
 
-/// How the table gets one more entry, if it `grows`, and comes right behind the ELF header, if it `must_lead`: by
-/// more room, by giving up the spare entry whose index is returned, or by both.
+/// How the table gets `added` more entries, and comes right behind the ELF header, if it `must_lead`: by more
+/// room, by giving up the spare entry whose index is returned, or by both.
 pub fn for_headers(
     elf: &Elf<'_>,
-    grows: bool,
+    added: usize,
     must_lead: bool,
     pinned: &[usize],
 ) -> Result<(Option<Room>, Option<usize>)> {
     let with = |spare: Option<usize>| -> Result<_> {
-        let count = elf.segments.len() + usize::from(grows && spare.is_none());
+        let count = elf.segments.len() + added.saturating_sub(usize::from(spare.is_some()));
         let is_needed = must_lead || count > elf.segments.len();
         let room = if is_needed { Some(find(elf, count, pinned, must_lead)?) } else { None };
         Ok((room, spare))

@@ -6,7 +6,7 @@ use std::ops::Range;
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, Sym64};
 
-use super::layout::{BUNDLE_ALIGNMENT, Layout, Placement};
+use super::layout::{BUNDLE_ALIGNMENT, Layout, Placement, Stretch};
 use super::read::{Elf, MARKER_SECTION, Section};
 use crate::base::error::Result;
 use crate::base::plan::{Patches, Piece, Plan, Replacements};
@@ -20,6 +20,8 @@ pub struct SectionTable {
     sections: Vec<Section>,
     /// Each section's new number, by its old one.
     numbers: Vec<u16>,
+    /// The new number of each stretch's section.
+    stretches: Vec<u16>,
     added_names: Vec<u8>,
 }
 
@@ -34,6 +36,8 @@ struct Draft<'a> {
     anchor: usize,
     /// A section that leaves the table.
     dropped: Option<usize>,
+    /// The section of each stretch of the payload.
+    stretches: Vec<usize>,
 }
 
 impl<'a> Draft<'a> {
@@ -55,7 +59,15 @@ impl<'a> Draft<'a> {
             }
         }
         evicted.sort_by_key(|&index| sections[index].sh_addr);
-        Self { elf, sections, added_names: Vec::new(), inserted: evicted, anchor: 0, dropped: None }
+        Self {
+            elf,
+            sections,
+            added_names: Vec::new(),
+            inserted: evicted,
+            anchor: 0,
+            dropped: None,
+            stretches: Vec::new(),
+        }
     }
 
     /// Returns the name's offset in the table of names.
@@ -69,15 +81,30 @@ impl<'a> Draft<'a> {
     /// Makes the device section at `index` describe the payload. A marker renames it, and an empty one gets its name.
     fn reuse_device_section(&mut self, index: usize, layout: &Layout, edit: &Edit) {
         self.anchor = index;
-        self.sections[index].sh_size = edit.payload.size();
+        self.sections[index].sh_size = layout.stretches[0].payload.size;
+        self.stretches.push(index);
+        for Stretch { payload, .. } in &layout.stretches[1..] {
+            let first = self.sections[index];
+            self.stretches.push(self.sections.len());
+            self.inserted.push(self.sections.len());
+            self.sections.push(Section {
+                sh_addr: payload.address,
+                sh_offset: layout.offset(payload.offset),
+                sh_size: payload.size,
+                sh_addralign: first.sh_addralign.min(1 << payload.address.trailing_zeros()),
+                ..first
+            });
+        }
+        self.inserted.sort_by_key(|&index| self.sections[index].sh_addr);
         if !edit.is_marker {
             return;
         }
+        let content_size = layout.stretches[0].content.size();
         // If this were not allocated, GNU strip would grow the file back.
         let emptied = Section {
             sh_type: elf::SHT_NOBITS,
-            sh_addr: layout.device.address + layout.content.size(),
-            sh_offset: layout.device.offset + layout.content.size(),
+            sh_addr: layout.device.address + content_size,
+            sh_offset: layout.device.offset + content_size,
             sh_size: 0,
             sh_addralign: 1,
             ..self.sections[index]
@@ -155,9 +182,10 @@ impl SectionTable {
         for (new, &old) in order.iter().enumerate() {
             numbers[old] = new as u16;
         }
+        let stretches = draft.stretches.iter().map(|&index| numbers[index]).collect();
         numbers.truncate(elf.sections.len());
 
-        let mut table = Self { sections: Vec::new(), numbers, added_names: draft.added_names };
+        let mut table = Self { sections: Vec::new(), numbers, stretches, added_names: draft.added_names };
         for index in order {
             let mut section = draft.sections[index];
             section.sh_link = table.renumber(section.sh_link);
@@ -172,6 +200,12 @@ impl SectionTable {
     /// Reserved numbers such as `SHN_ABS` stay.
     fn renumber(&self, old: u32) -> u32 {
         self.numbers.get(old as usize).map_or(old, |&new| new.into())
+    }
+
+    /// The new number of the device section that holds this address.
+    fn stretch_at(&self, address: u64) -> u16 {
+        let before = self.stretches.iter().rfind(|&&number| self.sections[usize::from(number)].sh_addr <= address);
+        *before.unwrap_or(&self.stretches[0])
     }
 
     /// Puts the names and the table behind all other content, and before any bytes appended to the file.
@@ -214,10 +248,13 @@ pub fn update_references(
     for (number, wrapper) in links.wrappers.iter().enumerate() {
         patches.set(wrapper.offset, edit.record(number, wrapper, base))?;
     }
-    // A symbol on a bundle follows it. Any other in the section goes to the payload's start.
+    // A symbol in pinned bytes stays, and one on a bundle follows it. Any other in the section goes to its start.
     let bundles: HashMap<_, _> = links.wrappers.iter().map(|wrapper| wrapper.target).zip(&edit.targets).collect();
-    let follow = |old: u64| bundles.get(&old).map_or(base..base, |new| base + new.start..base + new.end);
-    let symbol = |old| if layout.device.holds(old) { follow(old).start } else { old };
+    let follow = |old: u64| {
+        let moves = layout.device.holds(old) && !edit.is_pinned(old - base);
+        moves.then(|| bundles.get(&old).map_or(base..base, |new| base + new.start..base + new.end))
+    };
+    let symbol = |old| follow(old).map_or(old, |new| new.start);
     links.elf.retarget(elf, |number| base + edit.targets[number].start, symbol, patches)?;
     update_symbols(elf, layout, table, follow, patches)?;
     update_dynamic(elf, layout, patches)
@@ -227,7 +264,7 @@ fn update_symbols(
     elf: &Elf<'_>,
     layout: &Layout,
     table: &SectionTable,
-    follow: impl Fn(u64) -> Range<u64>,
+    follow: impl Fn(u64) -> Option<Range<u64>>,
     patches: &mut Patches,
 ) -> Result<()> {
     for section in elf.sections.iter().filter(|section| section.is_symbol_table()) {
@@ -242,11 +279,13 @@ fn update_symbols(
                 continue;
             };
             if matches!(layout.placement, Placement::Within { section, .. } if section == usize::from(old)) {
-                let target = follow(value);
-                symbol.st_value.set(LE, target.start);
-                if symbol.st_size.get(LE) != 0 {
-                    symbol.st_size.set(LE, target.end - target.start);
+                if let Some(target) = follow(value) {
+                    symbol.st_value.set(LE, target.start);
+                    if symbol.st_size.get(LE) != 0 {
+                        symbol.st_size.set(LE, target.end - target.start);
+                    }
                 }
+                symbol.st_shndx.set(LE, elf::SymbolSection(table.stretch_at(symbol.st_value.get(LE))));
             } else {
                 symbol.st_value.set(LE, table.sections[new as usize].sh_addr + (value - home.sh_addr));
             }

@@ -26,7 +26,6 @@ pub fn rewrite(pe: &Pe<'_>, links: &Links, edit: &Edit) -> Result<Plan> {
         let index = pe.find(pe.device_name).ok_or_else(|| error!(Obstacle, "it has no device section"))?;
         let device = pe.span(&pe.sections[index]);
         check_device(pe, index)?;
-        pe.check_exports(device)?;
         if edit.is_marker {
             editor.refill(index, &Plan::default());
             editor.append_section(MARKER_SECTION, &edit.payload)?

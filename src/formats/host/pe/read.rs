@@ -9,7 +9,8 @@ use object::pe::{self, ImageDataDirectory, ImageNtHeaders64, ImageSectionHeader}
 use crate::base::bytes;
 use crate::base::bytes::{Le16, Le32, Le64};
 use crate::base::error::{Result, ensure, error};
-use crate::formats::host::{Device, Links, Sections, Span, name_at, record, table};
+use crate::formats::host::{Device, Holds, Links, Reference, Referrer, Sections, Span, name_at, record, table};
+use crate::formats::instructions::Machine;
 
 pub const MARKER_SECTION: &[u8; 8] = b".kpackrf";
 pub const SECTION_SIZE: u64 = size_of::<ImageSectionHeader>() as u64;
@@ -30,6 +31,10 @@ pub struct Pe<'data> {
 pub fn raw_range(section: &ImageSectionHeader) -> Range<u64> {
     let start = u64::from(section.pointer_to_raw_data.get(LE));
     start..start + u64::from(section.size_of_raw_data.get(LE))
+}
+
+fn is_code(section: &ImageSectionHeader) -> bool {
+    section.characteristics.get(LE).contains(pe::IMAGE_SCN_MEM_EXECUTE)
 }
 
 impl<'data> Pe<'data> {
@@ -106,16 +111,27 @@ impl<'data> Pe<'data> {
     /// Raw data is padded to the file alignment, and the virtual size may pass it.
     pub fn span(&self, section: &ImageSectionHeader) -> Span {
         let size = section.size_of_raw_data.get(LE).min(section.virtual_size.get(LE)).into();
-        let address = self.image_base() + u64::from(section.virtual_address.get(LE));
+        let address = self.image_base().wrapping_add(section.virtual_address.get(LE).into());
         Span { offset: raw_range(section).start, address, size }
     }
 
     pub fn mapped(&self) -> Vec<(Span, bool)> {
-        let is_x86 = self.headers.file_header.machine.get(LE) == pe::IMAGE_FILE_MACHINE_AMD64;
-        let is_code =
-            |section: &ImageSectionHeader| section.characteristics.get(LE).contains(pe::IMAGE_SCN_MEM_EXECUTE);
+        let is_x86 = matches!(self.machine(), Some(Machine::X86));
         let filled = self.sections.iter().filter(|section| !raw_range(section).is_empty());
         filled.map(|section| (self.span(section), is_x86 && is_code(section))).collect()
+    }
+
+    pub fn machine(&self) -> Option<Machine> {
+        match self.headers.file_header.machine.get(LE) {
+            pe::IMAGE_FILE_MACHINE_AMD64 => Some(Machine::X86),
+            pe::IMAGE_FILE_MACHINE_ARM64 => Some(Machine::Arm),
+            _ => None,
+        }
+    }
+
+    pub(in crate::formats::host) fn sections_with(&self, holds: Holds) -> Vec<Span> {
+        let sections = self.sections.iter().filter(|section| is_code(section) == (holds == Holds::Instructions));
+        sections.map(|section| self.span(section)).collect()
     }
 
     pub fn offset_of(&self, rva: u64) -> Option<u64> {
@@ -158,21 +174,20 @@ impl<'data> Pe<'data> {
                 let entry = entry.get();
                 let rva = u64::from(page) + u64::from(entry & 0xfff);
                 let site = self.image_base() + rva;
-                let target = || bytes::read::<Le64>(self.data, self.offset_of(rva)?, "").ok();
-                if entry >> 12 == DIR64
-                    && (device.holds(site) || target().is_some_and(|target| device.holds(target.get())))
-                    && links.wrappers.binary_search_by_key(&site, |wrapper| wrapper.slot).is_err()
-                {
-                    links.stray.get_or_insert(site);
+                if entry >> 12 != DIR64 || links.wrappers.binary_search_by_key(&site, |wrapper| wrapper.slot).is_ok() {
+                    continue;
                 }
+                let target = self.offset_of(rva).and_then(|offset| bytes::read::<Le64>(self.data, offset, "").ok());
+                let inside = [Some(site), target.map(Le64::get)].into_iter().flatten().filter(|&at| device.holds(at));
+                links.references.extend(inside.map(|address| Reference::to(address, Referrer::Pointer(site))));
             }
             blocks = &blocks[size as usize..];
         }
-        Ok(())
+        self.find_exports(device, links)
     }
 
     /// MinGW exports every global symbol by default, and with them the bundles of `-fgpu-rdc`.
-    pub fn check_exports(&self, device: Span) -> Result<()> {
+    fn find_exports(&self, device: Span, links: &mut Links) -> Result<()> {
         let (_, directory) = self.directory_data(pe::IMAGE_DIRECTORY_ENTRY_EXPORT, "the export table")?;
         let Ok(exports) = record::<pe::ImageExportDirectory>(directory, 0, "") else { return Ok(()) };
         let array = |rva: u32, count: u32, size: u64| match self.offset_of(rva.into()) {
@@ -194,8 +209,10 @@ impl<'data> Pe<'data> {
             }
         }
         for (ordinal, rva) in addresses.iter().enumerate() {
-            let exported = device.holds(self.image_base() + u64::from(rva.get())) && !bundles.contains(&ordinal);
-            ensure!(!exported, Obstacle, "it exports its device code");
+            let address = self.image_base() + u64::from(rva.get());
+            if device.holds(address) && !bundles.contains(&ordinal) {
+                links.references.push(Reference::to(address, Referrer::Export(None)));
+            }
         }
         Ok(())
     }

@@ -1,0 +1,56 @@
+//! Which bundles of a section must stay at their addresses, and as they are.
+
+#![cfg(feature = "tools")]
+
+use super::bundle::Bundle;
+use super::host::{Reference, Referrer, Span};
+use crate::base::error::Obstacle;
+
+/// Other bytes than instructions can look like one. Real code takes the address of a bundle, or of a field of its header.
+const HEADER_BYTES: u64 = 256;
+
+/// Pins the bundles that `references` lead into, and returns the first reason. Padding belongs to the bundle before it.
+pub fn pin_referenced(bundles: &mut [Bundle], section: Span, references: &[Reference]) -> Option<Obstacle> {
+    let last = bundles.len().checked_sub(1)?;
+    let offset_of = |address: u64| section.offset + address.saturating_sub(section.address).min(section.size);
+    let holder = |offset: u64| bundles.partition_point(|bundle| bundle.range.start <= offset).saturating_sub(1);
+    // For each bundle, the end of the longest run of bundles that a reference covers from there.
+    let mut run_ends = vec![0; bundles.len()];
+    let mut reason = None;
+    let mut knows_the_end = false;
+    for Reference { addresses, by } in references {
+        let start = offset_of(addresses.start);
+        let first = holder(start);
+        if start == section.range().end {
+            knows_the_end = true;
+        } else if !matches!(by, Referrer::Instruction(_))
+            || start.wrapping_sub(bundles[first].range.start) < HEADER_BYTES
+        {
+            run_ends[first] = run_ends[first].max(holder(offset_of(addresses.end - 1)) + 1);
+            reason.get_or_insert_with(|| by.obstacle());
+        }
+    }
+    // Code that has the section's start and its end may walk through all of it.
+    if knows_the_end && run_ends[0] > 0 && run_ends[last] == 0 {
+        run_ends[0] = bundles.len();
+    }
+    let mut pinned_until = 0;
+    for (position, (bundle, run_end)) in bundles.iter_mut().zip(run_ends).enumerate() {
+        pinned_until = pinned_until.max(run_end);
+        bundle.is_pinned |= position < pinned_until;
+    }
+    reason
+}
+
+/// Pins the bundles that no wrapper leads to: if anything uses those, we cannot see how.
+pub fn pin_unwrapped(bundles: &mut [Bundle], wrappers: &[usize]) -> Option<Obstacle> {
+    let mut has_wrapper = vec![false; bundles.len()];
+    wrappers.iter().for_each(|&position| has_wrapper[position] = true);
+    for (bundle, has_wrapper) in bundles.iter_mut().zip(&has_wrapper) {
+        bundle.is_pinned |= !has_wrapper;
+    }
+    let first = has_wrapper.iter().position(|has_wrapper| !has_wrapper)?;
+    Some(Obstacle::new(format!(
+        "it may read some of its device code by itself, so moving that could break it (bundle {first} has no wrapper)"
+    )))
+}

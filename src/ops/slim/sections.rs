@@ -1,0 +1,130 @@
+//! Plans a whole file from the decisions on its regions: a linked binary, an object file, a static library or bare bundles.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::bundles::{self, Slimmed};
+use super::payload::{NewBundle, Payload};
+use crate::base::error::Result;
+use crate::base::plan::Piece;
+use crate::formats::bundle::Framing;
+use crate::formats::clang::write;
+use crate::formats::cuda;
+use crate::formats::host::{self, Edit, Object, ObjectEdit};
+use crate::formats::region::{DoneWith, Place};
+use crate::formats::static_library::{self, Library};
+use crate::ops::job::Options;
+use crate::ops::keep::{BundleDecision, RegionDecision};
+
+struct Planner<'a> {
+    data: &'a [u8],
+    done_with: DoneWith<'a>,
+    options: &'a Options,
+    /// What became of the bundles [`bundles::to_compress`] that are still to come.
+    compressed: std::vec::IntoIter<Option<Slimmed>>,
+    /// Adds up what the bundles have lost.
+    file: Slimmed,
+}
+
+/// Plans the whole file, unless it has nothing to lose. `compressed` is what became of the bundles
+/// [`bundles::to_compress`].
+pub fn plan_file(
+    data: &[u8],
+    done_with: DoneWith<'_>,
+    regions: &[RegionDecision<'_>],
+    options: &Options,
+    compressed: Vec<Option<Slimmed>>,
+) -> Result<Option<Slimmed>> {
+    let mut planner =
+        Planner { data, done_with, options, compressed: compressed.into_iter(), file: Slimmed::default() };
+    let mut edits = Vec::new();
+    let mut object_edits = HashMap::<Range<u64>, Vec<ObjectEdit>>::new();
+    for decided in regions.iter().filter(|decided| decided.is_concerned) {
+        let region = decided.region;
+        let mut for_object = Vec::new();
+        if region.place == Place::ForLinker {
+            for_object.extend(decided.bundles.iter().flat_map(removals));
+        } else if let Some(Payload { plan, places, pinned, holes }) = planner.plan_region(decided)? {
+            match (region.place, &region.object) {
+                (Place::Section(device, _), Some(_)) => {
+                    let old_starts = region.bundles.iter().map(|bundle| bundle.range.start - region.range.start);
+                    let moves = old_starts.zip(places).collect();
+                    for_object.push(ObjectEdit::Section { device, offset: region.range.start, payload: plan, moves });
+                }
+                (Place::Section(device, address), None) => {
+                    let targets = region.wrappers.iter().map(|&bundle| places[bundle].clone()).collect();
+                    edits.push((device, address, Edit { pinned, holes, ..Edit::new(plan, targets) }));
+                }
+                _ => return Ok(Some(Slimmed { plan, ..planner.file })),
+            }
+        }
+        if let Some(object) = region.object.as_ref().filter(|_| !for_object.is_empty()) {
+            object_edits.entry(object.range.clone()).or_default().append(&mut for_object);
+        }
+    }
+
+    let is_linked = object_edits.is_empty();
+    let mut plan_object = |range: Range<u64>| {
+        let Some(edits) = object_edits.remove(&range) else { return Ok(None) };
+        let plan = Object::parse(data, range.clone())?.rewrite(edits)?;
+        done_with(range);
+        Ok(Some(plan))
+    };
+    let plan = if is_linked {
+        host::rewrite_all(data, edits)?
+    } else if static_library::starts(data) {
+        Some(Library::read(data)?.rewrite(|member| plan_object(member.content.clone()))?)
+    } else {
+        plan_object(0..data.len() as u64)?
+    };
+    Ok(plan.map(|plan| Slimmed { plan, ..planner.file }))
+}
+
+fn removals<'a>(decided: &'a BundleDecision<'_>) -> impl Iterator<Item = ObjectEdit> + 'a {
+    let base = decided.bundle.range.start;
+    decided.dropped().map(move |entry| ObjectEdit::Remove(base + entry.range.start..base + entry.range.end))
+}
+
+impl Planner<'_> {
+    /// `None` if no bundle changes.
+    fn plan_region(&mut self, decided_region: &RegionDecision<'_>) -> Result<Option<Payload>> {
+        let region = decided_region.region;
+        let mut new_bundles = Vec::new();
+        let mut has_changed = false;
+        for decided in decided_region.bundles.iter().filter(|decided| !decided.bundle.is_pinned) {
+            let old = decided.bundle;
+            let alignment = match old.framing {
+                Framing::Cuda => cuda::ALIGNMENT,
+                _ if self.options.compress && bundles::ends_compressed(decided) => write::COMPRESSED_ALIGNMENT,
+                _ => write::alignment_of([old.range.start - region.range.start]),
+            };
+            let new = self.plan_bundle(decided)?;
+            has_changed |= new.is_some();
+            new.iter().for_each(|new| self.file.count_in(new));
+            let plan = new.map_or_else(|| Piece::Copy(old.range.clone()).into(), |new| new.plan);
+            new_bundles.push(NewBundle { plan, alignment });
+        }
+        match &region.obstacle {
+            _ if !has_changed => Ok(None),
+            Some(obstacle) => Err(obstacle.clone().into()),
+            None => Payload::lay_out(region, new_bundles).map(Some),
+        }
+    }
+
+    /// `None` if the bundle does not change.
+    fn plan_bundle(&mut self, decided: &BundleDecision<'_>) -> Result<Option<Slimmed>> {
+        let old = decided.bundle;
+        if !bundles::may_change(decided, self.options) {
+            return Ok(None);
+        }
+        if bundles::ends_compressed(decided) {
+            return Ok(self.compressed.next().expect("each was compressed"));
+        }
+        if old.framing == Framing::Cuda {
+            return bundles::plan_container(decided, self.data, self.options, &|| Ok(())).map(Some);
+        }
+        let new = bundles::plan_bundle(decided, self.data, old.range.start, self.options)?;
+        (self.done_with)(old.range.clone());
+        Ok(new)
+    }
+}

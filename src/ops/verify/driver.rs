@@ -1,0 +1,73 @@
+//! What the named NVIDIA GPUs need of the driver, by the entries that each would load.
+
+use serde::Serialize;
+
+use super::finding::{Findings, Severity};
+use crate::formats::bundle::Bundle;
+use crate::formats::cuda::{Coding, Driver, ptx};
+use crate::gpu::{Selection, Target, Vendor, nvidia};
+
+/// The oldest drivers that will do. `None` is any.
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+pub struct DriverNeeds {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_ptx: Option<Driver>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_compression: Option<Driver>,
+}
+
+impl DriverNeeds {
+    pub fn add(&mut self, other: Self) {
+        self.for_ptx = self.for_ptx.max(other.for_ptx);
+        self.for_compression = self.for_compression.max(other.for_compression);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+pub fn check(containers: &[&Bundle], selection: &Selection, findings: &mut Findings) -> DriverNeeds {
+    let mut needs = DriverNeeds::default();
+    for gpu in selection.gpus_of(Vendor::Nvidia) {
+        let mut served = 0;
+        let mut versions = Vec::new();
+        for loaded in containers.iter().map(|container| loaded_by(container, gpu)).filter(|loaded| !loaded.is_empty()) {
+            served += 1;
+            needs.for_compression =
+                needs.for_compression.max(loaded.iter().filter_map(|coding| coding.oldest_driver()).max());
+            if loaded.iter().all(|coding| coding.ptx_version.is_some()) {
+                versions.extend(loaded.iter().filter_map(|coding| coding.ptx_version).max());
+            }
+        }
+        if let Some(&newest) = versions.iter().max() {
+            let place = if versions.len() == served {
+                String::new()
+            } else {
+                format!(" in {} of {served} units", versions.len())
+            };
+            needs.add(note_ptx(gpu, newest, &place, findings));
+        }
+    }
+    needs
+}
+
+/// `place` says where in the file the GPU has only PTX, unless that is everywhere.
+pub fn note_ptx(gpu: &Target, version: ptx::Version, place: &str, findings: &mut Findings) -> DriverNeeds {
+    let for_ptx = Driver::for_ptx(version);
+    let needed = for_ptx.map(|driver| format!(", which needs {driver} or later")).unwrap_or_default();
+    let message =
+        format!("{gpu} has only PTX{place}, so the driver compiles it on loading. It is PTX {version}{needed}");
+    findings.add(Severity::Note, "ptx-only", message);
+    DriverNeeds { for_ptx, for_compression: None }
+}
+
+fn loaded_by<'a>(container: &'a Bundle, gpu: &Target) -> Vec<&'a Coding> {
+    let entries: Vec<_> = container
+        .device_entries()
+        .filter_map(|(code, entry)| Some((code.capability()?, entry.coding.as_ref()?)))
+        .collect();
+    let codes: Vec<_> = entries.iter().map(|(code, _)| *code).collect();
+    let best: Vec<_> = gpu.capability().into_iter().flat_map(|gpu| nvidia::best(&codes, gpu)).collect();
+    entries.into_iter().filter(|(code, _)| best.contains(code)).map(|(_, coding)| coding).collect()
+}

@@ -1,0 +1,111 @@
+//! CUDA containers that a library reads by itself stay where they are. The matrix has the same for HIP.
+
+use crate::support::cuda::{Codec, assert_shows, container, source};
+use crate::support::*;
+
+const ALL: &str = "sm_75 sm_80 sm_86 sm_90";
+const UNITS: usize = 7;
+
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    Pointer,
+    Address,
+    Export,
+}
+
+/// Builds `path`, which prints each wrapper's container, and then each of `pinned` as its own code finds that.
+fn build(s: &Sandbox, path: &str, pinned: &[usize], way: Way, flags: &str) {
+    let containers: Vec<_> = (0..UNITS).map(|unit| (".nv_fatbin", container(unit, ALL, Codec::Plain))).collect();
+    let mut text = source(s, &containers, false);
+    let mut calls = String::new();
+    for unit in pinned {
+        text += &match way {
+            Way::Export => format!(
+                "__asm__(\".globl own{unit}\\nown{unit} = container{unit}\"); extern unsigned char own{unit}[];\n"
+            ),
+            _ => format!("extern __attribute__((visibility(\"hidden\"))) unsigned char container{unit}[];\n"),
+        };
+        calls += &match way {
+            Way::Pointer => format!("static unsigned char *volatile p{unit} = container{unit}; show_own(p{unit});"),
+            Way::Address => format!("show_own(container{unit});"),
+            Way::Export => format!("show_own(own{unit});"),
+        };
+    }
+    text += "static void show_own(unsigned char *container) { printf(\"cuda \");
+        for (unsigned at = 0; at < 16 + *(unsigned *)(container + 8); at++) printf(\"%02x\", container[at]);
+        puts(\"\"); }";
+    s.write(
+        "build/cuda.c",
+        text + &format!("__attribute__((constructor)) static void own(void) {{ {calls} }} int main(void) {{}}"),
+    );
+    s.sh(&format!("mkdir -p tree; cc {flags} build/cuda.c -o {path}"));
+}
+
+fn expected(pinned: &[usize], kept: &str) -> Vec<Vec<u8>> {
+    let units = (0..UNITS).chain(pinned.iter().copied());
+    units.map(|unit| container(unit, if pinned.contains(&unit) { ALL } else { kept }, Codec::Plain)).collect()
+}
+
+#[test]
+fn the_rest_is_slimmed_around_them_twice_over_and_survives_strip() {
+    for pinned in [&[0][..], &[3], &[6], &[0, 2, 3, 6], &[1, 3, 5]] {
+        for way in [Way::Pointer, Way::Address, Way::Export] {
+            let s = Sandbox::new();
+            build(&s, "tree/x.so", pinned, way, "-fPIC -shared");
+            let summary = s.sh("kpack slim tree --arch sm_80,sm_86 --strict -o two --json").json();
+            assert_shows(&s.load("two/x.so"), &expected(pinned, "sm_80 sm_86"));
+            let row =
+                summary["shares"].as_array().unwrap().iter().find(|row| row["cause"] == "unsafe-to-rewrite").unwrap();
+            assert_eq!(row["bytes"], pinned.len() * 2 * 9080, "{pinned:?} {way:?}");
+
+            s.sh("kpack slim two --arch sm_86 --strict -o one; kpack verify one --arch sm_86; strip one/x.so -o stripped.so");
+            for path in ["one/x.so", "stripped.so"] {
+                assert_shows(&s.load(path), &expected(pinned, "sm_86"));
+            }
+            let dropped = (UNITS - pinned.len()) as u64 * 3 * 9080;
+            assert!(s.size("one/x.so") + dropped < s.size("tree/x.so") + 4 * 4096, "{pinned:?} {way:?}");
+        }
+    }
+}
+
+#[test]
+fn a_program_with_a_fixed_address_pins_what_its_instructions_name() {
+    if runs_testdata() {
+        let s = Sandbox::new();
+        build(&s, "tree/x", &[2, 4], Way::Address, "-fno-pic -no-pie");
+        assert_shows(&s.sh("kpack slim tree --arch sm_86 --strict; tree-slim/x").out, &expected(&[2, 4], "sm_86"));
+    }
+}
+
+#[test]
+fn a_library_with_nothing_else_to_lose_is_left_alone() {
+    let s = Sandbox::new();
+    build(&s, "tree/x.so", &Vec::from_iter(0..UNITS), Way::Pointer, "-fPIC -shared");
+    s.sh("kpack slim tree --arch sm_86").says("left unchanged: something other than a wrapper");
+    assert_eq!(s.contents("tree-slim"), s.contents("tree"));
+    s.fails("kpack slim tree --arch sm_86 --strict --dry-run").says("cannot be rewritten");
+}
+
+#[test]
+fn code_that_knows_the_sections_start_and_end_may_walk_through_it() {
+    let s = Sandbox::new();
+    let section = "__nv_relfatbin";
+    let walker = format!(
+        "extern char __start_{section}[], __stop_{section}[]; char *all[] = {{__start_{section}, __stop_{section}}};"
+    );
+    cuda::library(
+        &s,
+        "tree/x.so",
+        &Vec::from_iter((0..3).map(|unit| (section, container(unit, ALL, Codec::Plain)))),
+        &walker,
+    );
+    s.sh("kpack slim tree --arch sm_86; cmp tree/x.so tree-slim/x.so").says("left unchanged");
+}
+
+#[test]
+fn pack_leaves_a_binary_whose_instructions_reach_a_bundle() {
+    let s = Sandbox::new();
+    let source = "const char *peek(void) { return bundle1; }";
+    Library { source, ..Library::of(&["gfx942", "gfx942"]) }.build(&s, "tree/x.so");
+    s.sh("kpack pack tree; cmp tree/x.so tree-packed/x.so").says("left unchanged: something other than a wrapper");
+}

@@ -20,6 +20,9 @@ pub struct Arguments {
     arch: Arch,
     #[command(flatten)]
     nesting: Nesting,
+    /// Also write the device code that libraries keep among their own data
+    #[arg(long)]
+    deep: bool,
     /// Only one wrapper's code: lib/libx.so#2. Without a number, #0 is meant
     #[arg(long, value_name = "K")]
     key: Option<String>,
@@ -32,8 +35,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Arguments { path, output, arch, nesting, key, force, dry_run } = arguments;
-    let options = ExtractOptions { output, selection: arch.selection()?, key, nested: nesting.nested, force, dry_run };
+    let Arguments { path, output, arch, nesting, deep, key, force, dry_run } = arguments;
+    let options =
+        ExtractOptions { output, selection: arch.selection()?, key, nested: nesting.nested, deep, force, dry_run };
     let Extraction { files, warnings, unopened } = extract(&path, &options, &Workers::new(shared.jobs(), status)?)?;
     status.clear();
     warnings.iter().for_each(text::warning);

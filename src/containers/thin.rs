@@ -8,7 +8,7 @@ use super::ledgers::{Change, Changes};
 use crate::base::error::{InFile, Result, ensure};
 use crate::base::limits;
 use crate::base::plan::Piece;
-use crate::formats::static_library::{Library, THIN_MAGIC};
+use crate::formats::static_library::{Library, Member, THIN_MAGIC};
 use crate::system::files::{Entry, Mapped, Store, Tree, slashed};
 use crate::system::workers::Workers;
 
@@ -63,4 +63,21 @@ pub fn updated(tree: &Tree, library: &Entry, changes: &Changes) -> Result<Option
             Change::Removed | Change::Added(_) => None,
         }
     })
+}
+
+/// A file of the tree that a thin library names.
+pub struct Named {
+    pub path: PathBuf,
+    /// It is a library itself, and the thin one knows where its members lie in it.
+    pub is_nested: bool,
+}
+
+pub fn named_files(tree: &Tree, library: &Entry, data: &[u8]) -> Result<Vec<Named>> {
+    let root = tree.root.canonicalize().ok().filter(|_| !tree.holds_members);
+    let named = |member: &Member<'_>| {
+        let path = member_path(&library.path, member.name);
+        let inside = root.as_ref().and_then(|root| path.strip_prefix(root).ok()).unwrap_or(&path);
+        Some(Named { path: tree.resolve(inside)?, is_nested: member.is_nested() })
+    };
+    Ok(Library::read(data)?.members().filter_map(named).collect())
 }

@@ -1,4 +1,4 @@
-//! Finds the instructions that take an address. A linker resolves those, so no relocation shows them.
+//! Finds the instructions that take an address, or read at one. A linker resolves those, so no relocation shows them.
 //!
 //! Nothing is disassembled: any bytes of the right form count, so a few results are false.
 
@@ -21,36 +21,50 @@ pub enum Machine {
 pub struct AddressLoad {
     pub site: u64,
     pub target: u64,
+    /// The instruction reads what is there, and does not keep the address.
+    pub only_reads: bool,
 }
 
 impl Machine {
     /// `code` is loaded at `address`.
     pub fn each_load(self, code: &[u8], address: u64, mut visit: impl FnMut(AddressLoad)) {
-        let mut found = |at: usize, target: u64| visit(AddressLoad { site: address.wrapping_add(at as u64), target });
+        let mut found = |at: usize, target: u64, only_reads: bool| {
+            visit(AddressLoad { site: address.wrapping_add(at as u64), target, only_reads });
+        };
         match self {
-            Self::X86 => each_lea(code, address, &mut found),
+            Self::X86 => each_relative(code, address, &mut found),
             Self::FixedX86 => {
-                each_lea(code, address, &mut found);
-                for (at, bytes) in code.windows(5).enumerate() {
-                    // `mov reg, address`
-                    if let [0xb8..=0xbf, a, b, c, d] = *bytes {
-                        found(at, u32::from_le_bytes([a, b, c, d]).into());
-                    }
+                each_relative(code, address, &mut found);
+                // Many instructions can hold an address.
+                for (at, bytes) in code.array_windows().enumerate() {
+                    found(at, u32::from_le_bytes(*bytes).into(), false);
                 }
             }
-            Self::Arm => each_adrp(code, address, &mut found),
+            Self::Arm => each_adrp(code, address, &mut |at, target| found(at, target, false)),
         }
     }
 }
 
-/// `lea reg, [rip + displacement]`
-fn each_lea(code: &[u8], address: u64, found: &mut impl FnMut(usize, u64)) {
-    for at in memchr::memchr_iter(0x8d, code).filter(|&at| at > 0) {
-        if let [0x48 | 0x4c, _, mode, a, b, c, d, ..] = code[at - 1..]
-            && mode & 0xc7 == 0x05
+/// `lea`, `mov`, `movzx` and `movsx` with `[rip + displacement]`
+fn each_relative(code: &[u8], address: u64, found: &mut impl FnMut(usize, u64, bool)) {
+    const BLOCK: usize = 16;
+    let may_be_one =
+        |opcode: u8, mode: u8| (mode & 0xc7 == 0x05) & ((opcode == 0x8d) | (opcode == 0x8b) | (opcode & 0xf6 == 0xb6));
+    for start in (1..code.len()).step_by(BLOCK) {
+        // This compiles to a few vector instructions, and most blocks have none.
+        if let Some(block) = code[start..].first_chunk::<{ BLOCK + 1 }>()
+            && !(0..BLOCK).fold(false, |any, at| any | may_be_one(block[at], block[at + 1]))
         {
-            let next = address.wrapping_add(at as u64 + 6);
-            found(at - 1, next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()));
+            continue;
+        }
+        for at in start..code.len().min(start + BLOCK) {
+            if let [before, opcode, mode, a, b, c, d, ..] = code[at - 1..]
+                && may_be_one(opcode, mode)
+                && matches!((before, opcode), (0x48 | 0x4c, 0x8d) | (_, 0x8b) | (0x0f, 0xb6..))
+            {
+                let next = address.wrapping_add(at as u64 + 6);
+                found(at - 1, next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()), opcode != 0x8d);
+            }
         }
     }
 }

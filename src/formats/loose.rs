@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use super::bare;
 use super::bundle::{Bundle, BundleEntry, Framing, Purpose};
 use super::clang::{offloading, table};
 use super::cuda::Coding;
@@ -63,4 +64,12 @@ pub fn of_sections(file: &[u8], sections: &[(&[u8], Range<u64>)]) -> Result<Opti
         BundleEntry { is_bitcode: file[range.start as usize..].starts_with(b"BC\xc0\xde"), ..row.into() }
     };
     Ok(Some(Bundle::new(first.start..last.end, sections.iter().map(entry).collect(), Vendor::Amd, Framing::Loose)))
+}
+
+/// A member of a static library that is one GPU's code. It stays, as every member does.
+pub fn of_member(file: &[u8], range: Range<u64>) -> Option<Bundle> {
+    let target = bare::target(&file[range.start as usize..range.end as usize])?;
+    let vendor = target.vendor();
+    let entry = BundleEntry::new(target.to_string(), Purpose::Device(target), 0..range.end - range.start);
+    Some(Bundle { is_pinned: true, ..Bundle::new(range, vec![entry], vendor, Framing::Loose) })
 }

@@ -2,12 +2,21 @@
 
 #![cfg(feature = "tools")]
 
-use super::bundle::Bundle;
+use super::bundle::{Bundle, BundleEntry};
+use super::cuda::Coding;
 use super::host::{Reference, Referrer, Span};
 use crate::base::error::Obstacle;
 
-/// Other bytes than instructions can look like one. Real code takes the address of a bundle, or of a field of its header.
-const HEADER_BYTES: u64 = 256;
+/// Other bytes than instructions can look like one. Real code goes to a bundle's header, or to the start of an entry.
+fn is_landmark(bundle: &Bundle, offset: u64) -> bool {
+    const HEADER_BYTES: u64 = 256;
+    let inside = offset.wrapping_sub(bundle.range.start);
+    let starts_there = |entry: &BundleEntry| {
+        let code = entry.coding.as_ref().map_or(0, Coding::offset);
+        [entry.range.start, entry.range.start + code].contains(&inside)
+    };
+    inside < HEADER_BYTES || (bundle.compressed.is_none() && bundle.entries.iter().any(starts_there))
+}
 
 /// Pins the bundles that `references` lead into, and returns the first reason. Padding belongs to the bundle before it.
 pub fn pin_referenced(bundles: &mut [Bundle], section: Span, references: &[Reference]) -> Option<Obstacle> {
@@ -23,9 +32,7 @@ pub fn pin_referenced(bundles: &mut [Bundle], section: Span, references: &[Refer
         let first = holder(start);
         if start == section.range().end {
             knows_the_end = true;
-        } else if !matches!(by, Referrer::Instruction(_))
-            || start.wrapping_sub(bundles[first].range.start) < HEADER_BYTES
-        {
+        } else if !matches!(by, Referrer::Instruction(_)) || is_landmark(&bundles[first], start) {
             run_ends[first] = run_ends[first].max(holder(offset_of(addresses.end - 1)) + 1);
             reason.get_or_insert_with(|| by.obstacle());
         }

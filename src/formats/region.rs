@@ -110,6 +110,11 @@ impl Region {
         if wrapped.len() == self.bundles.len() { self.wrappers.clone() } else { (0..self.bundles.len()).collect() }
     }
 
+    /// Whether the device code itself is still to be linked.
+    pub fn is_relocatable(&self) -> bool {
+        matches!(self.place, Place::Section(Device::CudaRelocatable, _) | Place::ForLinker)
+    }
+
     pub fn size(&self) -> u64 {
         self.range.end - self.range.start
     }

@@ -36,8 +36,16 @@ enum Role {
     /// With the size of its numbers.
     Index(usize),
     LongNames,
-    /// BSD's and Microsoft's indexes and names, and a thin library's way to name a member of another.
+    /// In a thin library, a member of the ordinary library that it names, known by its offset there.
+    Nested,
+    /// BSD's and Microsoft's indexes and names.
     Foreign,
+}
+
+impl Member<'_> {
+    pub fn is_nested(&self) -> bool {
+        self.role == Role::Nested
+    }
 }
 
 pub fn starts(data: &[u8]) -> bool {
@@ -88,11 +96,11 @@ impl<'data> Library<'data> {
             b"/" if self.parts.is_empty() => (field, Role::Index(4)),
             b"/SYM64/" if self.parts.is_empty() => (field, Role::Index(8)),
             b"//" => (field, Role::LongNames),
-            [b'/', digits @ ..] if let Some(at) = number(digits) => {
+            [b'/', numbers @ ..] if let Some(at) = numbers.split(|&byte| byte == b':').next().and_then(number) => {
                 let rest =
                     long_names.get(at as usize..).ok_or_else(|| error!(Malformed, "its name is not in the table"))?;
                 let mut lines = rest[..rest.len().min(limits::MEMBER_NAME_BYTES)].split(|byte| b"\n\0".contains(byte));
-                (lines.next().unwrap_or_default(), Role::File)
+                (lines.next().unwrap_or_default(), if numbers.contains(&b':') { Role::Nested } else { Role::File })
             }
             [b'#', b'1', b'/', digits @ ..] if let Some(length) = number(digits).filter(|&length| length <= size) => {
                 let name = bytes::slice(self.data, content.start, length, "its name")?;
@@ -102,7 +110,7 @@ impl<'data> Library<'data> {
             _ if field.starts_with(b"/") || field.starts_with(b"__.SYMDEF") => (field, Role::Foreign),
             _ => (field, Role::File),
         };
-        if self.is_thin() && matches!(role, Role::File | Role::Foreign) {
+        if self.is_thin() && matches!(role, Role::File | Role::Nested | Role::Foreign) {
             content.end = content.start;
         }
         bytes::slice(self.data, content.start, content.end - content.start, "it")?;
@@ -136,11 +144,11 @@ impl<'data> Library<'data> {
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member<'data>> {
-        self.parts.iter().filter(|part| matches!(part.role, Role::File | Role::Foreign))
+        self.parts.iter().filter(|part| matches!(part.role, Role::File | Role::Nested | Role::Foreign))
     }
 
     pub fn check_editable(&self) -> Result<()> {
-        let is_gnus = self.parts.iter().all(|part| part.role != Role::Foreign);
+        let is_gnus = self.parts.iter().all(|part| !matches!(part.role, Role::Nested | Role::Foreign));
         ensure!(is_gnus, Obstacle, "it is a static library in another form than GNU's plain one");
         Ok(())
     }

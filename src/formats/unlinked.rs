@@ -36,7 +36,10 @@ impl Unlinked {
             let name = String::from_utf8_lossy(member.name).into_owned();
             let content = &data[member.content.start as usize..member.content.end as usize];
             let before = unlinked.regions.len();
-            if Object::starts(content) {
+            if let Some(bundle) = loose::of_member(data, member.content.clone()) {
+                let object = Some(Arc::new(ObjectFile { range: member.content.clone(), member: Some(name.clone()) }));
+                unlinked.regions.push((bundle.vendor, Ok(Region { object, ..for_linker(bundle) })));
+            } else if Object::starts(content) {
                 let object = ObjectFile { range: member.content.clone(), member: Some(name.clone()) };
                 unlinked.add_object(data, object, done_with).map_err(|error| error.within(&name))?;
             } else {
@@ -98,7 +101,8 @@ impl Unlinked {
         let file = Arc::new(file);
         for region in regions.iter_mut().flat_map(|(_, read)| read) {
             region.object = Some(file.clone());
-            region.bundles.iter_mut().for_each(|bundle| bundle.is_unlinked = true);
+            let is_relocatable = region.is_relocatable();
+            region.bundles.iter_mut().for_each(|bundle| bundle.is_unlinked = is_relocatable);
         }
         self.regions.append(&mut regions);
         self.data_ranges.extend(object.data_ranges());

@@ -8,10 +8,8 @@ use super::scan::{Location, Scanned};
 use crate::base::error::{Error, InFile, Result};
 use crate::formats::bundle::Bundle;
 use crate::formats::content::{Kind, Packed};
-use crate::formats::host::Device;
 use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::kpack::marker;
-use crate::formats::region::Place;
 use crate::gpu::Selection;
 use crate::runtime::loader::ArchiveFile;
 
@@ -123,7 +121,7 @@ impl<'a> Listing<'a> {
         let region = decided.region;
         self.device_size += region.size();
         let traits = Traits {
-            is_relocatable: matches!(region.place, Place::Section(Device::CudaRelocatable, _) | Place::ForLinker),
+            is_relocatable: region.is_relocatable(),
             member: region.object.as_ref().and_then(|object| object.member.as_deref()),
             ..Traits::default()
         };

@@ -26,6 +26,8 @@ fn inspect_hints_at_it_and_counts_it_by_target_when_asked() {
     }
     let objects = deep["files"][0]["code_objects"].as_array().unwrap();
     assert_eq!(objects.iter().filter(|object| object["embedded"] == true).count(), 7);
+    s.sh("kpack extract tree --deep -o code");
+    assert!(s.read("code/x.so.2.sm_90.cubin") == cuda::payload(2, "sm_90"));
     assert!(!s.sh("kpack inspect tree --deep").out.contains("--deep"));
     assert!(!s.sh("kpack inspect \"$PROJECT/testdata/tree\"").out.contains("--deep"));
 }

@@ -89,6 +89,23 @@ fn nvlink_makes_the_same_code_from_a_slimmed_library() {
 }
 
 #[test]
+fn relocatable_code_links_without_a_suffix_and_beside_a_cubin() {
+    if has_tools() {
+        let s = Sandbox::new();
+        s.write("k.cu", "__global__ void k(int *p) { __shared__ int s[9000]; s[*p] = 1; __syncthreads(); *p = s[1]; }");
+        let line = "nvcc -DUNIT=first -dc -gencode arch=compute_90a,code=sm_90a -gencode arch=compute_80,code=[sm_80,compute_80] \"$KERNELS\"
+            nvcc -cubin -rdc=true -arch=sm_90 k.cu; ar rcs libx.a kernels.o k.cubin
+            kpack slim libx.a --arch sm_90 --strict -o slim.a; kpack verify slim.a --arch sm_90; kpack inspect slim.a
+            ar x slim.a kernels.o; nvlink -arch=sm_90 kernels.o -o linked.cubin; cuobjdump -res-usage linked.cubin";
+        with_nvcc(&s, "", line)
+            .prints("iterate")
+            .prints("sm_90a")
+            .prints("  sm_90 ")
+            .says("link relocatable code, as in libx.a, only for sm_90");
+    }
+}
+
+#[test]
 fn compressed_code_has_the_bytes_of_nvccs_own_mode_for_size() {
     if has_tools() {
         let s = Sandbox::new();

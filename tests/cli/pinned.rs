@@ -56,14 +56,20 @@ fn the_rest_is_slimmed_around_them_twice_over_and_survives_strip() {
             assert_shows(&s.load("two/x.so"), &expected(pinned, "sm_80 sm_86"));
             let row =
                 summary["shares"].as_array().unwrap().iter().find(|row| row["cause"] == "unsafe-to-rewrite").unwrap();
-            assert_eq!(row["bytes"], pinned.len() * 2 * 9080, "{pinned:?} {way:?}");
+            // The row has the pinned code, and the room that stays before it.
+            let removed = s.size("tree/x.so") - s.size("two/x.so");
+            assert_eq!(row["bytes"].as_u64().unwrap() + removed, UNITS as u64 * 2 * 9080, "{pinned:?} {way:?}");
 
-            s.sh("kpack slim two --arch sm_86 --strict -o one; kpack verify one --arch sm_86; strip one/x.so -o stripped.so");
+            s.sh("kpack slim two --arch sm_86 --strict -o one; kpack verify one --arch sm_86; kpack slim one --arch sm_86 --strict --dry-run
+ strip one/x.so -o stripped.so");
             for path in ["one/x.so", "stripped.so"] {
                 assert_shows(&s.load(path), &expected(pinned, "sm_86"));
             }
             let dropped = (UNITS - pinned.len()) as u64 * 3 * 9080;
-            assert!(s.size("one/x.so") + dropped < s.size("tree/x.so") + 4 * 4096, "{pinned:?} {way:?}");
+            assert!(
+                s.size("one/x.so") + dropped < s.size("tree/x.so") + 9080 * pinned.len() as u64 + 2 * 4096,
+                "{pinned:?} {way:?}"
+            );
         }
     }
 }
@@ -104,8 +110,22 @@ fn code_that_knows_the_sections_start_and_end_may_walk_through_it() {
 
 #[test]
 fn pack_leaves_a_binary_whose_instructions_reach_a_bundle() {
-    let s = Sandbox::new();
-    let source = "const char *peek(void) { return bundle1; }";
-    Library { source, ..Library::of(&["gfx942", "gfx942"]) }.build(&s, "tree/x.so");
-    s.sh("kpack pack tree; cmp tree/x.so tree-packed/x.so").says("left unchanged: something other than a wrapper");
+    let library = Library { flags: "-shared -O2", ..Library::of(&["gfx942", "gfx942"]) };
+    let code_object =
+        format!("const char *peek(void) {{ return bundle1 + {}; }}", find(&bundle(1, "gfx942"), &code(1, "gfx942")));
+    let fixed = "-O0 -fno-pic -no-pie \"$PROJECT/tests/matrix/fakehip.c\"";
+    for library in [
+        Library { source: "const char *peek(void) { return bundle1; }", ..library.clone() },
+        Library { source: code_object.leak(), ..library.clone() },
+        Library { source: "int peek(void) { return bundle1[24]; }", ..library.clone() },
+        Library { source: "long peek(void) { return *(long *)(bundle1 + 24); }", ..library.clone() },
+        Library { source: "int main(void) { const char *volatile own = bundle1; }", flags: fixed, ..library },
+    ]
+    .into_iter()
+    .filter(|_| runs_testdata())
+    {
+        let s = Sandbox::new();
+        library.build(&s, "tree/x");
+        s.sh("kpack pack tree; cmp tree/x tree-packed/x").says("left unchanged: something other than a wrapper");
+    }
 }

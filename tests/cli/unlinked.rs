@@ -101,6 +101,15 @@ fn a_thin_library_follows_its_members_in_a_tree_and_takes_them_in_alone() {
 }
 
 #[test]
+fn a_thin_library_keeps_the_library_and_the_cubin_that_it_names() {
+    let s = with_objects();
+    s.sh("mkdir tree; ar rcs tree/in.a first.o a_member*.o; cd tree; cp \"$PROJECT/testdata/fuzz/cuda/cubin\" k; ar rcsT all.a in.a; ar rcsT k.a k");
+    s.sh("kpack slim tree --arch sm_75; diff -r tree tree-slim")
+        .says("in.a: left unchanged: a thin library depends on it");
+    s.sh("cc -fuse-ld=bfd main.o tree-slim/all.a -o app; ./app");
+}
+
+#[test]
 fn damage_is_an_error_that_names_the_member_and_nothing_is_written() {
     let s = with_objects();
     let whole = s.read("libx.a");

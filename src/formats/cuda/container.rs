@@ -227,6 +227,11 @@ impl Coding {
         Ok(code)
     }
 
+    /// Where the payload starts in the entry.
+    pub fn offset(&self) -> u64 {
+        self.payload.start
+    }
+
     /// The bytes that decoding holds in memory.
     pub fn expanded_size(&self) -> u64 {
         self.member.as_ref().map_or(self.size, |member| member.group_size)

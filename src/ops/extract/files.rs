@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::base::error::{Error, InFile, Result, error};
 use crate::containers::{Contents, Input, Opening, Part, Role, Unopened};
+use crate::formats::content::DataSearch;
 use crate::formats::kpack::marker;
 use crate::formats::region::Place;
 use crate::gpu::{self, Selection, Target, Vendor};
@@ -23,8 +24,16 @@ pub struct ExtractOptions {
     pub selection: Selection,
     pub key: Option<String>,
     pub nested: bool,
+    /// Takes the code in binaries' own data too.
+    pub deep: bool,
     pub force: bool,
     pub dry_run: bool,
+}
+
+impl ExtractOptions {
+    fn data_search(&self) -> DataSearch {
+        if self.deep { DataSearch::All } else { DataSearch::None }
+    }
 }
 
 pub struct Extraction {
@@ -53,7 +62,11 @@ struct Found<'a> {
 pub fn extract(path: &Path, options: &ExtractOptions, workers: &Workers<'_>) -> Result<Extraction> {
     let input = Input::piped_or(path, Input::open, workers)?;
     let output = Output::empty(&input.tree, &Destination::New(options.output.clone()), options.force, options.dry_run)?;
-    let contents = Contents::of(&input, Opening { nested: options.nested, ..Opening::default() }, workers)?;
+    let contents = Contents::of(
+        &input,
+        Opening { nested: options.nested, data_search: options.data_search(), ..Opening::default() },
+        workers,
+    )?;
     let parts: Vec<_> = contents.parts.iter().filter(|part| part.role != Role::Hidden).collect();
     let mut warnings: Vec<_> = contents.failures.iter().map(|failure| failure.clone().within("not opened")).collect();
     let written = write_parts(&input, &parts, options, &output, &mut warnings, workers);
@@ -70,14 +83,18 @@ fn write_parts(
     warnings: &mut Vec<Error>,
     workers: &Workers<'_>,
 ) -> Result<Vec<Extracted>> {
-    let scans = parts.iter().map(|part| scan::scan(&part.tree, Scope::TO_READ, workers)).collect::<Result<Vec<_>>>()?;
+    let mut scope = Scope::TO_READ;
+    scope.search.data = options.data_search();
+    let scans = parts.iter().map(|part| scan::scan(&part.tree, scope, workers)).collect::<Result<Vec<_>>>()?;
     let job = Options { selection: options.selection.clone(), ..Options::default() };
     let mut found = Vec::new();
     for (part, scanned) in parts.iter().zip(&scans) {
         found.extend(find(&Keep::decide(scanned, Method::Slim, &job), &part.directory, warnings)?);
     }
     if found.is_empty() {
-        return Err(warnings.pop().unwrap_or_else(|| error!(NoMatch, "it holds no device code")));
+        return Err(warnings.pop().unwrap_or_else(|| {
+            error!(NoMatch, "it holds no device code").with_hint("--deep searches the data of binaries too")
+        }));
     }
 
     let mut taken = HashSet::new();

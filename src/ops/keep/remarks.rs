@@ -28,6 +28,7 @@ impl Keep<'_> {
         self.note_absent_gpus(summary);
         self.note_sources(summary);
         self.note_fallbacks(summary);
+        self.note_relocatable_code(summary);
         self.note_nvidias_licence(summary);
         if self.options.is_in_place() {
             summary.bytes_still_linked = Some(self.bytes_still_linked()).filter(|bytes| *bytes > 0);
@@ -84,6 +85,19 @@ impl Keep<'_> {
                      back to it; any other needs HSA_OVERRIDE_GFX_VERSION"
                 ));
             }
+        }
+    }
+
+    fn note_relocatable_code(&self, summary: &mut Summary) {
+        let loses_some = |decision: &&Decision<'_>| {
+            decision.is_changed() && decision.bundles().any(|decided| decided.bundle.is_unlinked && decided.drops_any())
+        };
+        if let Some(first) = self.files.iter().find(loses_some) {
+            summary.notes.push(format!(
+                "link relocatable code, as in {}, only for {}: for another GPU, its kernels may be left out in silence",
+                first.file.name(),
+                gpu::list(self.options.selection.gpus())
+            ));
         }
     }
 

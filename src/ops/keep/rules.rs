@@ -33,6 +33,7 @@ impl<'a> Keep<'a> {
                 tree.iter_mut().for_each(Decision::choose_cuda_storage);
             }
             tree.iter_mut().for_each(Decision::leave_alone_if_pinned);
+            spare_thin_members(tree);
         }
         let links = links::join(&mut decisions);
         Self { options, files: decisions, links, added_bytes: 0 }
@@ -53,6 +54,22 @@ fn exclude_link_targets(decisions: &mut [Decision<'_>]) {
     for decision in decisions {
         if decision.file.entry.path.ancestors().any(|path| targets.contains(path)) {
             decision.fate = Fate::Stays(Reason::Excluded);
+        }
+    }
+}
+
+/// A thin library needs each file that it names, and in another library it needs the members where they are.
+fn spare_thin_members(decisions: &mut [Decision<'_>]) {
+    let members = decisions.iter().map(|decision| decision.file).flat_map(|file| &file.thin_members);
+    let is_nested: HashMap<_, _> = members.map(|member| (&member.path, member.is_nested)).collect();
+    if is_nested.is_empty() {
+        return;
+    }
+    for decision in decisions {
+        if let (Fate::Removed, Some(_)) | (Fate::ToPlan, Some(true)) =
+            (&decision.fate, is_nested.get(&decision.file.entry.path))
+        {
+            decision.fate = Fate::LeftAlone(Obstacle::new("a thin library depends on it as it is"));
         }
     }
 }
@@ -152,9 +169,10 @@ impl<'a> Decision<'a> {
         fate
     }
 
-    /// A file in which only pinned code is for other GPUs has something to lose, and cannot.
+    /// A file whose bundles are all pinned may have something to lose, and cannot.
     fn leave_alone_if_pinned(&mut self) {
         if let (Fate::Stays(Reason::NothingToDrop), Method::Slim) = (&self.fate, self.method)
+            && self.bundles().all(|decided| decided.bundle.is_pinned)
             && let Some(reason) = self.why_pinned()
         {
             self.fate = Fate::LeftAlone(reason.clone());
@@ -162,7 +180,7 @@ impl<'a> Decision<'a> {
     }
 
     /// Why the file keeps some code that it does not need, if it does.
-    pub fn why_pinned(&self) -> Option<&'a Obstacle> {
+    fn why_pinned(&self) -> Option<&'a Obstacle> {
         let holds_pinned = |decided: &&RegionDecision<'_>| {
             decided.bundles.iter().flat_map(BundleDecision::entries).any(|(_, verdict)| verdict == Verdict::Pinned)
         };

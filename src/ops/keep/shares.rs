@@ -63,6 +63,7 @@ impl Decision<'_> {
         let unneeded = self.bytes_with(|verdict| !verdict.stays());
         let mut needed = self.bytes_with(Verdict::is_for_chosen_gpus);
         let mut unsafe_bytes = self.bytes_with(|verdict| verdict == Verdict::Pinned);
+        let has_pins = self.bundles().any(|decided| decided.bundle.is_pinned);
         let mut shares = Vec::new();
         match &self.fate {
             Fate::Rewritten(rewrite) => {
@@ -71,6 +72,10 @@ impl Decision<'_> {
                 let by_compression = if loses_code { rewrite.compression_saved.min(removed) } else { removed };
                 shares.push((Cause::UnneededCode, removed - by_compression));
                 shares.push((Cause::Compression, by_compression));
+                // Room before a pinned bundle may stay in the file, as zeros.
+                if has_pins {
+                    unsafe_bytes += unneeded.saturating_sub(removed - by_compression);
+                }
                 // Compressed bundles lose the padding between entries too.
                 if rewrite.compression_saved > 0 {
                     needed += self.hip_padding();
@@ -83,7 +88,7 @@ impl Decision<'_> {
                 }
             }
             // What a file that would not shrink keeps for other GPUs is less than its padding, unless pins are the cause.
-            Fate::Stays(Reason::WouldNotShrink) if self.bundles().all(|decided| !decided.bundle.is_pinned) => {}
+            Fate::Stays(Reason::WouldNotShrink) if !has_pins => {}
             _ => unsafe_bytes += unneeded,
         }
         shares.push((Cause::UnsafeToRewrite, unsafe_bytes));

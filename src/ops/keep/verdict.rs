@@ -170,8 +170,14 @@ fn of_cuda_container(container: &Bundle, selection: &Selection) -> Vec<Verdict> 
         return entries.map(|entry| if runs(entry) { Verdict::Needed } else { Verdict::NotUnderstood }).collect();
     }
     let [loadable, lto] = [false, true].map(|of_lto| {
-        let codes: Vec<_> = entries.clone().filter(|entry| is_lto(entry) == of_lto).filter_map(code_of).collect();
-        loaded_by(&codes, selection)
+        let mut codes: Vec<_> = entries.clone().filter(|entry| is_lto(entry) == of_lto).filter_map(code_of).collect();
+        let mut best = loaded_by(&codes, selection);
+        // nvlink takes code with a suffix only if it is told that suffix.
+        if container.is_unlinked {
+            codes.retain(|code| code.suffix.is_none());
+            best.extend(loaded_by(&codes, selection));
+        }
+        best
     });
     let is_best =
         |entry| code_of(entry).is_some_and(|code| if is_lto(entry) { &lto } else { &loadable }.contains(&code));

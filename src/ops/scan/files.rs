@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::base::error::{Result, error};
-use crate::containers::{LedgerKind, Part, Role, WHAT_WE_TAKE, loader_for, place_of};
+use crate::containers::{LedgerKind, Part, Role, WHAT_WE_TAKE, loader_for, place_of, thin};
 use crate::formats::content::{self, Content, Damage, DataSearch, Search};
 use crate::formats::hip::{self, Release, Runtime};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
@@ -22,6 +22,8 @@ pub struct Scanned<'a> {
     pub database: Option<Box<Database>>,
     pub link: Option<Box<Link>>,
     pub archive: Option<OwnArchive>,
+    /// For a thin library, its members.
+    pub thin_members: Vec<thin::Named>,
     /// Set if the file is a HIP runtime.
     pub runtime: Option<Runtime>,
     pub is_faulty_comgr: bool,
@@ -92,6 +94,7 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
             database: None,
             link: None,
             archive: None,
+            thin_members: Vec::new(),
             runtime: None,
             is_faulty_comgr: false,
             is_hidden: false,
@@ -200,6 +203,9 @@ impl Scanned<'_> {
         if is_wanted {
             let data = Mapped::new(&file, self.path())?;
             self.content = Content::read(&data, scope.search, &|range| data.release(range));
+            if let content::Kind::ThinLibrary = self.content.kind {
+                self.thin_members = thin::named_files(self.tree, self.entry, &data)?;
+            }
             let name = name_of(&self.entry.path);
             self.runtime = Runtime::read(&name, &data);
             self.is_faulty_comgr = hip::is_faulty_comgr(&name, &data);

@@ -12,6 +12,7 @@ use std::ops::Range;
 use crate::base::error::{Result, ensure};
 use crate::base::plan::Plan;
 use crate::formats::region::Region;
+use crate::gpu::Vendor;
 
 #[derive(Default)]
 pub struct Payload {
@@ -57,6 +58,10 @@ impl Payload {
             let start = payload.plan.size();
             payload.plan.append(&plan);
             payload.places[position] = start..payload.plan.size();
+        }
+        // Each hole so far is smaller than the bundle that did not fit it, and cutting it would hide that from `cuobjdump`.
+        if region.vendor == Vendor::Nvidia {
+            payload.holes.clear();
         }
         pins.try_for_each(|pin| payload.add_pinned(pin, base))?;
         Ok(payload)

@@ -34,7 +34,10 @@ pub fn kernels_by_wrapper(data: &[u8], kernels: &Names) -> Result<Option<Vec<Nam
     };
     let mut references = Vec::new();
     for (span, _) in mapped.iter().filter(|(_, is_code)| *is_code) {
-        Machine::X86.each_load(span.bytes(data), span.address, |AddressLoad { target, .. }| {
+        Machine::X86.each_load(span.bytes(data), span.address, |AddressLoad { target, only_reads, .. }| {
+            if only_reads {
+                return;
+            }
             let wrapper = wrappers.get(&target).map(|&number| Reference::Wrapper(number));
             references.extend(wrapper.or_else(|| kernel_at(target).map(Reference::Kernel)));
         });

@@ -59,7 +59,9 @@ fn registered_kernel(binary: &Binary, data: &Mapped, wrappers: &[(usize, &Bundle
     let addresses_from = |site: u64| {
         let code = binary.bytes_at(data, site);
         let mut targets = Vec::new();
-        Machine::X86.each_load(&code[..code.len().min(NEARBY)], site, |load| targets.push(load.target));
+        Machine::X86.each_load(&code[..code.len().min(NEARBY)], site, |load| {
+            targets.extend((!load.only_reads).then_some(load.target))
+        });
         targets
     };
     let symbol_at = |address: u64| {

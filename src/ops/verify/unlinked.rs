@@ -52,7 +52,10 @@ impl Units {
             let content = member.data(&data[..]).map_err(damaged)?;
             let (start, size) = member.file_range();
             starts.insert(start);
-            if is_object(content) {
+            if let Some(bundle) = loose::of_member(data, start..start + size) {
+                units.bundles.push(bundle);
+                units.members.push(name.into_owned());
+            } else if is_object(content) {
                 units.add_object(data, start..start + size, &name, findings).map_err(|error| error.within(&name))?;
             } else if Vendor::BOTH.into_iter().any(|vendor| bundle::seems_present(content, vendor, &|_| {})) {
                 findings.not_checked(format!("{name} is not a 64-bit ELF object file"));

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::os;
+use crate::base::bytes::ReadAt;
 use crate::base::digest::{Digests, Wanted};
 use crate::base::error::{Error, InFile, Result, ensure, error};
 use crate::base::plan::Piece;
@@ -15,6 +16,8 @@ use crate::system::workers::Workers;
 const STEP: u64 = 32 << 20;
 /// Below this, looking for holes costs more calls than it can save.
 const SMALL: u64 = 64 << 10;
+/// Below this, a copy in the kernel costs more in calls than it saves.
+const TINY: u64 = 16 << 10;
 
 pub struct NewFile {
     /// `None` in a dry run.
@@ -109,21 +112,43 @@ impl NewFile {
         self.write_all(bytes).map_err(|cause| self.failed(cause))
     }
 
-    /// Appends what the plan describes. Copies stay in the kernel, and share blocks where the file system can.
+    /// Appends what the plan describes. Long copies stay in the kernel, and share blocks where the file system can.
     pub fn splice(&mut self, pieces: &[Piece], input: &File, workers: &Workers<'_>) -> Result<()> {
-        pieces.iter().try_for_each(|piece| match piece {
-            Piece::Copy(range) => {
-                self.advance(range.end - range.start);
-                self.copy(input, range.clone(), workers)
+        // An object file is thousands of small pieces, which are written together.
+        let mut gathered = Vec::new();
+        for piece in pieces {
+            let is_tiny = piece.size() < TINY && self.file.is_some();
+            if !is_tiny || gathered.len() as u64 >= SMALL {
+                self.write_counted(&gathered, workers)?;
+                gathered.clear();
             }
-            Piece::Bytes(bytes) | Piece::Patch(_, bytes) => {
-                self.write_bytes(bytes).and_then(|()| workers.step(bytes.len() as u64))
+            match piece {
+                Piece::Copy(range) if is_tiny => {
+                    let start = gathered.len();
+                    gathered.resize(start + piece.size() as usize, 0);
+                    input.read_exact_at(&mut gathered[start..], range.start).map_err(|cause| match cause.kind() {
+                        io::ErrorKind::UnexpectedEof => error!(Io, "the file changed while it was being read"),
+                        _ => self.failed(cause),
+                    })?;
+                }
+                _ if is_tiny => piece.chunks(&[]).for_each(|bytes| gathered.extend_from_slice(bytes)),
+                Piece::Copy(range) => {
+                    self.advance(range.end - range.start);
+                    self.copy(input, range.clone(), workers)?;
+                }
+                Piece::Bytes(bytes) | Piece::Patch(_, bytes) => self.write_counted(bytes, workers)?,
+                Piece::Zeros(count) | Piece::Later(count) => {
+                    self.advance(*count);
+                    self.skip(*count, workers)?;
+                }
             }
-            Piece::Zeros(count) | Piece::Later(count) => {
-                self.advance(*count);
-                self.skip(*count, workers)
-            }
-        })
+        }
+        self.write_counted(&gathered, workers)
+    }
+
+    fn write_counted(&mut self, bytes: &[u8], workers: &Workers<'_>) -> Result<()> {
+        self.write_bytes(bytes)?;
+        workers.step(bytes.len() as u64)
     }
 
     /// Gives a file that is written with `write_at` its size.

@@ -6,10 +6,12 @@ use std::io::{self, Read, Write};
 
 use base64::Engine;
 use md5::Md5;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// The SHA-256 of some bytes.
-#[derive(Clone, Copy, Default)]
+/// The SHA-256 of some bytes. In JSON it is hexadecimal, and is read in either letter case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Sha256Sum([u8; 32]);
 
 impl Sha256Sum {
@@ -21,6 +23,30 @@ impl Sha256Sum {
     pub fn base64(&self) -> String {
         base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(self.0)
     }
+}
+
+impl From<Sha256Sum> for String {
+    fn from(sum: Sha256Sum) -> Self {
+        sum.hex()
+    }
+}
+
+impl TryFrom<String> for Sha256Sum {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let digits: Option<Vec<_>> = text.chars().take(65).map(|digit| digit.to_digit(16)).collect();
+        let digits = digits.filter(|digits| digits.len() == 64).ok_or("a SHA-256 has 64 hexadecimal digits")?;
+        Ok(Self(std::array::from_fn(|at| (digits[2 * at] * 16 + digits[2 * at + 1]) as u8)))
+    }
+}
+
+/// The two names of a code object in a profile.
+#[derive(Clone, Copy)]
+pub struct CodeDigests {
+    pub exact: Sha256Sum,
+    /// Of the code without its debug information.
+    pub stripped: Sha256Sum,
 }
 
 /// The digests that ledgers give for a file. One that nobody wants is zeros.

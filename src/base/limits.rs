@@ -38,6 +38,10 @@ pub const RESTORE_RECORD_BYTES: u64 = 1024 * MIB;
 pub const RECORD_BYTES: u64 = 256 * MIB;
 /// A manifest, a configuration, or the metadata of a wheel.
 pub const TEXT_BYTES: u64 = 16 * MIB;
+/// A profile, which takes about 150 bytes for each code object that was used.
+pub const PROFILE_BYTES: u64 = 32 * MIB;
+/// Kinds of GPU in one profile.
+pub const PROFILE_GPUS: usize = 256;
 /// An install's receipt, or its journal.
 pub const RECEIPT_BYTES: u64 = 2048 * MIB;
 /// Prefixes of an artifact.

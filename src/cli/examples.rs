@@ -8,10 +8,15 @@ pub const SLIM: &str = "Examples:
   kpack slim .venv --arch native --in-place --dry-run
   kpack slim /opt/rocm --arch gfx1100 -o rocm-gfx1100
   kpack slim /opt/rocm --arch gfx1100 --compress --strip-device-debug -o rocm-small
+  kpack slim app.tar --profile serve.json --compress -o app-small.tar
   kpack slim pytorch.tar --arch sm_89 -o pytorch-4090.tar
   docker save rocm/app | kpack slim - --arch gfx1100 --compress -o - | docker load
   kpack slim a.whl b.whl --arch 8.6,8.9 -o slim/
   kpack slim .venv --arch sm_89 --in-place --exclude nvidia/ --drop '**/kernels_{arch}.bc'";
+
+pub const RECORD: &str = "Examples:
+  kpack record /opt/rocm -o serve.json -- python serve.py --selftest
+  kpack record .venv -o tests.json --force -- pytest";
 
 pub const UNPACK: &str = "Examples:
   kpack unpack rocm-packed -o rocm

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use crate::base::error::Result;
 use crate::formats::kpack::archive::Compression;
 use crate::gpu::{Selection, Vendor, detect, names};
-use crate::ops::job::{Options, Patterns};
+use crate::ops::job::{Options, Patterns, Profiles};
 use crate::ops::scan;
 use crate::system::files::Destination;
 
@@ -67,6 +67,26 @@ impl Arch {
     }
 }
 
+#[derive(Args)]
+pub struct Workload {
+    /// Keep only the AMD code and database files that this profile of `kpack record` has used; repeat it for more. --arch
+    /// defaults to its GPUs
+    #[arg(long, value_name = "PROFILE")]
+    profile: Vec<PathBuf>,
+}
+
+impl Workload {
+    /// The profiles, and the `named` GPUs with theirs.
+    pub fn read(&self, named: Selection) -> Result<(Profiles, Selection)> {
+        Profiles::read(&self.profile, named)
+    }
+
+    pub fn added_to(&self, options: Options) -> Result<Options> {
+        let (profiles, selection) = self.read(options.selection.clone())?;
+        Ok(Options { profiles, selection, ..options })
+    }
+}
+
 /// The user's own rules for paths.
 #[derive(Args)]
 pub struct Rules {
@@ -100,7 +120,7 @@ pub struct Writing {
     /// Change the input itself
     #[arg(long, conflicts_with = "output")]
     in_place: bool,
-    /// Replace OUT if it exists; with --in-place, go on even if a binary is left with no device code or a GPU is unknown; with --compress, even if the runtime is too old
+    /// Replace OUT if it exists; with --in-place, go on even if a binary is left with no device code or a GPU is unknown; with --compress, even if the runtime is too old; with --profile, even in place, or if the recorded command failed
     #[arg(long)]
     force: bool,
     /// Fail on a binary that cannot be rewritten safely, instead of copying it unchanged

@@ -6,7 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{Arch, Nesting, Rules, Shared};
+use super::flags::{Arch, Nesting, Rules, Shared, Workload};
 use super::status::Status;
 use super::text::{self, Page, count, percent, size};
 use crate::containers::slim_record::Slimming;
@@ -23,12 +23,15 @@ const MOST_FILES: usize = 8;
 const LEAST_TO_HINT: u64 = 1_000_000;
 
 #[derive(clap::Args)]
+#[command(mut_arg("profile", |profile| profile.help("Give the saving of `slim --profile`; repeat it for more")))]
 pub struct Arguments {
     /// Fat or packed binaries, bundles, code objects, archives, trees, packages or images; - for stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
     arch: Arch,
+    #[command(flatten)]
+    workload: Workload,
     #[command(flatten)]
     rules: Rules,
     #[command(flatten)]
@@ -52,12 +55,13 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     super::pipe::check_inputs(&arguments.paths)?;
-    let selection = arguments.arch.selection()?;
+    let (profiles, selection) = arguments.workload.read(arguments.arch.selection()?)?;
     let workers = Workers::new(shared.jobs(), status)?;
     let debug = if arguments.device_debug { DebugSearch::All } else { DebugSearch::Plain };
     let request = Request {
         selection: selection.clone(),
         patterns: arguments.rules.patterns()?,
+        profiles,
         keep_databases: arguments.keep_databases,
         compress: arguments.compress,
         nested: arguments.nesting.nested,
@@ -92,7 +96,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         }
     }
     report.warnings.iter().for_each(text::warning);
-    report.unopened.note().into_iter().filter(|_| !shared.quiet).for_each(text::note);
+    report.notes.iter().chain(&report.unopened.note()).filter(|_| !shared.quiet).for_each(text::note);
     let mut seen = BTreeSet::new();
     report.errors.iter().filter(|error| seen.insert(error.to_string())).for_each(text::error);
     Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -275,7 +279,12 @@ fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Resu
     let mut lines = Vec::new();
     if let Some(saving) = report.saving {
         let about = if report.saving_is_estimate { "about " } else { "" };
-        let keeping = format!("Keeping only what {} can load (*)", list(selection.gpus()));
+        let gpus = list(selection.gpus());
+        let keeping = if request.profiles.is_empty() {
+            format!("Keeping only what {gpus} can load (*)")
+        } else {
+            format!("Keeping only what {} used of the code for {gpus} (*)", list(request.profiles.names()))
+        };
         let job = match (selection.is_everything(), request.compress) {
             (true, _) => "Compressing the code".to_owned(),
             (false, true) => keeping + ", compressed,",
@@ -316,7 +325,8 @@ fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Resu
     for slimming in &report.slimmed {
         lines.push(format!("Note: {}.", slimming.what_happened()));
         if selection.is_everything() || slimming.has_cost(selection) {
-            lines.push(format!("If you have another GPU: {}.", slimming.how_to_undo()));
+            let or_more = if slimming.profiles.is_empty() { "" } else { " or workload" };
+            lines.push(format!("If you have another GPU{or_more}: {}.", slimming.how_to_undo()));
         }
     }
     if totals.device_debug > 0 {

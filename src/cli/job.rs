@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{Arch, CompressedBundles, Compressing, Level, Nesting, Rules, Shared, Stripping, Writing};
+use clap::ArgGroup;
+
+use super::flags::{Arch, CompressedBundles, Compressing, Level, Nesting, Rules, Shared, Stripping, Workload, Writing};
 use super::pipe::Outgoing;
 use super::status::Status;
 use super::summary::report;
@@ -14,12 +16,15 @@ use crate::system::files::Destination;
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
-#[command(mut_arg("drop", |drop| drop.requires("arch")))]
+#[command(group(ArgGroup::new("gpus").args(["arch", "profile"]).multiple(true)))]
+#[command(mut_arg("drop", |drop| drop.requires("gpus")))]
 pub struct Pack {
     /// A tree, or a single binary
     path: PathBuf,
     #[command(flatten)]
     arch: Arch,
+    #[command(flatten)]
+    workload: Workload,
     #[command(flatten)]
     writing: Writing,
     /// Starts the name of each archive [default: the tree's name and a digest of its fat binaries' paths]
@@ -46,15 +51,18 @@ pub struct Pack {
 }
 
 #[derive(clap::Args)]
-#[command(mut_arg("arch", |arch| arch.required_unless_present_any(["strip_device_debug", "compress"])))]
+#[command(mut_arg("arch", |arch| arch.required_unless_present_any(["strip_device_debug", "compress", "profile"])))]
 #[command(mut_arg("output", |output| output.help("A new or empty directory for a tree, a name for a file, or - for stdout. With several inputs, a directory that gets each under its own name [default: beside the input]")))]
-#[command(mut_arg("drop", |drop| drop.requires("arch")))]
+#[command(group(ArgGroup::new("gpus").args(["arch", "profile"]).multiple(true)))]
+#[command(mut_arg("drop", |drop| drop.requires("gpus")))]
 pub struct Slim {
     /// Trees, virtual environments, images, tarballs, packages, wheels, binaries or bundles; - for stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
     arch: Arch,
+    #[command(flatten)]
+    workload: Workload,
     #[command(flatten)]
     writing: Writing,
     /// Keep other GPUs' kernel databases (rocBLAS, MIOpen and so on) and bare code files
@@ -90,8 +98,20 @@ pub struct Unpack {
 }
 
 pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Pack { path, arch, writing, group, family, list_arches, merge, compressing, stripping, keep_databases, rules } =
-        arguments;
+    let Pack {
+        path,
+        arch,
+        workload,
+        writing,
+        group,
+        family,
+        list_arches,
+        merge,
+        compressing,
+        stripping,
+        keep_databases,
+        rules,
+    } = arguments;
     let listed = list_arches.iter().map(|arch| arch.trim().to_owned()).filter(|arch| !arch.is_empty()).collect();
     let mut options = Options {
         group,
@@ -102,7 +122,7 @@ pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result
         keep_databases,
         patterns: rules.patterns()?,
         visible_gpus: detect::visible_to_hip(),
-        ..writing.options(&arch, shared)?
+        ..workload.added_to(writing.options(&arch, shared)?)?
     };
     if merge && let Some(Destination::New(path)) = &options.destination {
         options.destination = Some(Destination::Merge(path.clone()));
@@ -111,7 +131,8 @@ pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result
 }
 
 pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Slim { paths, arch, writing, keep_databases, rules, nesting, tag, stripping, bundles, level } = arguments;
+    let Slim { paths, arch, workload, writing, keep_databases, rules, nesting, tag, stripping, bundles, level } =
+        arguments;
     let mut options = Options {
         nested: nesting.nested,
         tag: tag.as_deref().map(Tag::parse).transpose()?,
@@ -121,7 +142,7 @@ pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result
         patterns: rules.patterns()?,
         visible_gpus: detect::visible_to_hip(),
         strip_device_debug: stripping.strip_device_debug,
-        ..bundles.added_to(writing.options(&arch, shared)?)
+        ..bundles.added_to(workload.added_to(writing.options(&arch, shared)?)?)
     };
     let outgoing = Outgoing::divert(&paths, &mut options)?;
     let mut summary = crate::ops::slim::slim_all(&paths, &options, &Workers::new(options.jobs, status)?)?;

@@ -14,6 +14,7 @@ mod job;
 mod manual;
 mod pipe;
 mod pipeline;
+mod record;
 mod smoke;
 mod status;
 mod summary;
@@ -48,6 +49,9 @@ enum Command {
     /// Drop other GPUs' code, and leave ordinary fat binaries that any HIP or CUDA runtime loads
     #[command(after_help = examples::SLIM)]
     Slim(job::Slim),
+    /// Run a command, and note which device code and kernel database files it uses, for --profile
+    #[command(after_help = examples::RECORD)]
+    Record(record::Arguments),
     /// Turn a packed tree back into fat binaries
     #[command(after_help = examples::UNPACK)]
     Unpack(job::Unpack),
@@ -100,11 +104,15 @@ enum Command {
 /// Runs the command of this process's arguments.
 pub fn main() -> ExitCode {
     let Arguments { command, shared } = Arguments::parse();
-    os::allow_many_open_files();
-    os::keep_owners_rights();
+    // A recorded command inherits our limits, our umask and the signals that we ignore, so those stay as they are.
+    let is_wrapper = matches!(command, Command::Record(_));
+    if !is_wrapper {
+        os::allow_many_open_files();
+        os::keep_owners_rights();
+    }
     // That one runs other people's libraries, and its crashes are its result.
     if !matches!(command, Command::SmokeSide(_)) {
-        signals::catch();
+        signals::catch(is_wrapper);
     }
     if let Err(error) = allocator::set_aside() {
         text::error(&error);
@@ -114,6 +122,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Pack(arguments) => job::pack(arguments, &shared, &status),
         Command::Slim(arguments) => job::slim(arguments, &shared, &status),
+        Command::Record(arguments) => record::run(arguments, &shared, &status),
         Command::Unpack(arguments) => job::unpack(arguments, &shared, &status),
         Command::Split(arguments) => pipeline::split::run(arguments, &shared, &status),
         Command::Recombine(arguments) => pipeline::recombine::run(arguments, &shared, &status),

@@ -102,7 +102,11 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
     if !summary.dropped.is_empty() && (summary.shares.is_empty() || verbose) {
         let objects = count(summary.dropped.values().map(|dropped| dropped.code_objects).sum::<u64>(), "code object");
         let bytes = size(summary.dropped.values().map(|dropped| dropped.size).sum());
-        page.line(format_args!("Dropped:   {objects} ({bytes} uncompressed) for {}", list(summary.dropped.keys())))?;
+        let which = match &summary.profiles[..] {
+            [] => format!("for {}", list(summary.dropped.keys())),
+            names => format!("that {} did not use", list(names)),
+        };
+        page.line(format_args!("Dropped:   {objects} ({bytes} uncompressed) {which}"))?;
     }
     if let Some(bytes) = summary.device_debug_removed {
         page.line(format_args!("Stripped:  {} of device debug information, uncompressed", size(bytes)))?;
@@ -185,10 +189,13 @@ fn describe(share: &Share, summary: &Summary) -> String {
     let largest = share.paths.first().map_or("", |(_, path)| path.rsplit('/').next().unwrap_or(path));
     let named = if share.files > 1 { format!("{largest} and {} more", share.files - 1) } else { largest.to_owned() };
     let debug = if summary.device_debug_removed > Some(0) { " and debug information" } else { "" };
+    let profiles = if let [only] = &summary.profiles[..] { only } else { "the profiles" };
     match share.cause {
         Cause::UnneededCode if summary.gpus.is_empty() => format!("debug information, from {files}"),
         Cause::UnneededCode => format!("other GPUs' code{debug}, from {files}"),
         Cause::UnneededFiles => format!("{files} for other GPUs only"),
+        Cause::UnusedCode => format!("code that {profiles} did not use, from {files}"),
+        Cause::UnusedFiles => format!("{files} that {profiles} did not use"),
         Cause::Compression => format!("by compressing the kept code, in {files}"),
         Cause::NeededCode if summary.gpus.is_empty() => "code for all GPUs".to_owned(),
         Cause::NeededCode => format!("code and kernel databases for {}", summary.gpus),
@@ -196,6 +203,9 @@ fn describe(share: &Share, summary: &Summary) -> String {
         Cause::KeepDatabases => format!("{files} for other GPUs, by --keep-databases"),
         Cause::Excluded => format!("{files}, by --exclude"),
         Cause::Other => "host code and all other data".to_owned(),
+        Cause::UnsafeToRewrite if !summary.profiles.is_empty() => {
+            format!("unused and other GPUs' code in {named}: cutting it out is not safe")
+        }
         Cause::UnsafeToRewrite => format!("other GPUs' code in {named}: cutting it out is not safe"),
         Cause::Embedded => format!("other GPUs' code in the data of {named}, which may be read by its offsets"),
         Cause::Unreadable => format!("{named}, whose device code cannot be read"),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{Arch, Nesting, Shared};
+use super::flags::{Arch, Nesting, Shared, Workload};
 use super::status::Status;
 use super::text::{self, Page, count};
 use crate::gpu::list;
@@ -12,6 +12,7 @@ use crate::packaging::verify::{Request, verify};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
+#[command(mut_arg("profile", |profile| profile.conflicts_with("artifacts").help("Ask only for the code that this profile has used; repeat it for more. A tree or a wheel that --profile has made needs no flag")))]
 pub struct Arguments {
     /// A tree, a binary, an archive, an image, a directory of artifacts, or packages that are installed together; - for stdin
     #[arg(required = true, value_name = "PATH")]
@@ -22,16 +23,15 @@ pub struct Arguments {
     #[command(flatten)]
     arch: Arch,
     #[command(flatten)]
+    workload: Workload,
+    #[command(flatten)]
     nesting: Nesting,
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     super::pipe::check_inputs(&arguments.paths)?;
-    let request = Request {
-        selection: arguments.arch.selection()?,
-        as_artifacts: arguments.artifacts,
-        nested: arguments.nesting.nested,
-    };
+    let (profiles, selection) = arguments.workload.read(arguments.arch.selection()?)?;
+    let request = Request { selection, profiles, as_artifacts: arguments.artifacts, nested: arguments.nesting.nested };
     let workers = Workers::new(shared.jobs(), status)?;
     let report = verify(&arguments.paths, &request, &workers)?;
     status.clear();

@@ -14,6 +14,7 @@ mod input;
 mod ledgers;
 mod lookup;
 mod members;
+pub mod profile;
 pub mod slim_record;
 pub mod tarball;
 pub mod thin;

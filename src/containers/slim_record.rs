@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::ledgers::record::is_in_dist_info;
+use super::profile::{CodeByFile, NamedProfile, ProfileName};
 use crate::base::error::{Error, InFile, Result};
 use crate::gpu::{self, Selection, database};
 use crate::system::files::{Entry, Tree, name_of, read_text, versioned_json};
@@ -23,11 +24,38 @@ pub struct SlimRecord {
     /// The targets and families whose code was removed.
     pub removed: BTreeSet<String>,
     pub device_debug_stripped: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<ProfileRecord>,
+}
+
+/// What `--profile` has done to the files that a record speaks for. It is all that `verify` needs of the profiles.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ProfileRecord {
+    pub names: BTreeSet<ProfileName>,
+    /// The processors that the profiles were recorded on.
+    pub gpus: BTreeSet<String>,
+    /// The binaries that have lost unused code.
+    pub thinned: BTreeSet<String>,
+    /// The used code and the opened files, which must be there.
+    pub code: CodeByFile,
+    pub files: BTreeSet<String>,
+}
+
+impl ProfileRecord {
+    /// What an `earlier` run has removed is still gone, but what it kept need not stay.
+    pub fn new<'a>(profiles: impl Iterator<Item = &'a NamedProfile>, earlier: Option<Self>) -> Self {
+        let mut record = Self { code: CodeByFile::new(), files: BTreeSet::new(), ..earlier.unwrap_or_default() };
+        for profile in profiles {
+            record.names.insert(profile.name.clone());
+            record.gpus.extend(profile.gpus.iter().map(|gpu| gpu.processor.clone()));
+        }
+        record
+    }
 }
 
 impl Default for SlimRecord {
     fn default() -> Self {
-        Self { version: 1, gpus: Vec::new(), removed: BTreeSet::new(), device_debug_stripped: false }
+        Self { version: 1, gpus: Vec::new(), removed: BTreeSet::new(), device_debug_stripped: false, profile: None }
     }
 }
 
@@ -61,6 +89,9 @@ pub struct Slimming {
     pub removed: BTreeSet<String>,
     /// The Python packages, as `name==version`. With none, the tree itself was slimmed.
     pub packages: Vec<String>,
+    /// The profiles whose code alone was kept.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub profiles: BTreeSet<String>,
 }
 
 impl Slimming {
@@ -71,7 +102,7 @@ impl Slimming {
         for tree in trees {
             for entry in tree.entries.iter().filter(|entry| SlimRecord::is_one(entry)) {
                 let record = match SlimRecord::read(tree, entry) {
-                    Ok(record) if record.removed.is_empty() => continue,
+                    Ok(record) if record.removed.is_empty() && record.profile.is_none() => continue,
                     Ok(record) => record,
                     Err(error) => {
                         errors.push(error);
@@ -84,6 +115,9 @@ impl Slimming {
                 slimming.gpus = record.gpus;
                 slimming.removed.extend(record.removed);
                 slimming.packages.extend(package);
+                slimming
+                    .profiles
+                    .extend(record.profile.into_iter().flat_map(|used| used.names).map(|named| named.name));
             }
         }
         (all.into_values().collect(), errors)
@@ -101,11 +135,14 @@ impl Slimming {
             [package] => format!("{package} was"),
             packages => format!("{} Python packages were", packages.len()),
         };
-        format!(
-            "{subject} slimmed for {}, which removed the code for {}",
-            gpu::list(&self.gpus),
-            gpu::list(&self.removed)
-        )
+        let mut losses = Vec::new();
+        if !self.removed.is_empty() {
+            losses.push(format!("the code for {}", gpu::list(&self.removed)));
+        }
+        if !self.profiles.is_empty() {
+            losses.push(format!("all code that {} did not use", gpu::list(&self.profiles)));
+        }
+        format!("{subject} slimmed for {}, which removed {}", gpu::list(&self.gpus), losses.join(", and "))
     }
 
     pub fn how_to_undo(&self) -> String {

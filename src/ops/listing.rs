@@ -112,6 +112,7 @@ impl<'a> Listing<'a> {
         // Code that we do not understand is never taken for what was asked for, unless everything was.
         for object in &mut listing.objects {
             object.is_selected |= selection.is_everything();
+            object.is_selected &= !decision.is_unused_file();
         }
         Ok(listing)
     }

@@ -9,6 +9,7 @@ pub mod keep;
 mod listing;
 mod new_archive;
 pub mod pack;
+pub mod record;
 pub mod scan;
 pub mod slim;
 pub mod unpack;

@@ -5,4 +5,5 @@
 pub mod artifact;
 pub mod install;
 pub mod verify;
+mod verify_profile;
 pub mod wheel;

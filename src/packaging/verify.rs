@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{artifact, install};
+use super::{artifact, install, verify_profile};
 use crate::base::error::{Result, error};
 use crate::containers::{Contents, Input, Opening, Part, Role, loader_for};
 use crate::gpu::Selection;
+use crate::ops::job::Profiles;
 use crate::ops::verify::{self, Findings, Report, Severity};
 use crate::system::files::Tree;
 use crate::system::workers::Workers;
@@ -14,6 +15,7 @@ use crate::system::workers::Workers;
 #[derive(Default)]
 pub struct Request {
     pub selection: Selection,
+    pub profiles: Profiles,
     /// Each subdirectory counts as an artifact.
     pub as_artifacts: bool,
     pub nested: bool,
@@ -47,6 +49,7 @@ pub fn verify(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> Re
     }
 
     let mut report = verify_contents(&contents, request, workers)?;
+    verify_profile::check(&contents, &request.profiles, &mut report, workers)?;
     for failure in &contents.failures {
         let mut findings = Findings::about(failure.file().unwrap_or("".as_ref()).display().to_string());
         findings.not_checked(failure.cause());

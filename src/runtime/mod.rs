@@ -1,5 +1,6 @@
-//! What runs inside other people's programs. It builds without the feature `tools`.
+//! What runs inside other people's programs. The loader builds without the feature `tools`.
 
 #[cfg(any(feature = "capi", test))]
 pub mod capi;
 pub mod loader;
+pub mod recorder;

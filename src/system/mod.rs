@@ -6,6 +6,7 @@ pub mod allocator;
 pub mod budget;
 pub mod files;
 pub mod lock;
+pub mod opens;
 pub mod process;
 pub mod signals;
 pub mod stdin;

@@ -30,10 +30,8 @@ pub fn start(command: &mut Command) -> io::Result<Running> {
 
 /// `None` if the program was stopped, because of a signal or because `goes_on` said no.
 pub fn wait(running: Running, mut goes_on: impl FnMut() -> bool) -> io::Result<Option<ExitStatus>> {
-    let mut child = running.child;
-    let id = child.id();
-    let (sender, ended) = mpsc::channel();
-    std::thread::spawn(move || sender.send(child.wait()));
+    let id = running.child.id();
+    let ended = await_end(running.child);
     loop {
         match ended.recv_timeout(TICK) {
             Ok(status) => return status.map(Some),
@@ -45,6 +43,36 @@ pub fn wait(running: Running, mut goes_on: impl FnMut() -> bool) -> io::Result<O
     let _ = ended.recv_timeout(GRACE);
     stop(id, true);
     Ok(None)
+}
+
+fn await_end(mut child: Child) -> mpsc::Receiver<io::Result<ExitStatus>> {
+    let (sender, ended) = mpsc::channel();
+    std::thread::spawn(move || sender.send(child.wait()));
+    ended
+}
+
+/// Runs a program as if it were us: it has our streams and our terminal, and gets our signals. Calls `meanwhile` often.
+#[cfg(target_os = "linux")]
+pub fn run_in_our_place(command: &mut Command, mut meanwhile: impl FnMut()) -> io::Result<ExitStatus> {
+    signals::die_with_us(command);
+    let running = start(command)?;
+    let _relay = signals::Relay::to(running.child.id());
+    let ended = await_end(running.child);
+    loop {
+        match ended.recv_timeout(TICK) {
+            Ok(status) => return status,
+            Err(_) => meanwhile(),
+        }
+    }
+}
+
+/// The exit code of a program that has run in our place. If it has died of a signal, so do we.
+#[cfg(target_os = "linux")]
+pub fn end_like(status: ExitStatus) -> std::process::ExitCode {
+    if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
+        signals::die_without_core(signal);
+    }
+    (status.code().unwrap_or(1) as u8).into()
 }
 
 /// What a program prints, or `None` if it cannot be started or takes longer than `patience`.

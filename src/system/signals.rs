@@ -92,7 +92,7 @@ pub fn note_unmapping(mapping: &[u8], path: &Path) {
 }
 
 #[cfg(windows)]
-pub fn catch() {
+pub fn catch(_keeps_ignored: bool) {
     const SIGBREAK: c_int = 21;
     extern "C" fn handler(signal: c_int) {
         // SAFETY: as below. Windows forgets a handler once it has called it.
@@ -108,6 +108,8 @@ pub fn catch() {
 
 #[cfg(unix)]
 pub use unix::catch;
+#[cfg(target_os = "linux")]
+pub use unix::{Relay, die_with_us, die_without_core};
 
 #[cfg(unix)]
 mod unix {
@@ -118,9 +120,11 @@ mod unix {
     use super::*;
 
     static PAGE_BYTES: AtomicUsize = AtomicUsize::new(0);
+    /// The process that gets our signals in our place, or zero.
+    static RELAY_TO: AtomicI32 = AtomicI32::new(0);
 
     /// Catches every signal that would end the process, but for those that report a crash.
-    pub fn catch() {
+    pub fn catch(keeps_ignored: bool) {
         START.get_or_init(Instant::now);
         // SAFETY: it only reads a constant of the system.
         PAGE_BYTES.store(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize, SeqCst);
@@ -132,13 +136,70 @@ mod unix {
             .chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
         for signal in signals {
             // What nohup ignores, or a profiler handles, stays so. A script's background jobs ignore SIGINT unasked.
-            if has_default_action(signal) || [SIGINT, SIGTERM].contains(&signal) {
-                handle(signal, on_request_to_end as *const (), 0);
+            if has_default_action(signal) || ([SIGINT, SIGTERM].contains(&signal) && !keeps_ignored) {
+                handle(signal, on_signal as *const (), libc::SA_SIGINFO);
             }
         }
         // Passing the limit on file size is then a failed write like any other. Children would inherit "ignore".
-        handle(libc::SIGXFSZ, do_nothing as *const (), 0);
+        if has_default_action(libc::SIGXFSZ) {
+            handle(libc::SIGXFSZ, do_nothing as *const (), 0);
+        }
         handle(libc::SIGBUS, on_lost_page as *const (), libc::SA_SIGINFO);
+    }
+
+    extern "C" fn on_signal(signal: c_int, about: *mut libc::siginfo_t, _context: *mut c_void) {
+        let child = RELAY_TO.load(SeqCst);
+        if child == 0 {
+            return on_request_to_end(signal);
+        }
+        // SAFETY: the system passes a valid `siginfo_t`, and `kill` may be called in a handler.
+        unsafe {
+            // The terminal sends these to the child too, and many programs take a second one for "stop at once".
+            let is_from_terminal = [SIGINT, SIGQUIT].contains(&signal) && (*about).si_code > 0;
+            if !is_from_terminal {
+                libc::kill(child, signal);
+            }
+        }
+    }
+
+    /// While this lives, signals that are sent to us go to a child, and we wait for what it makes of them.
+    #[cfg(target_os = "linux")]
+    pub struct Relay(());
+
+    #[cfg(target_os = "linux")]
+    impl Relay {
+        pub fn to(child: u32) -> Self {
+            RELAY_TO.store(child as i32, SeqCst);
+            let early = RECEIVED.swap(0, SeqCst);
+            if early != 0 {
+                // SAFETY: it takes no pointer.
+                unsafe { libc::kill(child as i32, early) };
+            }
+            Self(())
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    impl Drop for Relay {
+        fn drop(&mut self) {
+            RELAY_TO.store(0, SeqCst);
+        }
+    }
+
+    /// The one signal that cannot be passed on, `kill -9`, then ends the program too.
+    #[cfg(target_os = "linux")]
+    pub fn die_with_us(command: &mut std::process::Command) {
+        use rustix::process::{Signal, set_parent_process_death_signal};
+        let ask = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
+        // SAFETY: it makes one system call, and allocates nothing.
+        unsafe { std::os::unix::process::CommandExt::pre_exec(command, ask) };
+    }
+
+    /// Our core file would replace that of the child which has died of this signal.
+    #[cfg(target_os = "linux")]
+    pub fn die_without_core(signal: c_int) {
+        let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+        die_of(signal);
     }
 
     fn has_default_action(signal: c_int) -> bool {

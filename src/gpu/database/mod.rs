@@ -27,6 +27,10 @@ pub struct Database {
     pub directory: String,
     /// The library gives the file to `hipModuleLoad` unread, so a compressed bundle can take its place.
     pub is_loaded_as_module: bool,
+    /// The library does not miss the file until it needs it, so the file can go if a workload never opens it.
+    pub is_on_demand: bool,
+    /// The name of the rule, if one of ours claims the file.
+    pub handler: &'static str,
 }
 
 impl Database {
@@ -37,7 +41,7 @@ impl Database {
 
     /// For a file of a library that we know nothing about.
     pub fn new(owner: String, directory: String) -> Self {
-        Self { owner, directory, is_loaded_as_module: false }
+        Self { owner, directory, is_loaded_as_module: false, is_on_demand: false, handler: "" }
     }
 }
 
@@ -60,13 +64,16 @@ struct CompiledRule {
     rule: &'static Rule,
     directory: Glob,
     files: Vec<ArchGlob>,
+    tested_for: Vec<ArchGlob>,
 }
 
 static COMPILED: LazyLock<Vec<CompiledRule>> = LazyLock::new(|| {
+    let globs = |texts: &[&str]| texts.iter().map(|text| ArchGlob::parse(text).expect("our globs are valid")).collect();
     let compile = |rule: &'static Rule| CompiledRule {
         rule,
         directory: Glob::parse(rule.directory).expect("our globs are valid"),
-        files: rule.files.iter().map(|text| ArchGlob::parse(text).expect("our globs are valid")).collect(),
+        files: globs(rule.files),
+        tested_for: globs(rule.tested_for),
     };
     RULES.iter().map(compile).collect()
 });
@@ -80,11 +87,11 @@ impl CompiledRule {
             None => glob.find(below).map(|mention| mention.owner).filter(|owner| owner.starts_with("gfx")),
         };
         let is_loaded_as_module = self.rule.modules.iter().any(|ending| below.ends_with(ending));
-        Some(Database {
-            owner: self.files.iter().find_map(owner_by)?,
-            directory: directory.to_owned(),
-            is_loaded_as_module,
-        })
+        let owner = self.files.iter().find_map(owner_by)?;
+        let is_on_demand = self.rule.on_demand.iter().any(|ending| below.ends_with(ending))
+            && self.tested_for.iter().all(|glob| glob.find(below).is_none());
+        let handler = self.rule.handler;
+        Some(Database { owner, directory: directory.to_owned(), is_loaded_as_module, is_on_demand, handler })
     }
 }
 

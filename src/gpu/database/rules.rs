@@ -18,20 +18,36 @@ pub struct Rule {
     pub owner: Option<&'static str>,
     /// The endings of the files that the library gives to `hipModuleLoad`, and never reads itself.
     pub modules: &'static [&'static str],
+    /// The endings of the files that the library opens when it needs them, and does not look for before. A profile may
+    /// take those away.
+    pub on_demand: &'static [&'static str],
+    /// Globs for the exceptions: files whose mere presence the library tests.
+    pub tested_for: &'static [&'static str],
 }
 
 const fn rule(handler: &'static str, directory: &'static str, files: &'static [&'static str]) -> Rule {
-    Rule { handler, directory, files, owner: None, modules: &[] }
+    Rule { handler, directory, files, owner: None, modules: &[], on_demand: &[], tested_for: &[] }
+}
+
+const fn miopen(directory: &'static str) -> Rule {
+    // Without a table or a model, MIOpen would choose other algorithms in silence. Without a `.kdb`, it compiles.
+    Rule { on_demand: &[".kdb"], ..rule("miopen", directory, &["*{arch}*.{db,kdb,model,db.txt,fdb.txt}"]) }
 }
 
 /// Tensile loads `Kernels.so-000-<arch>.hsaco`, the master file `TensileLibrary[_lazy]_<arch>.dat` and the files that
 /// this names, from the library's directory or from its subdirectory for the GPU. Files without a GPU's name, such as
 /// `*_fallback.dat`, serve all GPUs. Source: `tensile_host.cpp` of rocBLAS, hipBLASLt and hipSPARSELt.
 ///
-/// All three load code by `loadCodeObjectFile` of `HipSolutionAdapter.cpp`, which passes the path to HIP.
+/// All three load code by `loadCodeObjectFile` of `HipSolutionAdapter.cpp`, which passes the path to HIP. They choose
+/// among the master files by which of those exist.
 const fn tensile(handler: &'static str, directory: &'static str) -> Rule {
     let files = &["*{arch}*.{co,hsaco,dat,dat.zlib,yaml}", "{arch}/**"];
-    Rule { modules: &[".co", ".hsaco"], ..rule(handler, directory, files) }
+    Rule {
+        modules: &[".co", ".hsaco"],
+        on_demand: &[".co", ".hsaco", ".dat", ".dat.zlib", ".yaml"],
+        tested_for: &["TensileLibrary_{arch}.*", "TensileLibrary_lazy_{arch}.*"],
+        ..rule(handler, directory, files)
+    }
 }
 
 pub const RULES: &[Rule] = &[
@@ -45,20 +61,17 @@ pub const RULES: &[Rule] = &[
     // A build without Tensile opens this instead. Source: hipSPARSELt's `kernel_launcher.cpp`.
     rule("hipsparselt", "**", &["libspmm_kernels_{arch}.so*"]),
     // Each GPU reads one directory, its own or its family's. Source: AOTriton's `packed_kernel_common.cc`.
-    rule("aotriton", "**/aotriton.images", &["amd-{arch}/**"]),
+    Rule { on_demand: &[".aks2"], ..rule("aotriton", "**/aotriton.images", &["amd-{arch}/**"]) },
     // Source: MIOpen's `GetDbBasename` and `find_db.cpp`. If the count of compute units has no file, MIOpen takes the nearest
     // among the same processor's, so all of those stay.
-    rule("miopen", "**/miopen/db", MIOPEN),
-    rule("miopen", "**/miopen/[0-9]*/db", MIOPEN),
+    miopen("**/miopen/db"),
+    miopen("**/miopen/[0-9]*/db"),
     // Source of this and the following rules: the layouts that AMD's `rocm-kpack` splits by.
     rule("miopen", "**", &["{libMIOpenCK,MIOpenCK}*_{arch}.{so,dll}*"]),
     rule("hipkernelprovider", "**/engines/{arch_content,test_arch_content}", &["**/{arch}/**"]),
     Rule {
-        handler: "hotswap_cache",
-        directory: "**/share/rocjitsu/translations/gfx1250-b0-a0/v1",
-        files: &["./*.{man,obj}"],
         owner: Some("gfx1250"),
-        modules: &[],
+        ..rule("hotswap_cache", "**/share/rocjitsu/translations/gfx1250-b0-a0/v1", &["./*.{man,obj}"])
     },
     rule(
         "composablekernel",
@@ -71,8 +84,6 @@ pub const RULES: &[Rule] = &[
         ],
     ),
 ];
-
-const MIOPEN: &[&str] = &["*{arch}*.{db,kdb,model,db.txt,fdb.txt}"];
 
 /// Files that are named for one GPU and loaded on others.
 pub const FOR_ALL: &[&str] = &[

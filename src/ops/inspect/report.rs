@@ -18,7 +18,7 @@ use crate::formats::content::{DataSearch, Search};
 use crate::formats::cuda::Driver;
 use crate::formats::hip::Release;
 use crate::gpu::Selection;
-use crate::ops::job::{Options, Patterns};
+use crate::ops::job::{Options, Patterns, Profiles, Summary};
 use crate::ops::keep::{Decision, Keep, Method, Needs};
 use crate::ops::listing::Listing;
 use crate::ops::scan::{self, Location, Scope};
@@ -54,6 +54,8 @@ pub struct Report {
     pub matches_gpus: bool,
     #[serde(skip)]
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub notes: Vec<String>,
     /// With no GPU requested: about the least and the most that keeping one would save.
     #[serde(skip)]
     pub saving_range: Option<(u64, u64)>,
@@ -70,6 +72,7 @@ pub struct Report {
 pub struct Request {
     pub selection: Selection,
     pub patterns: Patterns,
+    pub profiles: Profiles,
     pub keep_databases: bool,
     pub compress: bool,
     pub nested: bool,
@@ -114,16 +117,25 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     let parts = &contents.parts;
     let is_forecast = !request.selection.is_everything() || request.compress;
     let search = Search { instructions: is_forecast, data: data_search };
-    let all_files = scan::scan_parts(parts, Scope { search, ..Scope::EVERYTHING }, workers)?;
+    let mut all_files = scan::scan_parts(parts, Scope { search, ..Scope::EVERYTHING }, workers)?;
     let options = Options {
         selection: request.selection.clone(),
         patterns: request.patterns.clone(),
+        profiles: request.profiles.clone(),
         keep_databases: request.keep_databases,
         compress: request.compress,
         ..Options::default()
     }
     .for_slim();
+    report.carry_on(scan::add_digests_for(&mut all_files, &options, workers))?;
     let mut keep = Keep::decide(&all_files, Method::Slim, &options);
+    if report.errors.is_empty() {
+        keep.check_profiles_match().map_err(|error| report.unopened.explain(error).in_file(&paths[0]))?;
+    }
+    let mut doubts = Summary::default();
+    keep.add_doubts(&mut doubts);
+    report.warnings.extend(doubts.warnings().map(|(path, message)| format!("{path}: {message}")));
+    report.notes = doubts.notes;
     if is_forecast {
         let forecast = slim::forecast(&mut keep, parts, workers);
         report.saving_is_estimate = report.carry_on(forecast)?.unwrap_or(true);

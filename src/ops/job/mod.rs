@@ -2,8 +2,10 @@
 
 mod options;
 mod patterns;
+mod profiles;
 mod summary;
 
 pub use options::Options;
 pub use patterns::Patterns;
+pub use profiles::Profiles;
 pub use summary::{ArchiveSummary, BinarySummary, Cause, Outcome, Share, Summary};

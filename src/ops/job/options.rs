@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::patterns::Patterns;
+use super::profiles::Profiles;
 use crate::base::error::Result;
 use crate::base::progress::Progress;
 use crate::containers::Tag;
@@ -30,6 +31,8 @@ pub struct Options {
     pub(crate) is_step: bool,
     /// The user's `--exclude` and `--drop`.
     pub(crate) patterns: Patterns,
+    /// Of the chosen GPUs' code, only what these have used is kept.
+    pub(crate) profiles: Profiles,
     /// The AMD GPUs that HIP would see on this machine.
     pub(crate) visible_gpus: Vec<Target>,
     /// This machine's comgr, if it confuses compressed bundles.
@@ -71,6 +74,11 @@ impl Options {
     /// Whether HIP code is compressed.
     pub(crate) fn compresses(&self) -> bool {
         self.compress && self.selection.covers(Vendor::Amd)
+    }
+
+    /// Otherwise the files of kernel databases go or stay by their paths alone.
+    pub(crate) fn reads_databases(&self) -> bool {
+        self.compresses() || !self.profiles.is_empty()
     }
 
     /// `slim --compress` with no GPU named takes CUDA's code too.

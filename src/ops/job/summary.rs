@@ -78,6 +78,9 @@ pub struct Summary {
     /// Remarks on what is normal in healthy installs, which only `-v` prints.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) details: Vec<Remark>,
+    /// The names of the profiles whose code was kept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) profiles: Vec<String>,
     /// The GPUs that were named.
     #[serde(skip)]
     pub(crate) gpus: String,
@@ -129,6 +132,9 @@ pub enum Cause {
     /// What rewritten files have lost.
     UnneededCode,
     UnneededFiles,
+    /// The same, for what the chosen GPUs could run and no profile has used.
+    UnusedCode,
+    UnusedFiles,
     /// What the kept code has lost by being compressed.
     Compression,
     NeededCode,
@@ -151,7 +157,9 @@ pub enum Cause {
 impl Cause {
     pub fn outcome(self) -> Outcome {
         match self {
-            Self::UnneededCode | Self::UnneededFiles | Self::Compression => Outcome::Removed,
+            Self::UnneededCode | Self::UnneededFiles | Self::UnusedCode | Self::UnusedFiles | Self::Compression => {
+                Outcome::Removed
+            }
             Self::NeededCode | Self::OtherVendor | Self::KeepDatabases | Self::Excluded | Self::Other => Outcome::Kept,
             Self::UnsafeToRewrite | Self::Embedded | Self::Unreadable | Self::NotUnderstood | Self::NoRule => {
                 Outcome::NotRemoved
@@ -232,6 +240,7 @@ impl Summary {
             output: output.display().to_string(),
             dry_run: options.dry_run,
             bytes_before,
+            profiles: options.profiles.names(),
             gpus: gpu::list(options.selection.gpus()),
             device_debug_removed: options.strip_device_debug.then_some(0),
             ..Self::default()

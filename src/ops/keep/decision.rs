@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::evidence::{Doubt, Evidence};
 use super::verdict::{BundleDecision, Verdict};
 use crate::base::digest::Digests;
 use crate::base::error::Obstacle;
+use crate::containers::profile::CodeByFile;
+use crate::containers::slim_record::ProfileRecord;
 use crate::formats::bundle::{Bundle, BundleEntry};
 use crate::formats::content::Kind;
 use crate::formats::kpack::archive::IndexEntry;
@@ -21,6 +24,8 @@ pub struct Keep<'a> {
     pub links: Vec<Vec<usize>>,
     /// The size of the records that the job adds.
     pub added_bytes: u64,
+    /// Set if the job has profiles.
+    pub(super) evidence: Option<Evidence>,
 }
 
 /// Where the kept code goes.
@@ -51,6 +56,21 @@ pub struct Decision<'a> {
     pub regions: Vec<RegionDecision<'a>>,
     /// For an archive, each of its entries.
     pub archived: Vec<(&'a IndexEntry, Verdict)>,
+    /// What profiles say about the file, if it is of a kind that they speak of.
+    pub usage: Option<Box<Usage>>,
+}
+
+#[derive(Default)]
+pub struct Usage {
+    /// The used code in the file, by the binary that it belongs to.
+    pub code: CodeByFile,
+    pub is_opened: bool,
+    /// The binaries that lose unused code here.
+    pub thinned: BTreeSet<String>,
+    /// The file goes whole, because it was not used.
+    pub is_unused_file: bool,
+    /// Why unused code stays, and in which binary or database.
+    pub doubts: BTreeSet<(Doubt, String)>,
 }
 
 pub struct Claim {
@@ -183,18 +203,40 @@ impl<'a> Decision<'a> {
         total.min(self.file.entry.size())
     }
 
-    /// The targets and families whose code the file loses.
+    pub fn is_unused_file(&self) -> bool {
+        matches!(self.fate, Fate::Removed) && self.usage.as_ref().is_some_and(|usage| usage.is_unused_file)
+    }
+
+    /// Enters what the file keeps and loses by profiles. It must have been planned.
+    pub fn add_usage_to(&self, record: &mut ProfileRecord) {
+        let Some(usage) = &self.usage else { return };
+        for (binary, code) in &usage.code {
+            record.code.entry(binary.clone()).or_default().extend(code);
+        }
+        if usage.is_opened {
+            record.files.insert(self.file.entry.name());
+        }
+        if self.is_changed() || matches!(self.fate, Fate::Linked(_)) {
+            record.thinned.extend(usage.thinned.iter().cloned());
+        }
+    }
+
+    /// The targets and families whose code the file loses because they were not chosen.
     pub fn lost_targets(&self) -> BTreeSet<String> {
         if !self.is_changed() && !matches!(self.fate, Fate::Linked(_)) {
             return BTreeSet::new();
         }
         if let Some(claim) = self.claim.as_ref().filter(|_| matches!(self.fate, Fate::Removed)) {
-            return [claim.owner.clone()].into();
+            return BTreeSet::from_iter((!claim.verdict.stays()).then(|| claim.owner.clone()));
         }
-        let in_bundles: BTreeSet<_> =
-            self.bundles().flat_map(|bundle| bundle.dropped()).filter_map(|entry| entry.target()).collect();
-        let in_bundles = in_bundles.into_iter().map(Target::to_string);
-        in_bundles.chain(self.dropped_records().map(|entry| entry.arch.clone())).collect()
+        let entries = self.bundles().flat_map(BundleDecision::entries);
+        let in_bundles: BTreeSet<_> = entries
+            .filter(|(_, verdict)| *verdict == Verdict::Unneeded)
+            .filter_map(|(entry, _)| entry.target())
+            .collect();
+        let archived =
+            self.archived.iter().filter(|(entry, verdict)| *verdict == Verdict::Unneeded && entry.alias_of.is_none());
+        in_bundles.into_iter().map(Target::to_string).chain(archived.map(|(entry, _)| entry.arch.clone())).collect()
     }
 }
 

@@ -26,12 +26,13 @@ pub enum CodePlace<'a> {
 type Share<'a> = (*const ArchiveFile, &'a str);
 
 impl Decision<'_> {
-    /// Whether the file stays, but its own bundles lose all their code.
+    /// Whether the file stays, but its own bundles lose all their code, and would without profiles too.
     pub fn loses_all_code(&self) -> bool {
         matches!(self.fate, Fate::ToPlan | Fate::Rewritten(_))
             && self.bundles().any(|bundle| bundle.drops_any())
             && self.bundles().all(|bundle| {
-                bundle.kept_code().next().is_none() && bundle.bytes_with(Verdict::is_for_chosen_gpus) == 0
+                let could_run = |verdict: Verdict| verdict.is_for_chosen_gpus() || verdict == Verdict::Unused;
+                bundle.kept_code().next().is_none() && bundle.bytes_with(could_run) == 0
             })
     }
 }
@@ -75,14 +76,14 @@ impl<'a> Keep<'a> {
         emptied
     }
 
-    /// For each share of the input's archives, whether some of it stays.
+    /// For each share of the input's archives, whether some of it stays, or would without profiles.
     fn shares_of_archives(&self) -> HashMap<Share<'a>, bool> {
         let mut keeps_some = HashMap::new();
         for decision in &self.files {
             let Some(archive) = &decision.file.archive else { continue };
             for (entry, verdict) in &decision.archived {
                 let share = (Arc::as_ptr(&archive.file), marker::split_key(&entry.key).0);
-                *keeps_some.entry(share).or_default() |= verdict.stays()
+                *keeps_some.entry(share).or_default() |= *verdict != Verdict::Unneeded
                     || !(decision.is_changed() || matches!(decision.fate, Fate::ToLink | Fate::Linked(_)));
             }
         }

@@ -30,6 +30,7 @@ impl Keep<'_> {
         self.note_fallbacks(summary);
         self.note_relocatable_code(summary);
         self.note_nvidias_licence(summary);
+        self.add_profile_remarks(summary);
         if self.options.is_in_place() {
             summary.bytes_still_linked = Some(self.bytes_still_linked()).filter(|bytes| *bytes > 0);
         }

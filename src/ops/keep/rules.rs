@@ -4,6 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::decision::{Decision, Fate, Keep, Method, Reason, RegionDecision};
+use super::evidence::Evidence;
+use super::unused::Judge;
 use super::verdict::{BundleDecision, Verdict};
 use super::{compression, links, whole_files};
 use crate::base::error::Obstacle;
@@ -20,12 +22,21 @@ impl<'a> Keep<'a> {
         let mut decisions: Vec<_> =
             files.iter().map(|file| Decision::of_code(file, method, &options.selection)).collect();
         keep_archived_fallbacks(&mut decisions, &options.selection);
+        let evidence = (!options.profiles.is_empty()).then(|| Evidence::of(files, &options.profiles));
+        let judge = evidence.as_ref().map(|evidence| Judge::new(evidence, options));
+        if let Some(judge) = &judge {
+            judge.judge_code(&mut decisions);
+        }
         for tree in decisions.chunk_by_mut(|a, b| std::ptr::eq(a.file.tree, b.file.tree)) {
             for decision in tree.iter_mut() {
                 decision.fate = decision.fate_by_content(options);
             }
             exclude_link_targets(tree);
             whole_files::decide(tree, options);
+            if let Some(judge) = &judge {
+                tree.iter_mut().for_each(|decision| judge.judge_whole_file(decision));
+            }
+            whole_files::remove_dangling_links(tree);
             if options.compresses() {
                 compression::decide(tree, options);
             }
@@ -36,7 +47,7 @@ impl<'a> Keep<'a> {
             spare_thin_members(tree);
         }
         let links = links::join(&mut decisions);
-        Self { options, files: decisions, links, added_bytes: 0 }
+        Self { options, files: decisions, links, added_bytes: 0, evidence }
     }
 }
 
@@ -112,6 +123,7 @@ impl<'a> Decision<'a> {
             is_counted: true,
             regions,
             archived: Vec::new(),
+            usage: None,
         };
         if let Some(archive) = &file.archive {
             let entries = archive.file.entries().iter();

@@ -70,7 +70,9 @@ impl Decision<'_> {
                 let removed = size.saturating_sub(rewrite.size);
                 let loses_code = rewrite.debug_removed > 0 || self.bundles().any(|decided| decided.drops_any());
                 let by_compression = if loses_code { rewrite.compression_saved.min(removed) } else { removed };
-                shares.push((Cause::UnneededCode, removed - by_compression));
+                let unused = self.bytes_with(|verdict| verdict == Verdict::Unused).min(removed - by_compression);
+                shares.push((Cause::UnneededCode, removed - by_compression - unused));
+                shares.push((Cause::UnusedCode, unused));
                 shares.push((Cause::Compression, by_compression));
                 // Room before a pinned bundle may stay in the file, as zeros.
                 if has_pins {
@@ -129,7 +131,9 @@ impl Decision<'_> {
             self.regions.is_empty() || self.regions.iter().any(|decided| decided.region.place == Place::Unknown);
         let claimed =
             self.claim.as_ref().filter(|claim| !matches!(claim.basis, Basis::Name(_))).map(|claim| claim.verdict);
+        let is_unused_archive = self.archived.iter().any(|(_, verdict)| *verdict == Verdict::Unused);
         match (&self.fate, claimed) {
+            (Fate::Removed, _) if self.is_unused_file() || is_unused_archive => Some(Cause::UnusedFiles),
             (Fate::Removed, _) => Some(Cause::UnneededFiles),
             (Fate::Stays(Reason::Excluded), _) => Some(Cause::Excluded),
             (Fate::Stays(Reason::Spared), _) => Some(Cause::KeepDatabases),

@@ -18,6 +18,8 @@ pub enum Verdict {
     NotUnderstood,
     /// None of the chosen GPUs would load the code.
     Unneeded,
+    /// A chosen GPU could load the code, but no profile has used it.
+    Unused,
     /// The code is unneeded, but its bundle must not change.
     Pinned,
 }
@@ -63,7 +65,7 @@ impl Verdict {
     }
 
     pub fn stays(self) -> bool {
-        self != Self::Unneeded
+        !matches!(self, Self::Unneeded | Self::Unused)
     }
 }
 
@@ -120,6 +122,10 @@ impl<'a> BundleDecision<'a> {
 
     pub fn entries(&self) -> impl Iterator<Item = (&'a BundleEntry, Verdict)> {
         self.bundle.entries.iter().zip(self.verdicts.iter().copied())
+    }
+
+    pub fn entries_mut(&mut self) -> impl Iterator<Item = (&'a BundleEntry, &mut Verdict)> {
+        self.bundle.entries.iter().zip(&mut self.verdicts)
     }
 
     pub fn kept(&self) -> impl Iterator<Item = &'a BundleEntry> {

@@ -19,17 +19,18 @@ const LARGE: u64 = 1_000_000;
 pub fn decide(decisions: &mut [Decision<'_>], options: &Options) {
     add_claims(decisions, options);
     let borrowed = borrowed_paths(decisions, &options.selection);
-    let mut removed = HashSet::new();
     for decision in decisions.iter_mut() {
         let path = decision.file.entry.path.as_path();
         let Some(fate) = fate_as_a_whole(decision, options) else { continue };
         let is_borrowed = matches!(fate, Fate::Removed) && path.ancestors().any(|path| borrowed.contains(path));
         decision.fate = if is_borrowed { Fate::Stays(Reason::Database) } else { fate };
-        if let Fate::Removed = decision.fate {
-            removed.insert(path);
-        }
     }
-    // A link to a file that goes would dangle.
+}
+
+/// A link to a file that goes would dangle.
+pub fn remove_dangling_links(decisions: &mut [Decision<'_>]) {
+    let going = decisions.iter().filter(|decision| matches!(decision.fate, Fate::Removed));
+    let removed: HashSet<_> = going.map(|decision| decision.file.entry.path.as_path()).collect();
     for decision in decisions {
         if decision
             .file

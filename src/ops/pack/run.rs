@@ -11,6 +11,7 @@ use super::{earlier, restore_record};
 use crate::base::error::{InFile, Result};
 use crate::base::progress::Progress;
 use crate::containers::Input;
+use crate::containers::slim_record::{self, ProfileRecord, SlimRecord};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::restore;
 use crate::gpu::{self, Target, Vendor, database};
@@ -48,18 +49,24 @@ fn write_tree(
         scope.database_of = &database::of;
         scope.takes_bundles = tree.is_directory();
     }
-    let scanned = scan::scan(tree, scope, workers)?;
+    scope.opens_databases = !options.profiles.is_empty();
+    let mut scanned = scan::scan(tree, scope, workers)?;
+    scan::add_digests_for(&mut scanned, options, workers)?;
     let mut keep = Keep::decide(&scanned, Method::Pack, options);
     keep.check_damage()?;
     keep.check_gpus_are_real()?;
-    check_matches(&keep).in_file(&tree.path)?;
+    check_matches(&keep).and_then(|()| keep.check_profiles()).in_file(&tree.path)?;
     let names = Names::new(tree, &scanned, options)?;
     let files = hosts::plan_hosts(&mut keep, |entry| names.marker_at(&entry.name()), workers)?;
 
     // Archives and restore records of an earlier run that this one writes anew.
     let earlier = earlier::find(tree, &files, &names, options.is_in_place(), output, workers)?;
     let records = files.iter().filter_map(File::packed).map(|(_, marker)| restore::path_for(marker));
-    let replaced: HashSet<_> = earlier.iter().map(|archive| archive.path.clone()).chain(records).collect();
+    let mut replaced: HashSet<_> = earlier.iter().map(|archive| archive.path.clone()).chain(records).collect();
+    if !options.profiles.is_empty() {
+        summary.bytes_after += write_slim_record(tree, &files, options, output)?;
+        replaced.insert(slim_record::AT_ROOT.into());
+    }
     let others: Vec<_> = files.iter().filter(|file| !replaced.contains(&file.entry.path)).collect();
     hosts::account(&others, options, summary);
     let items = items::list(&files, &earlier, Aliases::Add(&options.listed))?;
@@ -96,6 +103,26 @@ fn write_tree(
     summary.group = Some(names.group.clone());
     keep.add_remarks(summary);
     Ok(())
+}
+
+/// Says which profiles the tree is for, since `verify` would otherwise miss the unused code. Returns the record's size.
+fn write_slim_record(tree: &Tree, files: &[File<'_>], options: &Options, output: &Output<'_>) -> Result<u64> {
+    let path = Path::new(slim_record::AT_ROOT);
+    let mut record = match tree.entry(path) {
+        Some(earlier) => SlimRecord::read(tree, earlier)?,
+        None => SlimRecord::default(),
+    };
+    record.gpus = options.selection.gpus().iter().map(Target::to_string).collect();
+    record.device_debug_stripped |= options.strips_debug();
+    let mut used = ProfileRecord::new(options.profiles.iter(), record.profile.take());
+    for File { decision, .. } in files {
+        record.removed.extend(decision.lost_targets());
+        decision.add_usage_to(&mut used);
+    }
+    record.profile = Some(used);
+    let text = record.to_bytes();
+    output.write(path, &text)?;
+    Ok(text.len() as u64)
 }
 
 /// A tree that is packed already may hold the wanted code in its archives, which `pack` leaves as they are.

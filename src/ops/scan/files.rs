@@ -1,8 +1,10 @@
 //! Gathers all facts about a tree's files that a decision needs, so that deciding reads nothing.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::base::digest::CodeDigests;
 use crate::base::error::{Result, error};
 use crate::containers::{LedgerKind, Part, Role, WHAT_WE_TAKE, loader_for, place_of, thin};
 use crate::formats::content::{self, Content, Damage, DataSearch, Search};
@@ -31,6 +33,8 @@ pub struct Scanned<'a> {
     pub is_hidden: bool,
     /// For a packed binary, the archives that its marker finds for any target. They may lie outside the tree.
     pub marker_archives: Vec<(PathBuf, Result<Arc<ArchiveFile>>)>,
+    /// The digests of its code by where that is, if a job has asked for them.
+    pub digests: HashMap<(u64, u64), CodeDigests>,
 }
 
 /// A symlink, as far as it matters to kernel databases.
@@ -99,6 +103,7 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
             is_faulty_comgr: false,
             is_hidden: false,
             marker_archives: Vec::new(),
+            digests: HashMap::new(),
         };
         if tree.is_directory() && matches!(entry.kind, Kind::File | Kind::Symlink) {
             file.database = (scope.database_of)(&entry.name()).map(Box::new);

@@ -1,7 +1,9 @@
 //! The front half of every command: learn what each file of a tree is, and read code objects wherever they are.
 
 mod code;
+mod digests;
 mod files;
 
 pub use code::{Location, read_each};
+pub use digests::{Loadable, add_digests, add_digests_for};
 pub use files::{Scanned, Scope, check_damage, faulty_system_comgr, scan, scan_parts};

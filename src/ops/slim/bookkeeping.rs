@@ -8,7 +8,7 @@ use std::path::Path;
 use super::tree_job::TreeJob;
 use crate::base::digest::Wanted;
 use crate::base::error::{InFile, Result};
-use crate::containers::slim_record::{self, SlimRecord};
+use crate::containers::slim_record::{self, ProfileRecord, SlimRecord};
 use crate::containers::{Change, Changes, Fingerprint, LedgerKind, Role, thin};
 use crate::formats::content::Kind;
 use crate::gpu::{Target, database};
@@ -117,6 +117,9 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             changed.map(|decision| (decision.file.entry.name(), decision.lost_targets())).collect();
         let present = self.targets_of_changed_files();
         let mut unlisted = losses.clone();
+        // The files that profiles speak of, until a package's record has taken them.
+        let judged = (0..self.decisions.len()).filter(|&position| self.decisions[position].usage.is_some());
+        let mut judged: HashMap<_, _> = judged.map(|at| (self.decisions[at].file.entry.name(), at)).collect();
         let mut added_bytes = 0;
         for &position in own {
             let Decision { file, fate, .. } = &self.decisions[position];
@@ -128,9 +131,10 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             let record = entry.path.with_file_name(slim_record::IN_PACKAGE);
             let listed = ledger.files();
             let names: Vec<_> = listed.iter().filter(|name| losses.contains_key(*name)).collect();
+            let judged_here = listed.iter().filter_map(|name| judged.remove(name)).collect();
             if !names.is_empty() {
                 let removed = names.iter().flat_map(|name| &losses[*name]).cloned().collect();
-                added_bytes += self.write_record(&record, removed, &present, Some(entry))?;
+                added_bytes += self.write_record(&record, removed, judged_here, &present, Some(entry))?;
             }
             for name in names {
                 unlisted.remove(name);
@@ -146,7 +150,8 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         // A file that was named on its own has no root, and a package's root is not its own once it is installed.
         if !unlisted.is_empty() && self.job.part.tree.is_directory() && self.job.part.role != Role::Package {
             let removed = unlisted.into_values().flatten().collect();
-            added_bytes += self.write_record(Path::new(slim_record::AT_ROOT), removed, &present, None)?;
+            let judged = judged.into_values().collect();
+            added_bytes += self.write_record(Path::new(slim_record::AT_ROOT), removed, judged, &present, None)?;
         }
         Ok(added_bytes)
     }
@@ -163,11 +168,13 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         self.decisions.binary_search_by(|decision| decision.file.entry.path.as_path().cmp(path)).ok()
     }
 
-    /// `present` is what the changed files had code for. Returns the record's size if it is a new file.
+    /// `judged` are the positions of the files whose use it notes, and `present` is what the changed files had code for.
+    /// Returns the record's size if it is a new file.
     fn write_record(
         &mut self,
         path: &Path,
         removed: BTreeSet<String>,
+        judged: Vec<usize>,
         present: &BTreeSet<String>,
         like: Option<&Entry>,
     ) -> Result<u64> {
@@ -190,6 +197,16 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             if present.iter().any(serves) || !record.removed.iter().any(serves) {
                 record.gpus.push(gpu.to_string());
             }
+        }
+        let profiles = &self.options.profiles;
+        let is_for_recorded_gpu = |code: &String| {
+            let mut gpus = record.profile.iter().flat_map(|used| &used.gpus);
+            gpus.any(|gpu| !selection.keeps(&Target::bare(gpu)) && database::is_needed_by(code, &Target::bare(gpu)))
+        };
+        // Once the user drops a recorded GPU, its used code need no longer be there.
+        if !profiles.is_empty() || removed.iter().any(is_for_recorded_gpu) {
+            let used = record.profile.insert(ProfileRecord::new(profiles.iter(), record.profile.clone()));
+            judged.into_iter().for_each(|position| self.decisions[position].add_usage_to(used));
         }
         record.removed.extend(removed);
         record.device_debug_stripped |= self.options.strips_debug();

@@ -49,7 +49,7 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
     }
     let opening = Opening {
         nested: options.nested,
-        reads_databases: options.compresses(),
+        reads_databases: options.reads_databases(),
         data_search: DataSearch::All,
         excludes: &|name| options.patterns.excludes(name),
         tag: options.tag.as_ref(),
@@ -110,13 +110,15 @@ fn slim_parts(
     summary: &mut Summary,
     workers: &Workers<'_>,
 ) -> Result<()> {
-    let mut scope = if options.compresses() { Scope::EVERYTHING } else { Scope::SLIMMABLE };
+    let mut scope = if options.reads_databases() { Scope::EVERYTHING } else { Scope::SLIMMABLE };
     scope.search.data = DataSearch::All;
-    let scanned = scan::scan_parts(&contents.parts, scope, workers)?;
+    let mut scanned = scan::scan_parts(&contents.parts, scope, workers)?;
+    scan::add_digests_for(&mut scanned, options, workers)?;
     let mut keep = Keep::decide(&scanned, Method::Slim, options);
     keep.check_damage()?;
     keep.check_gpus_are_real()?;
     check_matches(&keep, contents)?;
+    keep.check_profiles()?;
     Needs::of(&keep).check(&scanned, options)?;
     files::plan_those_at_risk(&mut keep, workers)?;
     keep.check_last_code()?;

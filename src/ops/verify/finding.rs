@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::base::error::{Error, ErrorKind};
+use crate::gpu::Target;
 use crate::system::files::Tree;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -27,6 +28,9 @@ pub struct Finding {
     pub tried: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+    /// Set if all that is wrong is that a binary has no HIP code for these GPUs. With none, it has none for any.
+    #[serde(skip)]
+    pub lacks: Option<Vec<Target>>,
 }
 
 impl Finding {
@@ -36,6 +40,11 @@ impl Finding {
 
     pub fn hint(&mut self, hint: impl Into<String>) -> &mut Self {
         self.hint = Some(hint.into());
+        self
+    }
+
+    pub fn lacks_code_for<'a>(&mut self, gpus: impl IntoIterator<Item = &'a Target>) -> &mut Self {
+        self.lacks = Some(gpus.into_iter().cloned().collect());
         self
     }
 }
@@ -54,7 +63,7 @@ impl Findings {
     pub fn add(&mut self, severity: Severity, code: &'static str, message: impl Into<String>) -> &mut Finding {
         let path = self.path.clone();
         let message = message.into();
-        self.list.push_mut(Finding { severity, code, path, message, tried: Vec::new(), hint: None })
+        self.list.push_mut(Finding { severity, code, path, message, tried: Vec::new(), hint: None, lacks: None })
     }
 
     pub fn fault(&mut self, code: &'static str, message: impl Into<String>) -> &mut Finding {

@@ -17,19 +17,21 @@ pub fn report(tree: &Tree, binary: &PackedBinary, absent: &[(&Target, Vec<PathBu
             tried.push(path.clone());
         }
     }
-    add(tree, binary, &list(absent.iter().map(|(gpu, _)| gpu)), &tried, findings);
+    add(tree, binary, &Vec::from_iter(absent.iter().map(|(gpu, _)| *gpu)), &tried, findings);
 }
 
 /// Reports that the binary has no archive for any GPU.
 pub fn report_all(tree: &Tree, loader: &Loader, binary: &PackedBinary, findings: &mut Findings) {
     let patterns = loader.paths.expand(&binary.marker, &binary.path, &[PLACEHOLDER.to_owned()]);
-    add(tree, binary, "any GPU", &patterns, findings);
+    add(tree, binary, &[], &patterns, findings);
 }
 
-fn add(tree: &Tree, binary: &PackedBinary, gpus: &str, tried: &[PathBuf], findings: &mut Findings) {
+fn add(tree: &Tree, binary: &PackedBinary, lacking: &[&Target], tried: &[PathBuf], findings: &mut Findings) {
+    let gpus = &if lacking.is_empty() { "any GPU".to_owned() } else { list(lacking) };
     let directory = tried.first().and_then(|path| path.parent()).unwrap_or(Path::new(""));
     let cause = likeliest_cause(tree, binary, gpus, directory);
     let fault = findings.fault("missing-archive", format!("no archive for {gpus}")).hint(cause);
+    fault.lacks_code_for(lacking.iter().copied());
     fault.tried = tried.iter().map(|path| shown_missing(tree, path)).collect();
 }
 

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::driver::DriverNeeds;
 use super::finding::{Finding, Findings};
+use crate::gpu::Target;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -34,6 +35,17 @@ impl Report {
         }
         self.findings.extend(findings.list);
         self.sort_findings();
+    }
+
+    /// Drops the findings about code that is meant to be gone. `is_meant` gets the binary's path, and the GPU unless it
+    /// has code for none.
+    pub fn excuse(&mut self, is_meant: impl Fn(&str, Option<&Target>) -> bool) {
+        self.findings.retain(|finding| match finding.lacks.as_deref() {
+            None => true,
+            Some([]) => !is_meant(&finding.path, None),
+            Some(gpus) => !gpus.iter().all(|gpu| is_meant(&finding.path, Some(gpu))),
+        });
+        self.finish();
     }
 
     pub(super) fn has_fault(&self) -> bool {

@@ -162,7 +162,10 @@ impl<'a> Resolver<'a> {
         if !self.are_gpus_named && !unserved.is_empty() {
             let message = format!("no code for any GPU in {}", finding::wrappers(unserved, keys.len()));
             let usual = "it was packed for other GPUs, its archives are another binary's, or AMD's tool misnumbered its wrappers";
-            findings.fault("no-code", message).hint(why_lacking(binary, keys, unserved).unwrap_or(usual));
+            findings
+                .fault("no-code", message)
+                .lacks_code_for([])
+                .hint(why_lacking(binary, keys, unserved).unwrap_or(usual));
         }
         let severity = if self.are_gpus_named { Severity::Fault } else { Severity::Warning };
         for (numbers, gpus) in &coverage.gpus_by_lacking {
@@ -171,7 +174,7 @@ impl<'a> Resolver<'a> {
                 continue;
             }
             let message = format!("no code for {} in {}", list(gpus), finding::wrappers(numbers, keys.len()));
-            let finding = findings.add(severity, "no-code", message);
+            let finding = findings.add(severity, "no-code", message).lacks_code_for(gpus.iter().copied());
             if let Some(why) = why_lacking(binary, keys, numbers) {
                 finding.hint(why);
             }

@@ -121,7 +121,10 @@ impl Inventory {
         let lacks_hip_code = matches!(&kind, FileKind::Fat(code) if code.targets.is_empty());
         let lacks_cuda_code = cuda.as_ref().is_some_and(|code| code.targets.is_empty());
         if (lacks_hip_code || lacks_cuda_code) && findings.list.is_empty() {
-            findings.warning("no-code", "its wrappers lead to no code for any GPU");
+            let finding = findings.warning("no-code", "its wrappers lead to no code for any GPU");
+            if !lacks_cuda_code {
+                finding.lacks_code_for([]);
+            }
         }
         if let Some(code) = cuda {
             // A binary that also has HIP code is counted once, below.

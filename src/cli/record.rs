@@ -1,0 +1,131 @@
+//! `kpack record`
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The install whose use is recorded, such as /opt/rocm or a virtual environment
+    root: PathBuf,
+    /// The profile to write
+    #[arg(short, long, value_name = "PROFILE")]
+    output: PathBuf,
+    /// Replace PROFILE if it exists
+    #[arg(long)]
+    force: bool,
+    /// The program to run, and its arguments
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn run(
+    _: Arguments,
+    _: &super::flags::Shared,
+    _: &super::status::Status,
+) -> anyhow::Result<std::process::ExitCode> {
+    Err(crate::base::error::error!(Unsupported, "record works only on Linux, where HIP runs on ROCr").into())
+}
+
+#[cfg(target_os = "linux")]
+pub use linux::run;
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::io;
+    use std::path::Path;
+    use std::process::{Command, ExitCode};
+
+    use super::Arguments;
+    use crate::Error;
+    use crate::cli::flags::Shared;
+    use crate::cli::status::Status;
+    use crate::cli::text::{self, Page, count, percent, size};
+    use crate::gpu::list;
+    use crate::ops::record::{Library, Recorded, Report, Share, record};
+    use crate::system::process;
+    use crate::system::workers::Workers;
+
+    pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+        let Arguments { root, output, force, command: words } = arguments;
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        let workers = Workers::new(shared.jobs(), status)?;
+        let recorded = record(&root, &output, force, &mut command, &workers)?;
+        status.clear();
+        let (ending, result) = match recorded {
+            Recorded::Ran(ending, result) => (ending, result),
+            Recorded::NotStarted(cause) => {
+                // As a shell and `env` do.
+                let code = if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+                text::error(&Error::from(cause).within("cannot be run").in_file(Path::new(&words[0])));
+                return Ok(ExitCode::from(code));
+            }
+        };
+        match &result {
+            // The command's status matters more than a closed pipe.
+            Ok(report) => print(report, shared).unwrap_or_default(),
+            Err(error) => {
+                if !ending.success() {
+                    text::warning(format_args!("the command failed, with {}", process::ending(ending)));
+                }
+                text::error(error);
+                let what = if output.exists() { "is still the earlier profile" } else { "was not written" };
+                text::note(format_args!("{} {what}", output.display()));
+            }
+        }
+        Ok(if ending.success() && result.is_err() { ExitCode::FAILURE } else { process::end_like(ending) })
+    }
+
+    fn print(report: &Report, shared: &Shared) -> io::Result<()> {
+        report.warnings.iter().for_each(text::warning);
+        if shared.json {
+            text::json(report)?;
+        } else if !shared.quiet {
+            // Standard output is the command's.
+            text::leave_stdout();
+            print_table(report, shared.verbose)?;
+        }
+        if let Some(ending) = &report.incomplete {
+            text::warning(format_args!(
+                "the command failed, with {ending}, so {} may lack code. It is marked as incomplete, and --profile takes \
+                 it only with --force",
+                report.output
+            ));
+        }
+        Ok(())
+    }
+
+    fn print_table(report: &Report, verbose: bool) -> io::Result<()> {
+        let mut page = Page::new();
+        page.line(format_args!("Recorded on {} into {}", list(&report.gpus), report.output))?;
+        let (shown, unused): (Vec<_>, Vec<_>) =
+            report.libraries.iter().partition(|library| verbose || library.used.count > 0);
+        let mut rows: Vec<_> = shown.into_iter().map(row).collect();
+        if !unused.is_empty() {
+            let bytes = unused.iter().map(|library| library.total.bytes).sum();
+            let which = format!("{}; -v lists them", count(unused.len(), "unused library"));
+            rows.push(vec![size(0), "of".to_owned(), size(bytes), String::new(), which]);
+        }
+        page.table("rlrrl", rows)?;
+        let sum = |share: fn(&Library) -> Share| report.libraries.iter().map(|library| share(library).bytes).sum();
+        let used = sum(|library| library.used);
+        let total = sum(|library| library.total);
+        page.line(format_args!("Used:      {} of {} ({})", size(used), size(total), percent(used, total)))?;
+        if report.other_code_objects > 0 {
+            page.line(format_args!(
+                "Also:      {} not from the root: HIP's own, compiled at run time, or other libraries'",
+                count(report.other_code_objects, "code object")
+            ))?;
+        }
+        page.finish()
+    }
+
+    fn row(library: &Library) -> Vec<String> {
+        let Library { path, counts_files, used, total } = library;
+        let noun = if *counts_files { "file" } else { "code object" };
+        let counts = format!("{} of {}", used.count, count(total.count, noun));
+        let name = if *counts_files && path.is_empty() { "." } else { path };
+        vec![size(used.bytes), "of".to_owned(), size(total.bytes), counts, name.to_owned()]
+    }
+}

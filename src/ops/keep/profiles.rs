@@ -1,0 +1,118 @@
+//! The guards and remarks of a job with profiles. Such a job removes code that the GPU could run, so it says more.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::decision::{Fate, Keep, Reason};
+use super::evidence::Doubt;
+use super::unused::unrecorded_gpus;
+use crate::base::error::{Result, error};
+use crate::gpu::{self, Vendor};
+use crate::ops::job::Summary;
+
+const RISK: &str = "other shapes, data types or options may need kernels that are gone. Such a call then fails with an \
+    error such as \"invalid device function\" or \"no kernel image\", names a missing file, or aborts. Record that use too, on \
+    the original, and give both profiles";
+
+/// "a, b, c and 4 more".
+fn some_of(names: &BTreeSet<&str>) -> String {
+    const SHOWN: usize = 3;
+    let shown = gpu::list(names.iter().take(SHOWN));
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}
+
+impl Keep<'_> {
+    /// Stops if a profile has nothing to do with the input. All code would look unused.
+    pub fn check_profiles_match(&self) -> Result<()> {
+        let Some(evidence) = &self.evidence else { return Ok(()) };
+        let Some(named) = self.options.profiles.iter().find(|named| !evidence.inventory.has_any_of(named)) else {
+            return Ok(());
+        };
+        let name = &named.name.name;
+        let lacks = evidence.inventory.lacks_of(named);
+        let hint = match lacks.iter().find(|lack| lack.has_other_build).or(lacks.first()) {
+            Some(lack) if lack.has_other_build => format!("{} is another build here; record this one", lack.path),
+            Some(lack) => format!("it was recorded on files such as {}; record this install", lack.path),
+            None => "it was recorded on another install or another build; record this one".to_owned(),
+        };
+        Err(error!(NoMatch, "the profile {name} matches nothing here").with_hint(hint))
+    }
+
+    /// The guards of a job that writes.
+    pub fn check_profiles(&self) -> Result<()> {
+        self.check_profiles_match()?;
+        let options = self.options;
+        for named in options.profiles.iter() {
+            if let Some(ending) = named.profile.incomplete.as_ref().filter(|_| !options.force || options.is_in_place())
+            {
+                let refused = error!(Refused, "{} is incomplete: its command failed, with {ending}", named.name.name);
+                return Err(refused.with_hint("record a run that succeeds, or write a copy with -o and --force"));
+            }
+        }
+        if !options.profiles.is_empty() && options.is_in_place() && !options.force {
+            let refused =
+                error!(Refused, "--profile removes code that the GPU can run, which cannot be undone in place");
+            return Err(refused.with_hint("write a copy with -o, or go ahead with --force"));
+        }
+        Ok(())
+    }
+
+    /// Says where a profile cannot be trusted, and what stays for that reason.
+    pub fn add_doubts(&self, summary: &mut Summary) {
+        let Some(evidence) = &self.evidence else { return };
+        for named in self.options.profiles.iter() {
+            let name = &named.name.name;
+            if let Some(ending) = &named.profile.incomplete {
+                summary.warn(name, format!("it is incomplete, since its command failed with {ending}"));
+            }
+            let lacks = evidence.inventory.lacks_of(named);
+            let paths = |of_other_build: bool| -> BTreeSet<_> {
+                lacks.iter().filter(|lack| lack.has_other_build == of_other_build).map(|lack| lack.path).collect()
+            };
+            let found = evidence.inventory.count_code_of(named);
+            let total = named.profile.code.len();
+            if !paths(true).is_empty() {
+                let what = format!("the input lacks what it has used of {}", some_of(&paths(true)));
+                summary.warn(name, format!("it looks as if it came from another build: {what}"));
+            } else if named.profile.root.is_none() && 2 * found < total {
+                let what = format!("the input has only {found} of its {total} code objects");
+                summary.warn(name, format!("it looks as if it came from another build: {what}"));
+            }
+            if !paths(false).is_empty() {
+                summary
+                    .notes
+                    .push(format!("{name} also used {}, which the input does not have", some_of(&paths(false))));
+            }
+        }
+
+        let mut held = BTreeMap::<_, BTreeSet<_>>::new();
+        for decision in self.files.iter().filter(|decision| !decision.file.is_hidden) {
+            let usage = decision.usage.iter().filter(|_| !matches!(decision.fate, Fate::Stays(Reason::Excluded)));
+            for (doubt, subject) in usage.flat_map(|usage| &usage.doubts) {
+                held.entry(doubt).or_default().insert(subject.as_str());
+            }
+        }
+        for (doubt, subjects) in held {
+            let cause = match doubt {
+                Doubt::OtherBuild => "it is not the build that was recorded",
+                Doubt::NotWatched => "it was not below the root that was recorded",
+                Doubt::NoFileListed => "its code was loaded, but no profile lists its files",
+            };
+            summary.notes.push(format!("unused code stays in {}, since {cause}", some_of(&subjects)));
+        }
+        if let gpus @ [_, ..] = &unrecorded_gpus(self.options)[..] {
+            summary.notes.push(format!("all code for {} stays, since no profile was recorded there", gpu::list(gpus)));
+        }
+    }
+
+    pub(super) fn add_profile_remarks(&self, summary: &mut Summary) {
+        if self.evidence.is_none() {
+            return;
+        }
+        self.add_doubts(summary);
+        let has_cuda_code = self.files.iter().any(|decision| decision.file.content.has_code_of(Vendor::Nvidia));
+        if has_cuda_code && self.options.selection.names_vendor(Vendor::Nvidia) {
+            summary.notes.push("profiles do not cover CUDA's code, so --arch alone decides on that".to_owned());
+        }
+        summary.notes.push(RISK.to_owned());
+    }
+}

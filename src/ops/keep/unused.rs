@@ -1,0 +1,189 @@
+//! Of the chosen GPUs' code and files, which go because no profile has used them.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::decision::{Decision, Fate, Reason, Usage};
+use super::evidence::{Doubt, Evidence};
+use super::verdict::Verdict;
+use crate::base::digest::CodeDigests;
+use crate::formats::bundle::BundleEntry;
+use crate::formats::content::Kind;
+use crate::formats::kpack::marker;
+use crate::gpu::{Selection, Target, database};
+use crate::ops::job::Options;
+use crate::ops::scan::{Location, Scanned};
+use crate::system::files;
+
+pub struct Judge<'a> {
+    evidence: &'a Evidence,
+    options: &'a Options,
+    /// The chosen GPUs that no profile was recorded on. They keep all their code.
+    unrecorded: Option<Selection>,
+    /// The GPUs that were used beside another kind in one run.
+    together: BTreeSet<&'a Target>,
+}
+
+/// The chosen AMD GPUs that no profile was recorded on.
+pub fn unrecorded_gpus(options: &Options) -> Vec<Target> {
+    options.selection.all_gpus().filter(|gpu| !gpu.is_nvidia() && !options.profiles.are_for(gpu)).cloned().collect()
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(evidence: &'a Evidence, options: &'a Options) -> Self {
+        let mut unrecorded = Selection::default();
+        unrecorded.add(unrecorded_gpus(options));
+        let of_several = options.profiles.iter().filter(|profile| profile.gpus.len() > 1);
+        Self {
+            evidence,
+            options,
+            unrecorded: Some(unrecorded).filter(|gpus| !gpus.is_everything()),
+            together: of_several.flat_map(|profile| &profile.gpus).collect(),
+        }
+    }
+
+    /// Gives the code in binaries and archives its verdicts, before any file has its fate.
+    pub fn judge_code(&self, decisions: &mut [Decision<'_>]) {
+        // A file has one content, so a doubt about any of its names holds all of them.
+        let mut doubts = HashMap::new();
+        for file in decisions.iter().map(|decision| decision.file).filter(|file| !file.digests.is_empty()) {
+            doubts.extend(file.entry.inode().zip(self.evidence.doubt_about_binary(&file.entry.name())));
+        }
+        for decision in decisions.iter_mut().filter(|decision| decision.file.database.is_none()) {
+            let file = decision.file;
+            if file.archive.is_some() {
+                self.judge_archive(decision);
+            } else if matches!(file.content.kind, Kind::Host(_)) && !file.digests.is_empty() {
+                let of_links = file.entry.inode().and_then(|inode| doubts.get(&inode).copied());
+                self.judge_binary(decision, self.evidence.doubt_about_binary(&file.entry.name()).or(of_links));
+            }
+        }
+    }
+
+    fn judge_binary(&self, decision: &mut Decision<'_>, doubt: Option<Doubt>) {
+        let file = decision.file;
+        let name = file.entry.name();
+        let mut usage = Usage::default();
+        for decided in decision.regions.iter_mut().flat_map(|region| &mut region.bundles) {
+            let bundle = decided.bundle;
+            let digests_of = |entry: &BundleEntry| file.digests_at(&Location::in_bundle(file, bundle, entry));
+            let is_used = |entry: &BundleEntry| digests_of(entry).is_some_and(|code| self.evidence.is_used(&code));
+            let used: Vec<_> = bundle.device_entries().filter(|(_, entry)| is_used(entry)).collect();
+            // HIP resolves a bundle for all visible GPUs at once, and until July 2026 gave up at one that had no code.
+            let is_unserved = |gpu: &Target| !used.is_empty() && !used.iter().any(|(code, _)| code.may_run_on(gpu));
+            for (entry, verdict) in decided.entries_mut() {
+                let Some((target, digests)) = entry.target().zip(digests_of(entry)) else { continue };
+                let is_companion = self.together.iter().any(|gpu| target.may_run_on(gpu) && is_unserved(gpu));
+                let may_go = !bundle.is_pinned && !is_companion;
+                self.judge(&name, target, digests, may_go.then_some(doubt), verdict, &mut usage);
+            }
+        }
+        decision.usage = Some(Box::new(usage));
+    }
+
+    fn judge_archive(&self, decision: &mut Decision<'_>) {
+        let file = decision.file;
+        let Some(archive) = &file.archive else { return };
+        let mut usage = Usage::default();
+        for (entry, verdict) in &mut decision.archived {
+            let digests = file.digests_at(&Location::Archive(archive.file.clone(), (*entry).clone()));
+            let Some((target, digests)) = Target::parse(&entry.arch).zip(digests) else { continue };
+            let (binary, _) = marker::split_key(&entry.key);
+            let doubt = archive.is_for_markers.then(|| self.evidence.doubt_about_binary(binary));
+            self.judge(binary, &target, digests, doubt, verdict, &mut usage);
+        }
+        decision.usage = Some(Box::new(usage));
+    }
+
+    /// `if_unused` is `None` for code that stays in any case, and otherwise has what speaks against removing it.
+    fn judge(
+        &self,
+        binary: &str,
+        target: &Target,
+        digests: CodeDigests,
+        if_unused: Option<Option<Doubt>>,
+        verdict: &mut Verdict,
+        usage: &mut Usage,
+    ) {
+        if !verdict.is_for_chosen_gpus() {
+            return;
+        }
+        if self.evidence.is_used(&digests) {
+            usage.code.entry(binary.to_owned()).or_default().insert(digests.stripped);
+            return;
+        }
+        match if_unused.filter(|_| !self.is_for_unrecorded_gpu(target)) {
+            None => {}
+            Some(Some(doubt)) => {
+                usage.doubts.insert((doubt, binary.to_owned()));
+            }
+            Some(None) => {
+                *verdict = Verdict::Unused;
+                usage.thinned.insert(binary.to_owned());
+            }
+        }
+    }
+
+    fn is_for_unrecorded_gpu(&self, code: &Target) -> bool {
+        self.unrecorded.as_ref().is_some_and(|gpus| gpus.may_use(code))
+    }
+
+    /// Removes a database file or a bare code file that would stay for the chosen GPUs, if it was not used.
+    pub fn judge_whole_file(&self, decision: &mut Decision<'_>) {
+        let file = decision.file;
+        let is_whole = file.database.is_some() || matches!(file.content.kind, Kind::CodeObject(_) | Kind::Bundles);
+        if !is_whole || file.entry.kind != files::Kind::File || matches!(decision.fate, Fate::Removed) {
+            return;
+        }
+        let mut usage = Usage { is_opened: self.evidence.is_opened(file), ..Usage::default() };
+        for digests in file.digests.values().filter(|digests| self.evidence.is_used(digests)) {
+            usage.code.entry(file.entry.name()).or_default().insert(digests.stripped);
+        }
+        if !usage.is_opened && usage.code.is_empty() && self.may_go_whole(decision) {
+            let (doubt, subject) = match &file.database {
+                Some(database) => (self.evidence.doubt_about_database(file, database), database.directory.clone()),
+                None => (self.evidence.doubt_about_binary(&file.entry.name()), file.entry.name()),
+            };
+            if let Some(doubt) = doubt {
+                usage.doubts.insert((doubt, subject));
+            } else {
+                usage.is_unused_file = true;
+                decision.fate = Fate::Removed;
+            }
+        }
+        decision.usage = Some(Box::new(usage));
+    }
+
+    fn may_go_whole(&self, decision: &Decision<'_>) -> bool {
+        let file = decision.file;
+        let is_free = matches!(decision.fate, Fate::ToPlan | Fate::Stays(Reason::Database | Reason::NothingToDrop));
+        if !is_free || self.options.keep_databases || !file.tree.is_directory() {
+            return false;
+        }
+        // A file of another GPU is here because a symlink borrows it.
+        if decision.claim.as_ref().is_some_and(|claim| !claim.verdict.is_for_chosen_gpus()) {
+            return false;
+        }
+        let Some(database) = &file.database else { return self.is_all_accounted_for(decision) };
+        let serves = |gpus: &Selection| {
+            database::is_needed(&database.owner, gpus)
+                || gpus.with_bases().any(|(_, base)| database::is_needed_by(&database.owner, &base))
+        };
+        database.is_on_demand && !self.unrecorded.as_ref().is_some_and(serves)
+    }
+
+    /// Whether a profile would show the use of any code in this bare file that would stay.
+    fn is_all_accounted_for(&self, decision: &Decision<'_>) -> bool {
+        let file: &Scanned<'_> = decision.file;
+        if let Kind::CodeObject(target) = &file.content.kind {
+            return !file.digests.is_empty() && !self.is_for_unrecorded_gpu(target);
+        }
+        let mut bundles = decision.regions.iter().flat_map(|region| &region.bundles);
+        !file.digests.is_empty()
+            && bundles.all(|decided| {
+                decided.kept().filter(|entry| entry.size() > 0).all(|entry| {
+                    file.digests_at(&Location::in_bundle(file, decided.bundle, entry)).is_some()
+                        && entry.target().is_some_and(|target| !self.is_for_unrecorded_gpu(target))
+                })
+            })
+    }
+}

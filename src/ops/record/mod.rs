@@ -1,0 +1,9 @@
+//! `record`: runs a command, and notes the code that it loads and the database files that it opens.
+
+#![cfg(target_os = "linux")]
+
+mod attribute;
+mod run;
+
+pub use attribute::{Library, Share};
+pub use run::{Recorded, Report, record};

@@ -1,0 +1,151 @@
+//! The command: sets the watch, runs the program, and writes the profile.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use serde::Serialize;
+
+use super::attribute::{self, Library};
+use crate::base::error::{Error, InFile, Result, ensure, error};
+use crate::containers::profile::Profile;
+use crate::gpu::{Target, database};
+use crate::ops::scan::{self, Scope};
+use crate::runtime::recorder::{Loads, Recorder};
+use crate::system::files::{Kind, Output, ScratchDirectory, Siblings, Tree, sweep};
+use crate::system::opens::Opens;
+use crate::system::process;
+use crate::system::workers::Workers;
+
+const DEFERRED_LOADING: &str = "HIP_ENABLE_DEFERRED_LOADING";
+
+pub enum Recorded {
+    NotStarted(std::io::Error),
+    /// How the command ended, and whether a profile came of that.
+    Ran(ExitStatus, Result<Report>),
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub output: String,
+    pub gpus: Vec<String>,
+    /// How the command ended, if it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incomplete: Option<String>,
+    /// The libraries and databases that have code for those GPUs, the most used first.
+    pub libraries: Vec<Library>,
+    /// Code objects that were loaded, and are not below the root.
+    pub other_code_objects: u64,
+    pub warnings: Vec<String>,
+}
+
+/// An error means that the command has not run.
+pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, workers: &Workers<'_>) -> Result<Recorded> {
+    if std::env::var(DEFERRED_LOADING).is_ok_and(|value| value.trim().parse().unwrap_or(0) == 0) {
+        return Err(eager_loading());
+    }
+    let tree = Tree::read_allowed(root)?;
+    if !tree.is_directory() {
+        let hint = "name the root of the install that the command uses, such as /opt/rocm or a virtual environment";
+        return Err(error!(InvalidArgument, "not a directory").with_hint(hint).in_file(root));
+    }
+    ensure!(!path.is_dir(), Refused, "{} is a directory; -o names the profile's file", path.display());
+    if path.exists() && !force {
+        let exists = error!(Refused, "the output already exists").in_file(path);
+        return Err(exists.with_hint("name a new file with -o, or replace it with --force"));
+    }
+    sweep(&std::env::temp_dir());
+    // The profile is made from no file, so it may lie below the root, and the command may change what is there.
+    let nothing = ScratchDirectory::new(None)?;
+    let no_input = Tree::read(&nothing.root)?;
+    let output = Output::file(&no_input, path, force, false, &Siblings::default())?;
+
+    let mut recorder = Recorder::new()?;
+    let watched = directories_to_watch(&tree);
+    let mut opens = Opens::watch(root, watched.iter().map(PathBuf::as_path))?;
+    command.envs(recorder.environment());
+    // A failure of ours must not end the command.
+    let mut collected = Ok(());
+    let meanwhile = || collected = collected.clone().and_then(|()| opens.collect()).and_then(|()| recorder.collect());
+    let status = match process::run_in_our_place(command, meanwhile) {
+        Ok(status) => status,
+        Err(cause) => return Ok(Recorded::NotStarted(cause)),
+    };
+
+    let write = || {
+        collected?;
+        opens.collect()?;
+        let run = Run { loads: recorder.finish()?, watched, opened: opens.files, status };
+        let (profile, mut report) = describe(root, &run, workers)?;
+        report.output = path.display().to_string();
+        output.write(path, &profile.to_bytes())?;
+        output.publish(workers)?;
+        Ok(report)
+    };
+    Ok(Recorded::Ran(status, write()))
+}
+
+struct Run {
+    loads: Loads,
+    watched: BTreeSet<PathBuf>,
+    opened: BTreeSet<PathBuf>,
+    status: ExitStatus,
+}
+
+/// Those with database files, or with files that are named like bare code. Paths alone decide, so that the command
+/// starts at once.
+fn directories_to_watch(tree: &Tree) -> BTreeSet<PathBuf> {
+    let mut directories = BTreeSet::new();
+    for entry in tree.entries.iter().filter(|entry| entry.kind == Kind::File) {
+        let is_named_as_code = entry.path.extension().is_some_and(|ending| ending == "co" || ending == "hsaco");
+        if is_named_as_code || database::of(&entry.name()).is_some() {
+            directories.extend(entry.path.parent().map(Path::to_owned));
+        }
+    }
+    directories
+}
+
+fn describe(root: &Path, run: &Run, workers: &Workers<'_>) -> Result<(Profile, Report)> {
+    let loads = &run.loads;
+    if loads.was_eager {
+        return Err(eager_loading());
+    }
+    if !loads.has_started {
+        let hint = "record sees HIP's code only, and only in processes of this user that inherit HSA_TOOLS_LIB; in a \
+            container, run kpack inside it";
+        return Err(error!(NoMatch, "the command loaded nothing: it never started AMD's GPU runtime").with_hint(hint));
+    }
+    // The command may have changed the tree.
+    let tree = Tree::read_allowed(root)?;
+    let mut files = scan::scan(&tree, Scope::TO_READ, workers)?;
+    let mut warnings: Vec<_> =
+        tree.unreadable_names().map(|name| format!("{name}: not recorded: we may not read this directory")).collect();
+    attribute::hash_candidates(&mut files, loads, &mut warnings, workers)?;
+    let mut usage = attribute::Usage::of(&files, loads, &run.watched, &run.opened);
+    if usage.found.is_empty() {
+        let nothing = error!(NoMatch, "the command loaded no code from here").in_file(root);
+        return Err(nothing.with_hint("name the directory that holds the libraries which it uses"));
+    }
+    usage.root.path = root.canonicalize().in_file(root)?.display().to_string();
+
+    let gpus: Vec<_> = usage.gpus.iter().map(Target::to_string).collect();
+    let incomplete = (!run.status.success()).then(|| process::ending(run.status));
+    let report = Report {
+        output: String::new(),
+        gpus: gpus.clone(),
+        incomplete: incomplete.clone(),
+        libraries: usage.libraries,
+        other_code_objects: (loads.code.len() - usage.found.len()) as u64,
+        warnings,
+    };
+    let code = loads.code.clone();
+    Ok((
+        Profile { version: Profile::VERSION, incomplete, gpus, code, files: usage.files, root: Some(usage.root) },
+        report,
+    ))
+}
+
+fn eager_loading() -> Error {
+    error!(Refused, "{DEFERRED_LOADING}=0 makes HIP load all code, so all of it would look used")
+        .with_hint("unset that variable, both to record and to run the result")
+}

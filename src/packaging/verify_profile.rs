@@ -1,0 +1,87 @@
+//! `verify` on a tree that keeps only what profiles have used. Code that is gone is then no fault, and used code must be there.
+
+use std::collections::BTreeSet;
+
+use crate::base::error::{ErrorKind, Result};
+use crate::containers::Contents;
+use crate::containers::slim_record::{ProfileRecord, SlimRecord};
+use crate::gpu::{Selection, Target};
+use crate::ops::job::Profiles;
+use crate::ops::keep::{Inventory, identity};
+use crate::ops::scan::{self, Scope};
+use crate::ops::verify::{Findings, Report};
+use crate::system::workers::Workers;
+
+const HINT: &str = "the recorded workload would fail; make this tree again from the original";
+
+/// Checks against the input's records of slimming, and against `named`, the user's own `--profile`s.
+pub fn check(contents: &Contents<'_>, named: &Profiles, report: &mut Report, workers: &Workers<'_>) -> Result<()> {
+    let mut records = Vec::new();
+    for tree in contents.visible_trees() {
+        // Another check reports the records that cannot be read.
+        let all = tree.entries.iter().filter(|entry| SlimRecord::is_one(entry));
+        records.extend(all.filter_map(|entry| SlimRecord::read(tree, entry).ok()?.profile));
+    }
+    if records.is_empty() && named.is_empty() {
+        return Ok(());
+    }
+    excuse(&records, named, report);
+
+    let mut gpus = Selection::default();
+    gpus.add(records.iter().flat_map(|record| &record.gpus).filter_map(|gpu| Target::parse(gpu)));
+    gpus.add(named.iter().flat_map(|profile| profile.gpus.clone()));
+    let mut files = scan::scan_parts(&contents.parts, Scope::TO_READ, workers)?;
+    if let Err(error) = scan::add_digests(&mut files, |code| gpus.may_use(&code.target), workers) {
+        if error.kind() == ErrorKind::Interrupted {
+            return Err(error);
+        }
+        let mut findings = Findings::about(error.file().unwrap_or("".as_ref()).display().to_string());
+        findings.damage(&error);
+        report.add(findings);
+        return Ok(());
+    }
+    let inventory = Inventory::of(files.iter());
+
+    let mut lacking = BTreeSet::new();
+    for record in &records {
+        lacking.extend(record.code.iter().filter(|(_, code)| !inventory.has_all(*code)).map(|(path, _)| path.as_str()));
+        lacking.extend(record.files.iter().filter(|path| !inventory.has_file(path)).map(String::as_str));
+    }
+    for profile in named.iter() {
+        // The input may be only one of the packages that were recorded.
+        let lacks = inventory.lacks_of(profile).into_iter();
+        lacking
+            .extend(lacks.filter(|lack| lack.has_other_build || inventory.has_binary(lack.path)).map(|lack| lack.path));
+        if !inventory.has_any_of(profile) {
+            let mut findings = Findings::about(profile.name.name.clone());
+            findings.fault("used-code", "the input has nothing that this profile has used");
+            report.add(findings);
+        }
+    }
+    let mut all = Findings::about(String::new());
+    for path in lacking {
+        all.path = path.to_owned();
+        let is_there = inventory.has_file(path) || inventory.has_binary(path);
+        let message = if is_there {
+            "it lacks code that the profile has used"
+        } else {
+            "the profile has used it, and it is gone"
+        };
+        all.fault("used-code", message).hint(HINT);
+    }
+    report.add(all);
+    Ok(())
+}
+
+/// Drops the findings that only say that a profile has done its work.
+fn excuse(records: &[ProfileRecord], named: &Profiles, report: &mut Report) {
+    let thinned: Vec<BTreeSet<_>> =
+        records.iter().map(|record| record.thinned.iter().map(|path| identity(path)).collect()).collect();
+    report.excuse(|path, gpu| {
+        let is_by_record = records.iter().zip(&thinned).any(|(record, thinned)| {
+            let is_recorded = gpu.is_none_or(|gpu| record.gpus.contains(&gpu.processor));
+            is_recorded && thinned.contains(&identity(path))
+        });
+        is_by_record || (!named.is_empty() && gpu.is_none_or(|gpu| named.are_for(gpu)))
+    });
+}

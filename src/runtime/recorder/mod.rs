@@ -1,0 +1,133 @@
+//! The recorder is a library that ROCr loads into a recorded program. It reports through files in a spool directory:
+//!
+//! | File | Meaning |
+//! |---|---|
+//! | `code-*` | A code object, as ROCr was given it |
+//! | `gpu-NAME` | Code was loaded onto such a GPU |
+//! | `started` | A process has started ROCr |
+//! | `eager` | That process had HIP load all code at once |
+//! | `intact` | We make this one, and the recorder removes it if it fails to note something |
+
+#![cfg(all(feature = "tools", target_os = "linux"))]
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+use crate::base::digest::{Hashing, Sha256Sum};
+use crate::base::error::{InFile, Result, ensure, error};
+use crate::gpu::Target;
+use crate::system::files::{ScratchDirectory, children, name_of};
+
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
+/// Where the library has room for the spool's path, and how much of that we use.
+const PLACEHOLDER: &[u8] = b"@KPACK_SPOOL@";
+const MOST_PATH_BYTES: usize = 2048;
+const TOOLS_VARIABLE: &str = "HSA_TOOLS_LIB";
+const INTACT: &str = "intact";
+
+pub struct Recorder {
+    spool: ScratchDirectory,
+    loads: Loads,
+}
+
+/// What the recorded processes have given to ROCr.
+#[derive(Default)]
+pub struct Loads {
+    pub code: BTreeSet<Sha256Sum>,
+    /// The sizes of that code. Only code of these sizes is worth hashing.
+    pub sizes: HashSet<u64>,
+    pub gpus: BTreeSet<Target>,
+    pub has_started: bool,
+    pub was_eager: bool,
+}
+
+impl Recorder {
+    pub fn new() -> Result<Self> {
+        let recorder = Self { spool: ScratchDirectory::new(None)?, loads: Loads::default() };
+        let spool = &recorder.spool.root;
+        if statvfs(spool).is_ok_and(|disk| disk.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
+            let refused = error!(Refused, "programs cannot load a library from here, since it is mounted noexec");
+            return Err(refused.with_hint("set TMPDIR to another directory").in_file(&std::env::temp_dir()));
+        }
+        let path = spool.as_os_str().as_bytes();
+        ensure!(path.len() <= MOST_PATH_BYTES, Refused, "the path of TMPDIR is too long");
+        let mut library = LIBRARY.to_vec();
+        let place = memchr::memmem::find(&library, PLACEHOLDER).expect("the library has the placeholder");
+        library[place..][..PLACEHOLDER.len()].fill(0);
+        library[place..][..path.len()].copy_from_slice(path);
+        fs::write(recorder.library(), library).in_file(recorder.library())?;
+        fs::write(spool.join(INTACT), "").in_file(spool)?;
+        Ok(recorder)
+    }
+
+    fn library(&self) -> PathBuf {
+        self.spool.root.join("libkpack_recorder.so")
+    }
+
+    /// The variables that make ROCr load the recorder, beside the user's own tools.
+    pub fn environment(&self) -> [(&'static str, OsString); 2] {
+        let theirs = std::env::var_os(TOOLS_VARIABLE).unwrap_or_default();
+        // Without the second, ROCr ignores the first while a profiler of the newer kind is attached.
+        [(TOOLS_VARIABLE, tools_list(&theirs, &self.library())), ("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "1".into())]
+    }
+
+    /// Takes in what has arrived, and removes the copies of code so that they do not fill the disk.
+    pub fn collect(&mut self) -> Result<()> {
+        for path in children(&self.spool.root)? {
+            let name = name_of(&path);
+            if name.starts_with("code-") {
+                let mut code = Hashing::new(File::open(&path).in_file(&path)?);
+                io::copy(&mut code, &mut io::sink()).and_then(|_| fs::remove_file(&path)).in_file(&path)?;
+                self.loads.code.insert(code.sum());
+                self.loads.sizes.insert(code.size());
+            } else if let Some(gpu) = name.strip_prefix("gpu-") {
+                self.loads.gpus.extend(Target::parse(gpu));
+            }
+            self.loads.has_started |= name == "started";
+            self.loads.was_eager |= name == "eager";
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Loads> {
+        self.collect()?;
+        if !self.spool.root.join(INTACT).exists() {
+            let lost = error!(Io, "some code that the command loaded could not be noted");
+            return Err(lost.with_hint("is the disk of TMPDIR full?"));
+        }
+        Ok(self.loads)
+    }
+}
+
+/// ROCr splits the list at spaces, and a backslash protects any character. The last tool is the first to see a call, so
+/// ours gets the code before another tool can change it.
+fn tools_list(theirs: &OsStr, ours: &Path) -> OsString {
+    let mut list = theirs.as_bytes().to_vec();
+    if !list.is_empty() {
+        list.push(b' ');
+    }
+    for &byte in ours.as_os_str().as_bytes() {
+        if b" \"\\".contains(&byte) {
+            list.push(b'\\');
+        }
+        list.push(byte);
+    }
+    OsString::from_vec(list)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_path_stays_one_name_after_the_users_tools() {
+        assert_eq!(tools_list("".as_ref(), "/tmp/r.so".as_ref()), "/tmp/r.so");
+        assert_eq!(tools_list("a.so b.so".as_ref(), r#"/a b/"\.so"#.as_ref()), r#"a.so b.so /a\ b/\"\\.so"#);
+    }
+}

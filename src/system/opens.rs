@@ -1,0 +1,70 @@
+//! Learns from inotify which files of some directories are opened, by any process and by any means.
+
+#![cfg(target_os = "linux")]
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use crate::base::error::{Error, Result, ensure};
+
+pub struct Opens {
+    events: OwnedFd,
+    /// The paths of each watched directory, from the root. A bind mount gives it several.
+    directories: HashMap<i32, Vec<PathBuf>>,
+    /// The files that have been opened, from the root.
+    pub files: BTreeSet<PathBuf>,
+}
+
+impl Opens {
+    /// Subdirectories are watched only if they are named too.
+    pub fn watch<'a>(root: &Path, directories: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
+        let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(cannot_watch)?;
+        let mut opens = Self { events, directories: HashMap::new(), files: BTreeSet::new() };
+        for directory in directories {
+            let place = root.join(directory);
+            let added = inotify::add_watch(&opens.events, &place, WatchFlags::OPEN);
+            let watch = added.map_err(|cause| cannot_watch(cause).in_file(&place))?;
+            opens.directories.entry(watch).or_default().push(directory.to_owned());
+        }
+        Ok(opens)
+    }
+
+    /// Takes in the events so far. The kernel holds only some thousands, so call it often.
+    pub fn collect(&mut self) -> Result<()> {
+        let mut buffer = [MaybeUninit::uninit(); 1 << 16];
+        let mut reader = inotify::Reader::new(&self.events, &mut buffer);
+        loop {
+            let event = match reader.next() {
+                Ok(event) => event,
+                Err(Errno::AGAIN) => return Ok(()),
+                Err(cause) => return Err(io::Error::from(cause).into()),
+            };
+            ensure!(
+                !event.events().contains(ReadFlags::QUEUE_OVERFLOW),
+                Io,
+                "files were opened faster than they could be noted; raise the sysctl fs.inotify.max_queued_events"
+            );
+            if let Some((directories, name)) = self.directories.get(&event.wd()).zip(event.file_name()) {
+                let name = OsStr::from_bytes(name.to_bytes());
+                self.files.extend(directories.iter().map(|directory| directory.join(name)));
+            }
+        }
+    }
+}
+
+fn cannot_watch(cause: Errno) -> Error {
+    let error = Error::from(io::Error::from(cause)).within("cannot watch for files that are opened");
+    match cause {
+        Errno::NOSPC => error.with_hint("raise the sysctl fs.inotify.max_user_watches"),
+        Errno::MFILE => error.with_hint("raise the sysctl fs.inotify.max_user_instances"),
+        _ => error,
+    }
+}

@@ -123,6 +123,10 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
         ))?;
         page.table("lr", files.iter().filter(|_| is_listed).map(|file| vec![file.path.clone(), size(file.size)]))?;
     }
+    if !summary.emptied_files.is_empty() {
+        let tables = count(summary.emptied_files.len(), "unused table");
+        page.line(format_args!("Emptied:   {tables} of Tensile, which would crash on a missing one"))?;
+    }
     if !summary.outputs.is_empty() {
         page.line("Outputs:")?;
         page.table("l", summary.outputs.iter().map(|name| vec![name.clone()]))?;

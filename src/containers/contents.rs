@@ -28,6 +28,8 @@ pub struct Opening<'a> {
     pub nested: bool,
     /// The command looks into the files of kernel databases.
     pub reads_databases: bool,
+    /// The command may empty Tensile's tables.
+    pub reads_tables: bool,
     /// The command searches binaries for bundles in their data.
     pub data_search: DataSearch,
     /// A container at such a path stays a file like any other.
@@ -43,6 +45,7 @@ impl Default for Opening<'_> {
         Self {
             nested: false,
             reads_databases: true,
+            reads_tables: false,
             data_search: DataSearch::None,
             excludes: &|_| false,
             as_installed: false,
@@ -185,6 +188,7 @@ impl<'a> Opener<'a, '_> {
     fn needs(&self, depth: usize) -> Needs {
         Needs {
             databases: self.opening.reads_databases,
+            tables: self.opening.reads_tables,
             data_search: self.opening.data_search,
             containers: self.opening.nested && depth < limits::CONTAINER_DEPTH,
         }

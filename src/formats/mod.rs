@@ -15,4 +15,5 @@ pub mod loose;
 mod pins;
 pub mod region;
 pub mod static_library;
+pub mod tensile;
 mod unlinked;

@@ -3,7 +3,7 @@
 #![cfg(target_os = "linux")]
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -19,6 +19,8 @@ pub struct Opens {
     events: OwnedFd,
     /// The paths of each watched directory, from the root. A bind mount gives it several.
     directories: HashMap<i32, Vec<PathBuf>>,
+    /// By directory and name, the symlinks that lead to a file. The kernel reports only where a symlink ends.
+    links: HashMap<(i32, OsString), Vec<PathBuf>>,
     /// The files that have been opened, from the root.
     pub files: BTreeSet<PathBuf>,
 }
@@ -27,14 +29,27 @@ impl Opens {
     /// Subdirectories are watched only if they are named too.
     pub fn watch<'a>(root: &Path, directories: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(cannot_watch)?;
-        let mut opens = Self { events, directories: HashMap::new(), files: BTreeSet::new() };
+        let mut opens = Self { events, directories: HashMap::new(), links: HashMap::new(), files: BTreeSet::new() };
         for directory in directories {
-            let place = root.join(directory);
-            let added = inotify::add_watch(&opens.events, &place, WatchFlags::OPEN);
-            let watch = added.map_err(|cause| cannot_watch(cause).in_file(&place))?;
+            let watch = opens.add(&root.join(directory))?;
             opens.directories.entry(watch).or_default().push(directory.to_owned());
         }
         Ok(opens)
+    }
+
+    /// The symlink counts as opened once the file that it leads to is, wherever that lies.
+    pub fn watch_link(&mut self, root: &Path, link: &Path) -> Result<()> {
+        let Ok(end) = root.join(link).canonicalize() else { return Ok(()) };
+        if let Some((directory, name)) = end.parent().zip(end.file_name()) {
+            let watch = self.add(directory)?;
+            self.links.entry((watch, name.to_owned())).or_default().push(link.to_owned());
+        }
+        Ok(())
+    }
+
+    fn add(&self, directory: &Path) -> Result<i32> {
+        inotify::add_watch(&self.events, directory, WatchFlags::OPEN)
+            .map_err(|cause| cannot_watch(cause).in_file(directory))
     }
 
     /// Takes in the events so far. The kernel holds only some thousands, so call it often.
@@ -52,10 +67,11 @@ impl Opens {
                 Io,
                 "files were opened faster than they could be noted; raise the sysctl fs.inotify.max_queued_events"
             );
-            if let Some((directories, name)) = self.directories.get(&event.wd()).zip(event.file_name()) {
-                let name = OsStr::from_bytes(name.to_bytes());
-                self.files.extend(directories.iter().map(|directory| directory.join(name)));
-            }
+            let Some(name) = event.file_name() else { continue };
+            let name = OsStr::from_bytes(name.to_bytes());
+            let directories = self.directories.get(&event.wd()).into_iter().flatten();
+            self.files.extend(directories.map(|directory| directory.join(name)));
+            self.files.extend(self.links.remove(&(event.wd(), name.to_owned())).unwrap_or_default());
         }
     }
 }

@@ -33,6 +33,7 @@ mod pe;
 mod peer;
 mod pinned;
 mod python;
+mod record;
 mod safety;
 mod shim;
 mod slim;

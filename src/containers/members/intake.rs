@@ -16,6 +16,7 @@ use crate::formats::content::{self, Content, DataSearch, Kind, Search};
 use crate::formats::hip::{self, Runtime};
 use crate::formats::kpack::marker;
 use crate::formats::region::DoneWith;
+use crate::formats::tensile;
 use crate::gpu::database;
 use crate::system::files::{Body, Store, Stored, name_of, slashed};
 use crate::system::stream::{Watched, copy_all, ends_early};
@@ -29,6 +30,8 @@ const IN_MEMORY: u64 = 4 << 20;
 pub struct Needs {
     /// Otherwise they go or stay by their paths.
     pub databases: bool,
+    /// Among databases, Tensile's tables too, which hold no code.
+    pub tables: bool,
     pub containers: bool,
     /// How far binaries are searched for bundles in their data.
     pub data_search: DataSearch,
@@ -145,6 +148,9 @@ impl Intake<'_> {
 
         let mut bytes = Vec::new();
         content.take(32).read_to_end(&mut bytes).map_err(damaged)?;
+        if is_database && self.needs.tables && tensile::starts_library(&bytes) {
+            return self.store(&mut bytes.chain(content), size, damaged).map(Body::Stored);
+        }
         if !content::may_be_known_at(&path, &bytes) {
             return Ok(Body::Unread);
         }

@@ -39,12 +39,13 @@ const fn miopen(directory: &'static str) -> Rule {
 /// `*_fallback.dat`, serve all GPUs. Source: `tensile_host.cpp` of rocBLAS, hipBLASLt and hipSPARSELt.
 ///
 /// All three load code by `loadCodeObjectFile` of `HipSolutionAdapter.cpp`, which passes the path to HIP. They choose
-/// among the master files by which of those exist.
+/// among the master files by which of those exist. A table that is missing crashes them, and `formats/tensile.rs` has an
+/// empty one only for `.dat`.
 const fn tensile(handler: &'static str, directory: &'static str) -> Rule {
     let files = &["*{arch}*.{co,hsaco,dat,dat.zlib,yaml}", "{arch}/**"];
     Rule {
         modules: &[".co", ".hsaco"],
-        on_demand: &[".co", ".hsaco", ".dat", ".dat.zlib", ".yaml"],
+        on_demand: &[".co", ".hsaco", ".dat"],
         tested_for: &["TensileLibrary_{arch}.*", "TensileLibrary_lazy_{arch}.*"],
         ..rule(handler, directory, files)
     }

@@ -101,6 +101,7 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     let data_search = if request.deep { DataSearch::All } else { DataSearch::Sample };
     let opening = Opening {
         nested: request.nested,
+        reads_tables: !request.profiles.is_empty(),
         data_search,
         excludes: &|name| request.patterns.excludes(name),
         ..Opening::default()

@@ -34,6 +34,9 @@ pub struct Summary {
     pub(crate) archives: Vec<ArchiveSummary>,
     pub(crate) dropped: BTreeMap<String, Dropped>,
     pub(crate) dropped_files: Vec<DroppedFile>,
+    /// Tensile's unused tables, which stay as empty ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) emptied_files: Vec<String>,
     /// Bytes of debug information that the kept code lost, uncompressed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) device_debug_removed: Option<u64>,

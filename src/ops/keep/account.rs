@@ -39,6 +39,11 @@ impl Decision<'_> {
                 self.count_dropped_records(summary);
                 summary.add_removed(tree, entry);
             }
+            Fate::Rewritten(rewrite) if self.file.is_tensile_library => {
+                summary.bytes_after += rewrite.size;
+                summary.emptied_files.push(self.file.name());
+            }
+            Fate::Linked(_) if self.file.is_tensile_library => summary.emptied_files.push(self.file.name()),
             Fate::Rewritten(rewrite) => {
                 summary.add_stripped(rewrite.debug_removed);
                 if let Some(archive) = &rewrite.archive {

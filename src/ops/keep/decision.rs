@@ -6,12 +6,14 @@ use super::evidence::{Doubt, Evidence};
 use super::verdict::{BundleDecision, Verdict};
 use crate::base::digest::Digests;
 use crate::base::error::Obstacle;
+use crate::base::plan::{Piece, Plan};
 use crate::containers::profile::CodeByFile;
 use crate::containers::slim_record::ProfileRecord;
 use crate::formats::bundle::{Bundle, BundleEntry};
 use crate::formats::content::Kind;
 use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::region::Region;
+use crate::formats::tensile;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::job::{ArchiveSummary, Options};
 use crate::ops::scan::Scanned;
@@ -67,7 +69,7 @@ pub struct Usage {
     pub is_opened: bool,
     /// The binaries that lose unused code here.
     pub thinned: BTreeSet<String>,
-    /// The file goes whole, because it was not used.
+    /// The file goes whole, or is emptied, because it was not used.
     pub is_unused_file: bool,
     /// Why unused code stays, and in which binary or database.
     pub doubts: BTreeSet<(Doubt, String)>,
@@ -204,7 +206,13 @@ impl<'a> Decision<'a> {
     }
 
     pub fn is_unused_file(&self) -> bool {
-        matches!(self.fate, Fate::Removed) && self.usage.as_ref().is_some_and(|usage| usage.is_unused_file)
+        self.is_changed() && self.usage.as_ref().is_some_and(|usage| usage.is_unused_file)
+    }
+
+    /// For an unused file that its library cannot do without, what takes the place of its content.
+    pub fn stand_in(&self) -> Option<Plan> {
+        let is_emptied = self.file.is_tensile_library && self.is_unused_file() && !matches!(self.fate, Fate::Removed);
+        is_emptied.then(|| Piece::from(tensile::EMPTY_LIBRARY.to_vec()).into())
     }
 
     /// Enters what the file keeps and loses by profiles. It must have been planned.

@@ -9,9 +9,9 @@ use crate::base::error::{Result, error};
 use crate::gpu::{self, Vendor};
 use crate::ops::job::Summary;
 
-const RISK: &str = "other shapes, data types or options may need kernels that are gone. Such a call then fails with an \
-    error such as \"invalid device function\" or \"no kernel image\", names a missing file, or aborts. Record that use too, on \
-    the original, and give both profiles";
+const RISK: &str = "other shapes, data types or options may need kernels that are gone. Such a call returns an error, \
+    such as \"invalid device function\", or aborts with \"Module not initialized\". Record that use too, on the original, \
+    and give both profiles";
 
 /// "a, b, c and 4 more".
 fn some_of(names: &BTreeSet<&str>) -> String {
@@ -94,7 +94,7 @@ impl Keep<'_> {
         for (doubt, subjects) in held {
             let cause = match doubt {
                 Doubt::OtherBuild => "it is not the build that was recorded",
-                Doubt::NotWatched => "it was not below the root that was recorded",
+                Doubt::NotWatched => "it was not below the root that was recorded, or lay behind a symlink",
                 Doubt::NoFileListed => "its code was loaded, but no profile lists its files",
             };
             summary.notes.push(format!("unused code stays in {}, since {cause}", some_of(&subjects)));

@@ -57,6 +57,9 @@ impl Decision<'_> {
     /// The file's bytes by cause. What these leave over is host code or other data.
     fn shares(&self, selection: &Selection) -> Vec<(Cause, u64)> {
         let size = self.size_before();
+        if self.is_unused_file() {
+            return vec![(Cause::UnusedFiles, size - self.size_after())];
+        }
         if let Some(cause) = self.cause_of_all() {
             return vec![(cause, size)];
         }
@@ -133,7 +136,7 @@ impl Decision<'_> {
             self.claim.as_ref().filter(|claim| !matches!(claim.basis, Basis::Name(_))).map(|claim| claim.verdict);
         let is_unused_archive = self.archived.iter().any(|(_, verdict)| *verdict == Verdict::Unused);
         match (&self.fate, claimed) {
-            (Fate::Removed, _) if self.is_unused_file() || is_unused_archive => Some(Cause::UnusedFiles),
+            (Fate::Removed, _) if is_unused_archive => Some(Cause::UnusedFiles),
             (Fate::Removed, _) => Some(Cause::UnneededFiles),
             (Fate::Stays(Reason::Excluded), _) => Some(Cause::Excluded),
             (Fate::Stays(Reason::Spared), _) => Some(Cause::KeepDatabases),

@@ -9,6 +9,7 @@ use crate::base::digest::CodeDigests;
 use crate::formats::bundle::BundleEntry;
 use crate::formats::content::Kind;
 use crate::formats::kpack::marker;
+use crate::formats::tensile;
 use crate::gpu::{Selection, Target, database};
 use crate::ops::job::Options;
 use crate::ops::scan::{Location, Scanned};
@@ -147,7 +148,11 @@ impl<'a> Judge<'a> {
                 usage.doubts.insert((doubt, subject));
             } else {
                 usage.is_unused_file = true;
-                decision.fate = Fate::Removed;
+                if !file.is_tensile_library {
+                    decision.fate = Fate::Removed;
+                } else if file.entry.size() > tensile::EMPTY_LIBRARY.len() as u64 {
+                    decision.fate = Fate::ToPlan;
+                }
             }
         }
         decision.usage = Some(Box::new(usage));

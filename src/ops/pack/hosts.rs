@@ -64,7 +64,9 @@ pub fn plan_hosts<'a>(
         &keep.files,
         |decision| decision.file.entry.size(),
         |decision| match decision.fate {
-            Fate::ToPlan => Obstacle::catch(pack(decision.file)).map(Some).in_file(decision.file.path()),
+            Fate::ToPlan if decision.stand_in().is_none() => {
+                Obstacle::catch(pack(decision.file)).map(Some).in_file(decision.file.path())
+            }
             _ => Ok(None),
         },
     )?;
@@ -74,7 +76,11 @@ pub fn plan_hosts<'a>(
                 decision.fate = Fate::Rewritten(Box::new(Rewrite { size: packing.size, ..Rewrite::default() }))
             }
             Some(Err(obstacle)) => decision.fate = Fate::LeftAlone(obstacle.clone()),
-            None => {}
+            None => {
+                if let Some(plan) = decision.stand_in() {
+                    decision.fate = Fate::Rewritten(Box::new(Rewrite { size: plan.size(), ..Rewrite::default() }));
+                }
+            }
         }
     }
     keep.settle_links();

@@ -177,6 +177,8 @@ fn write_file(file: &File<'_>, options: &Options, output: &Output<'_>, workers: 
     let Some(((region, marker), plan)) = file.packed().zip(file.plan()?) else {
         if file.is_removed() {
             output.remove(&file.entry.path);
+        } else if let Some(plan) = file.decision.stand_in() {
+            output.rewrite(file.entry, &plan, workers)?;
         } else if !file.is_linked() {
             output.keep(file.entry, workers)?;
         }

@@ -82,8 +82,26 @@ impl Usage {
                 usage.files.insert(file.entry.name());
             }
         }
-        usage.add_libraries(files, loads);
+        let mut selection = Selection::default();
+        selection.add(usage.gpus.iter().cloned());
+        usage.add_links(files, opened, &selection);
+        usage.add_libraries(files, loads, &selection);
         usage
+    }
+
+    fn add_links(&mut self, files: &[Scanned<'_>], opened: &BTreeSet<PathBuf>, selection: &Selection) {
+        for file in files.iter().filter(|file| file.entry.kind == files::Kind::Symlink) {
+            let path = &file.entry.path;
+            if file.tree.root.join(path).is_dir() {
+                // We have not seen what was opened behind this one.
+                self.root.databases.retain(|directory| !path.starts_with(directory));
+            } else if let Some(database) = &file.database
+                && database::is_needed(&database.owner, selection)
+                && opened.contains(path)
+            {
+                self.files.insert(file.entry.name());
+            }
+        }
     }
 
     fn add_code(&mut self, file: &Scanned<'_>, loads: &Loads, is_watched: bool) {
@@ -103,9 +121,7 @@ impl Usage {
         }
     }
 
-    fn add_libraries(&mut self, files: &[Scanned<'_>], loads: &Loads) {
-        let mut selection = Selection::default();
-        selection.add(self.gpus.iter().cloned());
+    fn add_libraries(&mut self, files: &[Scanned<'_>], loads: &Loads, selection: &Selection) {
         let is_loaded = |code: &Loadable<'_>| code.digests().is_some_and(|digests| loads.code.contains(&digests.exact));
         let mut libraries = BTreeMap::<_, Library>::new();
         let mut add = |path: String, counts_files: bool, bytes: u64, is_used: bool| {
@@ -121,7 +137,7 @@ impl Usage {
             all_code.retain(|code| selection.keeps(&code.target));
             let is_opened = self.files.contains(&file.entry.name());
             if let Some(database) = &file.database {
-                if database::is_needed(&database.owner, &selection) {
+                if database::is_needed(&database.owner, selection) {
                     add(database.directory.clone(), true, file.entry.size(), is_opened);
                 }
             } else if is_whole_file(file) && !all_code.is_empty() {

@@ -12,7 +12,7 @@ use crate::containers::profile::Profile;
 use crate::gpu::{Target, database};
 use crate::ops::scan::{self, Scope};
 use crate::runtime::recorder::{Loads, Recorder};
-use crate::system::files::{Kind, Output, ScratchDirectory, Siblings, Tree, sweep};
+use crate::system::files::{Entry, Kind, Output, ScratchDirectory, Siblings, Tree, sweep};
 use crate::system::opens::Opens;
 use crate::system::process;
 use crate::system::workers::Workers;
@@ -63,6 +63,10 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
     let mut recorder = Recorder::new()?;
     let watched = directories_to_watch(&tree);
     let mut opens = Opens::watch(root, watched.iter().map(PathBuf::as_path))?;
+    // A copy of the tree, such as an image, may have files where this one has symlinks.
+    for link in tree.entries.iter().filter(|entry| entry.kind == Kind::Symlink && is_watched(entry)) {
+        opens.watch_link(root, &link.path)?;
+    }
     command.envs(recorder.environment());
     // A failure of ours must not end the command.
     let mut collected = Ok(());
@@ -92,17 +96,15 @@ struct Run {
     status: ExitStatus,
 }
 
-/// Those with database files, or with files that are named like bare code. Paths alone decide, so that the command
-/// starts at once.
+/// Database files, and files that are named like bare code. Paths alone decide, so that the command starts at once.
+fn is_watched(entry: &Entry) -> bool {
+    let is_named_as_code = entry.path.extension().is_some_and(|ending| ending == "co" || ending == "hsaco");
+    is_named_as_code || database::of(&entry.name()).is_some()
+}
+
 fn directories_to_watch(tree: &Tree) -> BTreeSet<PathBuf> {
-    let mut directories = BTreeSet::new();
-    for entry in tree.entries.iter().filter(|entry| entry.kind == Kind::File) {
-        let is_named_as_code = entry.path.extension().is_some_and(|ending| ending == "co" || ending == "hsaco");
-        if is_named_as_code || database::of(&entry.name()).is_some() {
-            directories.extend(entry.path.parent().map(Path::to_owned));
-        }
-    }
-    directories
+    let files = tree.entries.iter().filter(|entry| entry.kind == Kind::File && is_watched(entry));
+    files.filter_map(|entry| entry.path.parent().map(Path::to_owned)).collect()
 }
 
 fn describe(root: &Path, run: &Run, workers: &Workers<'_>) -> Result<(Profile, Report)> {

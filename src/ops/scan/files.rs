@@ -10,6 +10,7 @@ use crate::containers::{LedgerKind, Part, Role, WHAT_WE_TAKE, loader_for, place_
 use crate::formats::content::{self, Content, Damage, DataSearch, Search};
 use crate::formats::hip::{self, Release, Runtime};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
+use crate::formats::tensile;
 use crate::gpu::database::Database;
 use crate::gpu::{Selection, Vendor, database};
 use crate::runtime::loader::{ArchiveFile, Loader};
@@ -29,6 +30,8 @@ pub struct Scanned<'a> {
     /// Set if the file is a HIP runtime.
     pub runtime: Option<Runtime>,
     pub is_faulty_comgr: bool,
+    /// It is one of the tables in Tensile's database.
+    pub is_tensile_library: bool,
     /// A later layer or member has replaced or removed it, so it will never run.
     pub is_hidden: bool,
     /// For a packed binary, the archives that its marker finds for any target. They may lie outside the tree.
@@ -101,6 +104,7 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
             thin_members: Vec::new(),
             runtime: None,
             is_faulty_comgr: false,
+            is_tensile_library: false,
             is_hidden: false,
             marker_archives: Vec::new(),
             digests: HashMap::new(),
@@ -200,6 +204,7 @@ impl Scanned<'_> {
             return Ok(());
         }
         let (file, start) = self.tree.peek(self.entry)?;
+        self.is_tensile_library = self.database.is_some() && tensile::starts_library(&start);
         let is_wanted = if scope.takes_bundles {
             content::may_be_known_at(&self.entry.path, &start)
         } else {

@@ -96,7 +96,7 @@ impl FileWriter<'_> {
         Ok(fate)
     }
 
-    /// Writes a binary or a bare bundle, unless planning shows that it should stay.
+    /// Writes a binary, a bare bundle or an emptied table, unless planning shows that it should stay.
     fn write_binary(
         &self,
         decision: &Decision<'_>,
@@ -106,8 +106,12 @@ impl FileWriter<'_> {
     ) -> Result<Fate> {
         let entry = decision.file.entry;
         let data = decision.file.map()?;
-        let planned =
-            sections::plan_file(&data, &|range| data.release(range), &decision.regions, self.options, compressed);
+        let planned = match decision.stand_in() {
+            Some(plan) => Ok(Some(Slimmed { plan, ..Slimmed::default() })),
+            None => {
+                sections::plan_file(&data, &|range| data.release(range), &decision.regions, self.options, compressed)
+            }
+        };
         let Slimmed { plan, debug_removed, compression_saved } = match Obstacle::catch(planned)? {
             Ok(Some(slimmed)) => slimmed,
             Ok(None) => return Ok(Fate::Stays(Reason::NothingToDrop)),

@@ -50,6 +50,7 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
     let opening = Opening {
         nested: options.nested,
         reads_databases: options.reads_databases(),
+        reads_tables: !options.profiles.is_empty(),
         data_search: DataSearch::All,
         excludes: &|name| options.patterns.excludes(name),
         tag: options.tag.as_ref(),

@@ -6,6 +6,7 @@ use goblin::elf::{Elf, ProgramHeader, SectionHeader, program_header, section_hea
 use super::parts;
 use crate::base::bytes;
 use crate::base::plan::Piece;
+use crate::containers::profile::NamedProfile;
 use crate::containers::{Change, Fingerprint, record};
 use crate::formats::amdgpu::code_object;
 use crate::formats::bundle::{Bundle, BundleEntry, Framing};
@@ -249,6 +250,10 @@ pub fn text(data: &[u8]) {
     }
     text.lines().filter_map(database::owner).for_each(|owner| assert!(owner.starts_with("gfx")));
     let _ = crate::recipe::parse(&text);
+    if let Ok(named) = NamedProfile::parse(String::new(), &text) {
+        let leads_outside = |path: &String| path.starts_with('/') || path.split('/').any(|part| part == "..");
+        assert!(!named.gpus.is_empty() && !named.profile.files.iter().any(leads_outside));
+    }
     let _ = (artifact::Config::parse(&text), wheel::Identity::parse(&text, &text));
     for prefix in artifact::parse_manifest(&text).unwrap_or_default() {
         assert!(prefix.path.components().all(|part| matches!(part, std::path::Component::Normal(_))));

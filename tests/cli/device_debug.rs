@@ -5,7 +5,7 @@ use crate::support::*;
 const STRIP: &str = "--strip-device-debug";
 
 /// `tree` has a plain and a compressed library, and `before` their code objects.
-fn with_debug_information() -> Option<Sandbox> {
+pub fn with_debug_information() -> Option<Sandbox> {
     let s = has("clang-22 llvm-readelf-22").then(Sandbox::new)?;
     s.sh("mkdir tree; for form in no-offload-compress offload-compress; do
             clang-22 -x hip -nogpuinc -nogpulib -no-hip-rt -O1 -g -mcode-object-version=4 -fPIC -shared -DKERNEL=k --$form \

@@ -44,6 +44,14 @@ const LINES: &[(&str, &str)] = &[
     ("build", "cp -r \"$PROJECT/testdata/recipes/hip-library\" x; kpack build x --arch gfx1100 --dry-run"),
 ];
 
+/// The same, on an install that has been recorded.
+const WORKLOAD_LINES: &[(&str, &str)] = &[
+    ("record", "kpack record t -o q.json --json -- sh -c './run memory code/1-gfx942 >/dev/null'"),
+    ("slim", "kpack slim t --profile p.json --json"),
+    ("pack", "kpack pack t --profile p.json --json"),
+    ("inspect", "kpack inspect t --profile p.json --json"),
+];
+
 /// Adds `path type` for all that `value` holds. A key that names a target is `*`.
 fn shape(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
     let kind = match value {
@@ -88,6 +96,10 @@ fn released_keys_keep_their_places_and_types() {
     }
     let smoke = crate::smoke::trees("rocblas", "").sh("kpack smoke old new --json");
     shape("smoke", &smoke.json(), &mut printed);
+    let s = crate::record::recorded();
+    for (command, line) in WORKLOAD_LINES {
+        shape(command, &s.sh(line).json(), &mut printed);
+    }
 
     let text = fs::read_to_string(format!("{PROJECT}/testdata/formats/json-keys.txt")).unwrap();
     let released: BTreeSet<_> = text.lines().map(String::from).collect();

@@ -1,5 +1,5 @@
 // With -DLINKED, runs the units that it is linked to. Otherwise it follows its arguments: `start` starts HIP, a path that
-// ends in .so is opened and its units are run, and any other path is loaded as a module and run.
+// ends in .so is opened and its units are run, after `first` only the first, and any other path is loaded as a module and run.
 #include <dlfcn.h>
 #include <string.h>
 
@@ -23,14 +23,17 @@ static void run_module(const char *path) {
 }
 
 int main(int, char **arguments) {
+  bool runs_both = true;
   while (const char *word = *++arguments) {
     if (!strcmp(word, "start")) {
       new_output();
+    } else if (!strcmp(word, "first")) {
+      runs_both = false;
     } else if (strstr(word, ".so")) {
       void *library = dlopen(word, RTLD_NOW | RTLD_LOCAL);
       if (!library) return printf("%s\n", dlerror());
       ((void (*)())dlsym(library, "run1"))();
-      ((void (*)())dlsym(library, "run2"))();
+      if (runs_both) ((void (*)())dlsym(library, "run2"))();
     } else {
       run_module(word);
     }

@@ -1,6 +1,7 @@
 //! Real kernels from our output, under real HIP runtimes. `docs/testing.md` says what these tests need.
 
 mod runtime;
+mod workloads;
 
 use std::env;
 
@@ -68,8 +69,13 @@ fn assert_fails(s: &Sandbox, hip: &Runtime, tree: &str) {
             "{line} on {}: {ran:?}",
             hip.directory.display()
         );
-        assert!(ran.out.contains("error") || ran.status.code().is_none_or(|code| code > 128), "{line}: {ran:?}");
+        assert!(shows_failure(&ran), "{line}: {ran:?}");
     }
+}
+
+/// HIP has returned an error, or ended the program.
+fn shows_failure(ran: &Ran) -> bool {
+    ran.out.contains("error") || ran.status.code().is_none_or(|code| code > 128)
 }
 
 /// Each job writes `o` for the GPU `$A`, in a form that any runtime loads.
@@ -177,8 +183,7 @@ fn rocblas_gives_the_same_bits() {
     // Debian's rocBLAS has no code for gfx942, and needs Debian's C library.
     for hip in runtime::all("gfx90a").iter().filter(|hip| hip.own_loader().is_some()) {
         let s = Sandbox::new();
-        let loader = hip.own_loader().unwrap();
-        s.sh(&format!("cp \"$(which kpack)\" tester; patchelf --set-interpreter '{}' tester", loader.display()));
+        hip.copy_program(&s, "$(which kpack)", "tester");
         // It is linked to HIP 6, for which HIP 7 can stand in.
         s.sh(&format!("mkdir alias; ln -s '{}'/libamdhip64.so.? alias/libamdhip64.so.6", hip.directory.display()));
         let smoke = |job: &str| {

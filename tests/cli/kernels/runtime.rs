@@ -61,8 +61,18 @@ impl Runtime {
         )
     }
 
-    /// Runs `line`, which may start with variables. `first` is where libraries are looked for before the runtime's directory.
+    /// Copies a program of this machine as `name`, to run with the runtime's own C library.
+    pub fn copy_program(&self, s: &Sandbox, program: &str, name: &str) {
+        let loader = self.own_loader().unwrap();
+        s.sh(&format!("cp \"{program}\" {name}; patchelf --set-interpreter '{}' {name}", loader.display()));
+    }
+
     pub fn run(&self, s: &Sandbox, first: &str, line: &str) -> Ran {
+        s.run(&format!("ulimit -c 0; {}", self.command(s, first, line)))
+    }
+
+    /// What runs `line`, which may start with variables. `first` is where libraries are looked for before the runtime's directory.
+    pub fn command(&self, s: &Sandbox, first: &str, line: &str) -> String {
         let mut variables = format!("LD_LIBRARY_PATH='{first}:{}' AMD_COMGR_CACHE=0", self.directory.display());
         if env::var_os("KPACK_SIMULATOR").is_some() {
             self.describe_gpu(s);
@@ -70,7 +80,7 @@ impl Runtime {
             variables +=
                 " LD_PRELOAD=\"$KPACK_SIMULATOR\" ROCJITSU_RUNTIME_DIR=$PWD/simulator GPU_FORCE_BLIT_COPY_SIZE=0";
         }
-        s.run(&format!("ulimit -c 0; timeout -s KILL 900 env {variables} {line}"))
+        format!("timeout -s KILL 900 env {variables} {line}")
     }
 
     fn describe_gpu(&self, s: &Sandbox) {

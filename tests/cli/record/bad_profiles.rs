@@ -11,9 +11,8 @@ fn how_it_was_saved_does_not_matter() {
     for change in
         [r"s/$/\r/", r"1s/^/\xef\xbb\xbf/", r"s/[0-9a-f]{64}/\U&/", r#"s/"gfx942"/"GFX942"/"#, r#"1a"new": [],"#]
     {
-        s.sh(&format!(
-            "sed -E '{change}' p.json >q.json; ! cmp p.json q.json; kpack slim t --profile q.json -o o --force"
-        ));
+        s.sh(&format!("sed -E '{change}' p.json >q.json; kpack slim t --profile q.json -o o --force"));
+        assert_ne!(s.read("q.json"), s.read("p.json"));
         assert_eq!(s.contents("o/lib"), s.contents("expected/lib"), "{change}");
     }
 }

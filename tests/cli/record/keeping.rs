@@ -172,15 +172,15 @@ fn verify_accepts_emptied_units_and_misses_used_code() {
 
 #[test]
 fn code_is_known_with_or_without_its_debug_information() {
-    let s = Sandbox::new();
+    let Some(s) = crate::device_debug::with_debug_information() else { return };
     build_stand_in(&s);
-    s.sh("cp -r \"$PROJECT/testdata/DEBUG\" full; kpack slim full --strip-device-debug -o stripped
-          for t in full stripped; do kpack extract $t --arch gfx942 -o $t-code; done; ! diff -r {full,stripped}-code");
+    s.sh("mv tree full; rm full/no-*; kpack slim full --strip-device-debug -o stripped
+          for t in full stripped; do kpack extract $t --arch gfx906 -o $t-code; done; ! diff -r {full,stripped}-code");
     for (recorded, slimmed) in [("full", "stripped"), ("stripped", "full")] {
         s.sh(&format!(
-            "kpack record {recorded} -o p.json --force -- ./run memory {recorded}-code/lib/*.0.*
+            "kpack record {recorded} -o p.json --force -- ./run gpu gfx906 memory {recorded}-code/*
              kpack slim {slimmed} --profile p.json -o o --force; kpack extract o -o kept --force
-             cmp kept/lib/*.0.* {slimmed}-code/lib/*.0.*
+             diff -r kept {slimmed}-code
              kpack slim {slimmed} --profile p.json --strip-device-debug -o o --force; kpack verify o --profile p.json"
         ));
     }

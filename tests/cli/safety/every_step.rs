@@ -44,6 +44,12 @@ const ROWS: &[Row] = &[
     ("kpack pack ../tree -o in", "unpack in -o out", Atom::All),
     ("cp -a ../site out", "slim out --arch gfx1100 --in-place", Atom::FileAlways),
     ("cp -a ../sample out", "slim out --compress --in-place", Atom::FileAlways),
+    ("cp -a ../workload/t out", "slim out --profile ../workload/p.json --in-place --force", Atom::FileAlways),
+    (
+        "echo old >out",
+        "record ../workload/t -o out --force -- ../workload/run memory ../workload/code/1-gfx942",
+        Atom::All,
+    ),
     ("kpack pack ../sample -o out", "unpack out --compress --in-place", Atom::FileAlways),
     ("echo old >out", "slim ../tree/a.so --arch gfx1100 -o out --force", Atom::All),
     ("mkdir out; cp ../*.whl out", "slim out --arch gfx1100 --in-place", Atom::FileAlways),
@@ -99,6 +105,7 @@ fn inputs() -> Sandbox {
          mkdir -p other/s artifact; cp tree/lib/b.so other/s/c.so; cp -a tree artifact/s
          echo s | tee {{other,artifact}}/artifact_manifest.txt; kpack split --artifact-dir artifact --artifact-prefix x_lib -o shards/a"
     ));
+    s.sh(&format!("cp -a '{}' workload", crate::record::recorded().path("").display()));
     s.sh("tar -cf layer.tar tree");
     image::Layout(&s, "image").fill(&[s.read("layer.tar")], "+gzip");
     s.sh("tar -cf image.tar -C image .");

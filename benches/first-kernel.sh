@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What --compress costs a program: first-kernel.sh KPACK. It takes the variables of the tests with real kernels (see
+# What --compress and record cost a program: first-kernel.sh KPACK. It takes the variables of the tests with real kernels (see
 # docs/testing.md), and needs the simulator. The C library is that of the runtime that brings one, as Debian's rocBLAS needs.
 set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
@@ -17,19 +17,47 @@ printf %s "$work/gpu.json" >"$work/config_path"
 "$kpack" slim "$KPACK_ROCBLAS" --arch gfx90a -q -o "$work/slim"
 "$kpack" slim "$KPACK_ROCBLAS" --arch gfx90a -q -o "$work/compressed" --compress
 
+# Sets `version`, and `program` to the words that run the program on a tree under a runtime.
+prepare() { # RUNTIME TREE
+  # Only HIP's own libraries come before the system's, and HIP 7 stands in for the HIP 6 that rocBLAS names.
+  rm -rf "$work/hip" && mkdir "$work/hip"
+  ln -s "$1"/lib{hsa-runtime64,amd_comgr}.so.? "$work/hip"
+  ln -s "$1"/libamdhip64.so.? "$work/hip/libamdhip64.so.6"
+  version=$(realpath "$work/hip/libamdhip64.so.6" | sed -E 's/.*\.so\.([0-9]+\.[0-9]+).*/\1/')
+  program=(env LD_LIBRARY_PATH="$work/hip:$system:$1" LD_PRELOAD="$KPACK_SIMULATOR" ROCJITSU_RUNTIME_DIR="$work"
+    AMD_COMGR_CACHE=0 GPU_FORCE_BLIT_COPY_SIZE=0 "$work/first" "$(find "$2" -type f -name 'librocblas.so*')")
+}
+
+microseconds() { # COMMAND...
+  local start=${EPOCHREALTIME/[.,]/}
+  "$@" >/dev/null || return
+  echo $((${EPOCHREALTIME/[.,]/} - start))
+}
+
 echo "| HIP | Tree | To saxpy | Peak RSS | To sgemm | Peak RSS |"
 echo "|---|---|---|---|---|---|"
 for directory in "${runtimes[@]}"; do
-  # Only HIP's own libraries come before the system's, and HIP 7 stands in for the HIP 6 that rocBLAS names.
-  rm -rf "$work/hip" && mkdir "$work/hip"
-  ln -s "$directory"/lib{hsa-runtime64,amd_comgr}.so.? "$work/hip"
-  ln -s "$directory"/libamdhip64.so.? "$work/hip/libamdhip64.so.6"
-  version=$(realpath "$work/hip/libamdhip64.so.6" | sed -E 's/.*\.so\.([0-9]+\.[0-9]+).*/\1/')
   for tree in slim compressed; do
-    library=$(find "$work/$tree" -type f -name 'librocblas.so*')
-    for _ in 1 2 3; do
-      env LD_LIBRARY_PATH="$work/hip:$system:$directory" LD_PRELOAD="$KPACK_SIMULATOR" ROCJITSU_RUNTIME_DIR="$work" \
-        AMD_COMGR_CACHE=0 GPU_FORCE_BLIT_COPY_SIZE=0 "$work/first" "$library"
-    done | sort -n | awk -v row="$version | $tree" 'NR == 1 { print "| " row " | " $1 " s | " $2 " MiB | " $3 " s | " $4 " MiB |" }'
+    prepare "$directory" "$work/$tree"
+    for _ in 1 2 3; do "${program[@]}"; done |
+      sort -n | awk -v row="$version | $tree" 'NR == 1 { print "| " row " | " $1 " s | " $2 " MiB | " $3 " s | " $4 " MiB |" }'
+  done
+done
+
+echo
+echo "| HIP | Tree | Plain | Under \`record\` | Added |"
+echo "|---|---|---|---|---|"
+declare -A roots=(["as shipped"]=$KPACK_ROCBLAS [compressed]=$work/compressed)
+for directory in "${runtimes[@]}"; do
+  for tree in "as shipped" compressed; do
+    prepare "$directory" "${roots[$tree]}"
+    rm -f "$work"/{plain,recorded}
+    # They take turns, so that a busy moment of the machine meets both.
+    for _ in {1..7}; do
+      microseconds "${program[@]}" >>"$work/plain"
+      microseconds "$kpack" record "${roots[$tree]}" -q --force -o "$work/profile.json" -- "${program[@]}" >>"$work/recorded"
+    done
+    paste <(sort -n "$work/plain") <(sort -n "$work/recorded") | awk -v row="$version | $tree" \
+      'NR == 1 { printf "| %s | %.2f s | %.2f s | %.1f%% |\n", row, $1 / 1e6, $2 / 1e6, 100 * ($2 / $1 - 1) }'
   done
 done

@@ -38,6 +38,22 @@ pub fn expand_only(tree: &Path, arch: Option<&str>) -> f64 {
     expand_and(tree, arch, |_| {})
 }
 
+/// All of a GPU's code is hashed, that in bare files too, as for a profile.
+pub fn expand_and_hash(tree: &Path, arch: &str) -> f64 {
+    let hash = |code: &[u8]| _ = std::hint::black_box(Sha256::digest(code));
+    let is_bare_code = |path: &&PathBuf| {
+        path.extension().is_some_and(|ending| ending == "co" || ending == "hsaco")
+            && path.file_name().unwrap().to_string_lossy().contains(arch)
+    };
+    let mut total = expand_and(tree, Some(arch), hash);
+    for data in files(tree).iter().filter(is_bare_code).map(|path| fs::read(path).unwrap()) {
+        if data.starts_with(b"\x7fELF") {
+            total += best_of(|| seconds(|| hash(&data)));
+        }
+    }
+    total
+}
+
 /// Each kept code object is compressed alone, as for an archive.
 pub fn expand_and_compress(tree: &Path, arch: Option<&str>) -> f64 {
     let mut compressor = Compressor::new(3).unwrap();

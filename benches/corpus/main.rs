@@ -8,6 +8,7 @@ mod measure;
 mod pipeline;
 mod scale;
 mod trees;
+mod workloads;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -99,6 +100,12 @@ const TABLES: &[Table] = &[
         &[ROCBLAS_6, TORCH],
         "Download | kpack | Floor | Ratio | With `umoci` | With `tar` | Peak RSS",
         images::rows,
+    ),
+    (
+        "profile",
+        &[ROCBLAS_6],
+        "Command | Size | kpack | Expand and SHA-256 | Write | Ratio | Peak RSS",
+        workloads::rows,
     ),
     ("verify", ROCM, "kpack | Decoding alone | Ratio | Peak RSS", trees::verify),
     ("unpack", ROCM, "kpack | Decoding and writing | Ratio | Peak RSS", trees::unpack),

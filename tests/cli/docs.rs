@@ -12,8 +12,8 @@ fn pages() -> Vec<(PathBuf, String)> {
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
-/// Each page's `console` blocks run in one directory, with copies of `testdata/tree` and `testdata/install`, and an image `app`. `KPACK_UPDATE_DOCS=1` saves
-/// what they print.
+/// Each page's `console` blocks run in one directory. It has copies of `testdata/tree` and `testdata/install`, an image `app`,
+/// and a program `serve` that loads one code object of the install. `KPACK_UPDATE_DOCS=1` saves what they print.
 #[test]
 fn sample_output_is_true() {
     let mut commands = 0;
@@ -24,6 +24,11 @@ fn sample_output_is_true() {
             [("etc/os-release", b"ID=sample\n".to_vec()), ("opt/lib/libdemo.so", s.read("install/lib/libdemo.so"))];
         image::Layout(&s, "app")
             .fill(&layers.map(|(name, content)| image::tarball(&[(name, image::Item::File(content))])), "");
+        if old.contains("./serve") {
+            crate::record::build_stand_in(&s);
+            s.write("serve", "#!/bin/sh\n./run gpu gfx1100 memory code/lib/*.1.gfx1100.hsaco >/dev/null\n");
+            s.sh("chmod +x serve; kpack extract install -o code");
+        }
         let mut new = String::new();
         let mut is_sample = false;
         for line in old.split_inclusive('\n') {

@@ -49,6 +49,19 @@ fn records_of_slimming_of_format_1() {
         .prints("this tree was slimmed for gfx1100, which removed the code for gfx1030, gfx90a, gfx942");
 }
 
+#[test]
+fn profiles_and_their_records_of_format_1() {
+    let s = Sandbox::new();
+    s.sh("formats=$PROJECT/testdata/formats; kpack unpack $formats/v1-zstd -o t
+          mkdir -p t/lib/rocblas/library; touch t/lib/rocblas/library/{Used,Idle}_gfx1100.dat
+          kpack slim t --profile $formats/v1-profile.json -o o; kpack extract o -o code
+          cp $formats/v1-slim-record-profile.json o/.kpack-slim.json");
+    assert_eq!(s.list("code"), ["lib", "lib/libtest_kernel_single.so.0.gfx1100.hsaco"]);
+    assert_eq!(s.list("o/lib/rocblas/library"), ["Used_gfx1100.dat"]);
+    assert!(s.sh("kpack verify o").prints("all code that v1-profile.json did not use").out.ends_with("OK\n"));
+    s.fails("rm o/lib/rocblas/library/*; kpack verify o").prints("Used_gfx1100.dat: the profile has used it");
+}
+
 /// Each sample is a prefix whose upgrade was killed just before its journal would have gone.
 #[test]
 fn unfinished_journals_of_formats_1_and_2() {

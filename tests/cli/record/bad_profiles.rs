@@ -55,7 +55,7 @@ fn a_broken_one_is_an_error_that_names_the_cause() {
     }
     for (make, words) in [
         ("head -c 200 p.json >q.json", "EOF"),
-        ("truncate -s 33M q.json", "32 MiB"),
+        ("truncate -s 33M q.json", "larger than 33554432 bytes"),
         ("rm q.json; mkfifo q.json", "not a regular file"),
     ] {
         s.sh(make);

@@ -163,8 +163,10 @@ fn verify_accepts_emptied_units_and_misses_used_code() {
     s.sh("kpack record t -o q.json -- ./run memory code/2-gfx942; kpack verify t --profile q.json");
     s.fails("kpack verify o --profile q.json").prints("lib/liba.so").prints("lacks code that the profile has used");
 
-    s.sh("cp -a o bare; rm bare/.kpack-slim.json; kpack verify bare --profile p.json");
-    s.fails("kpack verify bare --arch gfx942");
+    s.sh("cp -a o bare; rm bare/.kpack-slim.json; kpack verify bare --arch gfx942").prints("OK, with 1 warning");
+    for line in ["kpack verify bare --profile p.json", "kpack verify o --arch gfx942"] {
+        assert!(s.sh(line).out.ends_with("OK\n"), "{line}");
+    }
     s.fails(&format!("cp -a o less; rm less/{DATABASE}/Used_gfx942.dat; kpack verify less")).prints("it is gone");
     s.sh("kpack slim t --profile q.json -o other; cp other/lib/liba.so o/lib");
     s.fails("kpack verify o").prints("lacks code that the profile has used");
@@ -179,7 +181,7 @@ fn code_is_known_with_or_without_its_debug_information() {
     for (recorded, slimmed) in [("full", "stripped"), ("stripped", "full")] {
         s.sh(&format!(
             "kpack record {recorded} -o p.json --force -- ./run gpu gfx906 memory {recorded}-code/*
-             kpack slim {slimmed} --profile p.json -o o --force; kpack extract o -o kept --force
+             kpack slim {slimmed} --profile p.json -o o --force; kpack extract o --arch gfx906 -o kept --force
              diff -r kept {slimmed}-code
              kpack slim {slimmed} --profile p.json --strip-device-debug -o o --force; kpack verify o --profile p.json"
         ));

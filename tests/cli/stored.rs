@@ -56,7 +56,7 @@ fn profiles_and_their_records_of_format_1() {
           mkdir -p t/lib/rocblas/library; touch t/lib/rocblas/library/{Used,Idle}_gfx1100.dat
           kpack slim t --profile $formats/v1-profile.json -o o; kpack extract o -o code
           cp $formats/v1-slim-record-profile.json o/.kpack-slim.json");
-    assert_eq!(s.list("code"), ["lib", "lib/libtest_kernel_single.so.0.gfx1100.hsaco"]);
+    assert_eq!(s.sh("find code -type f").out, "code/lib/libtest_kernel_single.so.0.gfx1100.hsaco\n");
     assert_eq!(s.list("o/lib/rocblas/library"), ["Used_gfx1100.dat"]);
     assert!(s.sh("kpack verify o").prints("all code that v1-profile.json did not use").out.ends_with("OK\n"));
     s.fails("rm o/lib/rocblas/library/*; kpack verify o").prints("Used_gfx1100.dat: the profile has used it");

@@ -82,14 +82,14 @@ impl Decision<'_> {
                     unsafe_bytes += unneeded.saturating_sub(removed - by_compression);
                 }
                 // Compressed bundles lose the padding between entries too.
-                if rewrite.compression_saved > 0 {
-                    needed += self.hip_padding();
-                }
+                let padding = if rewrite.compression_saved > 0 { self.hip_padding() } else { 0 };
                 // Kept code shrinks by its debug information, and grows when it is compressed without the rest.
                 let is_compressed =
                     self.bundles().any(|decided| decided.bundle.compressed.is_some() || decided.splits_a_group());
                 if is_compressed || rewrite.debug_removed > 0 || rewrite.compression_saved > 0 {
-                    needed = (needed + unneeded).saturating_sub(removed);
+                    let left = (needed + padding + unneeded).saturating_sub(removed);
+                    // More than plain code was is padding, such as that of emptied bundles.
+                    needed = if is_compressed { left } else { left.min(needed) };
                 }
             }
             // What a file that would not shrink keeps for other GPUs is less than its padding, unless pins are the cause.

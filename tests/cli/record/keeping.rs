@@ -36,6 +36,13 @@ fn a_tree_keeps_only_what_was_used_and_the_summary_can_be_believed() {
     s.sh("kpack slim o --profile p.json -o again; kpack slim t --profile p.json --compress -o small");
     assert_eq!(s.contents("again"), s.contents("o"));
     assert_only_used(&s, "small");
+
+    let kept = |flags: &str| {
+        let summary = s.sh(&format!("kpack slim t --profile p.json {flags} --dry-run --json")).json();
+        let shares = summary["shares"].as_array().unwrap();
+        shares.iter().find(|share| share["cause"] == "needed-code").unwrap()["bytes"].as_u64().unwrap()
+    };
+    assert!(kept("--compress") <= kept(""));
 }
 
 #[test]

@@ -34,11 +34,12 @@ fn our_tables_are_those_of_amds_headers() {
     s.sh("sed 's/unused_3.16/unused_3[15/' \"$PROJECT/src/runtime/recorder/rocr.h\" >rocr.h");
     for directory in directories {
         // The headers name each other by their places in ROCr's sources.
-        s.sh(&format!("ln -sfn '{directory}/hsa' inc"));
-        let compile =
-            format!("g++ -std=c++17 -fsyntax-only {SOURCES}/layout.cpp -idirafter '{directory}' -idirafter .");
+        s.sh(&format!(
+            "mkdir -p headers; ln -sfn '{directory}/hsa' headers/hsa; ln -sfn '{directory}/hsa' headers/inc"
+        ));
+        let compile = format!("g++ -std=c++17 -fsyntax-only {SOURCES}/layout.cpp -I headers");
         s.sh(&format!("{compile} {INCLUDE}"));
-        s.fails(&compile).says("static assertion failed");
+        s.fails(&format!("{compile} -I .")).says("static assertion failed");
     }
 }
 

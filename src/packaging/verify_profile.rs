@@ -7,7 +7,7 @@ use crate::containers::Contents;
 use crate::containers::slim_record::{ProfileRecord, SlimRecord};
 use crate::gpu::{Selection, Target};
 use crate::ops::job::Profiles;
-use crate::ops::keep::{Inventory, identity};
+use crate::ops::keep::{Inventory, identity, some_of};
 use crate::ops::scan::{self, Scope};
 use crate::ops::verify::{Findings, Report};
 use crate::system::workers::Workers;
@@ -44,19 +44,25 @@ pub fn check(contents: &Contents<'_>, named: &Profiles, report: &mut Report, wor
 
     let mut lacking = BTreeSet::new();
     for record in &records {
-        lacking.extend(record.code.iter().filter(|(_, code)| !inventory.has_all(*code)).map(|(path, _)| path.as_str()));
+        let changed = record.code.iter().filter(|(path, code)| !inventory.has_all(path, code));
+        lacking.extend(changed.map(|(path, _)| path.as_str()));
         lacking.extend(record.files.iter().filter(|path| !inventory.has_file(path)).map(String::as_str));
     }
     for profile in named.iter() {
-        // The input may be only one of the packages that were recorded.
         let lacks = inventory.lacks_of(profile).into_iter();
-        lacking
-            .extend(lacks.filter(|lack| lack.has_other_build || inventory.has_binary(lack.path)).map(|lack| lack.path));
+        let (changed, absent): (Vec<_>, Vec<_>) =
+            lacks.partition(|lack| lack.has_other_build || inventory.has_binary(lack.path));
+        lacking.extend(changed.iter().map(|lack| lack.path));
+        let mut findings = Findings::about(profile.name.name.clone());
         if !inventory.has_any_of(profile) {
-            let mut findings = Findings::about(profile.name.name.clone());
             findings.fault("used-code", "the input has nothing that this profile has used");
-            report.add(findings);
+        } else if !absent.is_empty() {
+            let paths = some_of(&absent.iter().map(|lack| lack.path).collect());
+            findings
+                .warning("used-code", format!("it has also used {paths}, which the input does not have"))
+                .hint("that is as it should be only if the input is a part of what was recorded");
         }
+        report.add(findings);
     }
     let mut all = Findings::about(String::new());
     for path in lacking {

@@ -47,6 +47,16 @@ impl Opens {
         Ok(())
     }
 
+    /// The directories that have been watched all along. One that was replaced meanwhile gets another watch.
+    pub fn still_watched(&self, root: &Path) -> BTreeSet<PathBuf> {
+        let mut watched = BTreeSet::new();
+        for (&watch, paths) in &self.directories {
+            watched
+                .extend(paths.iter().filter(|path| self.add(&root.join(path)).is_ok_and(|now| now == watch)).cloned());
+        }
+        watched
+    }
+
     fn add(&self, directory: &Path) -> Result<i32> {
         inotify::add_watch(&self.events, directory, WatchFlags::OPEN)
             .map_err(|cause| cannot_watch(cause).in_file(directory))

@@ -8,10 +8,21 @@ use object::{LittleEndian as LE, pod};
 
 use super::code_object;
 use crate::base::bytes;
+use crate::base::digest::{CodeDigests, Hashing};
 use crate::base::plan::Plan;
 
 const MOST_SECTIONS: usize = 1024;
 const MOST_ALIGNMENT: u64 = 4096;
+
+/// The names of this code in a profile.
+pub fn digests_of(code: &[u8]) -> CodeDigests {
+    let mut whole = Hashing::new(());
+    whole.add(code);
+    let Some(plan) = stripped(code) else { return CodeDigests { exact: whole.sum(), stripped: whole.sum() } };
+    let mut rest = Hashing::new(());
+    plan.pieces().iter().flat_map(|piece| piece.chunks(code)).for_each(|chunk| rest.add(chunk));
+    CodeDigests { exact: whole.sum(), stripped: rest.sum() }
+}
 
 /// The object without its `.debug*` sections. Segments stay where they are and symbol tables as they are, so only
 /// the ELF header and the section headers change. `None` if it has none, or is not laid out as linkers do it.

@@ -1,5 +1,6 @@
 //! The user's `--profile`s.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -40,6 +41,12 @@ impl Profiles {
 
     pub fn are_for(&self, gpu: &Target) -> bool {
         self.iter().any(|profile| profile.is_for(gpu))
+    }
+
+    /// The recorded GPUs whose processors have not been chosen.
+    pub fn gpus_left_out_of(&self, selection: &Selection) -> BTreeSet<&Target> {
+        let is_chosen = |gpu: &Target| selection.all_gpus().any(|chosen| chosen.processor == gpu.processor);
+        self.iter().flat_map(|profile| &profile.gpus).filter(|gpu| !is_chosen(gpu)).collect()
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -1,14 +1,16 @@
 //! What profiles prove about an input: which code and files were used, and where their silence proves nothing.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
 use super::inventory::{Inventory, identity};
+use super::moves::watched_databases;
 use crate::base::digest::{CodeDigests, Sha256Sum};
 use crate::containers::profile::Root;
 use crate::gpu::database::{self, Database};
 use crate::ops::job::Profiles;
 use crate::ops::scan::Scanned;
+use crate::system::files::slashed;
 
 /// Why code stays that no profile has used.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,7 +19,7 @@ pub enum Doubt {
     OtherBuild,
     /// It was not below the root that was recorded.
     NotWatched,
-    /// Its code was loaded, and yet no profile lists any of its files.
+    /// Some of its code was loaded, and yet no profile lists a file with that code. So another copy may have been in use.
     NoFileListed,
 }
 
@@ -29,17 +31,18 @@ pub struct Evidence {
     /// `None` if a profile does not say what was below its root.
     watched_binaries: Option<HashSet<String>>,
     other_builds: HashSet<String>,
+    /// The paths of binaries that have the name of a used one, and none of its code.
+    namesakes: HashSet<String>,
     /// By the database's place.
     doubted_databases: HashMap<PathBuf, Doubt>,
 }
 
 /// What the input has of one kernel database.
 #[derive(Default)]
-struct DatabaseFacts<'a> {
+struct DatabaseFacts {
     handler: &'static str,
-    directory: &'a str,
-    has_used_code: bool,
-    has_opened_file: bool,
+    used_code: HashSet<Sha256Sum>,
+    opened_code: HashSet<Sha256Sum>,
 }
 
 /// The members of all containers have one root, so their databases of one directory count as one.
@@ -55,20 +58,27 @@ impl Evidence {
             opened_files: HashSet::new(),
             watched_binaries: None,
             other_builds: HashSet::new(),
+            namesakes: HashSet::new(),
             doubted_databases: HashMap::new(),
         };
         let mut other_databases = HashSet::new();
         for named in profiles.iter() {
             let profile = &named.profile;
-            evidence.used_code.extend(profile.code.iter().chain(profile.used_binaries().flat_map(|(_, code)| code)));
+            evidence.used_code.extend(profile.all_digests());
             evidence.opened_files.extend(profile.files.iter().map(|path| identity(path)));
             for lack in evidence.inventory.lacks_of(named).into_iter().filter(|lack| lack.has_other_build) {
                 evidence.other_builds.insert(identity(lack.path));
                 other_databases.extend(database::of(lack.path).map(|database| database.handler));
             }
         }
-        let roots: Option<Vec<_>> = profiles.iter().map(|named| named.profile.root.as_ref()).collect();
-        evidence.watched_binaries = roots.map(|roots| evidence.binaries_known_from(&roots, files));
+        // What was a file in the recording may be a symlink here.
+        let opened_links = files.iter().filter(|file| file.link.is_some() && evidence.is_opened(file));
+        let behind_links: Vec<_> = opened_links.flat_map(|file| &file.link).flat_map(|link| &link.chain).collect();
+        evidence.opened_files.extend(behind_links.into_iter().map(|path| identity(&slashed(path))));
+
+        if let Some(roots) = profiles.iter().map(|named| named.profile.root.as_ref()).collect::<Option<Vec<_>>>() {
+            evidence.compare_binaries(&roots, files);
+        }
         evidence.doubted_databases = evidence.doubt_databases(files, profiles, &other_databases);
         evidence
     }
@@ -83,7 +93,7 @@ impl Evidence {
 
     pub fn doubt_about_binary(&self, path: &str) -> Option<Doubt> {
         let identity = identity(path);
-        if self.other_builds.contains(&identity) {
+        if self.other_builds.contains(&identity) || self.namesakes.contains(path) {
             return Some(Doubt::OtherBuild);
         }
         self.watched_binaries.as_ref().filter(|watched| !watched.contains(&identity)).map(|_| Doubt::NotWatched)
@@ -93,15 +103,27 @@ impl Evidence {
         self.doubted_databases.get(&place_of(file, database)).copied()
     }
 
-    /// All loads are recorded, so a binary outside the roots is known too once some of its code shows that it has run.
-    fn binaries_known_from(&self, roots: &[&Root], files: &[Scanned<'_>]) -> HashSet<String> {
-        let mut paths: BTreeSet<_> = roots.iter().flat_map(|root| root.binaries.keys().cloned()).collect();
+    /// Finds out which of the input's binaries the roots speak for.
+    fn compare_binaries(&mut self, roots: &[&Root], files: &[Scanned<'_>]) {
+        let mut was_used = HashMap::<_, bool>::new();
+        for (path, code) in roots.iter().flat_map(|root| &root.binaries) {
+            *was_used.entry(path).or_default() |= !code.is_empty();
+        }
+        let mut has_used_code = HashMap::<_, bool>::new();
         for code in files.iter().flat_map(Scanned::loadable_code) {
-            if code.digests().is_some_and(|digests| self.is_used(&digests)) {
-                paths.insert(code.binary());
+            if let Some(digests) = code.digests() {
+                *has_used_code.entry(code.binary()).or_default() |= self.is_used(&digests);
             }
         }
-        paths.iter().map(|path| identity(path)).collect()
+
+        let mut watched: HashSet<_> = was_used.keys().map(|path| identity(path)).collect();
+        let idle: HashSet<_> = was_used.iter().filter(|(_, used)| !**used).map(|(path, _)| identity(path)).collect();
+        let (running, others): (Vec<_>, Vec<_>) = has_used_code.into_iter().partition(|(_, used)| *used);
+        // All loads are recorded, so a binary outside the roots is known too once some of its code shows that it has run.
+        watched.extend(running.iter().map(|(path, _)| identity(path)));
+        let is_namesake = |path: &String| watched.contains(&identity(path)) && !idle.contains(&identity(path));
+        self.namesakes = others.into_iter().map(|(path, _)| path).filter(is_namesake).collect();
+        self.watched_binaries = Some(watched);
     }
 
     /// `other_builds` are the handlers of the databases that lack something.
@@ -111,17 +133,20 @@ impl Evidence {
         profiles: &Profiles,
         other_builds: &HashSet<&str>,
     ) -> HashMap<PathBuf, Doubt> {
-        let mut databases = HashMap::<_, DatabaseFacts<'_>>::new();
+        let mut databases = HashMap::<_, DatabaseFacts>::new();
         for file in files {
             let Some(database) = &file.database else { continue };
             let facts = databases.entry(place_of(file, database)).or_default();
             facts.handler = database.handler;
-            facts.directory = &database.directory;
-            facts.has_used_code |= file.digests.values().any(|digests| self.is_used(digests));
-            facts.has_opened_file |= self.is_opened(file);
+            for digests in file.digests.values().filter(|digests| self.is_used(digests)) {
+                facts.used_code.insert(digests.stripped);
+                if self.is_opened(file) {
+                    facts.opened_code.insert(digests.stripped);
+                }
+            }
         }
         let roots = profiles.iter().filter_map(|named| named.profile.root.as_ref());
-        let watched: Vec<_> = roots.map(|root| watched_databases(root, &databases)).collect();
+        let watched: Vec<_> = roots.map(|root| watched_databases(root, files)).collect();
 
         let mut doubts = HashMap::new();
         for (place, facts) in &databases {
@@ -129,7 +154,7 @@ impl Evidence {
                 Doubt::OtherBuild
             } else if !watched.iter().all(|places| places.contains(place)) {
                 Doubt::NotWatched
-            } else if facts.has_used_code && !facts.has_opened_file {
+            } else if facts.used_code != facts.opened_code {
                 Doubt::NoFileListed
             } else {
                 continue;
@@ -138,25 +163,4 @@ impl Evidence {
         }
         doubts
     }
-}
-
-/// For each database below the root, those of the input whose paths end most like its own. An image may have one
-/// rocBLAS in `/opt/rocm` and another in PyTorch, and opened files were seen only in the one below the root.
-fn watched_databases<'a>(root: &Root, databases: &'a HashMap<PathBuf, DatabaseFacts<'_>>) -> HashSet<&'a PathBuf> {
-    let depth = |directory: &str| Path::new(directory).iter().count();
-    let mut watched = HashSet::new();
-    for directory in &root.databases {
-        let recorded = Path::new(&root.path).join(directory);
-        let mut candidates = Vec::new();
-        for (place, facts) in databases {
-            let common = recorded.iter().rev().zip(place.iter().rev()).take_while(|(a, b)| a == b).count();
-            // `library` alone does not tell rocBLAS from hipBLASLt.
-            if common >= depth(directory).min(depth(facts.directory)).min(2) {
-                candidates.push((common, place));
-            }
-        }
-        let best = candidates.iter().map(|(common, _)| *common).max();
-        watched.extend(candidates.into_iter().filter(|(common, _)| Some(*common) == best).map(|(_, place)| place));
-    }
-    watched
 }

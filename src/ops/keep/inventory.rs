@@ -7,11 +7,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::base::digest::Sha256Sum;
 use crate::containers::profile::NamedProfile;
+use crate::formats::tensile;
 use crate::gpu::{Selection, Target, database};
-use crate::ops::scan::Scanned;
+use crate::ops::scan::{Loadable, Scanned};
 
-/// What stays the same about a path wherever the file is installed. Two files with one identity share their fate, which
-/// can only keep more.
+/// What stays the same about a path wherever the file is installed. What is used of one file stays in all with
+/// its identity.
 pub fn identity(path: &str) -> String {
     if let Some(database) = database::of(path) {
         return format!("{}/{}", database.handler, path[database.directory.len()..].trim_start_matches('/'));
@@ -26,6 +27,8 @@ pub fn identity(path: &str) -> String {
 pub struct Inventory {
     /// Both digests of all code that has been hashed.
     code: HashSet<Sha256Sum>,
+    /// The same by the path of its binary, for those that are not packed and for those with code in an archive.
+    code_by_path: HashMap<String, HashSet<Sha256Sum>>,
     /// By identity, the targets of each binary's code. A packed binary may have none here.
     binaries: HashMap<String, BTreeSet<Target>>,
     /// The identities of database files, and of files that hold code.
@@ -47,7 +50,8 @@ impl Inventory {
         let mut inventory = Self::default();
         for file in files.filter(|file| !file.is_hidden) {
             let all_code = file.loadable_code();
-            if file.database.is_some() || !all_code.is_empty() {
+            let is_emptied = file.is_tensile_library && file.entry.size() == tensile::EMPTY_LIBRARY.len() as u64;
+            if (file.database.is_some() && !is_emptied) || !all_code.is_empty() {
                 inventory.files.insert(identity(&file.entry.name()));
             }
             if let Some(database) = &file.database {
@@ -56,17 +60,26 @@ impl Inventory {
             if file.content.packed().is_some() || file.content.hip_section().is_some() {
                 inventory.binaries.entry(identity(&file.entry.name())).or_default();
             }
+            if file.content.packed().is_none() && file.content.hip_section().is_some() {
+                inventory.code_by_path.entry(file.entry.name()).or_default();
+            }
             for of_binary in all_code.chunk_by(|a, b| a.is_of_same_binary(b)) {
-                let targets = inventory.binaries.entry(identity(&of_binary[0].binary())).or_default();
+                let path = of_binary[0].binary();
+                let targets = inventory.binaries.entry(identity(&path)).or_default();
                 targets.extend(of_binary.iter().map(|code| code.target.clone()));
+                let digests = of_binary.iter().filter_map(Loadable::digests);
+                let code = inventory.code_by_path.entry(path).or_default();
+                code.extend(digests.flat_map(|digests| [digests.exact, digests.stripped]));
             }
             inventory.code.extend(file.digests.values().flat_map(|digests| [digests.exact, digests.stripped]));
         }
         inventory
     }
 
-    pub fn has_all<'a>(&self, code: impl IntoIterator<Item = &'a Sha256Sum>) -> bool {
-        code.into_iter().all(|digest| self.code.contains(digest))
+    /// Whether the binary at this path has all this code, or if there is none there, whether the input has it anywhere.
+    pub fn has_all(&self, path: &str, code: &BTreeSet<Sha256Sum>) -> bool {
+        let present = self.code_by_path.get(path).unwrap_or(&self.code);
+        code.iter().all(|digest| present.contains(digest))
     }
 
     pub fn has_file(&self, path: &str) -> bool {
@@ -85,8 +98,7 @@ impl Inventory {
 
     pub fn has_any_of(&self, named: &NamedProfile) -> bool {
         let profile = &named.profile;
-        self.count_code_of(named) > 0
-            || profile.used_binaries().flat_map(|(_, code)| code).any(|digest| self.code.contains(digest))
+        profile.all_digests().any(|digest| self.code.contains(digest))
             || profile.files.iter().any(|path| self.has_file(path))
     }
 
@@ -94,7 +106,7 @@ impl Inventory {
         let mut gpus = Selection::default();
         gpus.add(named.gpus.iter().cloned());
         let profile = &named.profile;
-        let changed = profile.used_binaries().filter(|(_, code)| !self.has_all(*code)).map(|(path, _)| path);
+        let changed = profile.used_binaries().filter(|(path, code)| !self.has_all(path, code)).map(|(path, _)| path);
         let absent = profile.files.iter().filter(|path| !self.has_file(path));
         let paths: BTreeSet<_> = changed.chain(absent).collect();
         let has_other_build = |path: &str| match database::of(path) {

@@ -13,8 +13,10 @@ const RISK: &str = "other shapes, data types or options may need kernels that ar
     such as \"invalid device function\", or aborts with \"Module not initialized\". Record that use too, on the original, \
     and give both profiles";
 
+const OTHER_CAUSES: &str = "An earlier --profile does that too, and so do other GPU features in --arch";
+
 /// "a, b, c and 4 more".
-fn some_of(names: &BTreeSet<&str>) -> String {
+pub fn some_of(names: &BTreeSet<&str>) -> String {
     const SHOWN: usize = 3;
     let shown = gpu::list(names.iter().take(SHOWN));
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
@@ -71,7 +73,7 @@ impl Keep<'_> {
             let found = evidence.inventory.count_code_of(named);
             let total = named.profile.code.len();
             if !paths(true).is_empty() {
-                let what = format!("the input lacks what it has used of {}", some_of(&paths(true)));
+                let what = format!("the input lacks what it has used of {}. {OTHER_CAUSES}", some_of(&paths(true)));
                 summary.warn(name, format!("it looks as if it came from another build: {what}"));
             } else if named.profile.root.is_none() && 2 * found < total {
                 let what = format!("the input has only {found} of its {total} code objects");
@@ -94,10 +96,16 @@ impl Keep<'_> {
         for (doubt, subjects) in held {
             let cause = match doubt {
                 Doubt::OtherBuild => "it is not the build that was recorded",
-                Doubt::NotWatched => "it was not below the root that was recorded, or lay behind a symlink",
-                Doubt::NoFileListed => "its code was loaded, but no profile lists its files",
+                Doubt::NotWatched => {
+                    "it was not below the root that was recorded, or lay behind a symlink, or the run changed it"
+                }
+                Doubt::NoFileListed => "its code was loaded, but from no file that a profile lists",
             };
             summary.notes.push(format!("unused code stays in {}, since {cause}", some_of(&subjects)));
+        }
+        let left_out = self.options.profiles.gpus_left_out_of(&self.options.selection);
+        if !left_out.is_empty() {
+            summary.notes.push(format!("the recorded run also used {}, which --arch leaves out", gpu::list(left_out)));
         }
         if let gpus @ [_, ..] = &unrecorded_gpus(self.options)[..] {
             summary.notes.push(format!("all code for {} stays, since no profile was recorded there", gpu::list(gpus)));

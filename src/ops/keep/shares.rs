@@ -71,7 +71,9 @@ impl Decision<'_> {
         match &self.fate {
             Fate::Rewritten(rewrite) => {
                 let removed = size.saturating_sub(rewrite.size);
-                let loses_code = rewrite.debug_removed > 0 || self.bundles().any(|decided| decided.drops_any());
+                let loses_code = rewrite.debug_removed > 0
+                    || self.bundles().any(|decided| decided.drops_any())
+                    || self.archived.iter().any(|(_, verdict)| !verdict.stays());
                 let by_compression = if loses_code { rewrite.compression_saved.min(removed) } else { removed };
                 let unused = self.bytes_with(|verdict| verdict == Verdict::Unused).min(removed - by_compression);
                 shares.push((Cause::UnneededCode, removed - by_compression - unused));

@@ -12,7 +12,7 @@ use crate::formats::kpack::marker;
 use crate::formats::tensile;
 use crate::gpu::{Selection, Target, database};
 use crate::ops::job::Options;
-use crate::ops::scan::{Location, Scanned};
+use crate::ops::scan::{Loadable, Location, Scanned};
 use crate::system::files;
 
 pub struct Judge<'a> {
@@ -128,15 +128,24 @@ impl<'a> Judge<'a> {
         self.unrecorded.as_ref().is_some_and(|gpus| gpus.may_use(code))
     }
 
-    /// Removes a database file or a bare code file that would stay for the chosen GPUs, if it was not used.
+    /// Removes a database file or a bare code file that was not used, and keeps one that was.
     pub fn judge_whole_file(&self, decision: &mut Decision<'_>) {
         let file = decision.file;
         let is_whole = file.database.is_some() || matches!(file.content.kind, Kind::CodeObject(_) | Kind::Bundles);
-        if !is_whole || file.entry.kind != files::Kind::File || matches!(decision.fate, Fate::Removed) {
+        if !is_whole || file.entry.kind != files::Kind::File {
             return;
         }
         let mut usage = Usage { is_opened: self.evidence.is_opened(file), ..Usage::default() };
-        for digests in file.digests.values().filter(|digests| self.evidence.is_used(digests)) {
+        if matches!(decision.fate, Fate::Removed) {
+            // A library may read a file that is named for another GPU.
+            if !usage.is_opened || self.is_for_gpu_left_out(decision) {
+                return;
+            }
+            decision.fate = Fate::Stays(Reason::Database);
+        }
+        let all_code = file.loadable_code();
+        let chosen = all_code.iter().filter(|code| self.options.selection.may_use(&code.target));
+        for digests in chosen.filter_map(Loadable::digests).filter(|digests| self.evidence.is_used(digests)) {
             usage.code.entry(file.entry.name()).or_default().insert(digests.stripped);
         }
         if !usage.is_opened && usage.code.is_empty() && self.may_go_whole(decision) {
@@ -156,6 +165,11 @@ impl<'a> Judge<'a> {
             }
         }
         decision.usage = Some(Box::new(usage));
+    }
+
+    fn is_for_gpu_left_out(&self, decision: &Decision<'_>) -> bool {
+        let left_out = self.options.profiles.gpus_left_out_of(&self.options.selection);
+        decision.claim.iter().any(|claim| left_out.iter().any(|gpu| database::is_needed_by(&claim.owner, gpu)))
     }
 
     fn may_go_whole(&self, decision: &Decision<'_>) -> bool {

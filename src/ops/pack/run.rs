@@ -49,7 +49,9 @@ fn write_tree(
         scope.database_of = &database::of;
         scope.takes_bundles = tree.is_directory();
     }
+    // Used code may be in either, though we leave both as they are.
     scope.opens_databases = !options.profiles.is_empty();
+    scope.opens_archives = !options.profiles.is_empty();
     let mut scanned = scan::scan(tree, scope, workers)?;
     scan::add_digests_for(&mut scanned, options, workers)?;
     let mut keep = Keep::decide(&scanned, Method::Pack, options);

@@ -74,14 +74,18 @@ impl Usage {
     /// `watched` are the directories in which opened files were seen.
     pub fn of(files: &[Scanned<'_>], loads: &Loads, watched: &BTreeSet<PathBuf>, opened: &BTreeSet<PathBuf>) -> Self {
         let mut usage = Self { gpus: loads.gpus.clone(), ..Self::default() };
+        let mut unseen = BTreeSet::new();
         for file in files.iter().filter(|file| file.entry.kind == files::Kind::File) {
             let is_watched = file.entry.path.parent().is_some_and(|directory| watched.contains(directory));
             usage.add_code(file, loads, is_watched);
-            usage.root.databases.extend(file.database.iter().filter(|_| is_watched).map(|db| db.directory.clone()));
+            let databases = if is_watched { &mut usage.root.databases } else { &mut unseen };
+            databases.extend(file.database.iter().map(|database| database.directory.clone()));
             if is_whole_file(file) && opened.contains(&file.entry.path) {
                 usage.files.insert(file.entry.name());
             }
         }
+        // The command has made or replaced a directory in these.
+        usage.root.databases.retain(|directory| !unseen.contains(directory));
         let mut selection = Selection::default();
         selection.add(usage.gpus.iter().cloned());
         usage.add_links(files, opened, &selection);
@@ -137,7 +141,7 @@ impl Usage {
             all_code.retain(|code| selection.keeps(&code.target));
             let is_opened = self.files.contains(&file.entry.name());
             if let Some(database) = &file.database {
-                if database::is_needed(&database.owner, selection) {
+                if is_opened || database::is_needed(&database.owner, selection) {
                     add(database.directory.clone(), true, file.entry.size(), is_opened);
                 }
             } else if is_whole_file(file) && !all_code.is_empty() {

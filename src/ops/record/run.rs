@@ -41,7 +41,7 @@ pub struct Report {
 
 /// An error means that the command has not run.
 pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, workers: &Workers<'_>) -> Result<Recorded> {
-    if std::env::var(DEFERRED_LOADING).is_ok_and(|value| value.trim().parse().unwrap_or(0) == 0) {
+    if std::env::var(DEFERRED_LOADING).is_ok_and(|value| is_zero(&value)) {
         return Err(eager_loading());
     }
     let tree = Tree::read_allowed(root)?;
@@ -49,6 +49,7 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
         let hint = "name the root of the install that the command uses, such as /opt/rocm or a virtual environment";
         return Err(error!(InvalidArgument, "not a directory").with_hint(hint).in_file(root));
     }
+    ensure!(path != Path::new("-"), InvalidArgument, "stdout is the command's, so -o must name a file");
     ensure!(!path.is_dir(), Refused, "{} is a directory; -o names the profile's file", path.display());
     if path.exists() && !force {
         let exists = error!(Refused, "the output already exists").in_file(path);
@@ -61,8 +62,7 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
     let output = Output::file(&no_input, path, force, false, &Siblings::default())?;
 
     let mut recorder = Recorder::new()?;
-    let watched = directories_to_watch(&tree);
-    let mut opens = Opens::watch(root, watched.iter().map(PathBuf::as_path))?;
+    let mut opens = Opens::watch(root, directories_to_watch(&tree).iter().map(PathBuf::as_path))?;
     // A copy of the tree, such as an image, may have files where this one has symlinks.
     for link in tree.entries.iter().filter(|entry| entry.kind == Kind::Symlink && is_watched(entry)) {
         opens.watch_link(root, &link.path)?;
@@ -79,7 +79,7 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
     let write = || {
         collected?;
         opens.collect()?;
-        let run = Run { loads: recorder.finish()?, watched, opened: opens.files, status };
+        let run = Run { loads: recorder.finish()?, watched: opens.still_watched(root), opened: opens.files, status };
         let (profile, mut report) = describe(root, &run, workers)?;
         report.output = path.display().to_string();
         output.write(path, &profile.to_bytes())?;
@@ -140,11 +140,21 @@ fn describe(root: &Path, run: &Run, workers: &Workers<'_>) -> Result<(Profile, R
         other_code_objects: (loads.code.len() - usage.found.len()) as u64,
         warnings,
     };
-    let code = loads.code.clone();
-    Ok((
-        Profile { version: Profile::VERSION, incomplete, gpus, code, files: usage.files, root: Some(usage.root) },
-        report,
-    ))
+    let profile = Profile {
+        version: Profile::VERSION,
+        incomplete,
+        gpus,
+        code: loads.code.clone(),
+        stripped: loads.stripped.clone(),
+        files: usage.files,
+        root: Some(usage.root),
+    };
+    Ok((profile, report))
+}
+
+/// As HIP reads a number, with `atoi`.
+fn is_zero(text: &str) -> bool {
+    !text.trim_start_matches([' ', '\t', '+', '-', '0']).starts_with(|first: char| first.is_ascii_digit())
 }
 
 fn eager_loading() -> Error {

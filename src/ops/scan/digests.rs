@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::code::{Location, read_each};
 use super::files::Scanned;
-use crate::base::digest::{CodeDigests, Hashing};
+use crate::base::digest::CodeDigests;
 use crate::base::error::Result;
 use crate::formats::amdgpu::debug;
 use crate::formats::bundle::BundleEntry;
@@ -94,7 +94,7 @@ pub fn add_digests(
         }
     }
     workers.expect(items.iter().map(|(location, _)| location.size()).sum());
-    let hash = |code: &[u8], _: &_| Ok(digests_of(code));
+    let hash = |code: &[u8], _: &_| Ok(debug::digests_of(code));
     read_each(&items, workers, false, hash, |&(position, identity), digests| {
         found[position].insert(identity, digests);
         Ok(())
@@ -112,14 +112,12 @@ pub fn add_digests_for(files: &mut [Scanned<'_>], options: &Options, workers: &W
         return Ok(());
     }
     let selection = &options.selection;
-    add_digests(files, |code| selection.may_use(&code.target) && code.file.damage_for(selection).is_none(), workers)
-}
-
-fn digests_of(code: &[u8]) -> CodeDigests {
-    let mut whole = Hashing::new(());
-    whole.add(code);
-    let Some(plan) = debug::stripped(code) else { return CodeDigests { exact: whole.sum(), stripped: whole.sum() } };
-    let mut stripped = Hashing::new(());
-    plan.pieces().iter().flat_map(|piece| piece.chunks(code)).for_each(|chunk| stripped.add(chunk));
-    CodeDigests { exact: whole.sum(), stripped: stripped.sum() }
+    // The code of GPUs that are left out goes in any case. But it is not missing, as that of another build would be.
+    let left_out = options.profiles.gpus_left_out_of(selection);
+    let is_wanted = |code: &Loadable<'_>| {
+        let is_for_recorded_gpu =
+            selection.may_use(&code.target) || left_out.iter().any(|gpu| code.target.may_run_on(gpu));
+        is_for_recorded_gpu && code.file.damage_for(selection).is_none()
+    };
+    add_digests(files, is_wanted, workers)
 }

@@ -12,17 +12,17 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-use crate::base::digest::{Hashing, Sha256Sum};
+use crate::base::digest::{CodeDigests, Sha256Sum};
 use crate::base::error::{InFile, Result, ensure, error};
+use crate::formats::amdgpu::debug;
 use crate::gpu::Target;
-use crate::system::files::{ScratchDirectory, children, name_of};
+use crate::system::files::{Mapped, ScratchDirectory, children, name_of};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
 /// Where the library has room for the spool's path, and how much of that we use.
@@ -40,6 +40,8 @@ pub struct Recorder {
 #[derive(Default)]
 pub struct Loads {
     pub code: BTreeSet<Sha256Sum>,
+    /// That code without its debug information, where it has any.
+    pub stripped: BTreeSet<Sha256Sum>,
     /// The sizes of that code. Only code of these sizes is worth hashing.
     pub sizes: HashSet<u64>,
     pub gpus: BTreeSet<Target>,
@@ -82,10 +84,12 @@ impl Recorder {
         for path in children(&self.spool.root)? {
             let name = name_of(&path);
             if name.starts_with("code-") {
-                let mut code = Hashing::new(File::open(&path).in_file(&path)?);
-                io::copy(&mut code, &mut io::sink()).and_then(|_| fs::remove_file(&path)).in_file(&path)?;
-                self.loads.code.insert(code.sum());
-                self.loads.sizes.insert(code.size());
+                let code = Mapped::open(&path).in_file(&path)?;
+                let CodeDigests { exact, stripped } = debug::digests_of(&code);
+                self.loads.code.insert(exact);
+                self.loads.stripped.extend(Some(stripped).filter(|stripped| *stripped != exact));
+                self.loads.sizes.insert(code.len() as u64);
+                fs::remove_file(&path).in_file(&path)?;
             } else if let Some(gpu) = name.strip_prefix("gpu-") {
                 self.loads.gpus.extend(Target::parse(gpu));
             }

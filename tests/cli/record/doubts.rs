@@ -72,3 +72,59 @@ fn a_pinned_bundle_keeps_its_code() {
     s.sh(&format!("kpack record t -o p.json -- {WORKLOAD}; {SLIM}"));
     s.assert_holds("o/lib/liba.so", &[(0, "gfx942"), (1, "gfx942"), (2, "")]);
 }
+
+#[test]
+fn another_copy_of_a_database_is_not_taken_for_the_recorded_one() {
+    let s = install();
+    let images = "lib/aotriton.images/amd-gfx942";
+    Library::with_bundles(vec![bundle(7, BOTH)]).build(&s, "torch/lib/libc.so");
+    s.write("own", code(7, "gfx942"));
+    s.sh(&format!(
+        "mkdir -p {{t,torch}}/{images}; echo kernel | tee {{t,torch}}/{images}/a.aks2
+         kpack record t -o p.json -- {WORKLOAD} memory own open torch/{images}/a.aks2
+         kpack slim torch --profile p.json -o o; test -e o/{images}/a.aks2"
+    ))
+    .says("lib/aotriton.images, since it was not below the root");
+
+    // Under other names, the used code shows which is which. Of two equal copies, either may be the one.
+    s.sh(&format!(
+        "mkdir all; cp -a t all/rocm; cp -a torch all; kpack slim all --profile p.json -o one
+         cp -a t all/twin; kpack slim all --profile p.json -o two; ls two/{{rocm,twin,torch}}/{images}/a.aks2"
+    ));
+    assert_eq!(["rocm", "torch"].map(|root| s.path(&format!("one/{root}/{images}/a.aks2")).exists()), [false, true]);
+}
+
+#[test]
+fn a_database_whose_code_came_from_elsewhere_keeps_its_files() {
+    let s = install();
+    add_real_code(&s);
+    s.sh(&format!(
+        "cp -a t copy; kpack record t -o p.json -- {WORKLOAD} open copy/{DATABASE}/Idle_gfx942.dat \\
+           file copy/{DATABASE}/Idle_gfx942.co
+         {SLIM}; cmp {{t,o}}/{DATABASE}/Idle_gfx942.dat"
+    ))
+    .says("from no file that a profile lists");
+}
+
+#[test]
+fn a_database_that_the_run_replaces_or_adds_to_keeps_its_files() {
+    for (change, used) in [("rm -r lib/rocblas; mv ../spare lib/rocblas", ""), ("cp -r ../new $D/gfx942", "gfx942/")] {
+        let s = install();
+        s.write("new/Used_gfx942.dat", table("Used"));
+        s.sh(&format!(
+            "export D={DATABASE}; cp -r t/lib/rocblas spare; kpack record t -o p.json -- sh -c \\
+               '(cd t; {change}); ./run memory code/1-gfx942 open t/$D/{used}Used_gfx942.dat'
+             {SLIM}; cmp {{t,o}}/$D/{used}Used_gfx942.dat"
+        ))
+        .says("the run changed it");
+    }
+}
+
+#[test]
+fn another_build_beside_the_recorded_one_keeps_its_code() {
+    let s = recorded();
+    Library::with_bundles(vec![bundle(7, BOTH)]).build(&s, "t/torch/liba.so");
+    s.sh(SLIM).says("torch/liba.so, since it is not the build that was recorded");
+    s.assert_holds("o/torch/liba.so", &[(7, "gfx942")]);
+    s.assert_holds("o/lib/liba.so", &[(0, ""), (1, "gfx942"), (2, "")]);
+}

@@ -194,3 +194,75 @@ fn code_is_known_with_or_without_its_debug_information() {
         ));
     }
 }
+
+#[test]
+fn so_is_code_from_outside_the_root() {
+    let Some(s) = crate::device_debug::with_debug_information() else { return };
+    build_stand_in(&s);
+    Library::of(&["gfx906"]).build(&s, "app/liba.so");
+    s.write("own", code(0, "gfx906"));
+    s.sh("rm tree/no-*; kpack record app -o p.json -- ./run gpu gfx906 memory own memory before/offload*906*
+          kpack slim tree --profile p.json --strip-device-debug -o once; kpack slim once --profile p.json -o twice
+          cmp {once,twice}/offload-compress.so");
+    assert!(!s.sh("kpack slim once --profile p.json --dry-run").err.contains("unused code stays"));
+}
+
+#[test]
+fn an_opened_file_stays_as_a_symlink_and_with_another_gpus_name() {
+    let s = install();
+    s.sh(&format!(
+        "D={DATABASE}; kpack record t -o p.json -- {WORKLOAD} open t/$D/Idle_gfx1100.dat
+         mv t/$D/{{Used,Shared}}_gfx942.dat; ln -s Shared_gfx942.dat t/$D/Used_gfx942.dat
+         kpack slim t --profile p.json -o o; kpack verify o --profile p.json
+         cmp {{t,o}}/$D/Used_gfx942.dat; cmp {{t,o}}/$D/Idle_gfx1100.dat; test ! -e o/$D/Used_gfx1100.dat"
+    ))
+    .says("3 of 6 files");
+}
+
+#[test]
+fn code_files_are_known_plain_and_compressed_and_in_a_package_of_their_own() {
+    let s = install();
+    add_real_code(&s);
+    s.sh(&format!(
+        "D={DATABASE}; mkdir t/bare; cp t/$D/Used_gfx942.co t/bare/used.hsaco; cp t/$D/Idle_gfx942.co t/bare/idle.hsaco
+         kpack slim t --compress -o small; kpack record small -o p.json -- ./run memory t/$D/Used_gfx942.co open small/$D/Used_gfx942.co
+         kpack slim t --profile p.json -o o; mkdir -p data/usr; cp -r small/lib/rocblas data/usr; kpack slim data --profile p.json -o d"
+    ));
+    assert_eq!(s.list("o/bare"), ["used.hsaco"]);
+    for database in [format!("o/{DATABASE}"), "d/usr/rocblas/library".to_owned()] {
+        assert_eq!(s.sh(&format!("cd {database}; ls *.co")).out, "Used_gfx942.co\n");
+    }
+}
+
+#[test]
+fn one_of_a_profiles_gpus_can_be_chosen() {
+    let s = install();
+    s.sh(&format!(
+        "kpack record t -o p.json -- {WORKLOAD} gpu gfx1100 memory code/1-gfx1100 file t/{DATABASE}/Used_gfx1100.co"
+    ));
+    let ran = s.sh("kpack slim t --profile p.json --arch gfx942 -o o; kpack verify o --arch gfx942");
+    assert!(!ran.says("also used gfx1100, which --arch leaves out").err.contains("another build"));
+    assert_only_used(&s, "o");
+}
+
+#[test]
+fn a_packed_tree_is_no_other_build_and_is_not_said_to_be_compressed() {
+    let s = recorded();
+    let ran = s.sh("kpack pack t -o packed; kpack pack packed --profile p.json -o o; kpack verify o --profile p.json");
+    assert!(!ran.says("packed already keep all their code").err.contains("does not have"));
+    assert_eq!(s.contents("o/.kpack"), s.contents("packed/.kpack"));
+    let ran = s.sh("kpack slim packed --profile p.json -o slim").prints("code that p.json did not use");
+    assert!(!ran.out.contains("compressing"), "{ran:?}");
+}
+
+#[test]
+fn verify_misses_an_emptied_table_an_absent_library_and_code_that_is_only_in_a_copy() {
+    let s = recorded();
+    s.sh(&format!(
+        "kpack slim t --profile p.json -o o; kpack record t -o table.json -- {WORKLOAD} open t/{DATABASE}/Idle_gfx942.dat
+         kpack record t -o unit.json -- ./run memory code/2-gfx942; cp -r o copy; mkdir copy/x; cp t/lib/liba.so copy/x"
+    ));
+    s.fails("kpack verify o --profile table.json").prints("Idle_gfx942.dat: the profile has used it, and it is gone");
+    s.fails("kpack verify copy --profile unit.json").prints("lib/liba.so: it lacks code");
+    s.sh("rm t/lib/liba.so; kpack verify t --profile p.json").prints("warning: p.json: it has also used lib/liba.so");
+}

@@ -43,7 +43,15 @@ pub fn install() -> Sandbox {
     s
 }
 
-/// The same, with `WORKLOAD` recorded as `p.json`.
+/// Gives the database real code objects, which are known by their content.
+fn add_real_code(s: &Sandbox) {
+    s.sh(&format!(
+        "kpack extract \"$PROJECT/testdata/install\" --arch gfx942 -o real
+         mv real/lib/*.0.* t/{DATABASE}/Used_gfx942.co; mv real/lib/*.1.* t/{DATABASE}/Idle_gfx942.co"
+    ));
+}
+
+/// [`install`], with `WORKLOAD` recorded as `p.json`.
 pub fn recorded() -> Sandbox {
     let s = install();
     s.sh(&format!("kpack record t -o p.json -- {WORKLOAD}"));

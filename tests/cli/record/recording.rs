@@ -164,13 +164,14 @@ fn a_run_that_proves_nothing_leaves_no_profile() {
         (format!("{RECORD} ./nothing"), 127, "./nothing: cannot be run"),
         (format!("{RECORD} ./jit"), 126, "cannot be run"),
         ("kpack record t/lib/liba.so -o p.json -- touch ran".to_owned(), 2, "not a directory"),
+        ("kpack record t -o - -- touch ran".to_owned(), 2, "must name a file"),
         ("kpack record t -o jit -- touch ran".to_owned(), 1, "already exists"),
         ("kpack record t -o jit/p.json -- touch ran".to_owned(), 1, "jit"),
     ] {
         s.run(&line).exits(code).says(words);
         assert!(!s.path("p.json").exists() && !s.path("ran").exists(), "{line}");
     }
-    s.sh(&format!("HIP_ENABLE_DEFERRED_LOADING=1 {RECORD} {WORKLOAD}; cp p.json good"));
+    s.sh(&format!("HIP_ENABLE_DEFERRED_LOADING=1x {RECORD} {WORKLOAD}; cp p.json good"));
     s.fails(&format!("{RECORD} true")).says("p.json is still the earlier profile");
     assert_eq!(s.read("p.json"), s.read("good"));
 }

@@ -1,0 +1,61 @@
+//! Where a recorded root's databases lie in an input.
+//!
+//! Opened files were seen only below the root. An image may have one rocBLAS in `/opt/rocm` and another in PyTorch, with
+//! the same names in both, so paths alone cannot tell which was watched. Used code can: a file that has it shows how the
+//! directories around it have moved.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use crate::containers::profile::Root;
+use crate::ops::scan::{Loadable, Scanned};
+
+/// What was below `from` in the recording is below `to` in the input.
+#[derive(PartialEq, Eq, Hash)]
+struct Move {
+    from: PathBuf,
+    to: PathBuf,
+}
+
+/// The places at which the input would have the databases that were watched.
+pub fn watched_databases(root: &Root, files: &[Scanned<'_>]) -> HashSet<PathBuf> {
+    let used: HashSet<_> = root.binaries.values().flatten().collect();
+    let mut holders = HashMap::<_, BTreeSet<_>>::new();
+    for code in files.iter().flat_map(Scanned::loadable_code) {
+        if let Some(digests) = code.digests().filter(|digests| used.contains(&digests.stripped)) {
+            holders.entry(digests.stripped).or_default().insert(place_of_binary(&code));
+        }
+    }
+    let recorded = |path: &str| Path::new(&root.path).join(path);
+    let moves: HashSet<_> = root
+        .binaries
+        .iter()
+        .filter_map(|(path, code)| Move::of(&recorded(path), holders.get(code.first()?)?))
+        .collect();
+
+    let mut places = HashSet::new();
+    for directory in root.databases.iter().map(|directory| recorded(directory)) {
+        places.extend(moves.iter().filter_map(|moved| Some(moved.to.join(directory.strip_prefix(&moved.from).ok()?))));
+    }
+    places
+}
+
+fn place_of_binary(code: &Loadable<'_>) -> PathBuf {
+    let file = code.file;
+    // An archive names its binaries from the directory that has `.kpack`.
+    let base = if file.archive.is_some() { file.entry.path.ancestors().nth(2) } else { None };
+    file.tree.root.join(base.unwrap_or("".as_ref())).join(code.binary())
+}
+
+impl Move {
+    /// By the copy whose path ends most like the recorded one. `None` if two are equally like it.
+    fn of(recorded: &Path, copies: &BTreeSet<PathBuf>) -> Option<Self> {
+        let common = |copy: &Path| recorded.iter().rev().zip(copy.iter().rev()).take_while(|(a, b)| a == b).count();
+        let mut ranked: Vec<_> = copies.iter().map(|copy| (common(copy), copy)).collect();
+        ranked.sort_by_key(|(common, _)| Reverse(*common));
+        let &(common, copy) = ranked.first()?;
+        let start = |path: &Path| path.iter().take(path.iter().count() - common).collect();
+        ranked.get(1).is_none_or(|(next, _)| *next < common).then(|| Self { from: start(recorded), to: start(copy) })
+    }
+}

@@ -41,8 +41,8 @@ impl TryFrom<String> for Sha256Sum {
     }
 }
 
-/// The two names of a code object in a profile.
-#[derive(Clone, Copy)]
+/// The two names of a code object in a profile. Code whose size shows that no profile names it has zeros.
+#[derive(Clone, Copy, Default)]
 pub struct CodeDigests {
     pub exact: Sha256Sum,
     /// Of the code without its debug information.

@@ -25,9 +25,9 @@ pub struct Profile {
     pub gpus: Vec<String>,
     /// Each code object as the runtime loaded it, wherever it came from.
     pub code: BTreeSet<Sha256Sum>,
-    /// Those of them that have debug information, without it.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub stripped: BTreeSet<Sha256Sum>,
+    /// The size of each of them, and of its form without debug information.
+    #[serde(default)]
+    pub sizes: BTreeMap<Sha256Sum, u64>,
     /// The database files and bare code files that were opened, from the root.
     pub files: BTreeSet<String>,
     /// A profile that another program has written may lack this.
@@ -72,7 +72,7 @@ impl Profile {
 
     /// Each digest that stands for used code.
     pub fn all_digests(&self) -> impl Iterator<Item = &Sha256Sum> {
-        self.code.iter().chain(&self.stripped).chain(self.used_binaries().flat_map(|(_, code)| code))
+        self.code.iter().chain(self.sizes.keys()).chain(self.used_binaries().flat_map(|(_, code)| code))
     }
 
     /// The files that code was loaded from, as far as the profile knows them.

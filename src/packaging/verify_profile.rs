@@ -31,7 +31,7 @@ pub fn check(contents: &Contents<'_>, named: &Profiles, report: &mut Report, wor
     gpus.add(records.iter().flat_map(|record| &record.gpus).filter_map(|gpu| Target::parse(gpu)));
     gpus.add(named.iter().flat_map(|profile| profile.gpus.clone()));
     let mut files = scan::scan_parts(&contents.parts, Scope::TO_READ, workers)?;
-    if let Err(error) = scan::add_digests(&mut files, |code| gpus.may_use(&code.target), workers) {
+    if let Err(error) = scan::add_digests(&mut files, |code| gpus.may_use(&code.target), None, workers) {
         if error.kind() == ErrorKind::Interrupted {
             return Err(error);
         }

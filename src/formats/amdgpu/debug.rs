@@ -24,6 +24,12 @@ pub fn digests_of(code: &[u8]) -> CodeDigests {
     CodeDigests { exact: whole.sum(), stripped: rest.sum() }
 }
 
+/// The sizes of what [`digests_of`] hashes: all the code, and the code without its debug information.
+pub fn sizes_of(code: &[u8]) -> [u64; 2] {
+    let whole = code.len() as u64;
+    [whole, stripped(code).map_or(whole, |plan| plan.size())]
+}
+
 /// The object without its `.debug*` sections. Segments stay where they are and symbol tables as they are, so only
 /// the ELF header and the section headers change. `None` if it has none, or is not laid out as linkers do it.
 pub fn stripped(data: &[u8]) -> Option<Plan> {

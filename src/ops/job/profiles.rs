@@ -1,6 +1,6 @@
 //! The user's `--profile`s.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -47,6 +47,12 @@ impl Profiles {
     pub fn gpus_left_out_of(&self, selection: &Selection) -> BTreeSet<&Target> {
         let is_chosen = |gpu: &Target| selection.all_gpus().any(|chosen| chosen.processor == gpu.processor);
         self.iter().flat_map(|profile| &profile.gpus).filter(|gpu| !is_chosen(gpu)).collect()
+    }
+
+    /// The sizes of all used code. `None` if a profile lacks one.
+    pub fn sizes(&self) -> Option<HashSet<u64>> {
+        let all = self.iter().map(|named| &named.profile);
+        all.flat_map(|profile| profile.all_digests().map(|digest| profile.sizes.get(digest).copied())).collect()
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -59,9 +59,10 @@ pub fn hash_candidates(
     warnings: &mut Vec<String>,
     workers: &Workers<'_>,
 ) -> Result<()> {
-    let is_candidate = |code: &Loadable<'_>| loads.sizes.contains(&size_of(code));
+    let sizes: HashSet<_> = loads.sizes.values().collect();
+    let is_candidate = |code: &Loadable<'_>| sizes.contains(&size_of(code));
     for file in files.iter_mut().filter(|file| file.loadable_code().iter().any(is_candidate)) {
-        match scan::add_digests(std::slice::from_mut(file), is_candidate, workers) {
+        match scan::add_digests(std::slice::from_mut(file), is_candidate, None, workers) {
             Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
             Err(error) => warnings.push(error.within("not recorded").to_string()),
             Ok(()) => {}

@@ -145,7 +145,7 @@ fn describe(root: &Path, run: &Run, workers: &Workers<'_>) -> Result<(Profile, R
         incomplete,
         gpus,
         code: loads.code.clone(),
-        stripped: loads.stripped.clone(),
+        sizes: loads.sizes.clone(),
         files: usage.files,
         root: Some(usage.root),
     };

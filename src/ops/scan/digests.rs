@@ -76,10 +76,11 @@ impl<'a> Scanned<'a> {
     }
 }
 
-/// Hashes the wanted code of these files, and leaves the digests with them.
+/// Hashes the wanted code of these files, and leaves the digests with them. With `sizes`, code of other sizes gets zeros.
 pub fn add_digests(
     files: &mut [Scanned<'_>],
     is_wanted: impl Fn(&Loadable<'_>) -> bool,
+    sizes: Option<&HashSet<u64>>,
     workers: &Workers<'_>,
 ) -> Result<()> {
     let mut found = vec![HashMap::new(); files.len()];
@@ -94,7 +95,10 @@ pub fn add_digests(
         }
     }
     workers.expect(items.iter().map(|(location, _)| location.size()).sum());
-    let hash = |code: &[u8], _: &_| Ok(debug::digests_of(code));
+    let hash = |code: &[u8], _: &_| {
+        let may_match = sizes.is_none_or(|sizes| debug::sizes_of(code).iter().any(|size| sizes.contains(size)));
+        Ok(if may_match { debug::digests_of(code) } else { CodeDigests::default() })
+    };
     read_each(&items, workers, false, hash, |&(position, identity), digests| {
         found[position].insert(identity, digests);
         Ok(())
@@ -119,5 +123,5 @@ pub fn add_digests_for(files: &mut [Scanned<'_>], options: &Options, workers: &W
             selection.may_use(&code.target) || left_out.iter().any(|gpu| code.target.may_run_on(gpu));
         is_for_recorded_gpu && code.file.damage_for(selection).is_none()
     };
-    add_digests(files, is_wanted, workers)
+    add_digests(files, is_wanted, options.profiles.sizes().as_ref(), workers)
 }

@@ -10,7 +10,7 @@
 
 #![cfg(all(feature = "tools", target_os = "linux"))]
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -40,10 +40,8 @@ pub struct Recorder {
 #[derive(Default)]
 pub struct Loads {
     pub code: BTreeSet<Sha256Sum>,
-    /// That code without its debug information, where it has any.
-    pub stripped: BTreeSet<Sha256Sum>,
-    /// The sizes of that code. Only code of these sizes is worth hashing.
-    pub sizes: HashSet<u64>,
+    /// The sizes of that code, with and without its debug information. Only code of these sizes is worth hashing.
+    pub sizes: BTreeMap<Sha256Sum, u64>,
     pub gpus: BTreeSet<Target>,
     pub has_started: bool,
     pub was_eager: bool,
@@ -87,8 +85,7 @@ impl Recorder {
                 let code = Mapped::open(&path).in_file(&path)?;
                 let CodeDigests { exact, stripped } = debug::digests_of(&code);
                 self.loads.code.insert(exact);
-                self.loads.stripped.extend(Some(stripped).filter(|stripped| *stripped != exact));
-                self.loads.sizes.insert(code.len() as u64);
+                self.loads.sizes.extend([exact, stripped].into_iter().zip(debug::sizes_of(&code)));
                 fs::remove_file(&path).in_file(&path)?;
             } else if let Some(gpu) = name.strip_prefix("gpu-") {
                 self.loads.gpus.extend(Target::parse(gpu));

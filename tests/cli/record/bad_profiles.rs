@@ -31,6 +31,18 @@ fn four_keys_are_enough() {
 }
 
 #[test]
+fn a_digest_that_was_added_without_its_size_counts() {
+    let s = recorded();
+    s.sh("kpack extract \"$PROJECT/testdata/install\" --arch gfx942 -o real; mv real/lib/*.0.* t/k.hsaco");
+    s.sh("kpack record t -o p.json --force -- ./run memory code/1-gfx942; kpack slim t --profile p.json -o without");
+    let mut profile: Value = serde_json::from_slice(&s.read("p.json")).unwrap();
+    profile["code"].as_array_mut().unwrap().push(json!(s.sh("sha256sum t/k.hsaco").out[..64]));
+    s.write("q.json", profile.to_string());
+    s.sh("kpack slim t --profile q.json -o with");
+    assert_eq!(["without", "with"].map(|tree| s.path(tree).join("k.hsaco").exists()), [false, true]);
+}
+
+#[test]
 fn a_broken_one_is_an_error_that_names_the_cause() {
     let s = recorded();
     let good: Value = serde_json::from_slice(&s.read("p.json")).unwrap();

@@ -28,12 +28,6 @@ prepare() { # RUNTIME TREE
     AMD_COMGR_CACHE=0 GPU_FORCE_BLIT_COPY_SIZE=0 "$work/first" "$(find "$2" -type f -name 'librocblas.so*')")
 }
 
-microseconds() { # COMMAND...
-  local start=${EPOCHREALTIME/[.,]/}
-  "$@" >/dev/null || return
-  echo $((${EPOCHREALTIME/[.,]/} - start))
-}
-
 echo "| HIP | Tree | To saxpy | Peak RSS | To sgemm | Peak RSS |"
 echo "|---|---|---|---|---|---|"
 for directory in "${runtimes[@]}"; do
@@ -45,19 +39,21 @@ for directory in "${runtimes[@]}"; do
 done
 
 echo
-echo "| HIP | Tree | Plain | Under \`record\` | Added |"
+echo "| HIP | Tree | Plain | Under \`record\` | Of that, outside the program |"
 echo "|---|---|---|---|---|"
 declare -A roots=(["as shipped"]=$KPACK_ROCBLAS [compressed]=$work/compressed)
+median() { sort -n | sed -n 3p; }
 for directory in "${runtimes[@]}"; do
   for tree in "as shipped" compressed; do
     prepare "$directory" "${roots[$tree]}"
-    rm -f "$work"/{plain,recorded}
+    rm -f "$work"/{plain,whole,inner}
     # They take turns, so that a busy moment of the machine meets both.
-    for _ in {1..7}; do
-      microseconds "${program[@]}" >>"$work/plain"
-      microseconds "$kpack" record "${roots[$tree]}" -q --force -o "$work/profile.json" -- "${program[@]}" >>"$work/recorded"
-    done
-    paste <(sort -n "$work/plain") <(sort -n "$work/recorded") | awk -v row="$version | $tree" \
-      'NR == 1 { printf "| %s | %.2f s | %.2f s | %.1f%% |\n", row, $1 / 1e6, $2 / 1e6, 100 * ($2 / $1 - 1) }'
+    for _ in 1 2 3 4 5; do
+      command time -f %e -a -o "$work/plain" "${program[@]}"
+      command time -f %e -a -o "$work/whole" "$kpack" record "${roots[$tree]}" -q --force -o "$work/profile.json" -- \
+        time -f %e -a -o "$work/inner" "${program[@]}"
+    done >/dev/null
+    outside=$(paste "$work"/{whole,inner} | awk '{ printf "%.2f s, %.1f%%\n", $1 - $2, 100 * ($1 / $2 - 1) }' | median)
+    echo "| $version | $tree | $(median <"$work/plain") s | $(median <"$work/whole") s | $outside |"
   done
 done

@@ -50,6 +50,14 @@ fn sample_output_is_true() {
 }
 
 #[test]
+fn the_readme_command_can_be_run_twice() {
+    let s = Sandbox::new();
+    let readme = fs::read_to_string(format!("{PROJECT}/README.md")).unwrap();
+    let command = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
+    s.sh(&format!("ln -s \"$PROJECT/testdata\" .; kpack {command}; kpack {command}")).prints("Slimmed 1 binary");
+}
+
+#[test]
 fn links_lead_somewhere() {
     let anchor = |heading: &str| {
         heading.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")

@@ -59,14 +59,6 @@ fn packed_binaries_from_clang_run_and_find_their_code() {
 }
 
 #[test]
-fn the_readme_command_can_be_run_twice() {
-    let s = Sandbox::new();
-    let readme = std::fs::read_to_string(format!("{PROJECT}/README.md")).unwrap();
-    let command = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
-    s.sh(&format!("ln -s \"$PROJECT/testdata\" .; kpack {command}; kpack {command}")).prints("Packed 2 binaries");
-}
-
-#[test]
 fn links_modes_times_and_empty_directories_are_kept() {
     let s = Sandbox::new();
     Library::of(&["gfx1100"]).build(&s, "tree/lib/libx.so.1.0");

@@ -136,7 +136,10 @@ fn a_signal_goes_to_the_command_and_what_came_before_it_is_kept() {
     for (unit, signal, to) in
         [(0, libc::SIGTERM, "$ours"), (1, libc::SIGHUP, "$ours"), (2, libc::SIGKILL, "$(cat pid)")]
     {
-        let line = format!("exec {RECORD} sh -c 'echo $$ >pid; exec ./run memory code/{unit}-gfx942 wait'");
+        // Under `nohup`, the command would rightly ignore SIGHUP.
+        let line = format!(
+            "exec env --default-signal {RECORD} sh -c 'echo $$ >pid; exec ./run memory code/{unit}-gfx942 wait'"
+        );
         let mut ours = s.start_until(&line, "waiting");
         s.sh(&format!("ours={}; kill -{signal} {to}", ours.id()));
         assert_eq!(ours.wait().unwrap().signal(), Some(signal));

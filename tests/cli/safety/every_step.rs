@@ -105,7 +105,8 @@ fn inputs() -> Sandbox {
          mkdir -p other/s artifact; cp tree/lib/b.so other/s/c.so; cp -a tree artifact/s
          echo s | tee {{other,artifact}}/artifact_manifest.txt; kpack split --artifact-dir artifact --artifact-prefix x_lib -o shards/a"
     ));
-    s.sh(&format!("cp -a '{}' workload", crate::record::recorded().path("").display()));
+    let workload = crate::record::recorded();
+    s.sh(&format!("cp -a '{}' workload", workload.path("").display()));
     s.sh("tar -cf layer.tar tree");
     image::Layout(&s, "image").fill(&[s.read("layer.tar")], "+gzip");
     s.sh("tar -cf image.tar -C image .");

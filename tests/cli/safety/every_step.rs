@@ -134,7 +134,13 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn line(&self, command: &str) -> String {
-        format!("cd w; TMPDIR=$PWD/tmp exec kpack -j1 {command}")
+        // The recorded program writes to the spool, and its steps are not ours.
+        let scratch = if self.is_record() { "$OLDPWD" } else { "$PWD/tmp" };
+        format!("cd w; TMPDIR={scratch} exec kpack -j1 {command}")
+    }
+
+    fn is_record(&self) -> bool {
+        self.command.starts_with("record")
     }
 
     fn is_undone_after_failure(&self) -> bool {
@@ -194,7 +200,9 @@ impl Trial<'_> {
         let snapshot = || Vec::from_iter(self.s.snapshot("w").into_iter().filter(|(name, _)| name != "tmp"));
         let before = snapshot();
         let looks = format!("{} --dry-run|verify out|inspect out|install --list --prefix out", self.command);
-        let looks = looks.split('|').map(|look| format!("({}) || true", self.line(look)));
+        // `record` has no dry run.
+        let looks =
+            looks.split('|').skip(usize::from(self.is_record())).map(|look| format!("({}) || true", self.line(look)));
         self.s.sh(&Vec::from_iter(looks).join("\n"));
         assert!(snapshot() == before, "looking has changed something");
         if self.atom == Atom::Journal {

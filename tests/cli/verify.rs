@@ -117,6 +117,13 @@ fn code_under_the_wrong_wrapper_is_found_by_its_kernel_names() {
     Archive::write(&s.path("out/.kpack/g_gfx1101.kpack"), &["gfx1101"], &entries);
     assert_eq!(faults(&s, "out"), ["wrong-wrapper"]);
     s.fails("kpack verify out").prints(&format!("{key} for gfx1100 and for gfx1101 has no kernel in common"));
+    // One archive is now found only through a marker, and the other first by the tree's own path.
+    s.sh("mv out/.kpack/g_gfx1100.kpack elsewhere; ln -s ../../elsewhere out/.kpack/g_gfx1100.kpack");
+    let mut large = entries.to_vec();
+    let noise: Vec<_> = (0..40_000u32).flat_map(|number| number.wrapping_mul(2_654_435_761).to_le_bytes()).collect();
+    large.push(("other#0", "gfx1101", &noise));
+    Archive::write(&s.path("out/.kpack/g_gfx1101.kpack"), &["gfx1101"], &large);
+    assert_eq!(faults(&s, "out -j1"), ["wrong-wrapper"]);
 }
 
 #[test]

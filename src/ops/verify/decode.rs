@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::finding::{Finding, Findings, shown};
@@ -11,7 +12,7 @@ use crate::formats::amdgpu::code_object;
 use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::kpack::marker;
 use crate::gpu::{Selection, Target};
-use crate::runtime::loader::ArchiveFile;
+use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::budget::{self, BUDGET_PER_WORKER};
 use crate::system::files::{Spares, Tree};
 use crate::system::workers::Workers;
@@ -49,11 +50,10 @@ impl ArchiveEntry<'_> {
     }
 }
 
-/// `are_merged` says that the archives will be installed into one directory, wherever they are now.
 pub fn all(
     tree: &Tree,
     archives: &[Arc<ArchiveFile>],
-    are_merged: bool,
+    loader: &Loader,
     selection: &Selection,
     workers: &Workers<'_>,
 ) -> Result<Decoded> {
@@ -67,7 +67,12 @@ pub fn all(
 
     let mut findings: Vec<_> = archives.iter().map(|archive| Findings::about(shown(tree, &archive.place))).collect();
     let kernels = report_damage(&records, results, &mut findings);
-    check_common_kernels(&entries, &kernels, are_merged, &mut findings);
+    // An archive's place is spelt as whichever thread opened it first did. Overlaid ones all end up in one directory.
+    let directory_of = |archive: &&ArchiveFile| {
+        archive.place.parent().filter(|_| !loader.is_overlaying()).map(|parent| loader.paths.real_place(parent))
+    };
+    let directories: Vec<_> = archives.iter().map(directory_of).collect();
+    check_common_kernels(&entries, &kernels, &directories, &mut findings);
     Ok(Decoded {
         records: records.len() as u64,
         findings: findings.into_iter().flat_map(|findings| findings.list).collect(),
@@ -157,7 +162,7 @@ fn report_damage(
 fn check_common_kernels(
     entries: &[ArchiveEntry<'_>],
     kernels_by_record: &HashMap<RecordId, KernelHashes>,
-    are_merged: bool,
+    directories: &[Option<PathBuf>],
     findings: &mut [Findings],
 ) {
     let mut first_of_key = HashMap::new();
@@ -169,8 +174,7 @@ fn check_common_kernels(
             continue;
         }
         // Two groups in one directory, or one group in two directories, may use a key for different things.
-        let directory = if are_merged { None } else { archive.place.parent() };
-        let scoped_key = (directory, &archive.group, &entry.key);
+        let scoped_key = (&directories[archive_number], &archive.group, &entry.key);
         let (first, first_kernels) = *first_of_key.entry(scoped_key).or_insert((entry, kernels));
         if kernels.iter().any(|hash| first_kernels.binary_search(hash).is_ok()) {
             continue;

@@ -78,7 +78,7 @@ fn check_tree(
     for findings in workers.map(&packed, |binary| Ok(resolver.resolve(binary)))? {
         report.findings.extend(findings.list);
     }
-    let decoded = decode::all(tree, &archives, loader.is_overlaying(), selection, workers)?;
+    let decoded = decode::all(tree, &archives, loader, selection, workers)?;
     report.code_objects += decoded.records;
     report.findings.extend(decoded.findings);
     Ok(())

@@ -58,7 +58,9 @@ pub fn all(
     workers: &Workers<'_>,
 ) -> Result<Decoded> {
     let mut archives: Vec<_> = archives.iter().map(Arc::as_ref).collect();
-    archives.sort_by_key(|archive| &archive.place);
+    // An archive's place is spelt as whichever thread opened it first did.
+    let real_directory = |archive: &ArchiveFile| archive.place.parent().map(|parent| loader.paths.real_place(parent));
+    archives.sort_by_cached_key(|&archive| (real_directory(archive), archive.place.file_name()));
     let entries = selected_entries(&archives, selection);
     // Entries that share a record and agree on its size need it decoded once.
     let by_record: BTreeMap<_, _> = entries.iter().map(|entry| (entry.record_id(), *entry)).collect();
@@ -67,10 +69,8 @@ pub fn all(
 
     let mut findings: Vec<_> = archives.iter().map(|archive| Findings::about(shown(tree, &archive.place))).collect();
     let kernels = report_damage(&records, results, &mut findings);
-    // An archive's place is spelt as whichever thread opened it first did. Overlaid ones all end up in one directory.
-    let directory_of = |archive: &&ArchiveFile| {
-        archive.place.parent().filter(|_| !loader.is_overlaying()).map(|parent| loader.paths.real_place(parent))
-    };
+    // Overlaid archives all end up in one directory.
+    let directory_of = |archive: &&ArchiveFile| real_directory(archive).filter(|_| !loader.is_overlaying());
     let directories: Vec<_> = archives.iter().map(directory_of).collect();
     check_common_kernels(&entries, &kernels, &directories, &mut findings);
     Ok(Decoded {

@@ -80,6 +80,8 @@ pub struct Part<'a> {
     pub depth: usize,
     /// A path of its own, in which the containers on the way to it are directories.
     pub directory: PathBuf,
+    /// If the part is the merged file system of an image, the `NAME=value` strings of that image. Otherwise empty.
+    pub environment: Vec<String>,
 }
 
 impl Part<'_> {
@@ -205,6 +207,7 @@ impl<'a> Opener<'a, '_> {
                 role: Role::Loose,
                 depth: 0,
                 directory: PathBuf::new(),
+                environment: Vec::new(),
             };
             self.contents.parts.push(part);
             return if tree.is_directory() {
@@ -270,6 +273,7 @@ impl<'a> Opener<'a, '_> {
                 role,
                 depth: setting.depth,
                 directory: setting.directory.join(own),
+                environment: if role == Role::Image { stack.environment.clone() } else { Vec::new() },
             });
         }
         let parts = first..contents.parts.len();

@@ -39,6 +39,14 @@ pub struct Image {
     pub tag: Option<String>,
 }
 
+impl Image {
+    /// The `NAME=value` strings of its configuration.
+    pub fn environment(&self) -> Vec<String> {
+        let variables = self.config.json["config"]["Env"].as_array().into_iter().flatten();
+        variables.filter_map(Value::as_str).map(str::to_owned).collect()
+    }
+}
+
 pub struct Document {
     /// The name of its file.
     pub name: String,

@@ -68,7 +68,7 @@ impl Container for ImageFile {
         self.names()
             .into_iter()
             .zip(&self.catalog.images)
-            .map(|(name, image)| Stack::of_image(name, &image.layers))
+            .map(|(name, image)| Stack::of_image(name, &image.layers, image.environment()))
             .collect()
     }
 

@@ -23,6 +23,8 @@ pub struct Stack {
     pub layers: Vec<Layer>,
     /// Only an image has whiteouts, and numbered layers.
     pub is_image: bool,
+    /// The `NAME=value` strings that an image gives its programs.
+    pub environment: Vec<String>,
 }
 
 pub struct Layer {
@@ -35,11 +37,12 @@ impl Stack {
     /// The stack of all volumes of a package, one for each of `mounts`.
     pub fn of_package(mounts: &[&'static str]) -> Self {
         let layers = mounts.iter().enumerate().map(|(volume, mount)| Layer { volume, mount }).collect();
-        Self { name: String::new(), layers, is_image: false }
+        Self { name: String::new(), layers, is_image: false, environment: Vec::new() }
     }
 
-    pub fn of_image(name: String, volumes: &[usize]) -> Self {
-        Self { name, layers: volumes.iter().map(|&volume| Layer { volume, mount: "" }).collect(), is_image: true }
+    pub fn of_image(name: String, volumes: &[usize], environment: Vec<String>) -> Self {
+        let layers = volumes.iter().map(|&volume| Layer { volume, mount: "" }).collect();
+        Self { name, layers, is_image: true, environment }
     }
 
     /// What comes between the container's name and a member's: `layer 3`, or nothing.

@@ -50,7 +50,7 @@ pub use {
     api::tools::{CodeObject, FileKind, InspectedFile, inspect, slim},
     base::progress::Progress,
     gpu::Selection,
-    ops::job::{Options, Summary},
+    ops::job::{Guard, Options, Summary},
     ops::pack::pack,
     system::files::Destination,
 };

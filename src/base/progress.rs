@@ -11,6 +11,9 @@ pub trait Progress: Sync {
     /// The work has been held up for a while, by another process or by the network. `what` completes "waiting for".
     fn waiting(&self, _what: &str) {}
 
+    /// The user should know this before the input is changed. The summary has it too.
+    fn warn(&self, _message: &str) {}
+
     /// Whether to stop. The work then removes its temporary files and fails with
     /// [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
     fn cancelled(&self) -> bool {

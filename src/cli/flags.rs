@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum};
 
-use crate::base::error::Result;
+use crate::base::error::{ErrorKind, Result};
 use crate::formats::kpack::archive::Compression;
 use crate::gpu::{Selection, Vendor, detect, names};
-use crate::ops::job::{Options, Patterns, Profiles};
+use crate::ops::job::{Guard, Options, Patterns, Profiles};
 use crate::ops::scan;
 use crate::system::files::Destination;
 
@@ -82,8 +83,15 @@ impl Workload {
     }
 
     pub fn added_to(&self, options: Options) -> Result<Options> {
-        let (profiles, selection) = self.read(options.selection.clone())?;
-        Ok(Options { profiles, selection, ..options })
+        match self.read(options.selection.clone()) {
+            Ok((profiles, selection)) => Ok(Options { profiles, selection, ..options }),
+            Err(for_other_gpus) if for_other_gpus.kind() == ErrorKind::NoMatch => {
+                Guard::NoGpuProfile.check(&options.allow, for_other_gpus.clone())?;
+                super::text::warning(format_args!("{for_other_gpus}, so all code for that stays"));
+                Ok(options)
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -111,6 +119,30 @@ pub struct Nesting {
     pub nested: bool,
 }
 
+#[derive(Args)]
+pub struct Allow {
+    /// Lift the safety check that a refusal has named; repeat it for more
+    #[arg(long = "allow", value_name = "NAME", value_delimiter = ',')]
+    pub guards: Vec<Guard>,
+}
+
+impl ValueEnum for Guard {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()))
+    }
+}
+
+#[derive(Args)]
+pub struct Licensing {
+    /// Leave NVIDIA's closed libraries, such as cuBLAS, as they are. Their licence does not allow changes
+    #[arg(long)]
+    pub keep_proprietary: bool,
+}
+
 /// Where a changed tree goes, and how carefully.
 #[derive(Args)]
 pub struct Writing {
@@ -120,9 +152,11 @@ pub struct Writing {
     /// Change the input itself
     #[arg(long, conflicts_with = "output")]
     in_place: bool,
-    /// Replace OUT if it exists; with --in-place, go on even if a binary is left with no device code or a GPU is unknown; with --compress, even if the runtime is too old; with --profile, even in place, or if the recorded command failed
+    /// Replace OUT if it exists. With --in-place, confirm --profile
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    allow: Allow,
     /// Fail on a binary that cannot be rewritten safely, instead of copying it unchanged
     #[arg(long)]
     strict: bool,
@@ -133,13 +167,14 @@ pub struct Writing {
 
 impl Writing {
     pub fn options(self, arch: &Arch, shared: &Shared) -> Result<Options> {
-        let Self { output, in_place, force, strict, dry_run } = self;
+        let Self { output, in_place, force, allow, strict, dry_run } = self;
         let destination = if in_place { Some(Destination::InPlace) } else { output.map(Destination::New) };
         Ok(Options {
             destination,
             selection: arch.selection()?,
             jobs: shared.jobs(),
             force,
+            allow: allow.guards,
             strict,
             dry_run,
             ..Options::default()

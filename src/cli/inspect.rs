@@ -6,7 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{Arch, Nesting, Rules, Shared, Workload};
+use super::flags::{Arch, Licensing, Nesting, Rules, Shared, Workload};
 use super::status::Status;
 use super::text::{self, Page, count, percent, size};
 use crate::containers::slim_record::Slimming;
@@ -23,6 +23,7 @@ const MOST_FILES: usize = 8;
 const LEAST_TO_HINT: u64 = 1_000_000;
 
 #[derive(clap::Args)]
+#[command(mut_arg("keep_proprietary", |keep| keep.help("With --arch, give the saving of `slim --keep-proprietary`")))]
 #[command(mut_arg("profile", |profile| profile.help("Give the saving of `slim --profile`; repeat it for more")))]
 pub struct Arguments {
     /// Fat or packed binaries, bundles, code objects, archives, trees, packages or images; - for stdin
@@ -39,6 +40,8 @@ pub struct Arguments {
     /// With --arch, give the saving of `slim --keep-databases`
     #[arg(long)]
     keep_databases: bool,
+    #[command(flatten)]
+    licensing: Licensing,
     /// Estimate the saving of `slim --compress`
     #[arg(long)]
     compress: bool,
@@ -63,13 +66,14 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         patterns: arguments.rules.patterns()?,
         profiles,
         keep_databases: arguments.keep_databases,
+        keep_proprietary: arguments.licensing.keep_proprietary,
         compress: arguments.compress,
         nested: arguments.nesting.nested,
         deep: arguments.deep,
         kernels: arguments.kernels,
         debug,
     };
-    let report = inspect(&arguments.paths, &request, &workers)?;
+    let mut report = inspect(&arguments.paths, &request, &workers)?;
     status.clear();
 
     let is_empty = !report.matches_gpus && report.files.iter().all(|file| file.code_objects.is_empty());
@@ -78,7 +82,9 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         if report.files.iter().any(|file| file.needs_deep) {
             no_match = no_match.with_hint("it keeps device code among other data; --deep finds that");
         }
-        return Err(Slimming::explain(&report.slimmed, &selection, report.unopened.explain(no_match)).into());
+        report.errors.push(Slimming::explain(&report.slimmed, &selection, report.unopened.explain(no_match)));
+        // `slim` would refuse, so there is no saving to predict.
+        report.saving = None;
     }
     if shared.json {
         text::json(&report)?;
@@ -90,7 +96,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     }
     for file in &report.files {
         // Every install of NVIDIA's libraries has some of these.
-        let is_usual = nvidia::library_stem(file.path.rsplit('/').next().unwrap_or_default()).is_some();
+        let is_usual = nvidia::is_library(file.path.rsplit('/').next().unwrap_or_default());
         if let Some(note) = file.note.as_ref().filter(|_| !is_usual || shared.verbose || file.path == file.input) {
             text::warning(format_args!("{}: cannot be rewritten: {note}", file.name));
         }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::flags::{Arch, Shared};
+use super::flags::{Allow, Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, size};
 use crate::base::error::InFile;
@@ -33,9 +33,11 @@ pub struct Install {
     /// Accept a download that has no checksum
     #[arg(long)]
     allow_unchecked: bool,
-    /// Replace files that kpack did not put there, let the later of two sources win, and compress for a runtime that is too old
+    /// Replace files that kpack did not put there, and let the later of two sources win
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    allow: Allow,
     /// List the choice and its sizes, but fetch and change nothing
     #[arg(long, conflicts_with = "repair")]
     dry_run: bool,
@@ -63,7 +65,8 @@ pub struct Uninstall {
 }
 
 pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Install { sources, prefix, arch, fat, compress, allow_unchecked, force, dry_run, repair, .. } = arguments;
+    let Install { sources, prefix, arch, fat, compress, allow_unchecked, force, allow, dry_run, repair, .. } =
+        arguments;
     if sources.is_empty() {
         let mut outcome = Outcome::default();
         let receipt = if repair {
@@ -83,7 +86,8 @@ pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::
     let selection = if named.is_everything() { Selection::parse("native")? } else { named };
     let selection = selection.amd()?;
     let fat = fat.then_some(if compress { Fat::Compressed } else { Fat::Plain });
-    let options = Options { prefix, selection, fat, allows_unchecked: allow_unchecked, force, dry_run };
+    let options =
+        Options { prefix, selection, fat, allows_unchecked: allow_unchecked, force, allow: allow.guards, dry_run };
     let workers = Workers::new(shared.jobs(), status)?;
     let outcome = install::install(&sources, &options, &workers)?;
     report(&outcome, &options, shared, status)

@@ -5,7 +5,9 @@ use std::process::ExitCode;
 
 use clap::ArgGroup;
 
-use super::flags::{Arch, CompressedBundles, Compressing, Level, Nesting, Rules, Shared, Stripping, Workload, Writing};
+use super::flags::{
+    Arch, CompressedBundles, Compressing, Level, Licensing, Nesting, Rules, Shared, Stripping, Workload, Writing,
+};
 use super::pipe::Outgoing;
 use super::status::Status;
 use super::summary::report;
@@ -69,6 +71,8 @@ pub struct Slim {
     #[arg(long)]
     keep_databases: bool,
     #[command(flatten)]
+    licensing: Licensing,
+    #[command(flatten)]
     rules: Rules,
     #[command(flatten)]
     nesting: Nesting,
@@ -131,13 +135,26 @@ pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result
 }
 
 pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Slim { paths, arch, workload, writing, keep_databases, rules, nesting, tag, stripping, bundles, level } =
-        arguments;
+    let Slim {
+        paths,
+        arch,
+        workload,
+        writing,
+        keep_databases,
+        licensing,
+        rules,
+        nesting,
+        tag,
+        stripping,
+        bundles,
+        level,
+    } = arguments;
     let mut options = Options {
         nested: nesting.nested,
         tag: tag.as_deref().map(Tag::parse).transpose()?,
         compression: level.zstd(),
         cuda_level: level.level,
+        keep_proprietary: licensing.keep_proprietary,
         keep_databases,
         patterns: rules.patterns()?,
         visible_gpus: detect::visible_to_hip(),

@@ -1,6 +1,7 @@
 //! The progress bar, and what the work learns of signals.
 
 use std::io::IsTerminal;
+use std::sync::Mutex;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
@@ -12,12 +13,18 @@ use crate::system::signals;
 pub struct Status {
     bar: ProgressBar,
     is_shown: bool,
+    /// The warnings that were printed while the work ran.
+    warnings: Mutex<Vec<String>>,
 }
 
 impl Status {
     pub fn new(shared: &Shared) -> Self {
         let is_shown = !shared.quiet && std::io::stderr().is_terminal();
-        Self { bar: ProgressBar::hidden(), is_shown }
+        Self { bar: ProgressBar::hidden(), is_shown, warnings: Mutex::default() }
+    }
+
+    pub fn has_warned(&self, message: &str) -> bool {
+        self.warnings.lock().is_ok_and(|warnings| warnings.iter().any(|warning| warning == message))
     }
 
     pub fn clear(&self) {
@@ -49,6 +56,13 @@ impl Progress for Status {
 
     fn waiting(&self, what: &str) {
         self.bar.suspend(|| text::note(format_args!("waiting for {what}")));
+    }
+
+    fn warn(&self, message: &str) {
+        self.bar.suspend(|| text::warning(message));
+        if let Ok(mut warnings) = self.warnings.lock() {
+            warnings.push(message.to_owned());
+        }
     }
 
     fn cancelled(&self) -> bool {

@@ -35,7 +35,7 @@ pub fn report(summary: &Summary, verbs: [&str; 2], shared: &Shared, status: &Sta
         print(summary, verbs[usize::from(summary.dry_run)], shared.verbose)?;
     }
     if !shared.quiet {
-        summary.notes.iter().for_each(text::note);
+        summary.notes.iter().filter(|note| !status.has_warned(note)).for_each(text::note);
     }
     if let Some(bundles) = summary.outweighed_bundles.filter(|_| !shared.quiet) {
         let archives = size(summary.archives.iter().map(|archive| archive.size).sum());
@@ -205,6 +205,11 @@ fn describe(share: &Share, summary: &Summary) -> String {
         Cause::NeededCode => format!("code and kernel databases for {}", summary.gpus),
         Cause::OtherVendor => "the other vendor's code, since --arch names none of its GPUs".to_owned(),
         Cause::KeepDatabases => format!("{files} for other GPUs, by --keep-databases"),
+        Cause::KeepProprietary => format!("{files} under NVIDIA's licence, by --keep-proprietary"),
+        Cause::OptionalModules => format!("code in {files} with none for {}; --allow no-code removes it", summary.gpus),
+        Cause::WouldNotShrink => {
+            format!("other GPUs' code in {named}: it is less than the alignment of segments, by which files shrink")
+        }
         Cause::Excluded => format!("{files}, by --exclude"),
         Cause::Other => "host code and all other data".to_owned(),
         Cause::UnsafeToRewrite if !summary.profiles.is_empty() => {

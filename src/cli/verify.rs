@@ -7,6 +7,7 @@ use super::flags::{Arch, Nesting, Shared, Workload};
 use super::status::Status;
 use super::text::{self, Page, count};
 use crate::gpu::list;
+use crate::ops::job::Patterns;
 use crate::ops::verify::{Report, Severity};
 use crate::packaging::verify::{Request, verify};
 use crate::system::workers::Workers;
@@ -24,16 +25,27 @@ pub struct Arguments {
     arch: Arch,
     #[command(flatten)]
     workload: Workload,
+    /// Do not check these paths below the input. A glob as in .gitignore; repeat it for more
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
     #[command(flatten)]
     nesting: Nesting,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
 }
 
 pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     super::pipe::check_inputs(&arguments.paths)?;
     let (profiles, selection) = arguments.workload.read(arguments.arch.selection()?)?;
-    let request = Request { selection, profiles, as_artifacts: arguments.artifacts, nested: arguments.nesting.nested };
+    let patterns = Patterns::parse(&arguments.exclude, &[])?;
+    let request =
+        Request { selection, profiles, patterns, as_artifacts: arguments.artifacts, nested: arguments.nesting.nested };
     let workers = Workers::new(shared.jobs(), status)?;
-    let report = verify(&arguments.paths, &request, &workers)?;
+    let mut report = verify(&arguments.paths, &request, &workers)?;
+    if arguments.strict {
+        report.fail_on_warnings();
+    }
     status.clear();
     let printed = if shared.json { text::json(&report) } else { print(&report, shared.quiet) };
     // A closed pipe must not turn a fault into success.
@@ -83,6 +95,7 @@ fn print(report: &Report, quiet: bool) -> std::io::Result<()> {
         page.line(match (of(Severity::Fault), of(Severity::Warning)) {
             (0, 0) if checked.is_empty() => "OK: there is no device code to check".to_owned(),
             (0, 0) => "OK".to_owned(),
+            (0, warnings) if !report.ok => format!("FAILED: {}, with --strict", count(warnings, "warning")),
             (0, warnings) => format!("OK, with {}", count(warnings, "warning")),
             (faults, _) => format!("FAILED: {}", count(faults, "fault")),
         })?;

@@ -83,6 +83,8 @@ pub struct Packed {
     pub marker: Marker,
     /// The number that each wrapper gives the loader.
     pub indices: Vec<u32>,
+    /// The bytes that packing has cut from the binary, as far as its layout still shows.
+    pub bytes_cut: u64,
 }
 
 /// Something that cannot be read.
@@ -250,7 +252,8 @@ impl Content {
         for span in image.device_sections.clone() {
             let pointers =
                 image.select(span.address).and_then(|_| image.links()).map(|links| image.pointers(links, loads));
-            self.add(device.vendor(), Region::section(data, device, span, pointers, done_with).map(Some));
+            let region = Region::section(data, device, span, pointers, done_with);
+            self.add(device.vendor(), region.map(|region| Some(Region { bytes_cut: image.bytes_cut(span), ..region })));
         }
     }
 
@@ -284,7 +287,8 @@ impl Host {
         match image.links() {
             Ok(links) if links.are_packed() => {
                 let indices = links.wrappers.iter().map(|wrapper| wrapper.index).collect();
-                self.packed = Some(Packed { marker: Marker::read(marker.bytes(data))?, indices });
+                let bytes_cut = image.bytes_cut(marker);
+                self.packed = Some(Packed { marker: Marker::read(marker.bytes(data))?, indices, bytes_cut });
                 Ok(false)
             }
             _ if sections.device.is_some() => Ok(true),

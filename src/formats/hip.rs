@@ -92,7 +92,7 @@ impl Runtime {
 }
 
 pub const FAULTY_COMGR: &str = "this comgr's cache takes any compressed bundle for the first that it saw, so programs fail or \
-    load the wrong kernels. Run them with AMD_COMGR_CACHE=0, or leave the code uncompressed";
+    load the wrong kernels unless they run with AMD_COMGR_CACHE=0";
 
 pub fn may_be_comgr(file_name: &str) -> bool {
     file_name.starts_with("libamd_comgr")

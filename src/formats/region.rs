@@ -27,6 +27,8 @@ pub struct Region {
     pub obstacle: Option<Obstacle>,
     /// Why the first of its pinned bundles is so.
     pub why_pinned: Option<Obstacle>,
+    /// The bytes that earlier edits have cut from behind the region.
+    pub bytes_cut: u64,
     /// Set if the region lies in code that has not been linked.
     pub object: Option<Arc<ObjectFile>>,
 }
@@ -53,7 +55,7 @@ pub enum Place {
 impl Region {
     pub fn new(vendor: Vendor, place: Place, range: Range<u64>, bundles: Vec<Bundle>) -> Self {
         let wrappers = (0..bundles.len()).collect();
-        Self { vendor, place, range, bundles, wrappers, obstacle: None, why_pinned: None, object: None }
+        Self { vendor, place, range, bundles, wrappers, obstacle: None, why_pinned: None, bytes_cut: 0, object: None }
     }
 
     pub fn unknown(vendor: Vendor, obstacle: Obstacle) -> Self {
@@ -113,6 +115,11 @@ impl Region {
     /// Whether the device code itself is still to be linked.
     pub fn is_relocatable(&self) -> bool {
         matches!(self.place, Place::Section(Device::CudaRelocatable, _) | Place::ForLinker)
+    }
+
+    /// About the size that the linker gave the region.
+    pub fn size_as_built(&self) -> u64 {
+        self.size() + self.bytes_cut
     }
 
     pub fn size(&self) -> u64 {

@@ -9,40 +9,64 @@ pub struct Capability {
     pub is_ptx: bool,
 }
 
-/// Every GPU that LLVM 23 has a name for.
-pub const VERSIONS: [u32; 27] =
-    [20, 21, 30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 110, 120, 121];
+/// Every GPU that LLVM 23 or nvcc 13.5 has a name for.
+pub const VERSIONS: [u32; 28] = [
+    20, 21, 30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 107, 110, 120,
+    121,
+];
 
 /// Tegra. NVIDIA does not promise that machine code runs between these and their neighbours, in either direction.
 const EMBEDDED: [u32; 8] = [32, 53, 62, 72, 87, 88, 101, 110];
 
-/// How the names of NVIDIA's own libraries with device code start.
-const LIBRARIES: [&str; 17] = [
+/// How the names of NVIDIA's closed libraries start. Its licence for them forbids changes.
+const CLOSED_LIBRARIES: [&str; 28] = [
     "cublas",
     "cudadevrt",
+    "cudart",
+    "cudensitymat",
     "cudnn",
     "cudss",
+    "cue_ops",
     "cufft",
     "cufile",
+    "cupauliprop",
+    "cupti",
     "curand",
     "cusolver",
     "cusparse",
+    "custabilizer",
     "custatevec",
     "cutensor",
-    "nccl",
     "npp",
+    "nvblas",
     "nvcomp",
+    "nvcuvid",
+    "nvidia-",
     "nvinfer",
+    "nvjitlink",
     "nvjpeg",
+    "nvrtc",
     "nvshmem",
+    "nvtiff",
 ];
+/// The same for those that NVIDIA publishes under an open licence.
+const OPEN_LIBRARIES: [&str; 1] = ["nccl"];
 
-/// For a file such as `libcublasLt.so.13` or `cublas64_13.dll`, the start that it has in common with its kin.
-pub fn library_stem(file_name: &str) -> Option<&str> {
-    let bare = file_name.strip_prefix("lib").unwrap_or(file_name);
+/// Whether a file such as `libcublasLt.so.13` or `cublas64_13.dll` is one of NVIDIA's closed libraries.
+pub fn is_proprietary(file_name: &str) -> bool {
+    is_library_of(&CLOSED_LIBRARIES, file_name)
+}
+
+/// Whether the file is any of NVIDIA's libraries.
+pub fn is_library(file_name: &str) -> bool {
+    is_proprietary(file_name) || is_library_of(&OPEN_LIBRARIES, file_name)
+}
+
+fn is_library_of(stems: &[&str], file_name: &str) -> bool {
+    let name = file_name.to_ascii_lowercase();
+    let bare = name.strip_prefix("lib").unwrap_or(&name);
     let is_library = bare.contains(".so") || bare.ends_with(".dll") || bare.ends_with(".a");
-    let library = LIBRARIES.iter().find(|library| is_library && bare.starts_with(**library))?;
-    Some(&file_name[..file_name.len() - bare.len() + library.len()])
+    is_library && stems.iter().any(|stem| bare.starts_with(stem))
 }
 
 /// Whether NVIDIA promises that this code runs on the GPU. Machine code for a Tegra's neighbour may run on it or not.
@@ -99,6 +123,7 @@ mod tests {
             ("sm_90 sm_90a compute_90", "sm_90", "sm_90, sm_90a"),
             ("sm_100a compute_100a compute_90a", "sm_103", ""),
             ("sm_100f compute_90", "sm_103", "sm_100f"),
+            ("sm_100f sm_103a sm_103f compute_90", "sm_107", "sm_103f"),
             ("sm_100f compute_100f compute_90", "sm_101", "compute_90"),
             ("sm_100f compute_100f", "sm_120", ""),
             ("sm_121f compute_120f", "sm_120", "compute_120f"),

@@ -117,7 +117,8 @@ pub fn unlinked(data: &[u8]) {
     let tree = files::Tree::read(directory.path()).unwrap();
     let workers = crate::system::workers::Workers::new(1, &()).unwrap();
     let selection = Selection::parse("gfx1100,sm_86").unwrap();
-    verify::verify_tree(&tree, &crate::containers::loader_for(&tree), &selection, &workers).unwrap();
+    verify::verify_tree(&tree, &crate::containers::loader_for(&tree), &selection, &Default::default(), &workers)
+        .unwrap();
     let request = inspect::Request { selection, deep: true, ..Default::default() };
     inspect::inspect(&[directory.path().to_owned()], &request, &workers).unwrap();
 }

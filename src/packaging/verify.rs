@@ -7,8 +7,8 @@ use super::{artifact, install, verify_profile};
 use crate::base::error::{Result, error};
 use crate::containers::{Contents, Input, Opening, Part, Role, loader_for};
 use crate::gpu::Selection;
-use crate::ops::job::Profiles;
-use crate::ops::verify::{self, Findings, Report, Severity};
+use crate::ops::job::{Patterns, Profiles};
+use crate::ops::verify::{self, Findings, Install, Report, Scope, Severity};
 use crate::system::files::Tree;
 use crate::system::workers::Workers;
 
@@ -16,6 +16,7 @@ use crate::system::workers::Workers;
 pub struct Request {
     pub selection: Selection,
     pub profiles: Profiles,
+    pub patterns: Patterns,
     /// Each subdirectory counts as an artifact.
     pub as_artifacts: bool,
     pub nested: bool,
@@ -34,22 +35,26 @@ pub fn verify(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> Re
                 .in_file(path));
         }
         if paths.len() == 1 && (request.as_artifacts || input.holds_artifacts()) {
-            return artifact::verify(&input.tree, &request.selection, workers);
+            return artifact::verify(&input.tree, &request.selection, &request.patterns, workers);
         }
         inputs.push(input);
     }
     let mut contents = Contents::default();
+    let excludes = &|name: &str| request.patterns.excludes(name);
     for (number, input) in inputs.iter().enumerate() {
         contents.add(
             input,
             number,
-            Opening { nested: request.nested, as_installed: true, ..Opening::default() },
+            Opening { nested: request.nested, as_installed: true, excludes, ..Opening::default() },
             workers,
         )?;
     }
 
-    let mut report = verify_contents(&contents, request, workers)?;
-    verify_profile::check(&contents, &request.profiles, &mut report, workers)?;
+    let records = verify_profile::records_of(&contents);
+    let may_lack = &verify_profile::may_lack(&records, &request.profiles);
+    let scope = Scope { selection: &request.selection, patterns: &request.patterns, may_lack };
+    let mut report = verify_contents(&contents, scope, request.nested, workers)?;
+    verify_profile::check(&contents, &records, &request.profiles, &mut report, workers)?;
     for failure in &contents.failures {
         let mut findings = Findings::about(failure.file().unwrap_or("".as_ref()).display().to_string());
         findings.not_checked(failure.cause());
@@ -67,10 +72,10 @@ pub fn verify(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> Re
         }
         return Ok(report);
     }
-    install::check_receipt(&paths[0], report, workers)
+    install::check_receipt(&paths[0], &request.patterns, report, workers)
 }
 
-fn verify_contents(contents: &Contents<'_>, request: &Request, workers: &Workers<'_>) -> Result<Report> {
+fn verify_contents(contents: &Contents<'_>, scope: Scope<'_>, nested: bool, workers: &Workers<'_>) -> Result<Report> {
     // Packages go together if they are named together, or lie in one directory. So a host wheel finds its device wheel.
     let mut packages = BTreeMap::<_, Vec<&Part<'_>>>::new();
     let mut alone = Vec::new();
@@ -81,7 +86,7 @@ fn verify_contents(contents: &Contents<'_>, request: &Request, workers: &Workers
                 let directory = holder.parent.and(holder.entry.as_ref()).and_then(|entry| entry.path.parent());
                 packages.entry((holder.parent, directory)).or_default().push(part);
             }
-            _ => alone.push(&*part.tree),
+            _ => alone.push(part),
         }
     }
     let mut united = Vec::new();
@@ -89,17 +94,24 @@ fn verify_contents(contents: &Contents<'_>, request: &Request, workers: &Workers
         match install_together(&parts, contents) {
             Ok(tree) => united.push(tree),
             // A cache may hold several versions of one package.
-            Err(_) if request.nested && parent.is_some() => alone.extend(parts.iter().map(|part| &*part.tree)),
+            Err(_) if nested && parent.is_some() => alone.extend(parts),
             Err(clash) => return Err(clash),
         }
     }
 
-    let trees: Vec<_> = alone.into_iter().chain(&united).map(|tree| (tree, loader_for(tree))).collect();
-    let trees = trees.iter().map(|(tree, loader)| (*tree, loader));
+    let alone = alone.into_iter().map(|part| (&*part.tree, &part.environment[..]));
+    let trees: Vec<_> = alone.chain(united.iter().map(|tree| (tree, &[][..]))).collect();
+    let loaders: Vec<_> = trees.iter().map(|(tree, _)| loader_for(tree)).collect();
+    let mut installs = Vec::<Install<'_>>::new();
     // The wheels of a directory belong to the files beside them.
-    let is_one_install = !request.nested && contents.parts.iter().all(|part| part.role != Role::Image);
-    let installs = if is_one_install { vec![trees.collect()] } else { trees.map(|tree| vec![tree]).collect() };
-    verify::verify_installs(&installs, &request.selection, workers)
+    let is_one_install = !nested && contents.parts.iter().all(|part| part.role != Role::Image);
+    for ((tree, environment), loader) in trees.into_iter().zip(&loaders) {
+        match installs.last_mut().filter(|_| is_one_install) {
+            Some(install) => install.trees.push((tree, loader)),
+            None => installs.push(Install { trees: vec![(tree, loader)], environment }),
+        }
+    }
+    verify::verify_installs(&installs, scope, workers)
 }
 
 /// The tree that installing all these packages would give.

@@ -14,19 +14,28 @@ use crate::system::workers::Workers;
 
 const HINT: &str = "the recorded workload would fail; make this tree again from the original";
 
-/// Checks against the input's records of slimming, and against `named`, the user's own `--profile`s.
-pub fn check(contents: &Contents<'_>, named: &Profiles, report: &mut Report, workers: &Workers<'_>) -> Result<()> {
+/// What the input's records of slimming say about profiles.
+pub fn records_of(contents: &Contents<'_>) -> Vec<ProfileRecord> {
     let mut records = Vec::new();
     for tree in contents.visible_trees() {
         // Another check reports the records that cannot be read.
         let all = tree.entries.iter().filter(|entry| SlimRecord::is_one(entry));
         records.extend(all.filter_map(|entry| SlimRecord::read(tree, entry).ok()?.profile));
     }
+    records
+}
+
+/// Checks against the input's `records`, and against `named`, the user's own `--profile`s.
+pub fn check(
+    contents: &Contents<'_>,
+    records: &[ProfileRecord],
+    named: &Profiles,
+    report: &mut Report,
+    workers: &Workers<'_>,
+) -> Result<()> {
     if records.is_empty() && named.is_empty() {
         return Ok(());
     }
-    excuse(&records, named, report);
-
     let mut gpus = Selection::default();
     gpus.add(records.iter().flat_map(|record| &record.gpus).filter_map(|gpu| Target::parse(gpu)));
     gpus.add(named.iter().flat_map(|profile| profile.gpus.clone()));
@@ -43,7 +52,7 @@ pub fn check(contents: &Contents<'_>, named: &Profiles, report: &mut Report, wor
     let inventory = Inventory::of(files.iter());
 
     let mut lacking = BTreeSet::new();
-    for record in &records {
+    for record in records {
         let changed = record.code.iter().filter(|(path, code)| !inventory.has_all(path, code));
         lacking.extend(changed.map(|(path, _)| path.as_str()));
         lacking.extend(record.files.iter().filter(|path| !inventory.has_file(path)).map(String::as_str));
@@ -79,15 +88,15 @@ pub fn check(contents: &Contents<'_>, named: &Profiles, report: &mut Report, wor
     Ok(())
 }
 
-/// Drops the findings that only say that a profile has done its work.
-fn excuse(records: &[ProfileRecord], named: &Profiles, report: &mut Report) {
+/// Tells whether a profile is the reason why the binary at a path lacks the code of a GPU, or with `None` of every GPU.
+pub fn may_lack(records: &[ProfileRecord], named: &Profiles) -> impl Fn(&str, Option<&Target>) -> bool {
     let thinned: Vec<BTreeSet<_>> =
         records.iter().map(|record| record.thinned.iter().map(|path| identity(path)).collect()).collect();
-    report.excuse(|path, gpu| {
+    move |path, gpu| {
         let is_by_record = records.iter().zip(&thinned).any(|(record, thinned)| {
             let is_recorded = gpu.is_none_or(|gpu| record.gpus.contains(&gpu.processor));
             is_recorded && thinned.contains(&identity(path))
         });
         is_by_record || (!named.is_empty() && gpu.is_none_or(|gpu| named.are_for(gpu)))
-    });
+    }
 }

@@ -315,6 +315,14 @@ impl<'data> Image<'data> {
         }
     }
 
+    /// The bytes that our edits have cut from behind this section. Their addresses stay unused, which shows how many.
+    pub fn bytes_cut(&self, section: Span) -> u64 {
+        match &self.format {
+            Format::Elf(elf) => elf.bytes_cut(section),
+            Format::Pe(pe) => pe.bytes_cut(section),
+        }
+    }
+
     /// Whether, once packed, it is sure to have a header left for the code to come back under.
     pub fn has_header_to_spare(&self) -> bool {
         matches!(&self.format, Format::Elf(elf) if elf::keeps_a_note(elf))

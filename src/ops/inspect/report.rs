@@ -74,6 +74,7 @@ pub struct Request {
     pub patterns: Patterns,
     pub profiles: Profiles,
     pub keep_databases: bool,
+    pub keep_proprietary: bool,
     pub compress: bool,
     pub nested: bool,
     pub deep: bool,
@@ -124,6 +125,7 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
         patterns: request.patterns.clone(),
         profiles: request.profiles.clone(),
         keep_databases: request.keep_databases,
+        keep_proprietary: request.keep_proprietary,
         compress: request.compress,
         ..Options::default()
     }

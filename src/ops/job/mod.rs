@@ -1,10 +1,12 @@
 //! What `pack`, `slim` and `unpack` have in common: their options and their summary.
 
+mod guard;
 mod options;
 mod patterns;
 mod profiles;
 mod summary;
 
+pub use guard::Guard;
 pub use options::Options;
 pub use patterns::Patterns;
 pub use profiles::Profiles;

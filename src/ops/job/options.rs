@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::guard::Guard;
 use super::patterns::Patterns;
 use super::profiles::Profiles;
 use crate::base::error::Result;
@@ -41,6 +42,8 @@ pub struct Options {
     pub compression: Compression,
     /// Keeps the kernel databases of other GPUs, and the files that hold only their code.
     pub keep_databases: bool,
+    /// For `slim`: leaves NVIDIA's closed libraries as they are.
+    pub keep_proprietary: bool,
     /// Removes the `.debug*` sections of AMD code objects.
     pub strip_device_debug: bool,
     /// For `slim` and `unpack`: stores the kept code compressed, in a form that its vendor's runtime reads.
@@ -53,8 +56,10 @@ pub struct Options {
     pub(crate) tag: Option<Tag>,
     /// The number of threads. Zero is one for each processor.
     pub jobs: usize,
-    /// Replaces an output that exists. In place, allows a binary to be left with no device code, and an unknown GPU.
+    /// Replaces an output that exists.
     pub force: bool,
+    /// The safety checks to lift.
+    pub allow: Vec<Guard>,
     /// Fails on a binary that cannot be rewritten safely, instead of keeping it as it is.
     pub strict: bool,
     /// Works out the summary, and writes nothing. It ends as the real run would, but does not mind an output that exists.
@@ -95,6 +100,11 @@ impl Options {
 
     pub(crate) fn is_in_place(&self) -> bool {
         matches!(self.destination, Some(Destination::InPlace))
+    }
+
+    /// Whether a binary that has no code for the chosen GPUs keeps the code that it has. A copy can always be made again.
+    pub(crate) fn spares_optional_modules(&self) -> bool {
+        self.is_in_place() && !self.allow.contains(&Guard::NoCode)
     }
 
     /// Where the result will be. `suffix` makes the default from the input's name.

@@ -1,8 +1,12 @@
 //! The user's own rules for paths: `--exclude` and `--drop`.
 
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
 use crate::base::error::{Result, error};
 use crate::base::glob::Glob;
 use crate::gpu::database::{ARCH, ArchGlob, Database, Mention};
+use crate::system::files::{Entry, Kind, Tree};
 
 /// Each pattern comes after its flag as the user typed it.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +16,8 @@ pub struct Patterns {
 }
 
 impl Patterns {
+    pub const UNMATCHED: &str = "it matches nothing; paths count from the root of the input";
+
     pub fn parse(exclude: &[String], drop: &[String]) -> Result<Self> {
         let mut patterns = Self::default();
         for text in exclude {
@@ -40,13 +46,23 @@ impl Patterns {
         self.exclude.iter().any(|(_, glob)| glob.covers(path))
     }
 
+    /// Tells which of the tree's entries `--exclude` covers. People know a library by the name of a symlink to it, so
+    /// excluding that name excludes the library too.
+    pub fn excluded_in(&self, tree: &Tree) -> impl Fn(&Entry) -> bool + Sync + use<'_> {
+        let is_named = |entry: &Entry| !self.exclude.is_empty() && self.excludes(&entry.name());
+        let links = tree.entries.iter().filter(|entry| entry.kind == Kind::Symlink && is_named(entry));
+        let targets: HashSet<PathBuf> = links.flat_map(|link| tree.chain(link)).collect();
+        let is_target = move |path: &Path| !targets.is_empty() && path.ancestors().any(|path| targets.contains(path));
+        move |entry| is_named(entry) || is_target(&entry.path)
+    }
+
     /// Whom the file is for by a `--drop`. Files whose paths differ only in the GPU's name make one database.
     pub fn database_of(&self, path: &str) -> Option<Database> {
         let mention = self.drop.iter().find_map(|(_, glob)| glob.find(path))?;
         Some(Database::new(mention.owner.clone(), mention.replaced_by(ARCH)))
     }
 
-    /// Each flag, with its pattern, that matches none of the paths.
+    /// Each flag, with its pattern, that matches none of the paths. [`Self::UNMATCHED`] is the warning about it.
     pub fn unmatched(&self, paths: impl Iterator<Item = String> + Clone) -> Vec<String> {
         let exclude = self.exclude.iter().filter(|(_, glob)| !paths.clone().any(|path| glob.covers(&path)));
         let drop = self.drop.iter().filter(|(_, glob)| !paths.clone().any(|path| glob.find(&path).is_some()));

@@ -143,11 +143,16 @@ pub enum Cause {
     NeededCode,
     OtherVendor,
     KeepDatabases,
+    KeepProprietary,
     Excluded,
+    /// Binaries that have no code for the chosen GPUs, and stay as they are.
+    OptionalModules,
     /// Host code, and every byte that is in no other row.
     Other,
     /// Other GPUs' code in files that might break if they were rewritten.
     UnsafeToRewrite,
+    /// Other GPUs' code in files that would be no smaller without it.
+    WouldNotShrink,
     /// Other GPUs' code that binaries keep as data of their own.
     Embedded,
     /// The whole size of files whose device code cannot be listed.
@@ -163,10 +168,19 @@ impl Cause {
             Self::UnneededCode | Self::UnneededFiles | Self::UnusedCode | Self::UnusedFiles | Self::Compression => {
                 Outcome::Removed
             }
-            Self::NeededCode | Self::OtherVendor | Self::KeepDatabases | Self::Excluded | Self::Other => Outcome::Kept,
-            Self::UnsafeToRewrite | Self::Embedded | Self::Unreadable | Self::NotUnderstood | Self::NoRule => {
-                Outcome::NotRemoved
-            }
+            Self::NeededCode
+            | Self::OtherVendor
+            | Self::KeepDatabases
+            | Self::KeepProprietary
+            | Self::Excluded
+            | Self::OptionalModules
+            | Self::Other => Outcome::Kept,
+            Self::UnsafeToRewrite
+            | Self::WouldNotShrink
+            | Self::Embedded
+            | Self::Unreadable
+            | Self::NotUnderstood
+            | Self::NoRule => Outcome::NotRemoved,
         }
     }
 }
@@ -284,7 +298,7 @@ impl Summary {
     }
 
     pub(crate) fn add_left_alone(&mut self, tree: &Tree, entry: &Entry, obstacle: &Obstacle, options: &Options) {
-        let is_usual = nvidia::library_stem(&name_of(&entry.path)).is_some();
+        let is_usual = nvidia::is_library(&name_of(&entry.path));
         self.left_alone.push(Remark { path: tree.name_of(entry), message: obstacle.to_string(), is_usual });
         self.add_unchanged(tree, entry, options);
     }

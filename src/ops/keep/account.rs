@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::decision::{Decision, Fate, Keep, Method};
-use super::last_code::CodePlace;
+use super::decision::{Decision, Fate, Keep, Method, Reason};
 use crate::base::limits;
 use crate::containers::LedgerKind;
 use crate::formats::bundle::Bundle;
@@ -13,14 +12,7 @@ use crate::ops::job::{Options, Summary};
 impl Keep<'_> {
     /// Enters every file. All must have been planned.
     pub fn account(&self, summary: &mut Summary) {
-        let gpus = gpu::list(self.options.selection.gpus_of(Vendor::Amd));
-        for emptied in self.emptied() {
-            match emptied.code {
-                CodePlace::OwnFile => {}
-                CodePlace::Archives => summary.warn(emptied.file.name(), format!("has no code for {gpus}")),
-                CodePlace::ArchivesOf(binary) => summary.warn(binary, format!("has no code for {gpus}")),
-            }
-        }
+        self.warn_of_archived_modules(summary);
         for decision in &self.files {
             decision.account(self.options, summary);
         }
@@ -33,6 +25,12 @@ impl Decision<'_> {
         let tree = self.file.tree;
         let entry = self.file.entry;
         match &self.fate {
+            Fate::Stays(Reason::OptionalModule) => {
+                let has_code = |gpu: &&Target| self.file.content.has_code_of(gpu.vendor());
+                let gpus = gpu::list(options.selection.gpus().iter().filter(has_code));
+                summary.warn(self.file.name(), format!("has no code for {gpus}, so it stays as it is"));
+                summary.add_unchanged(tree, entry, options);
+            }
             Fate::Stays(_) => summary.add_unchanged(tree, entry, options),
             Fate::LeftAlone(obstacle) => summary.add_left_alone(tree, entry, obstacle, options),
             Fate::Removed => {

@@ -125,6 +125,10 @@ pub enum Reason {
     /// The file is for other GPUs, but `--keep-databases` spares it.
     Spared,
     Excluded,
+    /// The file is one of NVIDIA's closed libraries, and `--keep-proprietary` spares it.
+    Proprietary,
+    /// The binary has code only for other GPUs, and the job is in place.
+    OptionalModule,
     /// Code leaves a binary in whole pages, and the edit itself costs a few bytes.
     WouldNotShrink,
     /// The file cannot be read. Only commands that write nothing get past that.

@@ -4,10 +4,9 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::decision::{Fate, Keep, Reason};
-use super::last_code::CodePlace;
 use crate::base::error::{Obstacle, Result, error};
-use crate::gpu::{Target, names};
-use crate::ops::job::Options;
+use crate::gpu::{self, Target, Vendor, names};
+use crate::ops::job::{Guard, Options};
 
 impl Keep<'_> {
     /// Stops on the first file that the job concerns and cannot read.
@@ -25,16 +24,6 @@ impl Keep<'_> {
         check_gpus_are_real(self.targets().into_iter().chain(owners), self.options)
     }
 
-    /// Stops a job in place that would take a binary's last code, unless it is forced.
-    pub fn check_last_code(&self) -> Result<()> {
-        let Some(emptied) = self.emptied().into_iter().next() else { return Ok(()) };
-        let subject = match emptied.code {
-            CodePlace::OwnFile | CodePlace::Archives => "it",
-            CodePlace::ArchivesOf(binary) => binary,
-        };
-        check_may_empty(&emptied.file.path(), subject, self.options)
-    }
-
     /// Stops a strict job if a file is left alone.
     pub fn check_strict(&self) -> Result<()> {
         for decision in &self.files {
@@ -46,14 +35,31 @@ impl Keep<'_> {
     }
 }
 
-/// The guard for a binary that is about to lose all its device code. `subject` is what the message calls that binary.
-pub fn check_may_empty(path: &Path, subject: &str, options: &Options) -> Result<()> {
-    if options.is_in_place() && !options.force {
-        return Err(error!(Refused, "{subject} would be left with no device code, which cannot be undone in place")
-            .with_hint("see what would go with --dry-run --force; then add its GPU to --arch, or go ahead with --force")
-            .in_file(path));
+/// One vendor's device code in one binary.
+pub struct BinaryCode {
+    pub name: String,
+    /// The size that the code had before any earlier job cut it down, so that a second run weighs it as the first did.
+    pub bytes: u64,
+    /// The binary has code, but none for the chosen GPUs.
+    pub is_for_other_gpus: bool,
+}
+
+/// Stops a job in place if the binaries that have no code for the chosen GPUs hold more than half of this vendor's code.
+pub fn check_gpus_are_supported(binaries: &[BinaryCode], vendor: Vendor, options: &Options) -> Result<()> {
+    let lacking = binaries.iter().filter(|binary| binary.is_for_other_gpus);
+    let Some(largest) = lacking.clone().max_by_key(|binary| binary.bytes) else { return Ok(()) };
+    let total: u64 = binaries.iter().map(|binary| binary.bytes).sum();
+    let percent = (100.0 * lacking.clone().map(|binary| binary.bytes as f64).sum::<f64>() / total as f64).round();
+    if percent <= 50.0 || !options.is_in_place() {
+        return Ok(());
     }
-    Ok(())
+    let gpus = gpu::list(options.selection.gpus_of(vendor));
+    let which = match lacking.count() {
+        1 => format!("{} has no code for it, and holds", largest.name),
+        count => format!("{} and {} more binaries have no code for it, and hold", largest.name, count - 1),
+    };
+    let refusal = error!(Refused, "the input does not support {gpus}: {which} {percent}% of the device code");
+    Guard::NoCode.check(&options.allow, refusal.with_hint("`kpack inspect` lists the GPUs that it has code for"))
 }
 
 /// A slip such as `sm_98` may match some code, and cost the real GPU its own. `present` is what the input has code for.
@@ -62,10 +68,10 @@ pub fn check_gpus_are_real(present: impl Iterator<Item = Target>, options: &Opti
     let doubtful = options.selection.unknown_gpus().iter().find(|gpu| !present.contains(&gpu.as_gpu()));
     if let Some(gpu) = doubtful
         && options.is_in_place()
-        && !options.force
     {
-        return Err(error!(Refused, "{gpu} is no GPU that kpack knows, and the input has no code for exactly that")
-            .with_hint(format!("did you mean {}? If not, go ahead with --force", names::nearest(gpu).join(" or "))));
+        let refusal = error!(Refused, "{gpu} is no GPU that kpack knows, and the input has no code for exactly that");
+        let hint = format!("check the name; the nearest known is {}", names::nearest(gpu).join(" or "));
+        Guard::UnknownGpu.check(&options.allow, refusal.with_hint(hint))?;
     }
     Ok(())
 }

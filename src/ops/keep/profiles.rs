@@ -7,7 +7,7 @@ use super::evidence::Doubt;
 use super::unused::unrecorded_gpus;
 use crate::base::error::{Result, error};
 use crate::gpu::{self, Vendor};
-use crate::ops::job::Summary;
+use crate::ops::job::{Guard, Summary};
 
 const RISK: &str = "other shapes, data types or options may need kernels that are gone. Such a call returns an error, \
     such as \"invalid device function\", or aborts with \"Module not initialized\". Record that use too, on the original, \
@@ -44,16 +44,18 @@ impl Keep<'_> {
         self.check_profiles_match()?;
         let options = self.options;
         for named in options.profiles.iter() {
-            if let Some(ending) = named.profile.incomplete.as_ref().filter(|_| !options.force || options.is_in_place())
-            {
-                let refused = error!(Refused, "{} is incomplete: its command failed, with {ending}", named.name.name);
-                return Err(refused.with_hint("record a run that succeeds, or write a copy with -o and --force"));
+            let Some(reason) = &named.profile.incomplete else { continue };
+            let refusal = error!(Refused, "{} is incomplete ({reason})", named.name.name);
+            if options.is_in_place() {
+                return Err(refusal
+                    .with_hint("record the workload again, or write a copy with -o and --allow incomplete-profile"));
             }
+            Guard::IncompleteProfile.check(&options.allow, refusal.with_hint("record the workload again"))?;
         }
         if !options.profiles.is_empty() && options.is_in_place() && !options.force {
             let refused =
                 error!(Refused, "--profile removes code that the GPU can run, which cannot be undone in place");
-            return Err(refused.with_hint("write a copy with -o, or go ahead with --force"));
+            return Err(refused.with_hint("write a copy with -o, or confirm with --force"));
         }
         Ok(())
     }
@@ -63,8 +65,8 @@ impl Keep<'_> {
         let Some(evidence) = &self.evidence else { return };
         for named in self.options.profiles.iter() {
             let name = &named.name.name;
-            if let Some(ending) = &named.profile.incomplete {
-                summary.warn(name, format!("it is incomplete, since its command failed with {ending}"));
+            if let Some(reason) = &named.profile.incomplete {
+                summary.warn(name, format!("it is incomplete ({reason}), so the workload may need code that is gone"));
             }
             let lacks = evidence.inventory.lacks_of(named);
             let paths = |of_other_build: bool| -> BTreeSet<_> {

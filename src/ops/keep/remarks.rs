@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::decision::{Basis, Decision, Fate, Keep, Reason};
+use super::profiles::some_of;
 use super::verdict::Verdict;
-use crate::gpu::{self, Target, database, nvidia};
-use crate::ops::job::{Options, Summary};
+use crate::gpu::{self, Target, database};
+use crate::ops::job::{Options, Patterns, Summary};
 use crate::ops::scan::Scanned;
 use crate::system::files;
 
@@ -15,7 +16,7 @@ pub fn unmatched_patterns<'a>(
     options: &Options,
 ) -> Vec<(String, &'static str)> {
     let unmatched = options.patterns.unmatched(files.map(|file| file.entry.name()));
-    unmatched.into_iter().map(|flag| (flag, "it matches nothing; paths count from the root of the input")).collect()
+    unmatched.into_iter().map(|flag| (flag, Patterns::UNMATCHED)).collect()
 }
 
 impl Keep<'_> {
@@ -29,7 +30,6 @@ impl Keep<'_> {
         self.note_sources(summary);
         self.note_fallbacks(summary);
         self.note_relocatable_code(summary);
-        self.note_nvidias_licence(summary);
         self.add_profile_remarks(summary);
         if self.options.is_in_place() {
             summary.bytes_still_linked = Some(self.bytes_still_linked()).filter(|bytes| *bytes > 0);
@@ -102,27 +102,17 @@ impl Keep<'_> {
         }
     }
 
-    fn note_nvidias_licence(&self, summary: &mut Summary) {
-        let mut globs = BTreeSet::new();
-        for decision in self.files.iter().filter(|decision| decision.is_changed()) {
-            let path = &decision.file.entry.path;
-            if let Some(stem) = nvidia::library_stem(&files::name_of(path)) {
-                // NVIDIA's wheels install below one directory.
-                globs.insert(if path.iter().any(|part| part == "nvidia") {
-                    "nvidia".to_owned()
-                } else {
-                    format!("'{stem}*'")
-                });
-            }
-        }
-        if !globs.is_empty() {
-            let flags: Vec<_> = globs.iter().map(|glob| format!("--exclude {glob}")).collect();
-            summary.notes.push(format!(
-                "NVIDIA's own libraries are among the changed files. Their licence does not allow modifying them, or passing \
-                 on modified copies; {} spares them",
-                flags.join(" ")
-            ));
-        }
+    /// What the user must know before NVIDIA's closed libraries are changed, if the job is about to change any.
+    pub fn licence_note(&self) -> Option<String> {
+        let changed = self.files.iter().filter(|decision| decision.is_changed() && decision.file.is_proprietary());
+        let names: Vec<_> = changed.map(|decision| files::name_of(&decision.file.entry.path)).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "this changes NVIDIA's closed libraries ({}). Their licence does not allow modifying them, or passing on \
+                 modified copies; --keep-proprietary leaves them as they are",
+                some_of(&names.iter().map(String::as_str).collect())
+            )
+        })
     }
 }
 

@@ -1,13 +1,12 @@
 //! From the scan and the options to each file's fate.
 
-use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::collections::HashMap;
 
 use super::decision::{Decision, Fate, Keep, Method, Reason, RegionDecision};
 use super::evidence::Evidence;
 use super::unused::Judge;
 use super::verdict::{BundleDecision, Verdict};
-use super::{compression, links, whole_files};
+use super::{compression, links, optional, whole_files};
 use crate::base::error::Obstacle;
 use crate::formats::bundle::{Bundle, Purpose};
 use crate::formats::content::Kind;
@@ -27,16 +26,26 @@ impl<'a> Keep<'a> {
         if let Some(judge) = &judge {
             judge.judge_code(&mut decisions);
         }
+        if options.spares_optional_modules() {
+            optional::spare_archived_code(&mut decisions);
+        }
         for tree in decisions.chunk_by_mut(|a, b| std::ptr::eq(a.file.tree, b.file.tree)) {
+            let is_excluded = options.patterns.excluded_in(tree[0].file.tree);
             for decision in tree.iter_mut() {
-                decision.fate = decision.fate_by_content(options);
+                decision.fate = if is_excluded(decision.file.entry) {
+                    Fate::Stays(Reason::Excluded)
+                } else {
+                    decision.fate_by_content(options)
+                };
             }
-            exclude_link_targets(tree);
             whole_files::decide(tree, options);
             if let Some(judge) = &judge {
                 tree.iter_mut().for_each(|decision| judge.judge_whole_file(decision));
             }
             whole_files::remove_dangling_links(tree);
+            if options.spares_optional_modules() {
+                tree.iter_mut().for_each(Decision::spare_if_optional);
+            }
             if options.compresses() {
                 compression::decide(tree, options);
             }
@@ -48,24 +57,6 @@ impl<'a> Keep<'a> {
         }
         let links = links::join(&mut decisions);
         Self { options, files: decisions, links, added_bytes: 0, evidence }
-    }
-}
-
-/// People know a library by the name of a symlink to it, so excluding that name spares the library.
-fn exclude_link_targets(decisions: &mut [Decision<'_>]) {
-    let excluded = decisions.iter().filter(|decision| matches!(decision.fate, Fate::Stays(Reason::Excluded)));
-    let targets: HashSet<&Path> = excluded
-        .filter_map(|decision| decision.file.link.as_ref())
-        .flat_map(|link| &link.chain)
-        .map(|path| path.as_path())
-        .collect();
-    if targets.is_empty() {
-        return;
-    }
-    for decision in decisions {
-        if decision.file.entry.path.ancestors().any(|path| targets.contains(path)) {
-            decision.fate = Fate::Stays(Reason::Excluded);
-        }
     }
 }
 
@@ -133,8 +124,8 @@ impl<'a> Decision<'a> {
     }
 
     fn fate_by_content(&self, options: &Options) -> Fate {
-        if !options.patterns.is_empty() && options.patterns.excludes(&self.file.entry.name()) {
-            return Fate::Stays(Reason::Excluded);
+        if options.keep_proprietary && self.file.is_proprietary() {
+            return Fate::Stays(Reason::Proprietary);
         }
         // Packing changes no bare bundle, so damage to one is not its concern.
         if matches!(self.method, Method::Pack | Method::Split) && matches!(self.file.content.kind, Kind::Bundles) {

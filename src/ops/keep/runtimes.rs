@@ -1,14 +1,16 @@
 //! What compressed code asks of HIP or of NVIDIA's driver, and whether the input's runtimes can give that.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
 use super::decision::{Fate, Keep};
 use super::verdict::{BundleDecision, Hindrance, Storage};
-use crate::base::error::{Error, Result, error};
+use crate::base::error::{Result, error};
 use crate::formats::clang::Form;
 use crate::formats::cuda::Driver;
 use crate::formats::hip::{FAULTY_COMGR, Release};
-use crate::ops::job::{Options, Summary};
+use crate::ops::job::{Guard, Options, Summary};
 use crate::ops::scan::Scanned;
 
 #[derive(Default)]
@@ -89,30 +91,33 @@ impl<'a> Needs<'a> {
         self.by_this_job.max(self.from_before)
     }
 
-    fn too_old<'f>(&self, files: &'f [Scanned<'f>]) -> impl Iterator<Item = (&'f Scanned<'f>, Release)> {
-        let needed = self.by_this_job;
-        files.iter().filter_map(move |file| Some((file, needed.filter(|needed| file.is_runtime_before(*needed))?)))
+    /// Why the compressed code might not run, each time with the path and the name of the file that is the cause.
+    fn problems(&self, files: &[Scanned<'_>], options: &Options) -> Vec<(PathBuf, String, RuntimeProblem)> {
+        let mut problems = Vec::new();
+        let mut add = |file: &Scanned<'_>, problem| problems.push((file.path(), file.name(), problem));
+        for (file, major) in &self.linked_to_old {
+            add(file, RuntimeProblem::LinkedToOld(*major));
+        }
+        // An install looks at the runtimes of its whole prefix.
+        if options.is_step || !options.compress || self.oldest_hip().is_none() {
+            return problems;
+        }
+        for file in files {
+            if let Some(needed) = self.by_this_job.filter(|needed| file.is_runtime_before(*needed)) {
+                add(file, RuntimeProblem::TooOld(needed));
+            } else if file.is_faulty_comgr {
+                add(file, RuntimeProblem::FaultyComgr);
+            }
+        }
+        if let Some(path) = &options.faulty_comgr {
+            problems.push((path.clone(), path.display().to_string(), RuntimeProblem::FaultyComgr));
+        }
+        problems
     }
 
-    /// Stops a job whose result would not run, unless it is forced.
+    /// Stops a job whose result would not run, or would run the wrong kernels.
     pub fn check(&self, files: &[Scanned<'_>], options: &Options) -> Result<()> {
-        if options.force {
-            return Ok(());
-        }
-        if let Some((file, needed)) = self.too_old(files).next() {
-            return Err(Self::refusal(needed).in_file(&file.path()));
-        }
-        // A copy may be meant for a newer runtime, and the original still runs.
-        if let Some((file, major)) = self.linked_to_old.first().filter(|_| options.is_in_place()) {
-            let refused = error!(Refused, "{}, and compressing cannot be undone in place", linked_to(*major));
-            return Err(refused.with_hint(HINT).in_file(&file.path()));
-        }
-        Ok(())
-    }
-
-    /// The error for a runtime that is older than `needed`.
-    pub fn refusal(needed: Release) -> Error {
-        error!(Refused, "{}", cannot_read(needed)).with_hint(HINT)
+        self.problems(files, options).iter().try_for_each(|(path, _, problem)| problem.check(path, &options.allow))
     }
 
     /// All files must have been planned.
@@ -122,19 +127,8 @@ impl<'a> Needs<'a> {
         }
         summary.oldest_hip = self.oldest_hip();
         summary.oldest_driver = self.oldest_driver;
-        // An install looks at the runtimes of its whole prefix.
-        let files = if options.is_step { &[] } else { files };
-        for (file, needed) in self.too_old(files) {
-            summary.warn(file.name(), cannot_read(needed));
-        }
-        if summary.oldest_hip.is_some() {
-            let of_machine = options.faulty_comgr.iter().map(|path| path.display().to_string());
-            for name in files.iter().filter(|file| file.is_faulty_comgr).map(Scanned::name).chain(of_machine) {
-                summary.warn(name, FAULTY_COMGR);
-            }
-        }
-        for (file, major) in &self.linked_to_old {
-            summary.warn(file.name(), linked_to(*major) + ", so it now runs only if a newer HIP takes that one's name");
+        for (_, name, problem) in self.problems(files, options) {
+            summary.warn(name, problem.to_string());
         }
         for (hindrance, files) in &self.hindered {
             let more = if files.len() > 1 { format!(" and {} more", files.len() - 1) } else { String::new() };
@@ -146,14 +140,42 @@ impl<'a> Needs<'a> {
     }
 }
 
-const HINT: &str = "leave out --compress, or go ahead with --force if a newer HIP will be used";
-
-fn cannot_read(needed: Release) -> String {
-    format!("this HIP runtime is too old to read the compressed code, which needs {needed} or later")
+/// Why a HIP runtime would not run what a job writes.
+#[derive(Clone, Copy)]
+pub enum RuntimeProblem {
+    /// The runtime is older than this release, which the compressed code needs.
+    TooOld(Release),
+    /// A binary is linked to this major release of HIP.
+    LinkedToOld(u32),
+    FaultyComgr,
+    NoArchives,
 }
 
-fn linked_to(major: u32) -> String {
-    format!("it is linked to HIP {major}, which cannot read compressed code")
+impl RuntimeProblem {
+    /// Stops the job, unless the user has allowed this. `path` is the file that has the problem.
+    pub fn check(self, path: &Path, allowed: &[Guard]) -> Result<()> {
+        let (guard, advice) = match self {
+            Self::TooOld(_) | Self::LinkedToOld(_) => (Guard::OldRuntime, "leave out --compress"),
+            Self::FaultyComgr => (Guard::FaultyRuntime, "leave out --compress, or upgrade comgr"),
+            Self::NoArchives => (Guard::OldRuntime, "`kpack slim` and `kpack install --fat` suit any runtime"),
+        };
+        guard.check(allowed, error!(Refused, "{self}").with_hint(advice).in_file(path))
+    }
+}
+
+impl fmt::Display for RuntimeProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooOld(needed) => {
+                write!(f, "this HIP runtime is too old to read the compressed code, which needs {needed} or later")
+            }
+            Self::LinkedToOld(major) => write!(f, "it is linked to HIP {major}, which cannot read compressed code"),
+            Self::FaultyComgr => f.write_str(FAULTY_COMGR),
+            Self::NoArchives => {
+                f.write_str("this HIP runtime cannot load archives, so packed binaries will abort on it")
+            }
+        }
+    }
 }
 
 fn why(hindrance: Hindrance) -> &'static str {

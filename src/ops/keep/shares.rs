@@ -94,11 +94,14 @@ impl Decision<'_> {
                     needed = if is_compressed { left } else { left.min(needed) };
                 }
             }
-            // What a file that would not shrink keeps for other GPUs is less than its padding, unless pins are the cause.
-            Fate::Stays(Reason::WouldNotShrink) if !has_pins => {}
+            Fate::Stays(Reason::WouldNotShrink) if !has_pins => shares.push((Cause::WouldNotShrink, unneeded)),
+            Fate::Stays(Reason::OptionalModule) => {
+                shares.push((Cause::OptionalModules, unneeded + std::mem::take(&mut unsafe_bytes)));
+            }
             _ => unsafe_bytes += unneeded,
         }
         shares.push((Cause::UnsafeToRewrite, unsafe_bytes));
+        shares.push((Cause::OptionalModules, self.bytes_with(|verdict| verdict == Verdict::Optional)));
         let embedded: Vec<_> =
             self.file.content.embedded.iter().map(|bundle| BundleDecision::new(bundle, selection)).collect();
         let embedded_with =
@@ -141,6 +144,7 @@ impl Decision<'_> {
             (Fate::Removed, _) if is_unused_archive => Some(Cause::UnusedFiles),
             (Fate::Removed, _) => Some(Cause::UnneededFiles),
             (Fate::Stays(Reason::Excluded), _) => Some(Cause::Excluded),
+            (Fate::Stays(Reason::Proprietary), _) => Some(Cause::KeepProprietary),
             (Fate::Stays(Reason::Spared), _) => Some(Cause::KeepDatabases),
             (Fate::Stays(_), Some(Verdict::OtherVendor)) => Some(Cause::OtherVendor),
             (Fate::Stays(_), Some(Verdict::NotUnderstood)) => Some(Cause::NotUnderstood),

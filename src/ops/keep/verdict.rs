@@ -22,6 +22,8 @@ pub enum Verdict {
     Unused,
     /// The code is unneeded, but its bundle must not change.
     Pinned,
+    /// The archived code is unneeded, but its binary has no other.
+    Optional,
 }
 
 impl Verdict {

@@ -85,7 +85,6 @@ pub fn plan_hosts<'a>(
     }
     keep.settle_links();
     keep.check_strict()?;
-    keep.check_last_code()?;
     let packings = planned.into_iter().map(|planned| planned?.ok());
     Ok(keep
         .files

@@ -16,7 +16,7 @@ use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::restore;
 use crate::gpu::{self, Target, Vendor, database};
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{Keep, Method};
+use crate::ops::keep::{Keep, Method, RuntimeProblem};
 use crate::ops::scan::{self, Location, Scanned, Scope};
 use crate::system::files::{Output, Tree};
 use crate::system::workers::Workers;
@@ -58,6 +58,7 @@ fn write_tree(
     keep.check_damage()?;
     keep.check_gpus_are_real()?;
     check_matches(&keep).and_then(|()| keep.check_profiles()).in_file(&tree.path)?;
+    keep.check_gpus_are_supported().in_file(&tree.path)?;
     let names = Names::new(tree, &scanned, options)?;
     let files = hosts::plan_hosts(&mut keep, |entry| names.marker_at(&entry.name()), workers)?;
 
@@ -74,7 +75,7 @@ fn write_tree(
     let items = items::list(&files, &earlier, Aliases::Add(&options.listed))?;
     add_warnings(tree, &items, &names, options, summary);
     if !items.is_empty() {
-        warn_of_runtimes(&scanned, options, summary);
+        check_runtimes(&scanned, options, summary)?;
     }
 
     let archive_of = |target: &Target| names.label(&target.processor, &options.listed);
@@ -157,13 +158,10 @@ fn add_warnings(tree: &Tree, items: &[(Location<'_>, Item)], names: &Names, opti
     }
 }
 
-fn warn_of_runtimes(files: &[Scanned<'_>], options: &Options, summary: &mut Summary) {
-    for file in files {
-        if file.runtime.is_some_and(|runtime| !runtime.loads_archives) {
-            let message = "this HIP runtime cannot load archives, so packed binaries will abort on it; `kpack slim` makes \
-                a tree that any runtime loads";
-            summary.warn(file.entry.name(), message);
-        }
+fn check_runtimes(files: &[Scanned<'_>], options: &Options, summary: &mut Summary) -> Result<()> {
+    for file in files.iter().filter(|file| file.runtime.is_some_and(|runtime| !runtime.loads_archives)) {
+        RuntimeProblem::NoArchives.check(&file.path(), &options.allow)?;
+        summary.warn(file.name(), RuntimeProblem::NoArchives.to_string());
     }
     let processors: BTreeSet<_> = options.visible_gpus.iter().map(|gpu| &gpu.processor).collect();
     if processors.len() > 1 {
@@ -171,6 +169,7 @@ fn warn_of_runtimes(files: &[Scanned<'_>], options: &Options, summary: &mut Summ
             these together. Use a later HIP or `kpack slim`, or show programs one kind with HIP_VISIBLE_DEVICES";
         summary.warn(gpu::list(processors), message);
     }
+    Ok(())
 }
 
 /// Returns the size of the restore record, if it writes one.

@@ -12,7 +12,7 @@ use crate::formats::hip::{self, Release, Runtime};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::tensile;
 use crate::gpu::database::Database;
-use crate::gpu::{Selection, Vendor, database};
+use crate::gpu::{Selection, Vendor, database, nvidia};
 use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::files::{Body, Entry, Kind, Mapped, Tree, children, name_of};
 use crate::system::workers::Workers;
@@ -182,6 +182,11 @@ impl Scanned<'_> {
     /// Whether the file says something about other files that must stay true.
     pub fn lists_files(&self) -> bool {
         LedgerKind::of(self.entry).is_some() || matches!(self.content.kind, content::Kind::ThinLibrary)
+    }
+
+    /// Whether the file is one of NVIDIA's closed libraries, and has device code.
+    pub fn is_proprietary(&self) -> bool {
+        self.content.has_code_of(Vendor::Nvidia) && nvidia::is_proprietary(&name_of(&self.entry.path))
     }
 
     pub fn is_runtime_before(&self, release: Release) -> bool {

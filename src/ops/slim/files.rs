@@ -5,7 +5,7 @@ use super::{archives, compress, sections};
 use crate::base::digest::Wanted;
 use crate::base::error::{InFile, Obstacle, Result};
 use crate::ops::job::Options;
-use crate::ops::keep::{Decision, Fate, Keep, Reason, Rewrite};
+use crate::ops::keep::{Decision, Fate, Reason, Rewrite};
 use crate::system::files::{Entry, Output};
 use crate::system::workers::Workers;
 
@@ -14,25 +14,6 @@ pub struct FileWriter<'a> {
     pub output: &'a Output<'a>,
     /// The digests of a file that ledgers want.
     pub wanted_for: &'a (dyn Fn(&Entry) -> Wanted + Sync),
-}
-
-/// A binary loses its last code only if the file that holds it is really rewritten, and only planning shows that.
-/// Those files get their fates here, so that the guard can be right before anything is written.
-pub fn plan_those_at_risk(keep: &mut Keep<'_>, workers: &Workers<'_>) -> Result<()> {
-    if keep.emptied().is_empty() {
-        return Ok(());
-    }
-    for decision in &mut keep.files {
-        if matches!(decision.fate, Fate::ToPlan) && (decision.loses_all_code() || decision.file.archive.is_some()) {
-            let output = Output::dry(decision.file.tree);
-            let writer = FileWriter { options: keep.options, output: &output, wanted_for: &|_| Wanted::NONE };
-            writer.write(vec![decision], None, workers)?;
-            if let Fate::Rewritten(_) = decision.fate {
-                decision.fate = Fate::ToPlan;
-            }
-        }
-    }
-    Ok(())
 }
 
 impl FileWriter<'_> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::containers::Rebuilder;
 use super::tree_job::TreeJob;
-use super::{files, places, trees};
+use super::{places, trees};
 use crate::base::error::{Error, Result, ensure, error};
 use crate::containers::slim_record::Slimming;
 use crate::containers::{Contents, Input, Opening};
@@ -119,10 +119,15 @@ fn slim_parts(
     keep.check_damage()?;
     keep.check_gpus_are_real()?;
     check_matches(&keep, contents)?;
+    keep.check_gpus_are_supported()?;
     keep.check_profiles()?;
     Needs::of(&keep).check(&scanned, options)?;
-    files::plan_those_at_risk(&mut keep, workers)?;
-    keep.check_last_code()?;
+    if let Some(note) = keep.licence_note() {
+        if options.is_in_place() && !options.dry_run {
+            workers.progress().warn(&note);
+        }
+        summary.notes.push(note);
+    }
 
     // Members are written in a dry run too, which has to compress them to learn the size.
     let siblings = Siblings::default();

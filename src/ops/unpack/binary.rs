@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::code::WrapperCode;
+use super::code::{Code, WrapperCode};
 use super::numbering;
 use crate::base::error::Result;
 use crate::formats::content::Packed;
 use crate::formats::kpack::restore;
 use crate::gpu::{self, Selection, Target};
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{self, Storage, Verdict};
+use crate::ops::keep::{self, BinaryCode, Storage, Verdict};
 use crate::ops::scan::Scanned;
 use crate::runtime::loader::{ArchiveFile, Loader};
 
@@ -59,6 +59,16 @@ impl<'a> Binary<'a> {
 
     pub fn is_emptied(&self) -> bool {
         self.wrappers.iter().all(WrapperCode::is_empty)
+    }
+
+    pub fn code(&self) -> BinaryCode {
+        let kept = self.wrappers.iter().flat_map(WrapperCode::values).map(Code::size);
+        let bytes: u64 = kept.chain(self.dropped.iter().map(|(_, size)| *size)).sum();
+        BinaryCode {
+            name: self.file.name(),
+            bytes: bytes.max(self.packed.bytes_cut),
+            is_for_other_gpus: self.is_emptied() && !self.dropped.is_empty(),
+        }
     }
 
     /// Enters the code that the binary gets and loses.

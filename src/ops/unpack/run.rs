@@ -13,6 +13,7 @@ use crate::containers::{Input, LedgerKind};
 use crate::formats::clang::Form;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::restore::{self, Record};
+use crate::gpu::Vendor;
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{self, Decision, Fate, Keep, Method, Needs};
 use crate::ops::scan::{self, Scanned, Scope};
@@ -72,6 +73,8 @@ impl Unpacker<'_> {
         let kept = binaries.iter().flat_map(|binary| &binary.wrappers).flat_map(|code| code.keys());
         keep::check_gpus_are_real(kept.cloned(), self.options)?;
         self.check_matches(&found, &binaries).in_file(&self.tree.path)?;
+        let sizes: Vec<_> = binaries.iter().map(|binary| binary.code()).collect();
+        keep::check_gpus_are_supported(&sizes, Vendor::Amd, self.options).in_file(&self.tree.path)?;
         // `--compress` takes the code that is not in archives too.
         let mut keep = Keep::decide(if self.options.compress { &files } else { &[] }, Method::Compress, self.options);
         self.needs(&keep, &binaries, &HashMap::new()).check(&files, self.options)?;
@@ -230,6 +233,8 @@ impl Unpacker<'_> {
         summary: &mut Summary,
         workers: &Workers<'_>,
     ) -> Result<()> {
+        let is_spared = binary.is_emptied() && self.options.spares_optional_modules();
+        ensure!(!is_spared, Obstacle, "it would be left with no device code; --allow no-code unpacks it all the same");
         let entry = binary.file.entry;
         let level = self.options.level();
         let data = binary.file.map()?;
@@ -245,9 +250,6 @@ impl Unpacker<'_> {
         // Planned before anything is created, so that an obstacle leaves no file behind.
         let plan_rebuilt = || rebuild::plan(binary, &data, form, self.options, workers);
         let planned = if original.is_none() { Some(plan_rebuilt()?) } else { None };
-        if binary.is_emptied() {
-            keep::check_may_empty(&binary.file.path(), "it", self.options)?;
-        }
 
         let mut file = self.output.replace(entry)?;
         let fidelity = match original {

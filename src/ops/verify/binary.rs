@@ -19,6 +19,8 @@ pub struct Binary {
     /// Where `.text` is, if that is x86-64 code for Linux.
     pub text_section: Option<Range<u64>>,
     pub build_id: Option<String>,
+    /// About the size that the linker gave the device sections. Slimming and packing leave their addresses unused.
+    pub size_as_built: u64,
 }
 
 /// The names of the sections that one vendor's compiler writes.

@@ -41,12 +41,21 @@ pub fn check(
         let can_link = !relocatable.wrappers.is_empty() && lacking_relocatable.is_empty();
         let example = || unit_names::example(binary, data, &lacking_linked).map(|example| format!("; {example}"));
         if wrapper_count > 0 && lacking_linked.len() + lacking_relocatable.len() == wrapper_count {
-            findings.fault("no-code", format!("no code for {gpu}{}", example().unwrap_or_default()));
+            let message = format!("no code for {gpu}{}", example().unwrap_or_default());
+            findings.fault("no-code", message).lacks_code_for([gpu]).in_whole_binary(true);
         } else if !lacking_linked.is_empty() && !can_link {
             // Libraries build some translation units for certain GPUs only, and choose among them as they run.
             let numbers: Vec<_> = lacking_linked.iter().map(|(number, _)| *number).collect();
             let which = finding::wrappers(&numbers, binary.wrappers.len());
             findings.warning("no-code", format!("no code for {gpu} in {which}{}", example().unwrap_or_default()));
+        } else if !lacking_relocatable.is_empty() {
+            // nvlink leaves out a unit that has nothing for the GPU, so the linked code lacks its kernels.
+            let numbers: Vec<_> = lacking_relocatable.iter().map(|(number, _)| *number).collect();
+            let which = finding::wrappers(&numbers, binary.wrappers.len());
+            let example = unit_names::example(binary, data, &lacking_relocatable).map(|example| format!("; {example}"));
+            let message =
+                format!("no code for {gpu} in the relocatable code of {which}{}", example.unwrap_or_default());
+            findings.warning("no-code", message);
         }
     }
     // A container without a wrapper may never be loaded.

@@ -96,7 +96,9 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
 
     let segments = read_segments(data, &header)?;
     let loads: Vec<_> = segments.iter().filter(|segment| segment.p_type == PT_LOAD).collect();
+    let ours = device_sections.iter().chain(&relocatable_sections).cloned().chain(marker.map(addresses));
     let mut binary = Binary {
+        size_as_built: ours.map(|section| size_as_built(section, &loads)).fold(0, u64::saturating_add).min(1 << 40),
         wrappers: Vec::new(),
         mapped: loads.iter().map(|load| (load.p_vaddr, load.p_offset..load.p_offset + load.p_filesz)).collect(),
         marker_section: marker.map(addresses),
@@ -131,6 +133,18 @@ fn read_segments(data: &[u8], header: &Header) -> Result<Vec<ProgramHeader>> {
         }
     }
     Ok(segments)
+}
+
+/// The section's size, and the addresses that are unused between its segment and the next.
+fn size_as_built(section: Range<u64>, loads: &[&ProgramHeader]) -> u64 {
+    let bias = |load: &ProgramHeader| i128::from(load.p_vaddr) - i128::from(load.p_offset);
+    let mut neighbours = loads.array_windows();
+    let unused =
+        neighbours.find(|[own, next]| (own.p_vaddr..next.p_vaddr).contains(&section.start)).map(|[own, next]| {
+            // A linker skips up to one page where the permissions change.
+            bias(next) - bias(own) - if own.p_flags == next.p_flags { 0 } else { i128::from(next.p_align) }
+        });
+    (section.end - section.start).saturating_add(unused.unwrap_or(0).try_into().unwrap_or(0))
 }
 
 fn build_id(data: &[u8], sections: &Sections<'_>) -> Option<String> {

@@ -51,6 +51,8 @@ pub struct FatCode {
     /// Some of it is in compressed HIP bundles.
     pub is_compressed: bool,
     pub driver: DriverNeeds,
+    /// For each of [`Vendor::BOTH`], the size of the code as it was built. Only binaries have one.
+    pub sizes: [u64; 2],
 }
 
 impl FatCode {
@@ -59,7 +61,7 @@ impl FatCode {
         let driver = cuda::check_loading(&Vec::from_iter(bundles), selection, findings);
         let mut targets = bundles::targets(bundles);
         targets.extend(bundles.iter().flat_map(|bundle| &bundle.entries).filter_map(BundleEntry::lto_target));
-        Self { wrappers, targets, is_compressed, driver }
+        Self { wrappers, targets, is_compressed, driver, sizes: [0; 2] }
     }
 
     fn of_bare_code(target: Target, data: &[u8], selection: &Selection, findings: &mut Findings) -> Self {
@@ -69,7 +71,19 @@ impl FatCode {
                 driver.add(driver::note_ptx(gpu, version, " in this file", findings));
             }
         }
-        Self { wrappers: 0, targets: [target].into(), is_compressed: false, driver }
+        Self { wrappers: 0, targets: [target].into(), is_compressed: false, driver, sizes: [0; 2] }
+    }
+}
+
+impl Examined {
+    /// For each of [`Vendor::BOTH`], the size of the file's code as it was built, if the file is a binary.
+    pub fn sizes(&self) -> [u64; 2] {
+        let [amd, nvidia] = match &self.kind {
+            FileKind::Packed(binary) => [binary.size_as_built, 0],
+            FileKind::Fat(code) | FileKind::Unlinked(Some(code)) => code.sizes,
+            _ => [0; 2],
+        };
+        [amd, self.cuda.as_ref().map_or(nvidia, |code| code.sizes[Vendor::Nvidia as usize])]
     }
 }
 
@@ -142,7 +156,8 @@ fn examine_hip(
         return Ok(FileKind::Packed(Box::new(packed)));
     }
     let bundles = fat::check(&binary, loader.is_overlaying(), &data, selection, findings)?;
-    Ok(FileKind::Fat(FatCode::of_bundles(binary.wrappers.len(), &bundles, selection, findings)))
+    let code = FatCode::of_bundles(binary.wrappers.len(), &bundles, selection, findings);
+    Ok(FileKind::Fat(FatCode { sizes: [binary.size_as_built, 0], ..code }))
 }
 
 fn examine_unlinked(
@@ -155,7 +170,9 @@ fn examine_unlinked(
         Ok(units) if units.bundles.is_empty() => Ok(None),
         Ok(units) => {
             units.check_gpus(data, selection, findings);
-            Ok(Some(FatCode::of_bundles(units.wrappers, &units.bundles, selection, findings)))
+            let sizes = Vendor::BOTH
+                .map(|vendor| units.bundles.iter().filter(|bundle| bundle.vendor == vendor).map(Bundle::size).sum());
+            Ok(Some(FatCode { sizes, ..FatCode::of_bundles(units.wrappers, &units.bundles, selection, findings) }))
         }
         Err(error) if contains(data, crate::formats::cuda::MAGIC) => Err(error),
         Err(error) => report_unparsed(tree, data, error, findings).map(|()| None),
@@ -167,7 +184,8 @@ fn examine_cuda(tree: &Tree, entry: &Entry, selection: &Selection, findings: &mu
     match read_binary(&data, Vendor::Nvidia, findings) {
         Ok(Some(binary)) => {
             let (targets, driver) = cuda::check(&binary, &data, selection, findings)?;
-            Ok(Some(FatCode { wrappers: binary.wrappers.len(), targets, is_compressed: false, driver }))
+            let sizes = [0, binary.size_as_built];
+            Ok(Some(FatCode { wrappers: binary.wrappers.len(), targets, is_compressed: false, driver, sizes }))
         }
         Err(error) if contains(&data, crate::formats::cuda::MAGIC) => {
             if let Err(obstacle) = Obstacle::catch::<()>(Err(error))? {

@@ -50,7 +50,7 @@ pub fn check(
         if !lacking.is_empty() {
             let fault =
                 findings.fault("no-code", format!("no code for {gpu} in {}", finding::wrappers(&lacking, total)));
-            fault.lacks_code_for([gpu]);
+            fault.lacks_code_for([gpu]).in_whole_binary(lacking.len() == with_bundle.len());
             let is_there = |base: &&str| {
                 with_bundle.iter().all(|(_, bundle)| bundle.serves(gpu) || bundle.serves(&Target::bare(base)))
             };

@@ -28,9 +28,12 @@ pub struct Finding {
     pub tried: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
-    /// Set if all that is wrong is that a binary has no HIP code for these GPUs. With none, it has none for any.
+    /// Set if all that is wrong is that a binary lacks code for these GPUs. With none, it lacks code for all.
     #[serde(skip)]
     pub lacks: Option<Vec<Target>>,
+    /// The whole binary lacks that code, and not only some of its wrappers.
+    #[serde(skip)]
+    is_whole_binary: bool,
 }
 
 impl Finding {
@@ -46,6 +49,16 @@ impl Finding {
     pub fn lacks_code_for<'a>(&mut self, gpus: impl IntoIterator<Item = &'a Target>) -> &mut Self {
         self.lacks = Some(gpus.into_iter().cloned().collect());
         self
+    }
+
+    pub fn in_whole_binary(&mut self, is_so: bool) -> &mut Self {
+        self.is_whole_binary = is_so;
+        self
+    }
+
+    /// The GPUs that the binary has no code at all for, if that is what the finding says.
+    pub fn absent_gpus(&self) -> &[Target] {
+        self.lacks.as_deref().filter(|_| self.is_whole_binary).unwrap_or_default()
     }
 }
 
@@ -63,7 +76,16 @@ impl Findings {
     pub fn add(&mut self, severity: Severity, code: &'static str, message: impl Into<String>) -> &mut Finding {
         let path = self.path.clone();
         let message = message.into();
-        self.list.push_mut(Finding { severity, code, path, message, tried: Vec::new(), hint: None, lacks: None })
+        self.list.push_mut(Finding {
+            severity,
+            code,
+            path,
+            message,
+            tried: Vec::new(),
+            hint: None,
+            lacks: None,
+            is_whole_binary: false,
+        })
     }
 
     pub fn fault(&mut self, code: &'static str, message: impl Into<String>) -> &mut Finding {

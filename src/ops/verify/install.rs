@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::finding::{Finding, Findings, Severity};
 use crate::containers::slim_record::Slimming;
 use crate::gpu::{Selection, Target, Vendor, base_of, database, list};
-use crate::system::files::{Kind, Tree};
+use crate::system::files::{Entry, Kind, Tree};
 
-/// Warns of each database that has files only for other GPUs. If the trees hold artifacts, all of those are installed
+/// Warns of each database that has files only for other GPUs. If the entries are those of artifacts, all of those are installed
 /// into one place.
-pub fn check_databases(trees: &[&Tree], holds_artifacts: bool, selection: &Selection) -> Vec<Finding> {
+pub fn check_databases(entries: &[&Entry], holds_artifacts: bool, selection: &Selection) -> Vec<Finding> {
     let mut owners = BTreeMap::<String, BTreeSet<String>>::new();
-    for entry in trees.iter().flat_map(|tree| &tree.entries).filter(|entry| entry.kind != Kind::Directory) {
+    for entry in entries.iter().filter(|entry| entry.kind != Kind::Directory) {
         let name = entry.name();
         let installed = name.split_once('/').filter(|_| holds_artifacts).map_or(&*name, |(_, below)| below);
         // A symlink may stand for a GPU's whole directory.
@@ -50,8 +50,8 @@ pub fn check_slimming(trees: &[&Tree], selection: &Selection, lacks_code: bool) 
     let (all, errors) = Slimming::all_of(trees.iter().copied());
     let mut findings = Findings::about(trees[0].path.display().to_string());
     for slimming in all {
-        let severity = if lacks_code && slimming.has_cost(selection) { Severity::Warning } else { Severity::Note };
-        if severity == Severity::Warning || selection.is_everything() {
+        let severity = if lacks_code && slimming.has_cost(selection) { Severity::Fault } else { Severity::Note };
+        if severity == Severity::Fault || selection.is_everything() {
             findings.add(severity, "slimmed", slimming.what_happened()).hint(slimming.how_to_undo());
         }
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::binary::Binary;
 use crate::Error;
+use crate::base::limits;
 use crate::formats::kpack::marker::Marker;
 use crate::gpu::Target;
 use crate::runtime::loader::{ArchiveFile, Loader};
@@ -19,6 +20,8 @@ pub struct PackedBinary {
     /// The index that each wrapper adds to the marker's kernel name to make its key.
     pub indices: Vec<u32>,
     pub build_id: Option<String>,
+    /// The size of its code: what packing has cut from the binary, or what the archives hold if that is more.
+    pub size_as_built: u64,
     /// The archives that the marker finds for any target.
     pub archives: Vec<Arc<ArchiveFile>>,
     /// The archives that the marker finds, but that cannot be opened.
@@ -36,7 +39,12 @@ impl PackedBinary {
             }
         }
         let indices = binary.wrappers.iter().map(|wrapper| wrapper.index).collect();
-        Self { name, path, marker, indices, build_id: binary.build_id, archives, broken }
+        let prefix = format!("{}#", marker.kernel_name);
+        let entries =
+            archives.iter().flat_map(|archive| archive.entries_from(&prefix)).filter(|entry| entry.alias_of.is_none());
+        let archived: u64 = entries.map(|entry| entry.size.unwrap_or(0).min(limits::CODE_OBJECT_BYTES)).sum();
+        let size_as_built = binary.size_as_built.max(archived);
+        Self { name, path, marker, indices, build_id: binary.build_id, size_as_built, archives, broken }
     }
 
     /// The targets that the binary's archives list.

@@ -59,7 +59,12 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
         }
         mapped.push((base + u64::from(section.virtual_address), offset..offset + mapped_size(section)));
     }
+    let ours = [&device_section, &relocatable_section, &marker_section];
+    let is_ours = |section: &&SectionTable| {
+        ours.into_iter().flatten().any(|addresses| addresses.start == base + u64::from(section.virtual_address))
+    };
     let mut binary = Binary {
+        size_as_built: sections.iter().filter(is_ours).map(|section| u64::from(section.virtual_size)).sum(),
         wrappers: Vec::new(),
         mapped,
         marker_section,

@@ -3,8 +3,7 @@
 use serde::Serialize;
 
 use super::driver::DriverNeeds;
-use super::finding::{Finding, Findings};
-use crate::gpu::Target;
+use super::finding::{Finding, Findings, Severity};
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -37,15 +36,9 @@ impl Report {
         self.sort_findings();
     }
 
-    /// Drops the findings about code that is meant to be gone. `is_meant` gets the binary's path, and the GPU unless it
-    /// has code for none.
-    pub fn excuse(&mut self, is_meant: impl Fn(&str, Option<&Target>) -> bool) {
-        self.findings.retain(|finding| match finding.lacks.as_deref() {
-            None => true,
-            Some([]) => !is_meant(&finding.path, None),
-            Some(gpus) => !gpus.iter().all(|gpu| is_meant(&finding.path, Some(gpu))),
-        });
-        self.finish();
+    /// For `--strict`.
+    pub fn fail_on_warnings(&mut self) {
+        self.ok &= self.findings.iter().all(|finding| finding.severity == Severity::Note);
     }
 
     pub(super) fn has_fault(&self) -> bool {

@@ -177,6 +177,8 @@ impl<'a> Resolver<'a> {
             let finding = findings.add(severity, "no-code", message).lacks_code_for(gpus.iter().copied());
             if let Some(why) = why_lacking(binary, keys, numbers) {
                 finding.hint(why);
+            } else {
+                finding.in_whole_binary(numbers.len() == positions_of_false(&binary.were_built_empty()).len());
             }
         }
         if keys.iter().any(|key| binary.has_entry(key, SPIRV)) {

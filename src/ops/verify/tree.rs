@@ -1,6 +1,6 @@
 //! Checks a whole tree: each file alone, then packed binaries against their archives, then the GPUs that were named.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::examine::{Examined, FileKind, examine};
@@ -8,41 +8,80 @@ use super::finding::Findings;
 use super::packed::PackedBinary;
 use super::report::Report;
 use super::resolve::{self, Resolver};
+use super::support::DeviceSizes;
 use super::{decode, install};
 use crate::base::error::{Result, error};
 use crate::containers::WHAT_WE_TAKE;
 use crate::formats::hip::{FAULTY_COMGR, Release, Runtime};
-use crate::gpu::{Selection, Target};
+use crate::gpu::{Selection, Target, database};
+use crate::ops::job::Patterns;
 use crate::runtime::loader::{ArchiveFile, Loader};
-use crate::system::files::Tree;
+use crate::system::files::{Entry, Tree};
 use crate::system::workers::Workers;
 
-pub fn verify_tree(tree: &Tree, loader: &Loader, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
-    verify_installs(&[vec![(tree, loader)]], selection, workers)
+/// What is checked.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub selection: &'a Selection,
+    /// The user's `--exclude`.
+    pub patterns: &'a Patterns,
+    /// Whether the binary at a path is meant to lack the code of this GPU, or with `None` of every GPU.
+    pub may_lack: &'a dyn Fn(&str, Option<&Target>) -> bool,
 }
 
-/// The trees of one install end up together, and so share its runtime. There must be at least one tree.
-pub fn verify_installs(
-    installs: &[Vec<(&Tree, &Loader)>],
+/// Trees that end up together, and so share a runtime. There must be at least one.
+pub struct Install<'a> {
+    pub trees: Vec<(&'a Tree, &'a Loader)>,
+    /// For an image, the `NAME=value` strings that its programs start with.
+    pub environment: &'a [String],
+}
+
+pub fn verify_tree(
+    tree: &Tree,
+    loader: &Loader,
     selection: &Selection,
+    patterns: &Patterns,
     workers: &Workers<'_>,
 ) -> Result<Report> {
+    let install = Install { trees: vec![(tree, loader)], environment: &[] };
+    verify_installs(&[install], Scope { selection, patterns, may_lack: &|_, _| false }, workers)
+}
+
+pub fn verify_installs(installs: &[Install<'_>], scope: Scope<'_>, workers: &Workers<'_>) -> Result<Report> {
+    let selection = scope.selection;
     let mut report = Report::default();
     let mut offer = Offer::default();
+    let mut of_earlier_installs = Vec::new();
     for install in installs {
         let mut inventory = Inventory::default();
-        for (tree, loader) in install {
-            check_tree(tree, loader, selection, &mut inventory, &mut report, workers)?;
+        let mut all_entries = Vec::new();
+        for (tree, loader) in &install.trees {
+            let is_excluded = scope.patterns.excluded_in(tree);
+            let entries: Vec<_> = tree.entries.iter().filter(|entry| !is_excluded(entry)).collect();
+            check_tree(tree, &entries, loader, selection, &mut inventory, &mut report, workers)?;
+            all_entries.extend(entries);
         }
-        check_runtimes(&inventory, &mut report);
-        let trees: Vec<_> = install.iter().map(|(tree, _)| *tree).collect();
-        let holds_artifacts = install.iter().any(|(_, loader)| loader.is_overlaying());
-        report.findings.extend(install::check_databases(&trees, holds_artifacts, selection));
+        check_runtimes(&inventory, install.environment, &mut report);
+        let holds_artifacts = install.trees.iter().any(|(_, loader)| loader.is_overlaying());
+        report.findings.extend(install::check_databases(&all_entries, holds_artifacts, selection));
+        report.findings.retain(|finding| match finding.lacks.as_deref() {
+            None => true,
+            Some([]) => !(scope.may_lack)(&finding.path, None),
+            Some(gpus) => !gpus.iter().all(|gpu| (scope.may_lack)(&finding.path, Some(gpu))),
+        });
+        inventory.sizes.judge(install.trees[0].0.path.display().to_string(), selection, &mut report.findings);
+        of_earlier_installs.append(&mut report.findings);
         offer.has_packed |= inventory.has_packed;
         offer.targets.extend(inventory.targets);
     }
+    report.findings = of_earlier_installs;
 
-    let trees: Vec<_> = installs.iter().flatten().map(|(tree, _)| *tree).collect();
+    let trees: Vec<_> = installs.iter().flat_map(|install| &install.trees).map(|(tree, _)| *tree).collect();
+    for flag in scope.patterns.unmatched(trees.iter().flat_map(|tree| &tree.entries).map(Entry::name)) {
+        let mut findings = Findings::about(flag);
+        findings.warning("unmatched", Patterns::UNMATCHED);
+        report.findings.extend(findings.list);
+    }
     check_gpus(trees[0], &offer, selection, &mut report);
     let lacks_code =
         report.findings.iter().any(|finding| ["no-code", "no-database", "missing-archive"].contains(&finding.code));
@@ -51,15 +90,24 @@ pub fn verify_installs(
     Ok(report)
 }
 
+/// `entries` are those of the tree that are checked.
 fn check_tree(
     tree: &Tree,
+    entries: &[&Entry],
     loader: &Loader,
     selection: &Selection,
     inventory: &mut Inventory,
     report: &mut Report,
     workers: &Workers<'_>,
 ) -> Result<()> {
-    for file in examine_files(tree, loader, selection, workers)? {
+    let files: Vec<_> = entries.iter().copied().filter(|entry| entry.has_content()).collect();
+    let mut inodes = HashSet::new();
+    for (entry, file) in files.iter().zip(examine_files(tree, &files, loader, selection, workers)?) {
+        let sizes = file.sizes();
+        let is_binary = sizes != [0; 2] && database::of(&entry.name()).is_none();
+        if is_binary && entry.inode().is_none_or(|inode| inodes.insert(inode)) {
+            inventory.sizes.add(&file.findings.path, sizes);
+        }
         inventory.add(file, report);
     }
     for name in tree.unreadable_names() {
@@ -84,10 +132,15 @@ fn check_tree(
     Ok(())
 }
 
-fn examine_files(tree: &Tree, loader: &Loader, selection: &Selection, workers: &Workers<'_>) -> Result<Vec<Examined>> {
-    let files: Vec<_> = tree.entries.iter().filter(|entry| entry.has_content()).collect();
+fn examine_files(
+    tree: &Tree,
+    files: &[&Entry],
+    loader: &Loader,
+    selection: &Selection,
+    workers: &Workers<'_>,
+) -> Result<Vec<Examined>> {
     let examined =
-        workers.map_largest_first(&files, |entry| entry.size(), |entry| Ok(examine(tree, entry, selection, loader)))?;
+        workers.map_largest_first(files, |entry| entry.size(), |entry| Ok(examine(tree, entry, selection, loader)))?;
     if let [file] = &examined[..]
         && matches!(file.kind, FileKind::Other)
         && file.findings.list.is_empty()
@@ -110,6 +163,7 @@ struct Inventory {
     runtimes: Vec<(String, Runtime)>,
     faulty_comgrs: Vec<String>,
     has_compressed_code: bool,
+    sizes: DeviceSizes,
     /// The targets that any binary, bundle or archive has code for.
     targets: BTreeSet<Target>,
 }
@@ -207,10 +261,14 @@ impl Offer {
     }
 }
 
-fn check_runtimes(inventory: &Inventory, report: &mut Report) {
-    for path in inventory.faulty_comgrs.iter().filter(|_| inventory.has_compressed_code) {
+fn check_runtimes(inventory: &Inventory, environment: &[String], report: &mut Report) {
+    // Container engines let the last of several values win.
+    let has_cache = environment.iter().rev().find_map(|pair| pair.strip_prefix("AMD_COMGR_CACHE=")) != Some("0");
+    for path in inventory.faulty_comgrs.iter().filter(|_| inventory.has_compressed_code && has_cache) {
         let mut findings = Findings::about(path.clone());
-        findings.warning("faulty-runtime", FAULTY_COMGR);
+        findings
+            .fault("faulty-runtime", FAULTY_COMGR)
+            .hint("upgrade comgr, make the tree without --compress, or set that variable in the image");
         report.findings.extend(findings.list);
     }
     for (path, runtime) in &inventory.runtimes {

@@ -144,7 +144,8 @@ impl Units {
                 .unwrap_or_default();
             let total = units.count();
             if lacking.len() == total {
-                findings.fault("no-code", format!("no code for {gpu} in any unit{example}"));
+                let fault = findings.fault("no-code", format!("no code for {gpu} in any unit{example}"));
+                fault.lacks_code_for([gpu]).in_whole_binary(true);
             } else {
                 let place = if member.is_empty() { String::new() } else { format!(", starting with {member}") };
                 let message = format!("no code for {gpu} in {} of {total} units{place}{example}", lacking.len());

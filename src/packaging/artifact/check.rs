@@ -4,13 +4,14 @@ use super::{GENERIC, MANIFEST, read_manifest, split_name};
 use crate::base::error::{Result, error};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::{Selection, Target, database, known_processors, members_of};
+use crate::ops::job::Patterns;
 use crate::ops::verify::{Findings, Report, verify_tree};
 use crate::runtime::loader::Loader;
 use crate::system::files;
 use crate::system::files::{Entry, Kind, Tree};
 use crate::system::workers::Workers;
 
-pub fn verify(tree: &Tree, selection: &Selection, workers: &Workers<'_>) -> Result<Report> {
+pub fn verify(tree: &Tree, selection: &Selection, patterns: &Patterns, workers: &Workers<'_>) -> Result<Report> {
     let artifacts: Vec<_> =
         tree.entries.iter().filter(|entry| entry.kind == Kind::Directory && entry.path.iter().count() == 1).collect();
     if artifacts.is_empty() {
@@ -20,8 +21,13 @@ pub fn verify(tree: &Tree, selection: &Selection, workers: &Workers<'_>) -> Resu
         .entries
         .iter()
         .filter(|entry| entry.path.parent().is_some_and(|parent| parent.ends_with(ARCHIVE_DIRECTORY)));
-    let mut report =
-        verify_tree(tree, &Loader::overlaying(archives.map(|entry| tree.path_of(entry))), selection, workers)?;
+    let mut report = verify_tree(
+        tree,
+        &Loader::overlaying(archives.map(|entry| tree.path_of(entry))),
+        selection,
+        patterns,
+        workers,
+    )?;
     for finding in report.findings.iter_mut().filter(|finding| finding.code == "missing-archive") {
         finding.hint("no artifact here has an archive of that name");
     }

@@ -335,7 +335,7 @@ impl<'a> Recombiner<'a> {
         }
         let binaries = self.tree.subset(|entry| entry.path.starts_with(&generic.path) && !is_archive(&entry.path));
         let loader = Loader::overlaying(archives.into_iter());
-        let report = verify::verify_tree(&binaries, &loader, &Selection::default(), self.workers)?;
+        let report = verify::verify_tree(&binaries, &loader, &Selection::default(), &Default::default(), self.workers)?;
         for finding in &report.findings {
             if matches!(finding.code, "wrong-wrapper" | "damaged" | "unsupported") {
                 return Err(error!(Refused, "{}: {}", finding.path, finding.message));

@@ -5,12 +5,13 @@ use std::path::Path;
 use super::journal;
 use super::receipt::{self, Receipt, State};
 use crate::base::error::Result;
+use crate::ops::job::Patterns;
 use crate::ops::verify::{Findings, Report};
 use crate::system::files;
 use crate::system::workers::Workers;
 
 /// Adds to the report on a tree what the tree's receipt says, if it has one.
-pub fn check_receipt(prefix: &Path, mut report: Report, workers: &Workers<'_>) -> Result<Report> {
+pub fn check_receipt(prefix: &Path, patterns: &Patterns, mut report: Report, workers: &Workers<'_>) -> Result<Report> {
     if journal::is_in(prefix) {
         let mut findings = Findings::about(files::slashed(receipt::DIRECTORY.as_ref()));
         findings
@@ -19,7 +20,7 @@ pub fn check_receipt(prefix: &Path, mut report: Report, workers: &Workers<'_>) -
         report.add(findings);
     }
     let receipt = Receipt::read(prefix)?;
-    let installed = Vec::from_iter(receipt.files());
+    let installed = Vec::from_iter(receipt.files().into_iter().filter(|(path, _)| !patterns.excludes(path)));
     let states = workers.map(&installed, |(path, _)| State::at(&prefix.join(path)))?;
     // One list serves all the files, because the report sorts itself each time that a list is added.
     let mut findings = Findings::about(String::new());

@@ -15,7 +15,7 @@ use super::stage::StagedFile;
 use crate::base::error::{InFile, Result};
 use crate::formats::hip::Release;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
-use crate::ops::job::{Options, Summary};
+use crate::ops::job::{Guard, Options, Summary};
 use crate::ops::unpack;
 use crate::system::files::{self, Destination};
 use crate::system::workers::Workers;
@@ -25,6 +25,7 @@ pub fn unpack_staged(
     choices: &[Choice],
     lists: &mut [Vec<StagedFile>],
     work: &Path,
+    allowed: &[Guard],
     outcome: &mut Outcome,
     workers: &Workers<'_>,
 ) -> Result<Option<Release>> {
@@ -41,8 +42,8 @@ pub fn unpack_staged(
             destination: Some(Destination::InPlace),
             selection: selection_of(gpus),
             compress: fat == Fat::Compressed,
-            // The install has guards of its own, which see the whole prefix.
-            force: true,
+            // The staged files are copies, and the install has checked its GPUs.
+            allow: [allowed, &[Guard::NoCode, Guard::UnknownGpu]].concat(),
             is_step: true,
             ..Options::default()
         };

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::receipt::Fat;
 use crate::formats::hip::Release;
 use crate::gpu::Selection;
+use crate::ops::job::Guard;
 
 #[derive(Default)]
 pub struct Options {
@@ -16,6 +17,7 @@ pub struct Options {
     pub fat: Option<Fat>,
     pub allows_unchecked: bool,
     pub force: bool,
+    pub allow: Vec<Guard>,
     pub dry_run: bool,
 }
 

@@ -7,21 +7,22 @@ use super::options::Outcome;
 use super::receipt::Receipt;
 use super::transaction::Prefix;
 use crate::base::error::Result;
-use crate::formats::hip::{self, FAULTY_COMGR, Runtime};
+use crate::formats::hip::{self, Runtime};
 use crate::formats::kpack::marker;
-use crate::ops::keep::Needs;
+use crate::ops::job::Guard;
+use crate::ops::keep::RuntimeProblem;
 use crate::ops::scan;
 use crate::system::files::{self, Mapped};
 
 /// Where a runtime that we did not install is looked for. The rest of the prefix may be all of /usr.
 const DIRECTORIES: [&str; 6] = ["lib", "lib64", "bin", "hip/lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"];
 
-/// Warns of a runtime that cannot load the archives, and refuses one that cannot read the compressed code.
+/// Refuses a runtime that would not run the archived or compressed code. One that is `allowed` gets a warning.
 pub fn check(
     prefix: &Prefix,
     [old, new]: [&Receipt; 2],
     staged: &HashMap<String, PathBuf>,
-    force: bool,
+    allowed: &[Guard],
     outcome: &mut Outcome,
 ) -> Result<()> {
     let installed = new.files();
@@ -29,8 +30,9 @@ pub fn check(
     if !has_archives && outcome.oldest_hip.is_none() {
         return Ok(());
     }
+    let mut problems = Vec::new();
     if let Some(path) = outcome.oldest_hip.and_then(|_| scan::faulty_system_comgr()) {
-        outcome.warnings.push(format!("{}: {FAULTY_COMGR}", path.display()));
+        problems.push((path, RuntimeProblem::FaultyComgr));
     }
     let mut paths: BTreeSet<_> = installed.keys().map(|path| path.to_string()).collect();
     let leaving = old.files();
@@ -46,22 +48,21 @@ pub fn check(
             continue;
         }
         let Ok(data) = Mapped::open(&place) else { continue };
+        let mut add = |problem| problems.push((prefix.root.join(&path), problem));
         if outcome.oldest_hip.is_some() && hip::is_faulty_comgr(&name, &data) {
-            outcome.warnings.push(format!("{path}: {FAULTY_COMGR}"));
+            add(RuntimeProblem::FaultyComgr);
         }
         let Some(runtime) = Runtime::read(&name, &data) else { continue };
         if has_archives && !runtime.loads_archives {
-            outcome.warnings.push(format!(
-                "{path}: this HIP runtime cannot load archives, so packed binaries will abort on it; install with --fat"
-            ));
+            add(RuntimeProblem::NoArchives);
         }
         if let Some(needed) = outcome.oldest_hip.filter(|needed| runtime.is_older_than(*needed)) {
-            let refusal = Needs::refusal(needed).in_file(&prefix.root.join(&path));
-            if !force {
-                return Err(refusal);
-            }
-            outcome.warnings.push(refusal.to_string());
+            add(RuntimeProblem::TooOld(needed));
         }
+    }
+    for (path, problem) in problems {
+        problem.check(&path, allowed)?;
+        outcome.warnings.push(format!("{}: {problem}", path.display()));
     }
     Ok(())
 }

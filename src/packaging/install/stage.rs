@@ -12,7 +12,7 @@ use crate::base::limits;
 use crate::base::open;
 use crate::containers::tarball;
 use crate::gpu::Selection;
-use crate::ops::job::Options;
+use crate::ops::job::{Guard, Options};
 use crate::packaging::artifact;
 use crate::packaging::artifact::MANIFEST;
 use crate::system::files;
@@ -109,6 +109,8 @@ fn slim(input: &Path, destination: Destination, selection: &Selection, workers: 
         destination: Some(destination),
         selection: selection.clone(),
         force: true,
+        // The staged files are copies, and the install checks its GPUs.
+        allow: vec![Guard::NoCode, Guard::UnknownGpu],
         is_step: true,
         ..Options::default()
     };

@@ -278,6 +278,15 @@ impl<'data> Elf<'data> {
         self.loads().map(|load| load.p_align).fold(4096, u64::max)
     }
 
+    /// A cut ends the section's segment, and moves the next one in the file but not in memory.
+    pub fn bytes_cut(&self, section: Span) -> u64 {
+        let mut loads = self.loads().skip_while(|load| !load.range().contains(&section.offset));
+        let (Some(own), Some(next)) = (loads.next(), loads.next()) else { return 0 };
+        let shift = (next.p_vaddr + own.p_offset).saturating_sub(own.p_vaddr + next.p_offset);
+        // Linkers themselves skip up to a page of addresses where the permissions change.
+        if next.p_flags == own.p_flags { shift } else { shift.saturating_sub(next.p_align) }
+    }
+
     pub fn mapped(&self) -> Vec<(Span, bool)> {
         let is_x86 = self.header.e_machine.get(LE) == elf::EM_X86_64;
         let span = |load: &Segment| Span { offset: load.p_offset, address: load.p_vaddr, size: load.p_filesz };

@@ -115,6 +115,12 @@ impl<'data> Pe<'data> {
         Span { offset: raw_range(section).start, address, size }
     }
 
+    /// A section that was cut keeps its size in memory.
+    pub fn bytes_cut(&self, span: Span) -> u64 {
+        let section = self.sections.iter().find(|section| self.span(section).address == span.address);
+        section.map_or(0, |section| u64::from(section.virtual_size.get(LE)).saturating_sub(span.size))
+    }
+
     pub fn mapped(&self) -> Vec<(Span, bool)> {
         let is_x86 = matches!(self.machine(), Some(Machine::X86));
         let filled = self.sections.iter().filter(|section| !raw_range(section).is_empty());

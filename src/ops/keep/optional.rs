@@ -1,0 +1,171 @@
+//! Binaries that have no code for the chosen GPUs.
+//!
+//! Most installs have a few. vLLM, for example, builds one extension module for sm_90 alone, and imports it only on that
+//! GPU. A copy empties such optional modules. In place that could not be undone, so they stay as they are. But if they
+//! hold most of the device code, the install was not built for the chosen GPUs, and a job in place stops.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::decision::{Decision, Fate, Keep, Reason};
+use super::guards::{BinaryCode, check_gpus_are_supported};
+use super::verdict::{BundleDecision, Verdict};
+use crate::base::error::Result;
+use crate::base::limits;
+use crate::formats::kpack::archive::IndexEntry;
+use crate::formats::kpack::marker;
+use crate::gpu::{self, Vendor};
+use crate::ops::job::Summary;
+use crate::ops::scan::{OwnArchive, Scanned};
+use crate::runtime::loader::ArchiveFile;
+
+/// One binary's entries in one archive. The string is the binary's kernel name.
+type Share<'a> = (*const ArchiveFile, &'a str);
+
+fn share_of<'a>(archive: &OwnArchive, entry: &'a IndexEntry) -> Share<'a> {
+    (Arc::as_ptr(&archive.file), marker::split_key(&entry.key).0)
+}
+
+/// A binary whose code is in the input's archives.
+struct ArchivedBinary<'a> {
+    /// The position of the binary among the files, or of one of its archives if the input does not have the binary.
+    position: usize,
+    code: BinaryCode,
+    shares: Vec<Share<'a>>,
+}
+
+/// Whether these bundles have code, and all of it is for other GPUs.
+fn are_for_other_gpus<'d, 'a: 'd>(bundles: impl Iterator<Item = &'d BundleDecision<'a>>) -> bool {
+    let mut has_code = false;
+    for (entry, verdict) in bundles.flat_map(BundleDecision::entries) {
+        match verdict {
+            Verdict::Unneeded | Verdict::Pinned => has_code = true,
+            Verdict::Host => {}
+            Verdict::NotUnderstood if entry.target().is_none() => {}
+            _ => return false,
+        }
+    }
+    has_code
+}
+
+/// Keeps the archived code of each packed binary that has none for the chosen GPUs. Archives must not have fates yet.
+pub fn spare_archived_code(decisions: &mut [Decision<'_>]) {
+    let lacking = archived_binaries(decisions).into_iter().filter(|binary| binary.code.is_for_other_gpus);
+    let shares: HashSet<_> = lacking.flat_map(|binary| binary.shares).collect();
+    for decision in decisions {
+        let Some(archive) = &decision.file.archive else { continue };
+        for (entry, verdict) in &mut decision.archived {
+            if shares.contains(&share_of(archive, entry)) {
+                *verdict = Verdict::Optional;
+            }
+        }
+    }
+}
+
+impl Decision<'_> {
+    pub(super) fn spare_if_optional(&mut self) {
+        let may_change = matches!(self.fate, Fate::ToPlan | Fate::LeftAlone(_) | Fate::Stays(Reason::NothingToDrop));
+        if may_change && !self.file.is_hidden && are_for_other_gpus(self.bundles()) {
+            self.fate = Fate::Stays(Reason::OptionalModule);
+        }
+    }
+
+    /// This vendor's code in the file, if the file is a binary that has some.
+    fn code_of(&self, vendor: Vendor) -> Option<BinaryCode> {
+        let regions = self.regions.iter().filter(|decided| decided.is_concerned && decided.region.vendor == vendor);
+        let is_binary = self.file.content.host().is_some() && self.file.database.is_none();
+        (is_binary && regions.clone().next().is_some()).then(|| BinaryCode {
+            name: self.file.name(),
+            bytes: regions.clone().map(|decided| decided.region.size_as_built()).sum(),
+            is_for_other_gpus: are_for_other_gpus(regions.flat_map(|decided| &decided.bundles)),
+        })
+    }
+
+    /// Whether the file is a part of the install that the user asks about.
+    fn tells_of_support(&self) -> bool {
+        !self.file.is_hidden && self.is_counted && !matches!(self.fate, Fate::Stays(Reason::Excluded))
+    }
+}
+
+impl Keep<'_> {
+    /// Stops a job in place if the input was built for other GPUs.
+    pub fn check_gpus_are_supported(&self) -> Result<()> {
+        if !self.options.spares_optional_modules() {
+            return Ok(());
+        }
+        for vendor in Vendor::BOTH {
+            let files = self.files.iter().filter(|decision| decision.tells_of_support());
+            let mut binaries: Vec<_> = files.filter_map(|decision| decision.code_of(vendor)).collect();
+            if vendor == Vendor::Amd {
+                let archived = archived_binaries(&self.files).into_iter();
+                let telling = archived.filter(|binary| self.files[binary.position].tells_of_support());
+                binaries.extend(telling.map(|binary| binary.code));
+            }
+            check_gpus_are_supported(&binaries, vendor, self.options)?;
+        }
+        Ok(())
+    }
+
+    /// Names each packed binary that has no code for the chosen GPUs.
+    pub(super) fn warn_of_archived_modules(&self, summary: &mut Summary) {
+        let gpus = gpu::list(self.options.selection.gpus_of(Vendor::Amd));
+        let outcome = if self.options.spares_optional_modules() { ", so its archived code stays" } else { "" };
+        for binary in archived_binaries(&self.files) {
+            if binary.code.is_for_other_gpus && !self.files[binary.position].file.is_hidden {
+                summary.warn(binary.code.name, format!("has no code for {gpus}{outcome}"));
+            }
+        }
+    }
+}
+
+fn archived_binaries<'a>(decisions: &[Decision<'a>]) -> Vec<ArchivedBinary<'a>> {
+    // For each share: the size of its code, and whether all of that is for other GPUs.
+    let mut facts = HashMap::<Share<'a>, (u64, bool)>::new();
+    // The shares by their archives' group and their kernel name, each with the position of its archive.
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for (position, decision) in decisions.iter().enumerate() {
+        let Some(archive) = &decision.file.archive else { continue };
+        for (entry, verdict) in decision.archived.iter().filter(|(entry, _)| entry.alias_of.is_none()) {
+            let share = share_of(archive, entry);
+            let (bytes, is_for_other_gpus) = facts.entry(share).or_insert_with(|| {
+                by_name.entry((&archive.file.group, share.1)).or_default().push((position, share));
+                (0, true)
+            });
+            *bytes += entry.size.unwrap_or(0).min(limits::CODE_OBJECT_BYTES);
+            *is_for_other_gpus &= matches!(verdict, Verdict::Unneeded | Verdict::Optional);
+        }
+    }
+    let describe = |position: usize, name: String, bytes_cut: u64, shares: Vec<Share<'a>>| {
+        let bytes: u64 = shares.iter().filter_map(|share| facts.get(share)).map(|(bytes, _)| bytes).sum();
+        // An archive outside the input keeps all that it has.
+        let is_for_other_gpus =
+            !shares.is_empty() && shares.iter().all(|share| facts.get(share).is_some_and(|(_, is_so)| *is_so));
+        ArchivedBinary { position, code: BinaryCode { name, bytes: bytes.max(bytes_cut), is_for_other_gpus }, shares }
+    };
+
+    let mut binaries = Vec::new();
+    for (position, Decision { file, .. }) in decisions.iter().enumerate() {
+        if let Some(packed) = file.content.packed() {
+            binaries.push(describe(position, file.name(), packed.bytes_cut, shares_of_packed_binary(file)));
+        }
+    }
+    // The other binaries are elsewhere, or will find their archives only once wheels or artifacts are installed.
+    let reached: HashSet<_> = binaries.iter().flat_map(|binary| binary.shares.iter().copied()).collect();
+    for ((_, name), mut shares) in by_name {
+        shares.retain(|(_, share)| !reached.contains(share));
+        if let Some(&(position, _)) = shares.first() {
+            binaries.push(describe(position, name.to_owned(), 0, shares.into_iter().map(|(_, share)| share).collect()));
+        }
+    }
+    binaries
+}
+
+/// The shares that the binary's marker leads to. A binary that is not packed has none.
+fn shares_of_packed_binary<'a>(file: &'a Scanned<'_>) -> Vec<Share<'a>> {
+    let Some(packed) = file.content.packed() else { return Vec::new() };
+    let name = packed.marker.kernel_name.as_str();
+    let prefix = format!("{name}#");
+    let archives = file.marker_archives.iter().filter_map(|(_, archive)| archive.as_ref().ok());
+    let with_code = archives.filter(|archive| archive.entries_from(&prefix).next().is_some());
+    with_code.map(|archive| (Arc::as_ptr(archive), name)).collect()
+}

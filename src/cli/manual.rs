@@ -9,7 +9,7 @@ use clap::CommandFactory;
 use super::Arguments;
 use super::status::Status;
 use crate::base::error::InFile;
-use crate::system::files::{Output, ScratchDirectory, Tree, sweep};
+use crate::system::files::{Output, ScratchDirectory, Tree, sweep, temp_dir};
 use crate::system::workers::Workers;
 
 pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
@@ -20,7 +20,7 @@ pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
 }
 
 pub fn man(directory: &Path, status: &Status) -> anyhow::Result<ExitCode> {
-    sweep(&std::env::temp_dir());
+    sweep(&temp_dir());
     let scratch = ScratchDirectory::new(None)?;
     clap_mangen::generate_to(Arguments::command(), &scratch.root).in_file(directory)?;
     let pages = Tree::read(&scratch.root)?;

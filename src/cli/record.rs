@@ -86,10 +86,10 @@ mod linux {
             text::leave_stdout();
             print_table(report, shared.verbose)?;
         }
-        if let Some(ending) = &report.incomplete {
+        if let Some(reason) = &report.incomplete {
             text::warning(format_args!(
-                "the command failed, with {ending}, so {} may lack code. It is marked as incomplete, and --profile takes \
-                 it only with --force",
+                "{reason}, so {} may lack code. It is marked as incomplete, and --profile takes it only with --allow \
+                 incomplete-profile",
                 report.output
             ));
         }

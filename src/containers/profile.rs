@@ -19,7 +19,7 @@ pub type CodeByFile = BTreeMap<String, BTreeSet<Sha256Sum>>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile {
     pub version: u64,
-    /// How the run ended, if it failed.
+    /// Why the profile may lack some of what the workload uses, if it may.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<String>,
     pub gpus: Vec<String>,

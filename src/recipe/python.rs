@@ -42,7 +42,7 @@ pub struct Python {
 
 /// Python looks in its working directory first, so this runs in an empty one, where a source cannot pass for an install.
 pub fn probe(shell: &Shell<'_>, interpreter: &str, modules: &[String], env: &Table<String>) -> Result<Probe> {
-    let empty = tempfile::tempdir()?;
+    let empty = tempfile::tempdir_in(crate::system::files::temp_dir())?;
     let start = [interpreter, "-c", include_str!("probe.py")];
     let words = start.into_iter().chain(modules.iter().map(String::as_str));
     let answer = shell.ask(&Step::new(interpreter, "import", empty.path(), words).with_env(env))?;

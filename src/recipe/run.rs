@@ -52,7 +52,7 @@ struct Temporary {
 
 impl Temporary {
     fn new() -> io::Result<Self> {
-        let create = || tempfile::Builder::new().prefix("kpack-build-").tempdir();
+        let create = || tempfile::Builder::new().prefix("kpack-build-").tempdir_in(crate::system::files::temp_dir());
         Ok(Self { root: create()?, logs: create()? })
     }
 }

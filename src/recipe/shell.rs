@@ -15,6 +15,7 @@ use super::format::Table;
 use crate::base::error::{ErrorKind, InFile, Result, error};
 use crate::base::limits;
 use crate::base::progress::Progress;
+use crate::system::files::temp_dir;
 use crate::system::process;
 
 /// Variables that would turn git, ours and a project's, to another repository. Git hooks run with them.
@@ -162,8 +163,8 @@ impl Shell<'_> {
     pub fn ask(&self, step: &Step) -> Result<String> {
         let mut step = Step { env: self.env.clone(), ..step.clone() }.with_env(&step.env);
         step.env.insert("PYTHONDONTWRITEBYTECODE".to_owned(), "1".to_owned());
-        let mut output = tempfile::tempfile()?;
-        let mut errors = tempfile::tempfile()?;
+        let mut output = tempfile::tempfile_in(temp_dir())?;
+        let mut errors = tempfile::tempfile_in(temp_dir())?;
         let status = self.spawn(&step, &output, &errors, &mut || {})?;
         output.rewind()?;
         errors.rewind()?;

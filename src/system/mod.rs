@@ -11,5 +11,7 @@ pub mod process;
 pub mod signals;
 pub mod stdin;
 pub mod stream;
+pub mod trace;
+pub mod tracee;
 pub mod wait;
 pub mod workers;

@@ -51,21 +51,6 @@ fn await_end(mut child: Child) -> mpsc::Receiver<io::Result<ExitStatus>> {
     ended
 }
 
-/// Runs a program as if it were us: it has our streams and our terminal, and gets our signals. Calls `meanwhile` often.
-#[cfg(target_os = "linux")]
-pub fn run_in_our_place(command: &mut Command, mut meanwhile: impl FnMut()) -> io::Result<ExitStatus> {
-    signals::die_with_us(command);
-    let running = start(command)?;
-    let _relay = signals::Relay::to(running.child.id());
-    let ended = await_end(running.child);
-    loop {
-        match ended.recv_timeout(TICK) {
-            Ok(status) => return status,
-            Err(_) => meanwhile(),
-        }
-    }
-}
-
 /// The exit code of a program that has run in our place. If it has died of a signal, so do we.
 #[cfg(target_os = "linux")]
 pub fn end_like(status: ExitStatus) -> std::process::ExitCode {

@@ -12,9 +12,10 @@ use crate::containers::profile::Profile;
 use crate::gpu::{Target, database};
 use crate::ops::scan::{self, Scope};
 use crate::runtime::recorder::{Loads, Recorder};
-use crate::system::files::{Entry, Kind, Output, ScratchDirectory, Siblings, Tree, sweep};
+use crate::system::files::{Entry, Kind, Output, ScratchDirectory, Siblings, Tree, sweep, temp_dir};
 use crate::system::opens::Opens;
 use crate::system::process;
+use crate::system::trace::{self, Ending};
 use crate::system::workers::Workers;
 
 const DEFERRED_LOADING: &str = "HIP_ENABLE_DEFERRED_LOADING";
@@ -29,7 +30,7 @@ pub enum Recorded {
 pub struct Report {
     pub output: String,
     pub gpus: Vec<String>,
-    /// How the command ended, if it failed.
+    /// Why the profile may lack some of what the workload uses, if it may.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<String>,
     /// The libraries and databases that have code for those GPUs, the most used first.
@@ -55,7 +56,7 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
         let exists = error!(Refused, "the output already exists").in_file(path);
         return Err(exists.with_hint("name a new file with -o, or replace it with --force"));
     }
-    sweep(&std::env::temp_dir());
+    sweep(&temp_dir());
     // The profile is made from no file, so it may lie below the root, and the command may change what is there.
     let nothing = ScratchDirectory::new(None)?;
     let no_input = Tree::read(&nothing.root)?;
@@ -67,19 +68,22 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
     for link in tree.entries.iter().filter(|entry| entry.kind == Kind::Symlink && is_watched(entry)) {
         opens.watch_link(root, &link.path)?;
     }
-    command.envs(recorder.environment());
+    let environment = recorder.environment();
+    command.envs(environment.additions(|name| std::env::var_os(name)));
     // A failure of ours must not end the command.
     let mut collected = Ok(());
     let meanwhile = || collected = collected.clone().and_then(|()| opens.collect()).and_then(|()| recorder.collect());
-    let status = match process::run_in_our_place(command, meanwhile) {
-        Ok(status) => status,
+    let Ending { status, unseen } = match trace::run(command, environment, workers.progress(), meanwhile) {
+        Ok(ending) => ending,
         Err(cause) => return Ok(Recorded::NotStarted(cause)),
     };
 
     let write = || {
         collected?;
         opens.collect()?;
-        let run = Run { loads: recorder.finish()?, watched: opens.still_watched(root), opened: opens.files, status };
+        let failure = (!status.success()).then(|| format!("the command failed, with {}", process::ending(status)));
+        let incomplete = failure.or(unseen);
+        let run = Run { loads: recorder.finish()?, watched: opens.still_watched(root), opened: opens.files, incomplete };
         let (profile, mut report) = describe(root, &run, workers)?;
         report.output = path.display().to_string();
         output.write(path, &profile.to_bytes())?;
@@ -93,7 +97,7 @@ struct Run {
     loads: Loads,
     watched: BTreeSet<PathBuf>,
     opened: BTreeSet<PathBuf>,
-    status: ExitStatus,
+    incomplete: Option<String>,
 }
 
 /// Database files, and files that are named like bare code. Paths alone decide, so that the command starts at once.
@@ -113,8 +117,8 @@ fn describe(root: &Path, run: &Run, workers: &Workers<'_>) -> Result<(Profile, R
         return Err(eager_loading());
     }
     if !loads.has_started {
-        let hint = "record sees HIP's code only, and only in processes of this user that inherit HSA_TOOLS_LIB; in a \
-            container, run kpack inside it";
+        let usual = "record sees HIP's code only, and only in the command's own processes; for a container, run kpack inside it";
+        let hint = run.incomplete.as_ref().map_or(usual.to_owned(), |reason| format!("{reason}; {usual}"));
         return Err(error!(NoMatch, "the command loaded nothing: it never started AMD's GPU runtime").with_hint(hint));
     }
     // The command may have changed the tree.
@@ -131,18 +135,17 @@ fn describe(root: &Path, run: &Run, workers: &Workers<'_>) -> Result<(Profile, R
     usage.root.path = root.canonicalize().in_file(root)?.display().to_string();
 
     let gpus: Vec<_> = usage.gpus.iter().map(Target::to_string).collect();
-    let incomplete = (!run.status.success()).then(|| process::ending(run.status));
     let report = Report {
         output: String::new(),
         gpus: gpus.clone(),
-        incomplete: incomplete.clone(),
+        incomplete: run.incomplete.clone(),
         libraries: usage.libraries,
         other_code_objects: (loads.code.len() - usage.found.len()) as u64,
         warnings,
     };
     let profile = Profile {
         version: Profile::VERSION,
-        incomplete,
+        incomplete: run.incomplete.clone(),
         gpus,
         code: loads.code.clone(),
         sizes: loads.sizes.clone(),

@@ -13,7 +13,7 @@ use crate::gpu::Target;
 use crate::ops::job::{Options, Summary};
 use crate::ops::keep::{Keep, Method, Needs};
 use crate::ops::scan::{self, Scope};
-use crate::system::files::{Destination, Output, Siblings, size_of_all, sweep};
+use crate::system::files::{Destination, Output, Siblings, size_of_all, sweep, temp_dir};
 use crate::system::workers::Workers;
 
 pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Summary> {
@@ -45,7 +45,7 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
     if !options.dry_run
         && (options.nested || inputs.iter().any(|input| input.is_container() || !input.wheels().is_empty()))
     {
-        sweep(&std::env::temp_dir());
+        sweep(&temp_dir());
     }
     let opening = Opening {
         nested: options.nested,

@@ -15,7 +15,7 @@ use crate::gpu;
 use crate::ops::job::Summary;
 use crate::ops::pack;
 use crate::system::files;
-use crate::system::files::{Entry, Kind, Output, ScratchDirectory, Tree, sweep};
+use crate::system::files::{Entry, Kind, Output, ScratchDirectory, Tree, sweep, temp_dir};
 use crate::system::workers::Workers;
 
 const PLAIN_MODE: u32 = 0o644;
@@ -32,7 +32,7 @@ pub fn split(input: &Path, options: &SplitOptions, workers: &Workers<'_>) -> Res
     );
     let given = Input::open(input)?;
     if !options.job.dry_run {
-        sweep(&options.scratch.clone().unwrap_or_else(std::env::temp_dir));
+        sweep(&options.scratch.clone().unwrap_or_else(temp_dir));
     }
     let scratch = ScratchDirectory::new(options.scratch.as_deref())?;
     let output = Output::among(&given.tree, &options.output, options.job.dry_run)?;
@@ -189,7 +189,7 @@ fn use_packed(tree: &Tree, items: &mut [Item<'_>], packed: &Path, keeps_links: b
 }
 
 fn source_date_epoch() -> Result<Option<zip::DateTime>> {
-    let Ok(text) = std::env::var("SOURCE_DATE_EPOCH") else { return Ok(None) };
+    let Some(text) = std::env::var("SOURCE_DATE_EPOCH").ok().filter(|text| !text.is_empty()) else { return Ok(None) };
     let seconds: u32 = text
         .trim()
         .parse()

@@ -6,29 +6,32 @@
 //! | `gpu-NAME` | Code was loaded onto such a GPU |
 //! | `started` | A process has started ROCr |
 //! | `eager` | That process had HIP load all code at once |
+//! | `caches` | We make this directory, for the libraries that would load less with warm caches |
 //! | `intact` | We make this one, and the recorder removes it if it fails to note something |
 
 #![cfg(all(feature = "tools", target_os = "linux"))]
 
+mod environment;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
+use self::environment::Environment;
 use crate::base::digest::{CodeDigests, Sha256Sum};
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::formats::amdgpu::debug;
 use crate::gpu::Target;
-use crate::system::files::{Mapped, ScratchDirectory, children, name_of};
+use crate::system::files::{Mapped, ScratchDirectory, children, name_of, temp_dir};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
 /// Where the library has room for the spool's path, and how much of that we use.
 const PLACEHOLDER: &[u8] = b"@KPACK_SPOOL@";
 const MOST_PATH_BYTES: usize = 2048;
-const TOOLS_VARIABLE: &str = "HSA_TOOLS_LIB";
+const CACHES: &str = "caches";
 const INTACT: &str = "intact";
 
 pub struct Recorder {
@@ -53,7 +56,7 @@ impl Recorder {
         let spool = &recorder.spool.root;
         if statvfs(spool).is_ok_and(|disk| disk.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
             let refused = error!(Refused, "programs cannot load a library from here, since it is mounted noexec");
-            return Err(refused.with_hint("set TMPDIR to another directory").in_file(&std::env::temp_dir()));
+            return Err(refused.with_hint("set TMPDIR to another directory").in_file(&temp_dir()));
         }
         let path = spool.as_os_str().as_bytes();
         ensure!(path.len() <= MOST_PATH_BYTES, Refused, "the path of TMPDIR is too long");
@@ -63,6 +66,7 @@ impl Recorder {
         library[place..][..path.len()].copy_from_slice(path);
         fs::write(recorder.library(), library).in_file(recorder.library())?;
         fs::write(spool.join(INTACT), "").in_file(spool)?;
+        fs::create_dir(spool.join(CACHES)).in_file(spool)?;
         Ok(recorder)
     }
 
@@ -70,11 +74,8 @@ impl Recorder {
         self.spool.root.join("libkpack_recorder.so")
     }
 
-    /// The variables that make ROCr load the recorder, beside the user's own tools.
-    pub fn environment(&self) -> [(&'static str, OsString); 2] {
-        let theirs = std::env::var_os(TOOLS_VARIABLE).unwrap_or_default();
-        // Without the second, ROCr ignores the first while a profiler of the newer kind is attached.
-        [(TOOLS_VARIABLE, tools_list(&theirs, &self.library())), ("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "1".into())]
+    pub fn environment(&self) -> Environment {
+        Environment { library: self.library(), caches: self.spool.root.join(CACHES) }
     }
 
     /// Takes in what has arrived, and removes the copies of code so that they do not fill the disk.
@@ -103,32 +104,5 @@ impl Recorder {
             return Err(lost.with_hint("is the disk of TMPDIR full?"));
         }
         Ok(self.loads)
-    }
-}
-
-/// ROCr splits the list at spaces, and a backslash protects any character. The last tool is the first to see a call, so
-/// ours gets the code before another tool can change it.
-fn tools_list(theirs: &OsStr, ours: &Path) -> OsString {
-    let mut list = theirs.as_bytes().to_vec();
-    if !list.is_empty() {
-        list.push(b' ');
-    }
-    for &byte in ours.as_os_str().as_bytes() {
-        if b" \"\\".contains(&byte) {
-            list.push(b'\\');
-        }
-        list.push(byte);
-    }
-    OsString::from_vec(list)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn our_path_stays_one_name_after_the_users_tools() {
-        assert_eq!(tools_list("".as_ref(), "/tmp/r.so".as_ref()), "/tmp/r.so");
-        assert_eq!(tools_list("a.so b.so".as_ref(), r#"/a b/"\.so"#.as_ref()), r#"a.so b.so /a\ b/\"\\.so"#);
     }
 }

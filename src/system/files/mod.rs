@@ -1,5 +1,7 @@
 //! The file system: walking a tree, mapping inputs, and writing outputs that appear whole or not at all.
 
+#[cfg(unix)]
+mod attributes;
 mod in_place;
 mod map;
 mod member;
@@ -25,10 +27,10 @@ pub use in_place::Phase;
 pub use map::Mapped;
 pub use member::{Body, Member, Via};
 pub use memory::{Spares, scratch};
-pub use new_file::NewFile;
+pub use new_file::{Loss, NewFile};
 pub use output::{Destination, Output, Replaced};
 pub use place::real_path;
-pub use scratch_directory::{ScratchDirectory, remove_tree, sweep};
+pub use scratch_directory::{ScratchDirectory, remove_tree, sweep, temp_dir};
 pub use seen::{Seen, metadata_at};
 pub use siblings::Siblings;
 pub use store::{Store, Stored};

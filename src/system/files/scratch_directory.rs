@@ -14,6 +14,11 @@ use crate::system::signals::Deferral;
 const LOCK: &str = "lock";
 const CONTENT: &str = "in";
 
+/// The system's directory for temporary files. An empty `TMPDIR` counts as unset, as it does for `mktemp`.
+pub fn temp_dir() -> PathBuf {
+    Some(std::env::temp_dir()).filter(|path| path != "").unwrap_or_else(|| "/tmp".into())
+}
+
 /// Walks skip it, and it goes when it is dropped.
 pub struct ScratchDirectory {
     /// An empty directory to work in, by a path with no symlink in it.
@@ -28,7 +33,7 @@ pub struct ScratchDirectory {
 impl ScratchDirectory {
     /// `parent` is made if need be. The default is the system's directory for temporary files.
     pub fn new(parent: Option<&Path>) -> Result<Self> {
-        let parent = &parent.map_or_else(std::env::temp_dir, Path::to_owned);
+        let parent = &parent.map_or_else(temp_dir, Path::to_owned);
         let create = || Self::create(&fs::canonicalize(parent)?);
         // Between our first steps, another run may take the directory for abandoned.
         let created = fs::create_dir_all(parent).and_then(|()| match create() {

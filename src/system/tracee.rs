@@ -1,0 +1,170 @@
+//! One process that [`trace`](super::trace) has stopped: its environment, its memory and what it has mapped.
+
+#![cfg(target_os = "linux")]
+#![allow(unsafe_code)]
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSegment, ObjectSymbol};
+
+use super::files::{Mapped, name_of, os};
+
+const WORD: usize = size_of::<usize>();
+/// The longest string that the kernel takes in an environment.
+const MOST_STRING_BYTES: usize = 128 << 10;
+const MOST_VARIABLES: usize = 1 << 16;
+
+pub struct Tracee(pub libc::pid_t);
+
+/// A file that a process has mapped, and the lowest address of that.
+pub struct Mapping {
+    pub path: PathBuf,
+    address: usize,
+}
+
+fn unexpected() -> io::Error {
+    io::ErrorKind::InvalidData.into()
+}
+
+impl Tracee {
+    fn file(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.0).into()
+    }
+
+    /// "python3 (process 1234)"
+    pub fn describe(&self) -> String {
+        let name = fs::read(self.file("comm")).unwrap_or_default();
+        format!("{} (process {})", String::from_utf8_lossy(&name).trim_end(), self.0)
+    }
+
+    /// Whether this is the first thread of a process that still exists.
+    pub fn is_process(&self) -> bool {
+        // SAFETY: it takes no pointer, and signal 0 is never delivered.
+        let result = unsafe { libc::syscall(libc::SYS_tgkill, self.0, self.0, 0) };
+        result == 0 || io::Error::last_os_error().raw_os_error() == Some(libc::EPERM)
+    }
+
+    /// Whether the process runs as our user, and sees our file at this absolute path.
+    pub fn can_reach(&self, path: &Path) -> bool {
+        let mut seen = self.file("root").into_os_string();
+        seen.push(path);
+        fs::metadata(self.file("")).is_ok_and(|process| os::is_mine(&process)) && Path::new(&seen).exists()
+    }
+
+    /// The files and devices that it has mapped.
+    pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
+        let text = fs::read(self.file("maps"))?;
+        // A line is "START-END PERMISSIONS OFFSET DEVICE INODE PATH".
+        let parse = |line: &[u8]| {
+            let path = os::path_of_bytes(&line[memchr::memchr(b'/', line)?..]);
+            let start = str::from_utf8(&line[..memchr::memchr(b'-', line)?]).ok()?;
+            Some(Mapping { path, address: usize::from_str_radix(start, 16).ok()? })
+        };
+        let mut mappings: Vec<_> = text.split(|&byte| byte == b'\n').filter_map(parse).collect();
+        mappings.dedup_by(|later, first| later.path == first.path);
+        Ok(mappings)
+    }
+
+    /// The `NAME=value` strings that the program was started with.
+    pub fn initial_environment(&self) -> io::Result<Vec<OsString>> {
+        let text = fs::read(self.file("environ"))?;
+        let strings = text.split_inclusive(|&byte| byte == 0).map(|string| &string[..string.len() - 1]);
+        Ok(strings.map(|string| OsString::from_vec(string.to_vec())).collect())
+    }
+
+    /// The strings that `getenv` would search now.
+    pub fn current_environment(&self, mappings: &[Mapping]) -> io::Result<Vec<OsString>> {
+        // A program that names `environ` has its own copy, which the C library then uses too.
+        let program = fs::read_link(self.file("exe"))?;
+        let is_libc = |path: &Path| ["libc.so", "libc-2.", "ld-musl"].iter().any(|name| name_of(path).starts_with(name));
+        let own = mappings.iter().filter(|mapping| mapping.path == program);
+        let mut holders = own.chain(mappings.iter().filter(|mapping| is_libc(&mapping.path)));
+        let variable = holders.find_map(Mapping::address_of_environ).ok_or_else(unexpected)?;
+
+        let memory = File::open(self.file("mem"))?;
+        let word_at = |address: usize| {
+            let mut bytes = [0; WORD];
+            memory.read_exact_at(&mut bytes, address as u64).map(|()| usize::from_ne_bytes(bytes))
+        };
+        let mut strings = Vec::new();
+        let mut buffer = vec![0; MOST_STRING_BYTES];
+        let list = word_at(variable)?;
+        // `clearenv` leaves no list.
+        for slot in (list..).step_by(WORD).take(if list == 0 { 0 } else { MOST_VARIABLES }) {
+            let address @ 1.. = word_at(slot)? else { break };
+            let count = memory.read_at(&mut buffer, address as u64)?;
+            let end = memchr::memchr(0, &buffer[..count]).unwrap_or(count);
+            strings.push(OsString::from_vec(buffer[..end].to_vec()));
+        }
+        Ok(strings)
+    }
+
+    /// Gives a program that has not run its first instruction these `NAME=value` strings, in place of the strings at the
+    /// `replaced` positions of its [initial environment](Self::initial_environment).
+    ///
+    /// The kernel has put a vector at the stack pointer: `argc`, the arguments, a null, the environment, a null, and pairs
+    /// of auxiliary values up to a null pair. The vector moves down a little, and the new strings go behind it.
+    pub fn set_variables(&self, strings: &[OsString], replaced: &[usize]) -> io::Result<()> {
+        let [stack, strings_start] = self.initial_stack()?;
+        let mut registers = [0usize; 128];
+        let count = self.transfer_registers(libc::PTRACE_GETREGSET as _, &mut registers)?;
+        // Which register is the stack pointer depends on the processor, but it is the one that holds this address.
+        let Some(pointer) = registers[..count].iter().position(|&register| register == stack) else {
+            // The program has 32 bits, so it cannot load our libraries anyway.
+            return Ok(());
+        };
+        let memory = File::options().read(true).write(true).open(self.file("mem"))?;
+        let mut old = vec![0usize; strings_start.saturating_sub(stack) / WORD];
+        memory.read_exact_at(bytemuck::cast_slice_mut(&mut old), stack as u64)?;
+        let (arguments, rest) = old.first().and_then(|count| old.split_at_checked(count + 2)).ok_or_else(unexpected)?;
+        let (environment, rest) = rest.split_at(rest.iter().position(|&word| word == 0).ok_or_else(unexpected)?);
+        let pairs = rest[1..].chunks_exact(2).position(|pair| pair[0] == 0).ok_or_else(unexpected)? + 1;
+        let auxiliary = &rest[..1 + 2 * pairs];
+
+        let text: Vec<u8> = strings.iter().flat_map(|string| [string.as_encoded_bytes(), b"\0"].concat()).collect();
+        let text_start = stack + WORD * (arguments.len() + environment.len() + auxiliary.len()) - text.len();
+        let mut new = arguments.to_vec();
+        new.extend(environment.iter().enumerate().filter(|(at, _)| !replaced.contains(at)).map(|(_, string)| string));
+        new.extend(strings.iter().scan(text_start, |next, string| Some(std::mem::replace(next, *next + string.len() + 1))));
+        new.extend(auxiliary);
+        registers[pointer] = (text_start - WORD * new.len()) & !15;
+        // The lowest address first: if the stack has no room there, nothing has changed yet.
+        memory.write_all_at(bytemuck::cast_slice(&new), registers[pointer] as u64)?;
+        memory.write_all_at(&text, text_start as u64)?;
+        self.transfer_registers(libc::PTRACE_SETREGSET as _, &mut registers[..count]).map(drop)
+    }
+
+    /// Where the vector starts, and where the kernel's strings do: `startstack` and `arg_start` in proc_pid_stat(5).
+    fn initial_stack(&self) -> io::Result<[usize; 2]> {
+        let text = fs::read(self.file("stat"))?;
+        // The second field is the program's name in brackets, and may hold any byte.
+        let after_name = String::from_utf8_lossy(text.rsplit(|&byte| byte == b')').next().unwrap_or_default());
+        let field = |number: usize| after_name.split_whitespace().nth(number - 3)?.parse().ok();
+        field(28).zip(field(48)).map(Into::into).ok_or_else(unexpected)
+    }
+
+    /// Reads or writes the general registers. Returns how many there are.
+    fn transfer_registers(&self, request: libc::c_long, registers: &mut [usize]) -> io::Result<usize> {
+        let mut buffer = libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: size_of_val(registers) };
+        // SAFETY: the kernel touches at most `iov_len` bytes of `registers`.
+        let result = unsafe { libc::syscall(libc::SYS_ptrace, request, self.0, libc::NT_PRSTATUS as usize, &raw mut buffer) };
+        if result == 0 { Ok(buffer.iov_len / WORD) } else { Err(io::Error::last_os_error()) }
+    }
+}
+
+impl Mapping {
+    fn address_of_environ(&self) -> Option<usize> {
+        let data = Mapped::open(&self.path).ok()?;
+        let file = object::read::elf::ElfFile64::<object::Endianness>::parse(&data[..]).ok()?;
+        let is_it = |name: &[u8]| name == b"environ" || name == b"__environ";
+        let symbol = file.dynamic_symbols().find(|symbol| symbol.is_definition() && symbol.name_bytes().is_ok_and(is_it))?;
+        let first = file.segments().next()?;
+        let base = first.address().wrapping_sub(first.file_range().0);
+        Some(self.address.wrapping_add(symbol.address().wrapping_sub(base) as usize))
+    }
+}

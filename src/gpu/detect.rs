@@ -103,7 +103,10 @@ fn detect_with(asks_programs: bool) -> Result<Machine> {
             machine.gpus.push(Gpu::named(target));
         }
     } else {
-        read_topology(&env::var_os(SYSFS).filter(|path| !path.is_empty()).map_or_else(|| PathBuf::from("/sys"), PathBuf::from), &mut machine);
+        read_topology(
+            &env::var_os(SYSFS).filter(|path| !path.is_empty()).map_or_else(|| PathBuf::from("/sys"), PathBuf::from),
+            &mut machine,
+        );
         if machine.gpus.is_empty() {
             // Windows has no KFD.
             machine.gpus =

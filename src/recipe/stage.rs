@@ -86,7 +86,7 @@ impl Build<'_> {
             return Ok(());
         }
         let copy = File::options().write(true).open(&to).in_file(&to)?;
-        let metadata = from.metadata().in_file(&to)?;
-        os::imitate(&copy, &metadata).in_file(&to)
+        let original = File::open(&from).in_file(&from)?;
+        os::imitate(&copy, &original, &original.metadata().in_file(&from)?, false).map(drop).in_file(&to)
     }
 }

@@ -47,7 +47,12 @@ enum Event {
 
 /// The command has our streams and our terminal, and gets our signals. If it succeeds, the processes that it has left
 /// running get some time to end too. `meanwhile` is called often.
-pub fn run(command: &mut Command, observer: impl Observer, progress: &dyn Progress, mut meanwhile: impl FnMut()) -> io::Result<Ending> {
+pub fn run(
+    command: &mut Command,
+    observer: impl Observer,
+    progress: &dyn Progress,
+    mut meanwhile: impl FnMut(),
+) -> io::Result<Ending> {
     let _deferral = Deferral::begin();
     signals::die_with_us(command);
     let events = start_tracer(command, observer)?;
@@ -84,7 +89,8 @@ pub fn run(command: &mut Command, observer: impl Observer, progress: &dyn Progre
         }
         if status.is_some_and(|status| !status.success() || wait.go_on().is_err()) {
             let left = running.iter().map(|&id| Tracee(id)).find(Tracee::is_process);
-            unseen = unseen.or(left.map(|process| format!("{} was still running after the command", process.describe())));
+            unseen =
+                unseen.or(left.map(|process| format!("{} was still running after the command", process.describe())));
             break;
         }
     }
@@ -104,7 +110,9 @@ fn start_tracer(command: &mut Command, observer: impl Observer) -> io::Result<Re
     let (sender, events) = mpsc::channel();
     std::thread::spawn(move || match attach(id_reader, go_writer) {
         Ok(id) => follow(id, &observer, &sender),
-        Err(cause) => _ = sender.send(Event::Unseen(format!("ptrace could not follow the command's children: {cause}"))),
+        Err(cause) => {
+            _ = sender.send(Event::Unseen(format!("ptrace could not follow the command's children: {cause}")))
+        }
     });
     Ok(events)
 }
@@ -123,7 +131,9 @@ fn follow(first: pid_t, observer: &impl Observer, sender: &Sender<Event>) {
     let send = |event| _ = sender.send(event);
     let mut has_started = false;
     // If the command cannot be started, `Command::spawn` must be the one to collect its status.
-    while (has_started || !has_ended(first)) && let Some((id, status)) = next_change() {
+    while (has_started || !has_ended(first))
+        && let Some((id, status)) = next_change()
+    {
         if !libc::WIFSTOPPED(status) {
             send(Event::Ended(id, ExitStatus::from_raw(status)));
             continue;
@@ -138,7 +148,8 @@ fn follow(first: pid_t, observer: &impl Observer, sender: &Sender<Event>) {
                 if !std::mem::replace(&mut has_started, true) {
                     let children = PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE;
                     // This fails only if the command has been killed.
-                    let _ = request(libc::PTRACE_SETOPTIONS as _, id, children | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT);
+                    let _ =
+                        request(libc::PTRACE_SETOPTIONS as _, id, children | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT);
                 }
                 unseen = observer.on_start(&process);
             }

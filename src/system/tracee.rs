@@ -81,7 +81,8 @@ impl Tracee {
     pub fn current_environment(&self, mappings: &[Mapping]) -> io::Result<Vec<OsString>> {
         // A program that names `environ` has its own copy, which the C library then uses too.
         let program = fs::read_link(self.file("exe"))?;
-        let is_libc = |path: &Path| ["libc.so", "libc-2.", "ld-musl"].iter().any(|name| name_of(path).starts_with(name));
+        let is_libc =
+            |path: &Path| ["libc.so", "libc-2.", "ld-musl"].iter().any(|name| name_of(path).starts_with(name));
         let own = mappings.iter().filter(|mapping| mapping.path == program);
         let mut holders = own.chain(mappings.iter().filter(|mapping| is_libc(&mapping.path)));
         let variable = holders.find_map(Mapping::address_of_environ).ok_or_else(unexpected)?;
@@ -130,7 +131,9 @@ impl Tracee {
         let text_start = stack + WORD * (arguments.len() + environment.len() + auxiliary.len()) - text.len();
         let mut new = arguments.to_vec();
         new.extend(environment.iter().enumerate().filter(|(at, _)| !replaced.contains(at)).map(|(_, string)| string));
-        new.extend(strings.iter().scan(text_start, |next, string| Some(std::mem::replace(next, *next + string.len() + 1))));
+        new.extend(
+            strings.iter().scan(text_start, |next, string| Some(std::mem::replace(next, *next + string.len() + 1))),
+        );
         new.extend(auxiliary);
         registers[pointer] = (text_start - WORD * new.len()) & !15;
         // The lowest address first: if the stack has no room there, nothing has changed yet.
@@ -152,7 +155,8 @@ impl Tracee {
     fn transfer_registers(&self, request: libc::c_long, registers: &mut [usize]) -> io::Result<usize> {
         let mut buffer = libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: size_of_val(registers) };
         // SAFETY: the kernel touches at most `iov_len` bytes of `registers`.
-        let result = unsafe { libc::syscall(libc::SYS_ptrace, request, self.0, libc::NT_PRSTATUS as usize, &raw mut buffer) };
+        let result =
+            unsafe { libc::syscall(libc::SYS_ptrace, request, self.0, libc::NT_PRSTATUS as usize, &raw mut buffer) };
         if result == 0 { Ok(buffer.iov_len / WORD) } else { Err(io::Error::last_os_error()) }
     }
 }
@@ -162,7 +166,8 @@ impl Mapping {
         let data = Mapped::open(&self.path).ok()?;
         let file = object::read::elf::ElfFile64::<object::Endianness>::parse(&data[..]).ok()?;
         let is_it = |name: &[u8]| name == b"environ" || name == b"__environ";
-        let symbol = file.dynamic_symbols().find(|symbol| symbol.is_definition() && symbol.name_bytes().is_ok_and(is_it))?;
+        let symbol =
+            file.dynamic_symbols().find(|symbol| symbol.is_definition() && symbol.name_bytes().is_ok_and(is_it))?;
         let first = file.segments().next()?;
         let base = first.address().wrapping_sub(first.file_range().0);
         Some(self.address.wrapping_add(symbol.address().wrapping_sub(base) as usize))

@@ -11,7 +11,7 @@ use crate::containers::Unopened;
 use crate::formats::cuda::Driver;
 use crate::formats::hip::Release;
 use crate::gpu::{self, nvidia};
-use crate::system::files::{Entry, Kind, Tree, name_of, os};
+use crate::system::files::{Entry, Kind, Loss, Tree, name_of, os};
 
 /// What a job did. Serialised, it is the `--json` output of the command.
 #[derive(Debug, Default, Serialize)]
@@ -276,6 +276,10 @@ impl Summary {
                 "left unchanged: this command does not open wheels; `kpack slim` and `kpack split-wheel` do",
             );
         }
+    }
+
+    pub(crate) fn warn_of_losses(&mut self, losses: Vec<Loss>) {
+        losses.into_iter().for_each(|(path, message)| self.warn(path.display().to_string(), message));
     }
 
     pub(crate) fn warn_of_unreadable(&mut self, tree: &Tree) {

@@ -32,7 +32,7 @@ pub fn pack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<
     summary.warn_of_unreadable(&tree);
     write_tree(&tree, options, &output, &mut summary, &workers)?;
     // Windows cannot replace a file that is open, and by now no earlier archive is.
-    output.publish(&workers)?;
+    summary.warn_of_losses(Output::publish_all(vec![output], &workers)?);
     Ok(summary)
 }
 

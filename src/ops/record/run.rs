@@ -83,7 +83,8 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
         opens.collect()?;
         let failure = (!status.success()).then(|| format!("the command failed, with {}", process::ending(status)));
         let incomplete = failure.or(unseen);
-        let run = Run { loads: recorder.finish()?, watched: opens.still_watched(root), opened: opens.files, incomplete };
+        let run =
+            Run { loads: recorder.finish()?, watched: opens.still_watched(root), opened: opens.files, incomplete };
         let (profile, mut report) = describe(root, &run, workers)?;
         report.output = path.display().to_string();
         output.write(path, &profile.to_bytes())?;

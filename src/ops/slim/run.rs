@@ -79,7 +79,7 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
     }
     // Windows cannot replace a file that is open.
     drop(contents);
-    Output::publish_all(outputs, workers)?;
+    summary.warn_of_losses(Output::publish_all(outputs, workers)?);
     Ok(summary)
 }
 

@@ -48,7 +48,7 @@ pub fn unpack_with(input: &Path, options: &Options, workers: &Workers<'_>) -> Re
     summary.warn_of_unreadable(&tree);
     Unpacker { tree: &tree, options, output: &output }.write_tree(&mut summary, workers)?;
     // Windows cannot remove a file that is open, and by now no archive is.
-    output.publish(workers)?;
+    summary.warn_of_losses(Output::publish_all(vec![output], workers)?);
     Ok(summary)
 }
 

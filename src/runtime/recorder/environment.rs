@@ -65,7 +65,8 @@ impl Observer for Environment {
             return None;
         }
         // Many processes load ROCr and never start it. One that has started it maps the driver's device.
-        let names_us = |strings: Vec<OsString>| find(&strings, TOOLS_VARIABLE).is_some_and(|tools| self.is_among(tools));
+        let names_us =
+            |strings: Vec<OsString>| find(&strings, TOOLS_VARIABLE).is_some_and(|tools| self.is_among(tools));
         if !process.can_reach(&self.library) {
             Some("ran AMD's GPU runtime as another user or in a container, where the recorder cannot follow".to_owned())
         } else if !process.current_environment(&mappings).is_ok_and(names_us) {

@@ -4,6 +4,7 @@ use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::os;
 use crate::base::bytes::ReadAt;
@@ -19,6 +20,26 @@ const SMALL: u64 = 64 << 10;
 /// Below this, a copy in the kernel costs more in calls than it saves.
 const TINY: u64 = 16 << 10;
 
+/// A file of an output, and a right or an attribute of its original that it lacks.
+pub type Loss = (PathBuf, String);
+
+/// The losses of one output.
+#[derive(Clone, Default)]
+pub(super) struct Losses(Arc<Mutex<Vec<Loss>>>);
+
+impl Losses {
+    pub fn add(&self, path: &Path, messages: Vec<String>) {
+        let losses = messages.into_iter().map(|message| (path.to_owned(), message));
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(losses);
+    }
+
+    pub fn sorted(&self) -> Vec<Loss> {
+        let mut losses = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        losses.sort();
+        losses
+    }
+}
+
 pub struct NewFile {
     /// `None` in a dry run.
     file: Option<File>,
@@ -29,11 +50,12 @@ pub struct NewFile {
     /// Where the next byte goes, and the furthest that has been, also in a dry run.
     position: u64,
     size: u64,
+    losses: Losses,
 }
 
 impl NewFile {
-    pub(super) fn new(file: Option<File>, path: PathBuf, durable: bool) -> Self {
-        Self { file, path, durable, position: 0, size: 0 }
+    pub(super) fn new(file: Option<File>, path: PathBuf, durable: bool, losses: Losses) -> Self {
+        Self { file, path, durable, position: 0, size: 0, losses }
     }
 
     /// Writes out what the buffer holds.
@@ -192,13 +214,15 @@ impl NewFile {
         workers.step(count)
     }
 
-    /// Ends a file that takes the place of `original`, and gives it that file's mode and time.
+    /// Ends a file that is a new version of `original`, and gives it that file's mode, time and attributes.
     pub fn finish_like(self, original: &File, metadata: &Metadata) -> Result<()> {
+        self.finish_from(original, metadata, false)
+    }
+
+    pub(super) fn finish_from(self, original: &File, metadata: &Metadata, has_same_content: bool) -> Result<()> {
         if let Some(file) = &self.file {
-            os::imitate(file, metadata).map_err(|cause| self.failed(cause))?;
-            if self.durable {
-                os::copy_attributes(original, file);
-            }
+            let lost = os::imitate(file, original, metadata, has_same_content).map_err(|cause| self.failed(cause))?;
+            self.losses.add(&self.path, lost);
         }
         self.finish()
     }

@@ -7,18 +7,27 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{AtFlags, CWD, SeekFrom, Timespec, Timestamps};
+use rustix::fs::{Access, AtFlags, CWD, SeekFrom, Timespec, Timestamps};
 
-/// Gives a new file the owner (where that is allowed), mode and time of an old one.
-pub fn imitate(file: &File, old: &Metadata) -> io::Result<()> {
+use super::attributes;
+
+/// Gives a new file the owner (where that is allowed), attributes, mode and time of `original`, whose metadata is `old`.
+/// Returns a message for each right or attribute that the new file lacks.
+pub fn imitate(file: &File, original: &File, old: &Metadata, has_same_content: bool) -> io::Result<Vec<String>> {
     const SET_ID: u32 = 0o6000;
     let is_root = rustix::process::geteuid().is_root();
     let owned = std::os::unix::fs::fchown(file, is_root.then(|| old.uid()), Some(old.gid())).is_ok();
     // A set-ID bit on somebody else's file would lend out our own rights.
     let same_owner = owned && (is_root || rustix::process::geteuid().as_raw() == old.uid());
     let mode = if same_owner || old.is_dir() { old.mode() } else { old.mode() & !SET_ID };
+    // A change of owner removes capabilities, and the new mode may forbid setting attributes.
+    let mut losses = attributes::copy(original, file, has_same_content);
+    if mode != old.mode() {
+        losses.push("its set-ID bit was not copied, since the new file has another owner".to_owned());
+    }
     file.set_modified(old.modified()?)?;
-    file.set_permissions(Permissions::from_mode(mode))
+    file.set_permissions(Permissions::from_mode(mode))?;
+    Ok(losses)
 }
 
 /// What the hard links of a file have in common.
@@ -141,27 +150,24 @@ pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(mode))
 }
 
-pub fn imitate_directory(path: &Path, old: &Metadata) -> io::Result<()> {
-    imitate(&open_directory(path)?, old)
+pub fn imitate_directory(path: &Path, original: &Path, old: &Metadata) -> io::Result<Vec<String>> {
+    imitate(&open_directory(path)?, &open_directory(original)?, old, true)
 }
 
-/// Capabilities, ACLs and labels, as far as we may set them.
-pub fn copy_attributes(from: &File, to: &File) {
-    let mut names = vec![0; 65_536];
-    let mut value = vec![0; 65_536];
-    let size = rustix::fs::flistxattr(from, &mut names[..]).unwrap_or(0);
-    for name in names[..size].split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
-        if let Ok(size) = rustix::fs::fgetxattr(from, name, &mut value[..]) {
-            let _ = rustix::fs::fsetxattr(to, name, &value[..size], rustix::fs::XattrFlags::empty());
-        }
-    }
+/// Fails as creating or removing a file in this directory would.
+pub fn check_writable(directory: &Path) -> io::Result<()> {
+    Ok(rustix::fs::access(directory, Access::WRITE_OK | Access::EXEC_OK)?)
 }
 
-pub fn copy_symlink(from: &Path, to: &Path, old: &Metadata) -> io::Result<()> {
+/// Returns what [`imitate`] does.
+pub fn copy_symlink(from: &Path, to: &Path, old: &Metadata) -> io::Result<Vec<String>> {
     std::os::unix::fs::symlink(fs::read_link(from)?, to)?;
+    // Only root may do this.
+    let _ = std::os::unix::fs::lchown(to, Some(old.uid()), Some(old.gid()));
     let time = Timespec { tv_sec: old.mtime(), tv_nsec: old.mtime_nsec() };
     let times = Timestamps { last_access: time, last_modification: time };
-    Ok(rustix::fs::utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    rustix::fs::utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+    Ok(attributes::copy_of_symlink(from, to))
 }
 
 /// The first part of `range` that is not a hole. It is empty, and at the end, if there is none.

@@ -7,9 +7,9 @@ use std::os::windows::fs::{FileTypeExt, OpenOptionsExt, symlink_dir, symlink_fil
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub fn imitate(file: &File, old: &Metadata) -> io::Result<()> {
+pub fn imitate(file: &File, _original: &File, old: &Metadata, _has_same_content: bool) -> io::Result<Vec<String>> {
     file.set_modified(old.modified()?)?;
-    file.set_permissions(old.permissions())
+    file.set_permissions(old.permissions()).map(|()| Vec::new())
 }
 
 pub type Inode = (u64, u64);
@@ -77,15 +77,22 @@ pub fn set_mode(_file: &File, _mode: u32) -> io::Result<()> {
     Ok(())
 }
 
-pub fn imitate_directory(path: &Path, old: &Metadata) -> io::Result<()> {
-    open_directory(path)?.set_modified(old.modified()?)
+pub fn imitate_directory(path: &Path, _original: &Path, old: &Metadata) -> io::Result<Vec<String>> {
+    open_directory(path)?.set_modified(old.modified()?).map(|()| Vec::new())
 }
 
-pub fn copy_attributes(_from: &File, _to: &File) {}
+pub fn check_writable(_directory: &Path) -> io::Result<()> {
+    Ok(())
+}
 
-pub fn copy_symlink(from: &Path, to: &Path, old: &Metadata) -> io::Result<()> {
+pub fn copy_symlink(from: &Path, to: &Path, old: &Metadata) -> io::Result<Vec<String>> {
     let target = fs::read_link(from)?;
-    if old.file_type().is_symlink_dir() { symlink_dir(target, to) } else { symlink_file(target, to) }
+    if old.file_type().is_symlink_dir() {
+        symlink_dir(target, to)?
+    } else {
+        symlink_file(target, to)?
+    }
+    Ok(Vec::new())
 }
 
 pub fn next_data(_file: &File, range: Range<u64>) -> Range<u64> {

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use super::in_place::{InPlace, Phase};
+use super::new_file::{Loss, Losses};
 use super::place::{self, Arrival, Shared};
 use super::siblings::{Siblings, Version};
 use super::staging::{Move, Staging};
 use super::store::{Store, Stored};
-use super::{Entry, Kind, NewFile, Tree, os};
+use super::{Entry, Kind, NewFile, Tree, os, swap};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::plan::{Piece, Plan};
 use crate::base::progress::Progress;
@@ -41,6 +42,7 @@ pub struct Output<'a> {
     siblings: Siblings,
     /// Whoever may read this may read the files that the output adds.
     audience: Mutex<Option<Metadata>>,
+    losses: Losses,
 }
 
 enum Mode<'a> {
@@ -50,6 +52,8 @@ enum Mode<'a> {
     Members(&'a Store, Mutex<BTreeMap<PathBuf, PathBuf>>),
     /// With the directory whose other files would stay, if the output goes into one.
     DryRun(Option<Shared>),
+    /// A dry run of a change in place.
+    DryRunInPlace,
 }
 
 /// The members that have been written, with their new content, and those that have been removed.
@@ -58,12 +62,17 @@ pub type Replaced = BTreeMap<PathBuf, Option<Stored>>;
 impl Mode<'_> {
     /// A dry run does not mind an output that exists, so it checks the place as `--force` would.
     fn dry_run_into(path: &Path, tree: &Tree) -> Result<Self> {
-        place::check(path, &tree.path, true)?;
+        let target = place::check(path, &tree.path, true)?;
+        // The output is built beside its place, or else in it.
+        let is_possible =
+            place::check_writable(target.parent().unwrap_or(&target)).or_else(|_| place::check_writable(&target));
+        is_possible.map_err(|error| error.within("cannot create the output")).in_file(path)?;
         Ok(Self::DryRun(None))
     }
 
     fn inside(path: &Path, tree: &Tree, arrival: Arrival, dry_run: bool, progress: &dyn Progress) -> Result<Self> {
         if dry_run {
+            place::check_writable(path).in_file(path)?;
             return Ok(Self::DryRun(Some(Shared::new(path, &tree.path, arrival)?)));
         }
         let staging = Staging::inside(path, &tree.path, arrival, progress)?;
@@ -82,6 +91,7 @@ impl<'a> Output<'a> {
             removed: Mutex::default(),
             siblings: Siblings::default(),
             audience: Mutex::default(),
+            losses: Losses::default(),
         }
     }
 
@@ -107,7 +117,7 @@ impl<'a> Output<'a> {
     }
 
     pub fn is_dry(&self) -> bool {
-        matches!(self.mode, Mode::DryRun(_))
+        matches!(self.mode, Mode::DryRun(_) | Mode::DryRunInPlace)
     }
 
     /// An output that starts with the directories of `tree`.
@@ -150,7 +160,7 @@ impl<'a> Output<'a> {
                 Mode::New(staging)
             }
             Destination::Merge(path) => Mode::inside(path, tree, Arrival::Merging, dry_run, progress)?,
-            Destination::InPlace if dry_run => Mode::DryRun(None),
+            Destination::InPlace if dry_run => Mode::DryRunInPlace,
             Destination::InPlace => Mode::InPlace(InPlace::new(tree, siblings, progress)?),
         };
         Ok(Self { siblings: siblings.clone(), ..Self::new(tree, mode) })
@@ -250,6 +260,10 @@ impl<'a> Output<'a> {
                 self.check_dry(path)?;
                 return Ok((None, path.to_owned()));
             }
+            Mode::DryRunInPlace => {
+                self.check_may_change(path, "cannot create")?;
+                return Ok((None, path.to_owned()));
+            }
         };
         let made = made.map_err(|cause| Error::from(cause).within("cannot create")).in_file(&shown)?;
         Ok((Some(made), shown))
@@ -268,7 +282,7 @@ impl<'a> Output<'a> {
         if let Some(file) = file.as_ref().filter(|_| phase != Phase::Binaries) {
             self.share(file);
         }
-        Ok((NewFile::new(file, shown, matches!(self.mode, Mode::InPlace(_))), staged))
+        Ok((NewFile::new(file, shown, matches!(self.mode, Mode::InPlace(_)), self.losses.clone()), staged))
     }
 
     /// Gives a file that has been created its real path, which only its content could tell.
@@ -279,7 +293,7 @@ impl<'a> Output<'a> {
             }
             Mode::InPlace(changes) => changes.rename(from, to).in_file(self.tree.root.join(to)),
             Mode::Members(..) => unreachable!("members are known by their names"),
-            Mode::DryRun(_) => Ok(()),
+            Mode::DryRun(_) | Mode::DryRunInPlace => Ok(()),
         }
     }
 
@@ -329,7 +343,8 @@ impl<'a> Output<'a> {
     fn fill(&self, mut file: NewFile, entry: &Entry, plan: &Plan, workers: &Workers<'_>) -> Result<()> {
         let input = self.tree.open(entry)?;
         file.splice(plan.pieces(), &input, workers).in_file(self.tree.path_of(entry))?;
-        file.finish_like(&input, &entry.metadata)
+        let is_copy = matches!(plan.pieces(), [Piece::Copy(range)] if *range == (0..entry.size()));
+        file.finish_from(&input, &entry.metadata, is_copy)
     }
 
     /// A real run meets this check when it publishes.
@@ -338,6 +353,12 @@ impl<'a> Output<'a> {
             Mode::DryRun(Some(shared)) => shared.check(path),
             _ => Ok(()),
         }
+    }
+
+    /// Fails as a real run in place would, if we may not write to the directory of this file.
+    fn check_may_change(&self, path: &Path, failure: &str) -> Result<()> {
+        let place = self.tree.root.join(path);
+        place::check_writable(swap::directory_of(&place)).map_err(|error| error.within(failure)).in_file(&place)
     }
 
     /// The entry stays as it is.
@@ -358,7 +379,8 @@ impl<'a> Output<'a> {
             Kind::File => return self.copy_file(entry, path, workers),
             Kind::Directory => fs::create_dir_all(staged),
             Kind::Symlink => fs::create_dir_all(staged.parent().unwrap_or(&staged))
-                .and_then(|()| os::copy_symlink(&self.tree.path_of(entry), &staged, &entry.metadata)),
+                .and_then(|()| os::copy_symlink(&self.tree.path_of(entry), &staged, &entry.metadata))
+                .map(|lost| self.losses.add(&staging.shown.join(path), lost)),
             Kind::Special => Ok(()),
         }
         .in_file(staging.shown.join(path))
@@ -387,15 +409,22 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// Warns of what the new files lack through `workers`.
     pub fn publish(self, workers: &Workers<'_>) -> Result<()> {
-        Self::publish_all(vec![self], workers)
+        for (path, message) in Self::publish_all(vec![self], workers)? {
+            workers.progress().warn(&format!("{}: {message}", path.display()));
+        }
+        Ok(())
     }
 
-    /// Publishes none of them if something else has changed what any was made from, or would replace.
-    pub fn publish_all(outputs: Vec<Self>, workers: &Workers<'_>) -> Result<()> {
+    /// Publishes none of them if something else has changed what any was made from, or would replace. Returns what the
+    /// new files lack.
+    pub fn publish_all(outputs: Vec<Self>, workers: &Workers<'_>) -> Result<Vec<Loss>> {
         let moves = outputs.iter().map(|output| output.prepare(workers)).collect::<Result<Vec<_>>>()?;
         workers.step(0)?;
-        outputs.into_iter().zip(moves).try_for_each(|(output, moves)| output.commit(moves))
+        let losses: Vec<_> = outputs.iter().map(|output| output.losses.clone()).collect();
+        outputs.into_iter().zip(moves).try_for_each(|(output, moves)| output.commit(moves))?;
+        Ok(losses.iter().flat_map(Losses::sorted).collect())
     }
 
     /// Does all that can be done before the first change that others see.
@@ -405,13 +434,22 @@ impl<'a> Output<'a> {
                 let pruned = self.prune(&staging.root());
                 // Last, because writing into a directory changes its time, and its mode may forbid writing.
                 for entry in self.directories().rev().filter(|entry| self.mirrors && !pruned.contains(&entry.path)) {
-                    os::imitate_directory(&staging.root().join(&entry.path), &entry.metadata)
-                        .in_file(staging.shown.join(&entry.path))?;
+                    let shown = staging.shown.join(&entry.path);
+                    let lost = os::imitate_directory(
+                        &staging.root().join(&entry.path),
+                        &self.tree.path_of(entry),
+                        &entry.metadata,
+                    );
+                    self.losses.add(&shown, lost.in_file(&shown)?);
                 }
                 self.tree.check_unchanged(workers)?;
                 staging.plan()
             }
             Mode::InPlace(changes) => changes.check().map(|()| Vec::new()),
+            Mode::DryRunInPlace => {
+                let removed = self.removed.lock().unwrap_or_else(PoisonError::into_inner);
+                removed.iter().try_for_each(|path| self.check_may_change(path, "cannot remove")).map(|()| Vec::new())
+            }
             Mode::Members(..) | Mode::DryRun(_) => Ok(Vec::new()),
         }
     }
@@ -424,14 +462,15 @@ impl<'a> Output<'a> {
                 staging.publish(moves)?;
                 if self.mirrors && is_ours && self.tree.is_directory() {
                     // A mount point may be somebody else's, and the output is whole without this.
-                    let _ = os::imitate_directory(&root, &self.tree.metadata);
+                    let lost = os::imitate_directory(&root, &self.tree.root, &self.tree.metadata);
+                    self.losses.add(&root, lost.unwrap_or_default());
                 }
             }
             Mode::InPlace(changes) => {
                 changes.publish()?;
                 self.prune(&self.tree.root);
             }
-            Mode::Members(..) | Mode::DryRun(_) => {}
+            Mode::Members(..) | Mode::DryRun(_) | Mode::DryRunInPlace => {}
         }
         Ok(())
     }

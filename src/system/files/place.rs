@@ -52,6 +52,12 @@ pub fn check(path: &Path, input: &Path, force: bool) -> Result<PathBuf> {
     Ok(target)
 }
 
+/// Fails unless we could make files in this directory, after making the directory itself if need be.
+pub fn check_writable(directory: &Path) -> Result<()> {
+    let real = real_path(directory)?;
+    Ok(super::os::check_writable(real.ancestors().find(|path| path.is_dir()).unwrap_or(&real))?)
+}
+
 pub fn is_directory(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir())
 }

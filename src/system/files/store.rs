@@ -43,7 +43,8 @@ impl Store {
     /// Lets `write` fill a new file.
     pub fn add(&self, write: impl FnOnce(&mut NewFile) -> Result<()>) -> Result<Stored> {
         let path = self.new_path()?;
-        let mut file = NewFile::new(Some(File::create_new(&path).in_file(&path)?), path.clone(), false);
+        let mut file =
+            NewFile::new(Some(File::create_new(&path).in_file(&path)?), path.clone(), false, Default::default());
         write(&mut file).map_err(|error| {
             let hint = "free some space there, or name another directory with TMPDIR";
             if error.is_disk_full() { error.with_hint(hint) } else { error }

@@ -110,7 +110,7 @@ fn write_parts(
         output.write(path, code)?;
         Ok(code.len() as u64)
     };
-    scan::read_each(&items, workers, false, write, |&(_, position), size| {
+    scan::read_each(&items, workers, scan::CodeUse::Written, write, |&(_, position), size| {
         extracted[position].size = size;
         Ok(())
     })?;

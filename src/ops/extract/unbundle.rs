@@ -50,7 +50,13 @@ pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers
         .map(|(number, (bundle, entry))| (Location::in_bundle(file, bundle, entry), name(number, &entry.id)));
     let items: Vec<_> = items.collect();
     let output = Output::merged(&tree, directory, workers.progress())?;
-    scan::read_each(&items, workers, false, |code, name| output.write(Path::new(name), code), |_, ()| Ok(()))?;
+    scan::read_each(
+        &items,
+        workers,
+        scan::CodeUse::Written,
+        |code, name| output.write(Path::new(name), code),
+        |_, ()| Ok(()),
+    )?;
     output.publish(workers)?;
     Ok(items.into_iter().map(|(_, name)| name).collect())
 }

@@ -21,7 +21,7 @@ use crate::gpu::Selection;
 use crate::ops::job::{Options, Patterns, Profiles, Summary};
 use crate::ops::keep::{Decision, Keep, Method, Needs};
 use crate::ops::listing::Listing;
-use crate::ops::scan::{self, Location, Scope};
+use crate::ops::scan::{self, CodeUse, Location, Scope};
 use crate::ops::{keep, slim};
 use crate::system::files::Kind;
 use crate::system::workers::Workers;
@@ -262,7 +262,7 @@ impl Report {
         self.totals.unsearched_code_objects += (count - code.len()) as u64;
         let debug_size =
             |code: &[u8], (): &()| Ok(debug::stripped(code).map_or(0, |plan| code.len() as u64 - plan.size()));
-        scan::read_each(&code, workers, false, debug_size, |(), size| {
+        scan::read_each(&code, workers, CodeUse::Looked, debug_size, |(), size| {
             self.totals.device_debug += size;
             Ok(())
         })
@@ -271,7 +271,7 @@ impl Report {
     fn add_kernels(&mut self, code: &[(Location<'_>, (usize, usize))], workers: &Workers<'_>) -> Result<()> {
         workers.expect(code.iter().map(|(location, _)| location.size()).sum());
         let read = |code: &[u8], _: &_| Ok(bare::kernels(code)?.into_iter().map(KernelReport::new).collect());
-        scan::read_each(code, workers, false, read, |&(file, object), kernels| {
+        scan::read_each(code, workers, CodeUse::Looked, read, |&(file, object), kernels| {
             self.files[file].code_objects[object].kernels = Some(kernels);
             Ok(())
         })

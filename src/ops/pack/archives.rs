@@ -74,7 +74,7 @@ impl Packer<'_> {
         scan::read_each(
             items,
             workers,
-            options.compression == Compression::None,
+            if options.compression == Compression::None { scan::CodeUse::Returned } else { scan::CodeUse::Written },
             encode,
             |item, (frame, stripped)| {
                 summary.add_stripped(stripped);

@@ -81,12 +81,23 @@ impl<'a> Location<'a> {
     }
 }
 
+/// What becomes of the code that is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CodeUse {
+    /// It is only looked at, so a compressed bundle is expanded no further than its last wanted entry.
+    Looked,
+    /// It is written elsewhere without its bundle's hash, so that hash is checked first.
+    Written,
+    /// The same, and each result is as large as the code.
+    Returned,
+}
+
 /// Calls `work` on each code object in the pool, and `consume` on this thread in the order of `items`. Neighbours
-/// from one compressed bundle share one expansion of it. `keeps_code` says that results are as large as the code.
+/// from one compressed bundle share one expansion of it.
 pub fn read_each<T: Sync, R: Send>(
     items: &[(Location<'_>, T)],
     workers: &Workers<'_>,
-    keeps_code: bool,
+    code_use: CodeUse,
     work: impl Fn(&[u8], &T) -> Result<R> + Sync,
     mut consume: impl FnMut(&T, R) -> Result<()>,
 ) -> Result<()> {
@@ -98,6 +109,7 @@ pub fn read_each<T: Sync, R: Send>(
     // A worker that waits for a share of its bundle takes up another bundle meanwhile, which needs more memory. So
     // bundles are shared only if workers would be idle otherwise.
     let is_few = items.chunk_by(same_bundle).count() < 4 * workers.count();
+    let checks_hash = code_use != CodeUse::Looked;
     let mut last: Option<(&Scanned<'_>, Arc<Mapped>)> = None;
     let tasks = items.chunk_by(same_bundle).map(|batch| {
         if let Location::File { file, .. } = batch[0].0
@@ -105,8 +117,12 @@ pub fn read_each<T: Sync, R: Send>(
         {
             last = Some((file, Arc::new(file.map()?)));
         }
-        let reach = batch.iter().map(|(location, _)| location.reach()).max().unwrap_or(0);
-        let kept: u64 = batch.iter().filter(|_| keeps_code).map(|(location, _)| location.size()).sum();
+        let reach = match batch[0].0.compressed() {
+            Some(compressed) if checks_hash => compressed.expanded_size,
+            _ => batch.iter().map(|(location, _)| location.reach()).max().unwrap_or(0),
+        };
+        let kept: u64 =
+            batch.iter().filter(|_| code_use == CodeUse::Returned).map(|(location, _)| location.size()).sum();
         Ok((reach + kept, (batch, reach, last.as_ref().map(|(_, data)| data.clone()))))
     });
     let run = |code: &[u8], item: &T| {
@@ -124,7 +140,10 @@ pub fn read_each<T: Sync, R: Send>(
             (Location::File { file, .. }, _) => {
                 let data = data.expect("the file was mapped on admission");
                 let is_shared = is_few || reach > BUDGET_PER_WORKER;
-                Ok((batch, read_from_file(&data, batch, reach, is_shared, &spares, &run).in_file(file.path())?))
+                Ok((
+                    batch,
+                    read_from_file(&data, batch, reach, checks_hash, is_shared, &spares, &run).in_file(file.path())?,
+                ))
             }
         },
         |(batch, results)| batch.iter().zip(results).try_for_each(|((_, item), result)| consume(item, result)),
@@ -135,6 +154,7 @@ fn read_from_file<T: Sync, R: Send>(
     data: &Mapped,
     batch: &[(Location<'_>, T)],
     reach: u64,
+    checks_hash: bool,
     is_shared: bool,
     spares: &Spares,
     run: &(impl Fn(&[u8], &T) -> Result<R> + Sync),
@@ -142,7 +162,12 @@ fn read_from_file<T: Sync, R: Send>(
     let mut expanded = None;
     if let Some(compressed) = batch[0].0.compressed() {
         let mut memory = spares.take(compressed.expanded_size)?;
-        compressed.expand(data, &mut memory[..compressed.expanded_size as usize], reach)?;
+        let room = &mut memory[..compressed.expanded_size as usize];
+        if checks_hash {
+            compressed.expand_and_check(data, room)?
+        } else {
+            compressed.expand(data, room, reach)?
+        }
         data.release(compressed.stream.clone());
         expanded = Some(memory);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::code::{Location, read_each};
+use super::code::{CodeUse, Location, read_each};
 use super::files::Scanned;
 use crate::base::digest::CodeDigests;
 use crate::base::error::Result;
@@ -99,7 +99,7 @@ pub fn add_digests(
         let may_match = sizes.is_none_or(|sizes| debug::sizes_of(code).iter().any(|size| sizes.contains(size)));
         Ok(if may_match { debug::digests_of(code) } else { CodeDigests::default() })
     };
-    read_each(&items, workers, false, hash, |&(position, identity), digests| {
+    read_each(&items, workers, CodeUse::Looked, hash, |&(position, identity), digests| {
         found[position].insert(identity, digests);
         Ok(())
     })?;

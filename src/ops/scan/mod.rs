@@ -4,6 +4,6 @@ mod code;
 mod digests;
 mod files;
 
-pub use code::{Location, read_each};
+pub use code::{CodeUse, Location, read_each};
 pub use digests::{Loadable, add_digests, add_digests_for};
 pub use files::{OwnArchive, Scanned, Scope, check_damage, faulty_system_comgr, scan, scan_parts};

@@ -8,7 +8,7 @@ use crate::base::error::{InFile, Result, ensure};
 use crate::base::plan::Piece;
 use crate::formats::amdgpu::code_object;
 use crate::formats::bundle::{Bundle, BundleEntry, Framing};
-use crate::formats::clang::{Compressed, Compressor, Form};
+use crate::formats::clang::{Compressor, Form};
 use crate::formats::content::Kind;
 use crate::ops::job::Options;
 use crate::ops::keep::{BundleDecision, Decision};
@@ -19,8 +19,6 @@ use crate::system::workers::Workers;
 
 /// How many bundles of each kind a forecast compresses.
 const SAMPLES: usize = 16;
-/// A bundle that expands to no more than this is cheap to check.
-const SMALL: u64 = 4 << 20;
 
 type Task<'a> = (&'a Scanned<'a>, &'a BundleDecision<'a>);
 
@@ -28,17 +26,11 @@ fn kept_size(decided: &BundleDecision<'_>) -> u64 {
     decided.kept().map(BundleEntry::size).sum()
 }
 
-/// The old hash covers all GPUs' code, so for one GPU's share of a large bundle it would cost many times the job.
-fn checks_hash(decided: &BundleDecision<'_>, compressed: &Compressed, options: &Options) -> bool {
-    options.compress && compressed.expanded_size <= SMALL.max(2 * kept_size(decided))
-}
-
-/// How far the bundle must be expanded.
-fn reach(decided: &BundleDecision<'_>, options: &Options) -> u64 {
+/// The most bytes that are expanded at once. An old bundle is expanded whole, since its hash covers all GPUs' code.
+fn reach(decided: &BundleDecision<'_>) -> u64 {
     match &decided.bundle.compressed {
         None => decided.kept().filter_map(|entry| Some(entry.coding.as_ref()?.expanded_size())).max().unwrap_or(0),
-        Some(compressed) if checks_hash(decided, compressed, options) => compressed.expanded_size,
-        Some(_) => decided.kept().map(|entry| entry.range.end).max().unwrap_or(0),
+        Some(compressed) => compressed.expanded_size,
     }
 }
 
@@ -72,16 +64,13 @@ fn compress(
 
     let mut memory = spares.take(compressed.expanded_size)?;
     let expanded = &mut memory[..compressed.expanded_size as usize];
-    if checks_hash(decided, compressed, options) {
-        compressed.expand_and_check(&data, expanded)?;
-    } else {
-        compressed.expand(&data, expanded, reach(decided, options))?;
-    }
+    // A new hash over damaged code would hide the damage for good.
+    compressed.expand_and_check(&data, expanded)?;
     drop(data);
     let Some(plain) = bundles::plan_bundle(decided, expanded, 0, options)? else { return Ok(None) };
     let compressor = Compressor { room: old.size(), ..Compressor::new(compressed.form, level, threads) };
     let (bytes, _) = compressor.compress(&plain.plan, expanded, &|_| workers.step(0))?;
-    spares.give_back(memory, reach(decided, options));
+    spares.give_back(memory, reach(decided));
     Ok(Some(Slimmed { plan: Piece::from(bytes).into(), ..plain }))
 }
 
@@ -92,7 +81,7 @@ fn each_bundle<'a>(
     workers: &Workers<'_>,
     consume: impl FnMut(Option<Slimmed>) -> Result<()>,
 ) -> Result<()> {
-    let with_cost = |task: Task<'a>| Ok((reach(task.1, options) + Compressor::memory_for(kept_size(task.1)), task));
+    let with_cost = |task: Task<'a>| Ok((reach(task.1) + Compressor::memory_for(kept_size(task.1)), task));
     let sizes = tasks.iter().filter_map(|(_, decided)| Some(decided.bundle.compressed.as_ref()?.expanded_size));
     let spares = Spares::new(sizes.max().unwrap_or(0).min(BUDGET_PER_WORKER));
     let work = |task: Task<'a>| compress(task, options, &spares, workers).in_file(task.0.path());

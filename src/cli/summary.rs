@@ -208,7 +208,7 @@ fn describe(share: &Share, summary: &Summary) -> String {
         Cause::KeepProprietary => format!("{files} under NVIDIA's licence, by --keep-proprietary"),
         Cause::OptionalModules => format!("code in {files} with none for {}; --allow no-code removes it", summary.gpus),
         Cause::WouldNotShrink => {
-            format!("other GPUs' code in {named}: it is less than the alignment of segments, by which files shrink")
+            format!("other GPUs' code in {named}: the file would be no smaller without it")
         }
         Cause::Excluded => format!("{files}, by --exclude"),
         Cause::Other => "host code and all other data".to_owned(),

@@ -76,6 +76,8 @@ pub struct Host {
     pub is_signed: bool,
     /// The major release of the HIP runtime that the binary is linked to.
     pub hip_major: Option<u32>,
+    /// The bytes of long gaps between its sections.
+    pub padding: u64,
 }
 
 /// A binary's HIP code is in archives.
@@ -273,6 +275,7 @@ impl Host {
     fn describe(&mut self, image: &Image<'_>) {
         self.build_id = image.build_id();
         self.is_signed = image.is_signed();
+        self.padding = image.padding();
         self.hip_major = hip::major_of(image);
     }
 

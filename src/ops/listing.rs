@@ -49,6 +49,8 @@ pub struct Listing<'a> {
     pub objects: Vec<Object<'a>>,
     pub shares: Vec<Share>,
     pub device_size: u64,
+    /// The bytes outside the device code that only align segments.
+    pub padding: u64,
     /// Why a part of the file's code, or an archive of a packed binary, cannot be read.
     pub errors: Vec<Error>,
 }
@@ -109,6 +111,7 @@ impl<'a> Listing<'a> {
         }
         // The sections of a damaged file may overlap.
         listing.device_size = listing.device_size.min(file.entry.size());
+        listing.padding = content.host().map_or(0, |host| host.padding).min(file.entry.size() - listing.device_size);
         // Code that we do not understand is never taken for what was asked for, unless everything was.
         for object in &mut listing.objects {
             object.is_selected |= selection.is_everything();

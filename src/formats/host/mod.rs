@@ -20,6 +20,9 @@ use crate::formats::instructions::{self, AddressLoad};
 use crate::formats::kpack::marker::WrapperRecord;
 use crate::gpu::Vendor;
 
+/// A unit with CUDA Tile kernels has a second fatbin, whose wrapper is in this section.
+const TILE_WRAPPERS: &[u8] = b".nvFatBinSegmentAlt";
+
 /// Which section of device code is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Device {
@@ -77,6 +80,7 @@ impl Span {
 pub struct Sections {
     pub device: Option<Span>,
     pub wrappers: Option<Span>,
+    pub tile_wrappers: Option<Span>,
     pub marker: Option<Span>,
 }
 
@@ -105,6 +109,11 @@ impl Wrapper {
     /// Where the record is in memory.
     pub fn address(&self) -> u64 {
         self.slot - WrapperRecord::POINTER_OFFSET
+    }
+
+    /// Builds remove `__nv_relfatbin` from `-rdc` objects with objcopy, which leaves their wrappers null.
+    fn is_unused(&self) -> bool {
+        self.record.magic.get() == WrapperRecord::CUDA && self.target == 0
     }
 }
 
@@ -323,6 +332,11 @@ impl<'data> Image<'data> {
         }
     }
 
+    /// The bytes of long gaps between sections, which linkers leave to align segments.
+    pub fn padding(&self) -> u64 {
+        if let Format::Elf(elf) = &self.format { elf.padding() } else { 0 }
+    }
+
     /// Whether, once packed, it is sure to have a header left for the code to come back under.
     pub fn has_header_to_spare(&self) -> bool {
         matches!(&self.format, Format::Elf(elf) if elf::keeps_a_note(elf))
@@ -347,19 +361,22 @@ impl<'data> Image<'data> {
             elf.check_linked()?;
         }
         let data = self.data();
-        let table =
-            self.sections.wrappers.ok_or_else(|| error!(Obstacle, "it has device code but no wrapper table"))?;
-        let wrappers: Vec<_> = WrapperRecord::read_all(table.bytes(data), self.device != Device::Hip)?
-            .into_iter()
-            .map(|(at, record)| Wrapper {
+        let mut tables = Vec::from_iter(self.sections.wrappers.into_iter().chain(self.sections.tile_wrappers));
+        ensure!(!tables.is_empty(), Obstacle, "it has device code but no wrapper table");
+        tables.sort_by_key(|table| table.address);
+        let mut wrappers = Vec::new();
+        for table in tables {
+            let records = WrapperRecord::read_all(table.bytes(data), self.device != Device::Hip)?;
+            wrappers.extend(records.into_iter().map(|(at, record)| Wrapper {
                 offset: table.offset + at,
                 slot: table.address + at + WrapperRecord::POINTER_OFFSET,
                 record,
                 packed: record.magic.get() == WrapperRecord::PACKED,
                 index: record.index.get() as u32,
                 target: record.pointer.get(),
-            })
-            .collect();
+            }));
+        }
+        ensure!(wrappers.is_sorted_by(|a, b| a.slot < b.slot), Malformed, "its wrapper tables overlap");
         ensure!(!wrappers.is_empty(), Obstacle, "no wrapper leads to its device code");
         let links = self.follow(wrappers.clone())?;
         // One table serves all of a vendor's sections. A HIP wrapper that leads into none concerns each.

@@ -11,9 +11,9 @@ use crate::ops::listing::Listing;
 pub struct Totals {
     pub files: u64,
     pub size: u64,
-    /// Host binaries, less their device sections.
+    /// Host binaries, less their device sections and their padding.
     pub host: u64,
-    /// Padding between code objects, and the headers and indexes of bundles and archives.
+    /// Padding between code objects and between segments, and the headers and indexes of bundles and archives.
     pub framing: u64,
     /// Files of no other row, in bytes like the rest.
     pub other: u64,
@@ -56,7 +56,8 @@ impl Totals {
     pub(super) fn add(&mut self, size: u64, listing: &Listing<'_>) {
         self.files += 1;
         self.size += size;
-        self.host += size - listing.device_size;
+        self.host += size - listing.device_size - listing.padding;
+        self.framing += listing.padding;
         self.framing += listing.device_size.saturating_sub(listing.shares.iter().map(|share| share.stored).sum());
         for share in &listing.shares {
             let total = self.targets.entry(share.arch.clone()).or_default();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::finding::{self, Findings};
-use crate::base::error::{Error, Result, error};
+use crate::base::error::{Error, Result, ensure, error};
 use crate::formats::kpack::marker::{Marker, WrapperRecord};
 use crate::gpu::Vendor;
 
@@ -27,16 +27,19 @@ pub struct Binary {
 pub struct SectionNames {
     pub device: &'static str,
     pub relocatable: Option<&'static str>,
-    pub wrappers: &'static str,
+    /// CUDA has a second table of wrappers, for Tile kernels.
+    pub wrappers: &'static [&'static str],
 }
 
 impl SectionNames {
     pub fn of(vendor: Vendor) -> Self {
         match vendor {
-            Vendor::Amd => Self { device: ".hip_fatbin", relocatable: None, wrappers: ".hipFatBinSegment" },
-            Vendor::Nvidia => {
-                Self { device: ".nv_fatbin", relocatable: Some("__nv_relfatbin"), wrappers: ".nvFatBinSegment" }
-            }
+            Vendor::Amd => Self { device: ".hip_fatbin", relocatable: None, wrappers: &[".hipFatBinSegment"] },
+            Vendor::Nvidia => Self {
+                device: ".nv_fatbin",
+                relocatable: Some("__nv_relfatbin"),
+                wrappers: &[".nvFatBinSegment", ".nvFatBinSegmentAlt"],
+            },
         }
     }
 }
@@ -47,6 +50,8 @@ pub struct Wrapper {
     pub packed: bool,
     pub index: u32,
     pub pointer: u64,
+    /// Its fatbin is the result of linking `-rdc` code.
+    is_of_linked_code: bool,
 }
 
 pub fn unreadable(cause: goblin::error::Error) -> Error {
@@ -77,20 +82,32 @@ impl Binary {
         data.get(range.start as usize..range.end as usize).unwrap_or_default()
     }
 
-    pub fn read_wrappers(&mut self, data: &[u8], table: Range<u64>, vendor: Vendor) -> Result<()> {
-        let size = (table.end - table.start) as usize;
-        let Some(bytes) = self.bytes_at(data, table.start).get(..size) else {
-            return Err(error!(Malformed, "no segment maps its wrappers"));
-        };
-        for (offset, record) in WrapperRecord::read_all(bytes, vendor == Vendor::Nvidia)? {
-            self.wrappers.push(Wrapper {
-                slot: table.start.wrapping_add(offset + WrapperRecord::POINTER_OFFSET),
-                packed: record.magic.get() == WrapperRecord::PACKED,
-                index: record.index.get() as u32,
-                pointer: record.pointer.get(),
-            });
+    pub fn read_wrappers(&mut self, data: &[u8], tables: Vec<Range<u64>>, vendor: Vendor) -> Result<()> {
+        ensure!(!tables.is_empty(), Obstacle, "it has device code but no wrapper table");
+        for table in tables {
+            let size = (table.end - table.start) as usize;
+            let Some(bytes) = self.bytes_at(data, table.start).get(..size) else {
+                return Err(error!(Malformed, "no segment maps its wrappers"));
+            };
+            for (offset, record) in WrapperRecord::read_all(bytes, vendor == Vendor::Nvidia)? {
+                self.wrappers.push(Wrapper {
+                    slot: table.start.wrapping_add(offset + WrapperRecord::POINTER_OFFSET),
+                    packed: record.magic.get() == WrapperRecord::PACKED,
+                    index: record.index.get() as u32,
+                    pointer: record.pointer.get(),
+                    is_of_linked_code: record.version.get() == 2,
+                });
+            }
         }
+        self.wrappers.sort_by_key(|wrapper| wrapper.slot);
         Ok(())
+    }
+
+    /// Tells whether a wrapper is null because objcopy has removed the `-rdc` code that it led to. The runtime is given
+    /// the linked code in its place.
+    pub fn unused_wrappers(&self) -> impl Fn(&Wrapper) -> bool + use<> {
+        let has_linked_code = self.wrappers.iter().any(|wrapper| wrapper.is_of_linked_code);
+        move |wrapper| has_linked_code && wrapper.pointer == 0 && !wrapper.is_of_linked_code
     }
 
     /// The number of the wrapper whose pointer field is at this address.

@@ -128,7 +128,7 @@ pub fn may_serve(container: &Bundle, gpu: &Target) -> bool {
     let may_serve = |entry: &BundleEntry| match entry.lto_target() {
         // What a driver does with LTO-IR is not known.
         Some(code) => !container.is_unlinked || code.serves(gpu),
-        None => entry.purpose == Purpose::Unknown,
+        None => matches!(entry.purpose, Purpose::Unknown | Purpose::TileIr),
     };
     container.serves(gpu) || container.entries.iter().any(may_serve)
 }
@@ -136,7 +136,8 @@ pub fn may_serve(container: &Bundle, gpu: &Target) -> bool {
 /// A wrapper may point outside both sections, but only at a container. The first that does not is reported.
 fn check_wrappers_outside_sections(binary: &Binary, data: &Mapped, findings: &mut Findings) {
     let sections = [&binary.device_sections, &binary.relocatable_sections];
-    for (number, wrapper) in binary.wrappers.iter().enumerate() {
+    let is_unused = binary.unused_wrappers();
+    for (number, wrapper) in binary.wrappers.iter().enumerate().filter(|(_, wrapper)| !is_unused(wrapper)) {
         let is_inside = sections.into_iter().flatten().any(|section| section.contains(&wrapper.pointer));
         if !is_inside && !binary.bytes_at(data, wrapper.pointer).starts_with(&cuda::MAGIC[..4]) {
             report_bad_pointer(number, findings);

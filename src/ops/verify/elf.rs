@@ -78,11 +78,11 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
     let addresses_of = |name| Vec::from_iter(sections.all_filled(name).take(limits::DEVICE_SECTIONS).map(addresses));
     let device_sections = addresses_of(names.device);
     let relocatable_sections = names.relocatable.map(addresses_of).unwrap_or_default();
-    let wrappers = sections.filled(names.wrappers);
+    let wrappers: Vec<_> = names.wrappers.iter().filter_map(|name| sections.filled(name)).map(addresses).collect();
     let marker = if vendor == Vendor::Amd { sections.filled(".rocm_kpack_ref") } else { None };
 
     let has_code_or_marker = !device_sections.is_empty() || !relocatable_sections.is_empty() || marker.is_some();
-    let has_hip_wrappers = vendor == Vendor::Amd && wrappers.is_some();
+    let has_hip_wrappers = vendor == Vendor::Amd && !wrappers.is_empty();
     if !has_code_or_marker && !has_hip_wrappers {
         return Ok(None);
     }
@@ -92,7 +92,6 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
         Obstacle,
         "its device code is in no section of its own"
     );
-    let wrappers = wrappers.ok_or_else(|| error!(Obstacle, "it has device code but no wrapper table"))?;
 
     let segments = read_segments(data, &header)?;
     let loads: Vec<_> = segments.iter().filter(|segment| segment.p_type == PT_LOAD).collect();
@@ -107,7 +106,7 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
         text_section: sections.filled(".text").filter(|_| header.e_machine == header::EM_X86_64).map(addresses),
         build_id: build_id(data, &sections),
     };
-    binary.read_wrappers(data, addresses(wrappers), vendor)?;
+    binary.read_wrappers(data, wrappers, vendor)?;
 
     let dynamic = Dynamic::parse(data, &segments, CONTEXT).map_err(unreadable)?;
     let flags = dynamic_value(dynamic.as_ref(), dynamic::DT_FLAGS_1).unwrap_or(0);
@@ -270,7 +269,9 @@ fn relocate(
         findings.fault("relocation", format!("the pointer at {site:#x} leads to device code that has been removed"));
     }
     let needs_rela = header.e_type == header::ET_DYN && tag(DT_RELR).is_none() && tag(dynamic::DT_REL).is_none();
-    if needs_rela && let Some(number) = unrelocated.iter().position(|&unrelocated| unrelocated) {
+    let is_unused = binary.unused_wrappers();
+    let is_broken = |(wrapper, is_unrelocated)| is_unrelocated && !is_unused(wrapper);
+    if needs_rela && let Some(number) = binary.wrappers.iter().zip(unrelocated).position(is_broken) {
         findings
             .fault("relocation", format!("wrapper {number} has no relocation, so its pointer is wrong after loading"));
     }

@@ -41,16 +41,16 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
 
     let base = optional.windows_fields.image_base;
     ensure!(base < 1 << 57, Malformed, "its image base is impossible");
-    let filled = |name| filled_section(&sections, name, base);
+    let filled = |name| filled_sections(&sections, &[name], base).into_iter().next();
     let names = SectionNames::of(vendor);
     let device_section = filled(names.device);
     let relocatable_section = names.relocatable.and_then(filled);
-    let wrappers = filled(names.wrappers);
+    let mut wrappers = filled_sections(&sections, names.wrappers, base);
+    wrappers.truncate(names.wrappers.len());
     let marker_section = if vendor == Vendor::Amd { filled(".kpackrf") } else { None };
     if device_section.is_none() && relocatable_section.is_none() && marker_section.is_none() {
         return Ok(None);
     }
-    let wrappers = wrappers.ok_or_else(|| error!(Obstacle, "it has device code but no wrapper table"))?;
     let mut mapped = Vec::new();
     for section in &sections {
         let offset = u64::from(section.pointer_to_raw_data);
@@ -86,13 +86,12 @@ fn mapped_size(section: &SectionTable) -> u64 {
     u64::from(section.virtual_size.min(section.size_of_raw_data))
 }
 
-/// The addresses of the section of this name, if it has bytes in the file. Linkers may cut names to eight bytes.
-fn filled_section(sections: &[SectionTable], name: &str, base: u64) -> Option<Range<u64>> {
-    let spellings = [name, &name[..8]];
-    let section = sections.iter().find(|section| section.name().is_ok_and(|found| spellings.contains(&found)))?;
-    let start = base + u64::from(section.virtual_address);
-    let size = mapped_size(section);
-    if size > 0 { Some(start..start + size) } else { None }
+/// The addresses of the sections of these names that have bytes in the file. Linkers may cut names to eight bytes.
+fn filled_sections(sections: &[SectionTable], names: &[&str], base: u64) -> Vec<Range<u64>> {
+    let is_meant = |found: &str| names.iter().any(|name| [*name, &name[..8]].contains(&found));
+    let filled = sections.iter().filter(|section| section.name().is_ok_and(is_meant) && mapped_size(section) > 0);
+    let start = |section: &SectionTable| base + u64::from(section.virtual_address);
+    filled.map(|section| start(section)..start(section) + mapped_size(section)).collect()
 }
 
 fn check_layout(optional: &OptionalHeader, sections: &[SectionTable], table_end: u64, findings: &mut Findings) {

@@ -106,7 +106,10 @@ impl Units {
 
         for (table, relocations) in &elf.shdr_relocs {
             let patched = name_of(elf.section_headers[*table].sh_info as usize);
-            for relocation in relocations.iter().filter(|_| names.iter().any(|names| patched == Some(names.wrappers))) {
+            for relocation in relocations
+                .iter()
+                .filter(|_| names.iter().any(|names| patched.is_some_and(|name| names.wrappers.contains(&name))))
+            {
                 let Some(symbol) = elf.syms.get(relocation.r_sym) else { continue };
                 let Some(starts) = starts.get(&symbol.st_shndx) else { continue };
                 self.wrappers += 1;

@@ -10,7 +10,7 @@ use super::relocs::{RDC_BUNDLE_SYMBOL, aims};
 use crate::base::bytes::Le32;
 use crate::base::error::{Result, ensure};
 use crate::base::{bytes, limits};
-use crate::formats::host::{Device, Pointers, Reference, Referrer, Span, name_at, record, table};
+use crate::formats::host::{Device, Pointers, Reference, Referrer, Span, TILE_WRAPPERS, name_at, record, table};
 use crate::formats::kpack::marker::WrapperRecord;
 
 pub struct Object<'data> {
@@ -179,7 +179,7 @@ impl<'data> Object<'data> {
             if !self.sections.get(patched).is_some_and(Section::is_allocated) {
                 continue;
             }
-            let holds_wrappers = self.name(patched) == device.section_names()[1];
+            let holds_wrappers = [device.section_names()[1], TILE_WRAPPERS].contains(&self.name(patched));
             for (offset, relocation) in (self.span(table).offset..).step_by(24).zip(self.records::<Rela64<LE>>(table)) {
                 let info = relocation.r_info.get(LE);
                 let Ok(position) = symbols.binary_search(&((info >> 32) as usize)) else { continue };

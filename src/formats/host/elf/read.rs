@@ -7,8 +7,8 @@ use object::{LittleEndian as LE, U32, U64};
 
 use crate::base::error::{Result, ensure};
 use crate::base::{bytes, limits};
-use crate::formats::host::{Device, Holds, Sections, Span, name_at, record, table};
-use crate::formats::instructions::Machine;
+use crate::formats::host::{Device, Holds, Sections, Span, TILE_WRAPPERS, name_at, record, table};
+use crate::formats::instructions::{Machine, Processor};
 
 pub const MARKER_SECTION: &[u8] = b".rocm_kpack_ref";
 pub const FILE_HEADER_SIZE: u64 = size_of::<FileHeader64<LE>>() as u64;
@@ -150,7 +150,8 @@ impl<'data> Elf<'data> {
         let mut elf = Self { data, header, segments: Vec::new(), sections, names, device_name };
         let span = |name| elf.find(name).map(|index| elf.sections[index].span());
         let marker = if device == Device::Hip { span(MARKER_SECTION) } else { None };
-        let found = Sections { device: span(device_name), wrappers: span(wrapper_name), marker };
+        let tile_wrappers = if device == Device::Hip { None } else { span(TILE_WRAPPERS) };
+        let found = Sections { device: span(device_name), wrappers: span(wrapper_name), tile_wrappers, marker };
         // Separate debug files keep headers for bytes that they lack, so only files that concern us are held to more.
         if found.device.is_some() || found.marker.is_some() {
             elf.read_segments()?;
@@ -223,12 +224,15 @@ impl<'data> Elf<'data> {
     }
 
     pub fn machine(&self) -> Option<Machine> {
-        match self.header.e_machine.get(LE) {
-            elf::EM_X86_64 if self.header.e_type.get(LE) == elf::ET_EXEC => Some(Machine::FixedX86),
-            elf::EM_X86_64 => Some(Machine::X86),
-            elf::EM_AARCH64 => Some(Machine::Arm),
-            _ => None,
-        }
+        let processor = match self.header.e_machine.get(LE) {
+            elf::EM_X86_64 => Processor::X86,
+            elf::EM_AARCH64 => Processor::Arm,
+            elf::EM_PPC64 => Processor::PowerPc,
+            _ => return None,
+        };
+        let table = self.find(b".got.plt").filter(|_| processor == Processor::X86).or_else(|| self.find(b".got"));
+        let offset_table = table.map(|index| self.sections[index].sh_addr);
+        Some(Machine { processor, is_fixed: self.header.e_type.get(LE) == elf::ET_EXEC, offset_table })
     }
 
     pub fn name(&self, section: &Section) -> &'data [u8] {
@@ -276,6 +280,21 @@ impl<'data> Elf<'data> {
     /// The unit in which bytes may leave the file while every offset stays congruent with its address.
     pub fn page_size(&self) -> u64 {
         self.loads().map(|load| load.p_align).fold(4096, u64::max)
+    }
+
+    pub fn padding(&self) -> u64 {
+        /// Shorter gaps are in every file, and are not worth a row of their own.
+        const LONG: u64 = 64 << 10;
+        let mut ranges: Vec<_> =
+            self.sections.iter().filter(|s| s.file_size() > 0).map(|s| (s.sh_offset, s.sh_size)).collect();
+        ranges.sort_unstable();
+        let mut end = 0u64;
+        let mut padding = 0;
+        for (start, size) in ranges {
+            padding += Some(start.saturating_sub(end)).filter(|gap| *gap > LONG).unwrap_or(0);
+            end = end.max(start.saturating_add(size));
+        }
+        padding
     }
 
     /// A cut ends the section's segment, and moves the next one in the file but not in memory.

@@ -11,7 +11,7 @@ use crate::base::bytes;
 use crate::base::bytes::Le64;
 use crate::base::error::{Result, ensure, error};
 use crate::base::plan::Patches;
-use crate::formats::host::{Links, Reference, Referrer, Span, name_at};
+use crate::formats::host::{Links, Reference, Referrer, Span, Wrapper, name_at};
 
 #[derive(Default)]
 pub struct Relocations {
@@ -125,8 +125,13 @@ impl Elf<'_> {
         } else {
             // If we missed a wrapper's relocation, the loader would undo our edit.
             let applied = links.elf.of_wrappers.iter().filter(|(_, r)| !matches!(r.form, Form::Static { .. }));
-            let relocated: HashSet<_> = applied.map(|(number, _)| number).collect();
-            ensure!(relocated.len() == links.wrappers.len(), Obstacle, "no section holds a wrapper's relocation");
+            let relocated: HashSet<_> = applied.map(|(number, _)| *number).collect();
+            let is_sound = |(number, wrapper): (usize, &Wrapper)| relocated.contains(&number) || wrapper.is_unused();
+            ensure!(
+                links.wrappers.iter().enumerate().all(is_sound),
+                Obstacle,
+                "no section holds a wrapper's relocation"
+            );
         }
         Ok(())
     }
@@ -194,20 +199,21 @@ impl Elf<'_> {
         bytes::read::<Le64>(self.data, load.p_offset + (address - load.p_vaddr), "").ok().map(Le64::get)
     }
 
-    /// A program with a fixed address has no relocations to show its pointers, so look at its writable data.
+    /// A program with a fixed address has no relocations to show its pointers, so look at all its words. Constants hold
+    /// pointers too, and on Arm so does the code.
     fn unrelocated_pointers(&self, device: Span, links: &Links) -> Vec<Reference> {
         let mut found = Vec::new();
         let bundles: HashSet<_> =
             links.wrappers.iter().map(|wrapper| wrapper.target).filter(|&at| device.holds(at)).collect();
         let is_data =
-            |s: &&Section| s.sh_type == elf::SHT_PROGBITS && s.sh_flags.contains(elf::SHF_ALLOC | elf::SHF_WRITE);
+            |s: &&Section| s.sh_type == elf::SHT_PROGBITS && s.is_allocated() && self.name(s) != self.device_name;
         let is_wrapper = |site: u64| links.wrappers.binary_search_by_key(&site, |wrapper| wrapper.slot).is_ok();
         for section in self.sections.iter().filter(is_data).take(256) {
             let skip = (section.sh_addr.next_multiple_of(8) - section.sh_addr).min(section.sh_size);
             let words = self.contents(section)[skip as usize..].as_chunks().0;
             for (site, word) in (section.sh_addr + skip..).step_by(8).zip(words) {
                 let target = u64::from_le_bytes(*word);
-                if bundles.contains(&target) && !is_wrapper(site) {
+                if device.holds(target) && bundles.contains(&target) && !is_wrapper(site) {
                     found.push(Reference::to(target, Referrer::Pointer(site)));
                 }
             }

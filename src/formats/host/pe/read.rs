@@ -9,8 +9,10 @@ use object::pe::{self, ImageDataDirectory, ImageNtHeaders64, ImageSectionHeader}
 use crate::base::bytes;
 use crate::base::bytes::{Le16, Le32, Le64};
 use crate::base::error::{Result, ensure, error};
-use crate::formats::host::{Device, Holds, Links, Reference, Referrer, Sections, Span, name_at, record, table};
-use crate::formats::instructions::Machine;
+use crate::formats::host::{
+    Device, Holds, Links, Reference, Referrer, Sections, Span, TILE_WRAPPERS, name_at, record, table,
+};
+use crate::formats::instructions::{Machine, Processor};
 
 pub const MARKER_SECTION: &[u8; 8] = b".kpackrf";
 pub const SECTION_SIZE: u64 = size_of::<ImageSectionHeader>() as u64;
@@ -69,9 +71,15 @@ impl<'data> Pe<'data> {
             bytes::slice(data, range.start, range.end - range.start, &format!("section {}", index + 1))?;
         }
         let span = |index: usize| pe.span(&sections[index]);
+        // Cut to eight bytes, the names of the two tables of wrappers are one.
+        let wrappers = pe.find(wrapper_name);
+        let is_second = |&index: &usize| {
+            device != Device::Hip && Some(index) != wrappers && pe.is_named(&sections[index], TILE_WRAPPERS)
+        };
         let found = Sections {
+            tile_wrappers: (0..sections.len()).filter(is_second).map(span).find(|span| span.size > 0),
             device: device_index.map(span),
-            wrappers: pe.find(wrapper_name).map(span),
+            wrappers: wrappers.map(span),
             marker: marker_index.map(span),
         };
         Ok(Some((pe, found)))
@@ -130,7 +138,7 @@ impl<'data> Pe<'data> {
     pub fn machine(&self) -> Option<Machine> {
         match self.headers.file_header.machine.get(LE) {
             pe::IMAGE_FILE_MACHINE_AMD64 => Some(Machine::X86),
-            pe::IMAGE_FILE_MACHINE_ARM64 => Some(Machine::Arm),
+            pe::IMAGE_FILE_MACHINE_ARM64 => Some(Machine { processor: Processor::Arm, ..Machine::X86 }),
             _ => None,
         }
     }

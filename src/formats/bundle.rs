@@ -28,6 +28,8 @@ pub struct Bundle {
     pub is_pinned: bool,
     /// A linker reads the bundle before any driver does.
     pub is_unlinked: bool,
+    /// Some linker may choose among the entries: a build's, or for `-rdc` code in a linked binary the driver's own.
+    pub is_relocatable: bool,
 }
 
 /// What holds a bundle's entries together.
@@ -58,6 +60,8 @@ pub enum Purpose {
     Device(Target),
     /// CUDA's LTO-IR, which a linker compiles for this GPU or a later one.
     Lto(Capability),
+    /// The portable form of CUDA Tile kernels. NVIDIA does not say which GPUs the driver compiles it for.
+    TileIr,
     Unknown,
 }
 
@@ -86,7 +90,7 @@ impl BundleEntry {
         match &self.purpose {
             Purpose::Host => None,
             Purpose::Device(target) => Some(target.to_string()),
-            Purpose::Lto(_) | Purpose::Unknown => Some(self.id.clone()),
+            Purpose::Lto(_) | Purpose::TileIr | Purpose::Unknown => Some(self.id.clone()),
         }
     }
 
@@ -130,7 +134,21 @@ fn share_of(stored: u64, part: u64, whole: u64) -> u64 {
 
 impl Bundle {
     pub fn new(range: Range<u64>, entries: Vec<BundleEntry>, vendor: Vendor, framing: Framing) -> Self {
-        Self { range, compressed: None, entries, vendor, framing, is_pinned: false, is_unlinked: false }
+        Self {
+            range,
+            compressed: None,
+            entries,
+            vendor,
+            framing,
+            is_pinned: false,
+            is_unlinked: false,
+            is_relocatable: false,
+        }
+    }
+
+    pub fn mark_unlinked(&mut self) {
+        self.is_unlinked = true;
+        self.is_relocatable = true;
     }
 
     pub fn is_host_only(&self) -> bool {
@@ -249,6 +267,7 @@ impl From<cuda::Stored> for BundleEntry {
                 let id = format!("lto_{}{}", capability.version, String::from_iter(capability.suffix));
                 Self::new(id, Purpose::Lto(capability), range)
             }
+            cuda::Code::TileIr(capability) => Self::new(format!("tile_{}", capability.version), Purpose::TileIr, range),
             cuda::Code::Unknown(id) => Self::new(id, Purpose::Unknown, range),
         }
     }

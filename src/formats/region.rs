@@ -64,7 +64,18 @@ impl Region {
 
     pub fn whole_file(data: &[u8], vendor: Vendor, done_with: DoneWith<'_>) -> Result<Self> {
         let range = 0..data.len() as u64;
-        Ok(Self::new(vendor, Place::WholeFile, range.clone(), read_bundles(data, range, vendor, done_with)?))
+        let mut bundles = read_bundles(data, range.clone(), vendor, done_with)?;
+        // `nvcc -fatbin -rdc=true` writes code for a linker.
+        for bundle in &mut bundles {
+            let smallest = bundle.entries.iter().filter_map(|entry| Some((entry.coding.as_ref()?, &entry.range)));
+            let Some((coding, entry)) = smallest.min_by_key(|(coding, _)| coding.expanded_size()) else { continue };
+            if coding.is_relocatable(
+                &data[(bundle.range.start + entry.start) as usize..(bundle.range.start + entry.end) as usize],
+            ) {
+                bundle.mark_unlinked();
+            }
+        }
+        Ok(Self::new(vendor, Place::WholeFile, range, bundles))
     }
 
     /// A bare code object of this size, seen as the one entry of a bundle.
@@ -83,7 +94,8 @@ impl Region {
         done_with: DoneWith<'_>,
     ) -> Result<Self> {
         let vendor = device.vendor();
-        let bundles = read_bundles(data, span.range(), vendor, done_with)?;
+        let mut bundles = read_bundles(data, span.range(), vendor, done_with)?;
+        bundles.iter_mut().for_each(|bundle| bundle.is_relocatable = device == Device::CudaRelocatable);
         let mut region = Self::new(vendor, Place::Section(device, span.address), span.range(), bundles);
         let followed = pointers.and_then(|pointers| region.follow(&pointers, span));
         region.obstacle = Obstacle::catch(followed)?.err();

@@ -102,7 +102,7 @@ impl Unlinked {
         for region in regions.iter_mut().flat_map(|(_, read)| read) {
             region.object = Some(file.clone());
             let is_relocatable = region.is_relocatable();
-            region.bundles.iter_mut().for_each(|bundle| bundle.is_unlinked = is_relocatable);
+            region.bundles.iter_mut().filter(|_| is_relocatable).for_each(Bundle::mark_unlinked);
         }
         self.regions.append(&mut regions);
         self.data_ranges.extend(object.data_ranges());

@@ -109,6 +109,19 @@ pub fn best(entries: &[Capability], gpu: Capability) -> impl Iterator<Item = Cap
     usable().filter(move |code| Some(code.version) == if code.is_ptx { ptx } else { machine_code })
 }
 
+/// The entries of one container that a linker would take for `gpu`: the newest code that runs, be it PTX, and of one
+/// version the machine code. It takes code with the suffix `a` only if it is told that suffix, so both ways count.
+pub fn linked(entries: &[Capability], gpu: Capability) -> impl Iterator<Item = Capability> {
+    [false, true].into_iter().flat_map(move |takes_a| {
+        let usable = move || {
+            entries.iter().copied().filter(move |code| code.runs_on(gpu) && (takes_a || code.suffix != Some('a')))
+        };
+        let rank = |code: &Capability| (code.version, !code.is_ptx);
+        let highest = usable().map(|code| rank(&code)).max();
+        usable().filter(move |code| Some(rank(code)) == highest)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::driver::Driver;
-use super::ptx;
+use super::{cubin, ptx};
 use crate::base::bytes::{Le16, Le32, Le64};
 use crate::base::error::{Result, ensure, error};
 use crate::base::{bytes, limits};
@@ -21,11 +21,14 @@ pub const ALIGNMENT: u64 = 8;
 const PTX: u16 = 1;
 const CUBIN: u16 = 2;
 const LTO_IR: u16 = 8;
+const TILE_IR: u16 = 128;
 /// What `--concat` writes: several entries that are compressed together.
 const GROUP: u16 = 256;
 const LZ4: u64 = 0x2000;
 pub(super) const ZSTD: u64 = 0x8000;
 pub(super) const CODECS: u64 = LZ4 | ZSTD | 0x1000 | 0x4000;
+/// A cubin with this flag repeats its `.nv.compat` in its header.
+const HAS_ATTRIBUTES: u64 = 0x100_0000;
 const SUFFIXES: [(u64, char); 2] = [(0x10_0000, 'a'), (0x20_0000, 'f')];
 
 /// What every entry's header starts with.
@@ -79,6 +82,8 @@ pub enum Code {
     Loadable(Target, Coding),
     /// What only a linker compiles.
     Lto(Capability),
+    /// The portable form of CUDA Tile kernels, which the driver compiles.
+    TileIr(Capability),
     /// With what a report calls it.
     Unknown(String),
 }
@@ -121,10 +126,12 @@ fn read_entry(container: &[u8], offset: u64) -> Result<(Vec<Code>, u64)> {
         && let Some(members) = read_group(&header, &entry[..header_size as usize])?
     {
         members
-    } else if let Some(target) = header.loadable_target() {
+    } else if let Some(target) = header.loadable_target(entry) {
         vec![Code::Loadable(target, header.coding()?)]
     } else if header.kind.get() == LTO_IR && Target::from(header.capability()).is_nvidia() {
         vec![Code::Lto(header.capability())]
+    } else if header.kind.get() == TILE_IR {
+        vec![Code::TileIr(header.capability())]
     } else {
         vec![Code::Unknown(format!("cuda-kind{}-{}", header.kind.get(), Target::from(header.capability())))]
     };
@@ -146,7 +153,10 @@ fn read_group(header: &EntryHeader, header_bytes: &[u8]) -> Result<Option<Vec<Co
     let mut code_end = 0;
     for _ in 0..count.get() {
         let Ok(own) = bytes::read::<EntryHeader>(header_bytes, at, "") else { return Ok(None) };
-        let Some(target) = own.loadable_target().filter(|_| own.flags.get() & CODECS == 0) else { return Ok(None) };
+        let Some(target) = own.loadable_target(&header_bytes[at as usize..]).filter(|_| own.flags.get() & CODECS == 0)
+        else {
+            return Ok(None);
+        };
         let Some(own_size) = own.size_by_its_fields(&header_bytes[at as usize..]) else { return Ok(None) };
         let offset = u64::from(own.header_size.get());
         let size = own.padded_size.get();
@@ -167,9 +177,24 @@ impl EntryHeader {
         Capability { version: self.architecture.get(), suffix, is_ptx: self.kind.get() == PTX }
     }
 
-    fn loadable_target(&self) -> Option<Target> {
-        Some(Target::from(self.capability()))
-            .filter(|target| [PTX, CUBIN].contains(&self.kind.get()) && target.is_nvidia())
+    /// `bytes` starts with this header.
+    fn loadable_target(&self, bytes: &[u8]) -> Option<Target> {
+        let mut code = self.capability();
+        // The cubins of CUDA Tile are for one GPU alone, and say so only in their attributes.
+        if self.flags.get() & HAS_ATTRIBUTES != 0 && self.attributes(bytes).is_some_and(cubin::is_for_one_gpu) {
+            code.suffix = code.suffix.or(Some('a'));
+        }
+        Some(Target::from(code)).filter(|target| [PTX, CUBIN].contains(&self.kind.get()) && target.is_nvidia())
+    }
+
+    /// The attributes follow the NUL that ends the options.
+    fn attributes<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        /// Real ones take some tens of bytes.
+        const MOST_BYTES: u32 = 4096;
+        let field = Some(self.options_at.get()).filter(|&at| at != 0)?;
+        let [at, size] = bytes::read::<[Le32; 2]>(bytes, field.into(), "").ok()?;
+        let text = bytes::slice(bytes, at.get().into(), u64::from(size.get().min(MOST_BYTES)) + 1, "").ok()?;
+        Some(&text[memchr::memchr(0, text)? + 1..])
     }
 
     fn ptx_version(&self) -> Option<ptx::Version> {
@@ -225,6 +250,15 @@ impl Coding {
             code.to_mut().truncate(end);
         }
         Ok(code)
+    }
+
+    /// Whether the code is still to be linked. No flag says so, but PTX has an option for it, and a cubin its ELF type.
+    pub fn is_relocatable(&self, entry: &[u8]) -> bool {
+        if self.ptx_version.is_none() {
+            return self.decode(entry).is_ok_and(|code| cubin::is_relocatable(&code));
+        }
+        let header = self.member.as_ref().map_or(0..self.payload.start, |member| member.header.clone());
+        memchr::memmem::find(&entry[header.start as usize..header.end as usize], b"--compile-only").is_some()
     }
 
     /// Where the payload starts in the entry.

@@ -42,10 +42,20 @@ pub fn target(data: &[u8]) -> Option<Target> {
     };
     let has_attribute = || {
         let Ok(sections) = header.sections(LE, data) else { return false };
-        attributes(&sections, data, b".nv.compat").any(|(code, value)| code == IS_FOR_ONE_GPU && value == [1, 0])
+        is_for_one_gpu(table(&sections, data, b".nv.compat"))
     };
     let suffix = (has_flag || has_attribute()).then_some('a');
     Some(Target::from(Capability { version, suffix, is_ptx: false })).filter(Target::is_nvidia)
+}
+
+/// Whether these attributes of `.nv.compat` stand for the suffix `a`.
+pub fn is_for_one_gpu(table: &[u8]) -> bool {
+    attributes(table).any(|(code, value)| code == IS_FOR_ONE_GPU && value == [1, 0])
+}
+
+/// Whether `data` is a cubin that is still to be linked.
+pub fn is_relocatable(data: &[u8]) -> bool {
+    header(data).is_some_and(|header| header.e_type(LE) == elf::ET_REL)
 }
 
 /// Where the cubin ends, by its own tables.
@@ -69,7 +79,7 @@ pub fn kernels(data: &[u8]) -> Option<Vec<Kernel<'_>>> {
     let sections = header(data)?.sections(LE, data).ok()?;
     let symbols = sections.symbols(LE, data, elf::SHT_SYMTAB).ok()?;
     let mut values = HashMap::new();
-    for (code, value) in attributes(&sections, data, b".nv.info") {
+    for (code, value) in attributes(table(&sections, data, b".nv.info")) {
         if let ([symbol, value], []) = value.as_chunks() {
             values.insert((code, u32::from_le_bytes(*symbol) as usize), u32::from_le_bytes(*value));
         }
@@ -97,18 +107,18 @@ pub fn kernels(data: &[u8]) -> Option<Vec<Kernel<'_>>> {
     Some(kernels)
 }
 
-/// An attribute is a format, a code and two bytes. In format 4 those are the length of a value that follows.
-fn attributes<'data>(
-    sections: &Sections<'data>,
-    data: &'data [u8],
-    name: &[u8],
-) -> impl Iterator<Item = (u8, &'data [u8])> {
+/// The content of a section of attributes. One that is absent is empty.
+fn table<'data>(sections: &Sections<'data>, data: &'data [u8], name: &[u8]) -> &'data [u8] {
     /// These tables come right behind those of names and symbols, and behind debug information.
     const MOST_BEFORE: usize = 64;
     let is_named =
         |section: &&elf::SectionHeader64<LE>| sections.section_name(LE, section).is_ok_and(|own| own == name);
     let section = sections.iter().take(MOST_BEFORE).find(is_named);
-    let mut rest = section.and_then(|section| section.data(LE, data).ok()).unwrap_or_default();
+    section.and_then(|section| section.data(LE, data).ok()).unwrap_or_default()
+}
+
+/// An attribute is a format, a code and two bytes. In format 4 those are the length of a value that follows.
+fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
         let (head, after) = rest.split_first_chunk::<4>()?;
         let has_length = head[0] == 4;

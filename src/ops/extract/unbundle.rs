@@ -22,7 +22,7 @@ pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers
     let is_wanted = |purpose: &Purpose| match purpose {
         Purpose::Device(target) => processor.is_none_or(|processor| target.processor == processor),
         Purpose::Host => false,
-        Purpose::Lto(_) | Purpose::Unknown => processor.is_none(),
+        Purpose::Lto(_) | Purpose::TileIr | Purpose::Unknown => processor.is_none(),
     };
     let mut entries = Vec::new();
     for bundle in file.content.bundles().filter(|bundle| bundle.vendor == Vendor::Amd) {

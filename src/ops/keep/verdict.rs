@@ -110,8 +110,8 @@ impl<'a> BundleDecision<'a> {
             let verdict = |entry: &BundleEntry| match &entry.purpose {
                 Purpose::Device(_) => of_code.next().expect("each target has its verdict"),
                 Purpose::Host => Verdict::Host,
-                Purpose::Lto(_) if selection.is_everything() => Verdict::Needed,
-                Purpose::Lto(_) => Verdict::OtherVendor,
+                Purpose::Lto(_) | Purpose::TileIr if selection.is_everything() => Verdict::Needed,
+                Purpose::Lto(_) | Purpose::TileIr => Verdict::OtherVendor,
                 Purpose::Unknown => Verdict::NotUnderstood,
             };
             bundle.entries.iter().map(verdict).collect()
@@ -173,23 +173,21 @@ fn of_cuda_container(container: &Bundle, selection: &Selection) -> Vec<Verdict> 
     let code_of = |entry: &BundleEntry| entry.target().or(entry.lto_target().as_ref())?.capability();
     let is_lto = |entry: &BundleEntry| matches!(entry.purpose, Purpose::Lto(_));
     let entries = container.entries.iter();
-    if entries.clone().any(|entry| code_of(entry).is_none() || (is_lto(entry) && !knows_lto)) {
+    let is_tile_ir = |entry: &BundleEntry| entry.purpose == Purpose::TileIr;
+    if entries.clone().any(|entry| (code_of(entry).is_none() && !is_tile_ir(entry)) || (is_lto(entry) && !knows_lto)) {
         let runs = |entry| code_of(entry).is_some_and(|code| selection.keeps(&code.into()));
         return entries.map(|entry| if runs(entry) { Verdict::Needed } else { Verdict::NotUnderstood }).collect();
     }
     let [loadable, lto] = [false, true].map(|of_lto| {
-        let mut codes: Vec<_> = entries.clone().filter(|entry| is_lto(entry) == of_lto).filter_map(code_of).collect();
+        let codes: Vec<_> = entries.clone().filter(|entry| is_lto(entry) == of_lto).filter_map(code_of).collect();
         let mut best = loaded_by(&codes, selection);
-        // nvlink takes code with a suffix only if it is told that suffix.
-        if container.is_unlinked {
-            codes.retain(|code| code.suffix.is_none());
-            best.extend(loaded_by(&codes, selection));
-        }
+        let gpus = selection.gpus().iter().filter_map(Target::capability).filter(|_| container.is_relocatable);
+        best.extend(gpus.flat_map(|gpu| nvidia::linked(&codes, gpu)));
         best
     });
     let is_best =
         |entry| code_of(entry).is_some_and(|code| if is_lto(entry) { &lto } else { &loadable }.contains(&code));
-    entries.map(|entry| if is_best(entry) { Verdict::Needed } else { Verdict::Unneeded }).collect()
+    entries.map(|entry| if is_best(entry) || is_tile_ir(entry) { Verdict::Needed } else { Verdict::Unneeded }).collect()
 }
 
 /// The alternatives that the chosen NVIDIA GPUs would load, and the PTX that the user has asked for beside those.

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::options::SplitOptions;
-use crate::base::error::{Result, ensure};
+use crate::base::error::{Result, error};
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
-use crate::gpu::Target;
 use crate::gpu::database::Database;
+use crate::gpu::{Target, Vendor};
 use crate::ops::job::Summary;
 use crate::ops::pack::{File, Label, Packer};
 use crate::ops::scan::Scope;
@@ -34,11 +34,13 @@ pub fn pack_code(
     };
     let scanned = scan::scan(tree, scope, workers)?;
     let mut keep = pack::decide_to_split(&scanned, job)?;
-    ensure!(
-        scanned.iter().any(|file| file.content.hip_section().is_some()),
-        NoMatch,
-        "it has no fat binary under {root}"
-    );
+    if scanned.iter().all(|file| file.content.hip_section().is_none()) {
+        if scanned.iter().any(|file| file.content.has_code_of(Vendor::Nvidia)) {
+            let only_cuda = error!(NoMatch, "it has only CUDA code under {root}, and CUDA loads no code from archives");
+            return Err(only_cuda.with_hint("`kpack slim WHEEL --arch GPU` makes a smaller wheel for one GPU"));
+        }
+        return Err(error!(NoMatch, "it has no fat binary under {root}"));
+    }
     let group = package.to_ascii_lowercase().replace('-', "_");
     let marker = |entry: &Entry| {
         Marker::for_binary(

@@ -118,10 +118,11 @@ pub fn owner(path: &str) -> Option<String> {
     of(path).map(|database| database.owner)
 }
 
-/// Whom a file is for by only these rules, in their order, and without features.
+/// Whom a file is for by only these rules, in their order, and without features. A file that two GPUs load has no one
+/// owner, so it goes into the package for all.
 pub fn base_owner(path: &str, handlers: &[String]) -> Option<String> {
     let database = handlers.iter().find_map(|handler| by_rules(path, |rule| rule.handler == handler))?;
-    Some(base_name(&database.owner))
+    second_user(path).is_none().then(|| base_name(&database.owner))
 }
 
 /// A target without its features. A family is its own base.
@@ -150,6 +151,13 @@ pub fn is_needed_by(owner: &str, gpu: &Target) -> bool {
 pub fn named_processor(name: &str) -> Option<String> {
     let mut names = mentions(name).map(|mention| base_name(&mention.owner));
     names.find(|name| known_processors().any(|known| known == name))
+}
+
+/// The GPU that loads this file too, although it is named for another.
+pub fn second_user(path: &str) -> Option<Target> {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let (_, _, gpu) = rules::SHARED.iter().find(|(start, end, _)| name.starts_with(start) && name.ends_with(end))?;
+    Some(Target::bare(gpu))
 }
 
 /// Whether all GPUs need the file, whatever its name says.

@@ -2,10 +2,9 @@
 //! `testdata/database-paths.txt`.
 //!
 //! A rule claims a file only if the library's loader would never open it on another GPU. The exceptions are in
-//! [`FOR_ALL`].
+//! [`FOR_ALL`] and [`SHARED`].
 //!
-//! rocFFT and RCCL need no rule. rocFFT has its solution maps built in (`solution_map.cpp`) and one kernel cache for all
-//! GPUs, and RCCL's only file that is named for a GPU is a small table (`csv_tuner.cc`).
+//! RCCL needs no rule: its only file that is named for a GPU is a small table (`csv_tuner.cc`).
 
 pub struct Rule {
     /// The name that AMD's tools give the rule.
@@ -62,7 +61,7 @@ pub const RULES: &[Rule] = &[
     // A build without Tensile opens this instead. Source: hipSPARSELt's `kernel_launcher.cpp`.
     rule("hipsparselt", "**", &["libspmm_kernels_{arch}.so*"]),
     // Each GPU reads one directory, its own or its family's. Source: AOTriton's `packed_kernel_common.cc`.
-    Rule { on_demand: &[".aks2"], ..rule("aotriton", "**/aotriton.images", &["amd-{arch}/**"]) },
+    Rule { on_demand: &[".aks2", ".zip"], ..rule("aotriton", "**/aotriton.images", &["amd-{arch}/**"]) },
     // Source: MIOpen's `GetDbBasename` and `find_db.cpp`. If the count of compute units has no file, MIOpen takes the nearest
     // among the same processor's, so all of those stay.
     miopen("**/miopen/db"),
@@ -84,6 +83,14 @@ pub const RULES: &[Rule] = &[
             "composable_kerneldevice_conv_operations_{arch}Targets-*.cmake",
         ],
     ),
+    // Source: `rtccache_db_sys_paths` in rocFFT's `rtc_cache.cpp`.
+    rule("rocfft", "**", &["rocfft_kernel_cache_{arch}.db"]),
+];
+
+/// Files that one more GPU loads: how their names start and end, and that GPU.
+pub const SHARED: &[(&str, &str, &str)] = &[
+    // Without them, MIOpen picks slower kernels in silence. Source: `tuning::GetModel` in `ai_heuristics.cpp`.
+    ("gfx942_", ".ktn.model", "gfx950"),
 ];
 
 /// Files that are named for one GPU and loaded on others.

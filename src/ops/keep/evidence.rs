@@ -7,6 +7,7 @@ use super::inventory::{Inventory, identity};
 use super::moves::watched_databases;
 use crate::base::digest::{CodeDigests, Sha256Sum};
 use crate::containers::profile::Root;
+use crate::formats::tensile;
 use crate::gpu::database::{self, Database};
 use crate::ops::job::Profiles;
 use crate::ops::scan::Scanned;
@@ -31,6 +32,8 @@ pub struct Evidence {
     /// `None` if a profile does not say what was below its root.
     watched_binaries: Option<HashSet<String>>,
     other_builds: HashSet<String>,
+    /// The handler, the data types and the operation of each of Tensile's files that was opened.
+    used_problems: HashSet<(&'static str, String, String)>,
     /// The paths of binaries that have the name of a used one, and none of its code.
     namesakes: HashSet<String>,
     /// By the database's place.
@@ -50,6 +53,11 @@ fn place_of(file: &Scanned<'_>, database: &Database) -> PathBuf {
     file.tree.root.join(&database.directory)
 }
 
+fn tensile_problem(path: &str) -> Option<(&'static str, String, String)> {
+    let (types, operation) = tensile::problem_of(path)?;
+    Some((database::of(path)?.handler, types.to_owned(), operation.to_owned()))
+}
+
 impl Evidence {
     pub fn of(files: &[Scanned<'_>], profiles: &Profiles) -> Self {
         let mut evidence = Self {
@@ -58,6 +66,7 @@ impl Evidence {
             opened_files: HashSet::new(),
             watched_binaries: None,
             other_builds: HashSet::new(),
+            used_problems: HashSet::new(),
             namesakes: HashSet::new(),
             doubted_databases: HashMap::new(),
         };
@@ -66,6 +75,7 @@ impl Evidence {
             let profile = &named.profile;
             evidence.used_code.extend(profile.all_digests());
             evidence.opened_files.extend(profile.files.iter().map(|path| identity(path)));
+            evidence.used_problems.extend(profile.files.iter().filter_map(|path| tensile_problem(path)));
             for lack in evidence.inventory.lacks_of(named).into_iter().filter(|lack| lack.has_other_build) {
                 evidence.other_builds.insert(identity(lack.path));
                 other_databases.extend(database::of(lack.path).map(|database| database.handler));
@@ -89,6 +99,13 @@ impl Evidence {
 
     pub fn is_opened(&self, file: &Scanned<'_>) -> bool {
         self.opened_files.contains(&identity(&file.entry.name()))
+    }
+
+    /// Whether the file is a table of Tensile's for a kind of problem that has used other files. If it were emptied, a call
+    /// that it should answer could get one of their kernels in silence.
+    pub fn is_rival_of_used_table(&self, file: &Scanned<'_>) -> bool {
+        file.is_tensile_library
+            && tensile_problem(&file.entry.name()).is_some_and(|problem| self.used_problems.contains(&problem))
     }
 
     pub fn doubt_about_binary(&self, path: &str) -> Option<Doubt> {

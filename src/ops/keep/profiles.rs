@@ -10,8 +10,8 @@ use crate::gpu::{self, Vendor};
 use crate::ops::job::{Guard, Summary};
 
 const RISK: &str = "other shapes, data types or options may need kernels that are gone. Such a call returns an error, \
-    such as \"invalid device function\", or aborts with \"Module not initialized\". Record that use too, on the original, \
-    and give both profiles";
+    such as \"invalid device function\", aborts with \"Module not initialized\", or on HIP 7.2 crashes. Record that use \
+    too, on the original, and give both profiles";
 
 const OTHER_CAUSES: &str = "An earlier --profile does that too, and so do other GPU features in --arch";
 

@@ -187,7 +187,9 @@ impl<'a> Judge<'a> {
             database::is_needed(&database.owner, gpus)
                 || gpus.with_bases().any(|(_, base)| database::is_needed_by(&database.owner, &base))
         };
-        database.is_on_demand && !self.unrecorded.as_ref().is_some_and(serves)
+        database.is_on_demand
+            && !self.evidence.is_rival_of_used_table(file)
+            && !self.unrecorded.as_ref().is_some_and(serves)
     }
 
     /// Whether a profile would show the use of any code in this bare file that would stay.

@@ -57,12 +57,17 @@ fn add_claims(decisions: &mut [Decision<'_>], options: &Options) {
     let verdicts: HashMap<_, _> =
         databases.iter().map(|(directory, owners)| (*directory, owners.verdicts(&options.selection))).collect();
     for (position, (basis, Database { owner, directory, .. })) in &found {
-        let verdict = match &decisions[*position].file.content.kind {
+        let file = decisions[*position].file;
+        let is_shared = || database::second_user(&file.entry.name()).is_some_and(|gpu| options.selection.keeps(&gpu));
+        let verdict = match &file.content.kind {
             // The program, and not the driver, chooses among such files, so each that runs stays.
             content::Kind::CodeObject(target) if target.is_nvidia() && *basis == Basis::Content => {
                 Verdict::of_target(target, &options.selection)
             }
-            _ => verdicts[directory.as_str()][owner.as_str()],
+            _ => match verdicts[directory.as_str()][owner.as_str()] {
+                Verdict::Unneeded if is_shared() => Verdict::Needed,
+                verdict => verdict,
+            },
         };
         decisions[*position].claim = Some(Box::new(Claim { basis: basis.clone(), owner: owner.clone(), verdict }));
     }

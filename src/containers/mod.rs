@@ -28,5 +28,5 @@ pub use image::Tag;
 pub use input::{ARTIFACT_MANIFEST, Input, PIPE};
 #[cfg(any(test, feature = "internals"))]
 pub use ledgers::record;
-pub use ledgers::{Change, Changes, Fingerprint, LedgerKind, Ledgers};
+pub use ledgers::{Change, Changes, Fingerprint, LedgerKind, Ledgers, variant};
 pub use lookup::{loader_for, place_of};

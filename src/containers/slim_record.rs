@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::ledgers::record::is_in_dist_info;
 use super::profile::{CodeByFile, NamedProfile, ProfileName};
 use crate::base::error::{Error, InFile, Result};
-use crate::gpu::{self, Selection, database};
+use crate::gpu::{self, Selection, Target, database};
 use crate::system::files::{Entry, Tree, name_of, read_text, versioned_json};
 
 /// The record's name in a `.dist-info`.
@@ -73,6 +73,20 @@ impl SlimRecord {
         let path = tree.path_of(entry);
         let text = read_text(&location).map_err(|error| error.relocated(&location, &path))?;
         versioned_json(&text, "record of slimming", 1).in_file(path)
+    }
+
+    /// Notes the GPUs that a job keeps. `present` is what the files that it changes had code for.
+    pub fn note_kept_gpus(&mut self, selection: &Selection, present: &BTreeSet<String>) {
+        // What an earlier run kept for another vendor's GPUs is still there.
+        self.gpus.retain(|gpu| Target::parse(gpu).is_some_and(|gpu| !selection.names_vendor(gpu.vendor())));
+        // Code that an earlier run removed is back if the files were installed again. Otherwise its GPU is not kept now.
+        self.removed.retain(|code| !present.contains(code));
+        for gpu in selection.gpus() {
+            let serves = |code: &String| database::is_needed_by(code, gpu);
+            if present.iter().any(serves) || !self.removed.iter().any(serves) {
+                self.gpus.push(gpu.to_string());
+            }
+        }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

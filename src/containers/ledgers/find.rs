@@ -12,8 +12,9 @@ use super::kind::LedgerKind;
 use super::ledger::Ledger;
 use super::lines::Lines;
 use super::record::{self, Record};
+use super::unreadable::Unreadable;
 use crate::base::digest::Wanted;
-use crate::base::error::{Result, ensure};
+use crate::base::error::{Result, error};
 use crate::base::limits;
 use crate::system::files::{Entry, Kind, Tree, name_of, slashed};
 
@@ -116,9 +117,19 @@ fn real_directories(tree: &Tree, names: &[String]) -> HashMap<String, String> {
 }
 
 fn open(tree: &Tree, entry: &Entry, kind: LedgerKind) -> Result<Box<dyn Ledger>> {
-    ensure!(entry.size() <= limits::RECORD_BYTES, Malformed, "it is larger than {} bytes", limits::RECORD_BYTES);
-    let mut text = Vec::new();
-    tree.open(entry)?.read_to_end(&mut text)?;
+    if entry.size() > limits::RECORD_BYTES {
+        let too_large = error!(Malformed, "it is larger than {} bytes", limits::RECORD_BYTES);
+        return Ok(Box::new(Unreadable::new(too_large, None)));
+    }
+    let read = || -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        tree.open(entry)?.read_to_end(&mut text)?;
+        Ok(text)
+    };
+    parse(tree, entry, kind, read()?).or_else(|error| Ok(Box::new(Unreadable::new(error, Some(read()?)))))
+}
+
+fn parse(tree: &Tree, entry: &Entry, kind: LedgerKind, text: Vec<u8>) -> Result<Box<dyn Ledger>> {
     let name = entry.name();
     let base = name.rmatch_indices('/').nth(kind.depth()).map_or("", |(at, _)| &name[..=at]).to_owned();
     Ok(match kind {

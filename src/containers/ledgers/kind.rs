@@ -50,7 +50,10 @@ impl LedgerKind {
 
     /// Whether the path is that of a ledger, or of a file that is read or updated with one.
     pub fn is_needed_for_one(path: &Path) -> bool {
-        Self::at(path).is_some() || (path.ends_with("INSTALLER") && is_in_dist_info(path)) || path == "DEBIAN/control"
+        Self::at(path).is_some()
+            || super::variant::may_be_at(path)
+            || (path.ends_with("INSTALLER") && is_in_dist_info(path))
+            || path == "DEBIAN/control"
     }
 
     /// How many directories the ledger lies below the one that its paths start from.

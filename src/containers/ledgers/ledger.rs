@@ -1,10 +1,16 @@
 //! What each kind of ledger must do.
 
 use super::changes::Changes;
+use crate::base::error::Result;
 
 pub trait Ledger: Sync {
     /// The files that it lists, by their paths from the root of the tree.
     fn files(&self) -> Vec<String>;
+
+    /// Fails if the changes would make it untrue, and it cannot be updated.
+    fn check(&self, _changes: &Changes) -> Result<()> {
+        Ok(())
+    }
 
     /// The ledger's new text. `None` if the changes leave it as it is.
     fn updated(&self, changes: &Changes) -> Option<Vec<u8>>;

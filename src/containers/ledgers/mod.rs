@@ -8,6 +8,8 @@ mod kind;
 mod ledger;
 mod lines;
 pub mod record;
+mod unreadable;
+pub mod variant;
 
 pub use changes::{Change, Changes, Fingerprint};
 pub use find::Ledgers;

@@ -252,6 +252,14 @@ impl<'a> Decision<'a> {
     }
 }
 
+/// The targets that the changed files among these had code for.
+pub fn targets_of_changed<'d, 'a: 'd>(decisions: impl Iterator<Item = &'d Decision<'a>>) -> BTreeSet<String> {
+    let bundles =
+        decisions.filter(|decision| decision.is_changed()).flat_map(|decision| decision.file.content.bundles());
+    let targets: BTreeSet<_> = bundles.flat_map(Bundle::device_entries).map(|(target, _)| target).collect();
+    targets.into_iter().map(Target::to_string).collect()
+}
+
 impl Keep<'_> {
     /// The files that show what the input is for. Hidden ones count only if no other has device code.
     fn telling_files(&self) -> impl Iterator<Item = &Decision<'_>> {

@@ -24,7 +24,7 @@ mod verdict;
 mod whole_files;
 
 pub use compression::storage_of;
-pub use decision::{Decision, Fate, Keep, Method, Reason, RegionDecision, Rewrite};
+pub use decision::{Decision, Fate, Keep, Method, Reason, RegionDecision, Rewrite, targets_of_changed};
 pub use guards::{BinaryCode, check_gpus_are_real, check_gpus_are_supported, check_may_leave_alone};
 pub use inventory::{Inventory, identity};
 pub use profiles::some_of;

@@ -16,7 +16,7 @@ use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::restore;
 use crate::gpu::{self, Target, Vendor, database};
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{Keep, Method, RuntimeProblem};
+use crate::ops::keep::{Keep, Method, RuntimeProblem, targets_of_changed};
 use crate::ops::scan::{self, Location, Scanned, Scope};
 use crate::system::files::{Output, Tree};
 use crate::system::workers::Workers;
@@ -115,7 +115,7 @@ fn write_slim_record(tree: &Tree, files: &[File<'_>], options: &Options, output:
         Some(earlier) => SlimRecord::read(tree, earlier)?,
         None => SlimRecord::default(),
     };
-    record.gpus = options.selection.gpus().iter().map(Target::to_string).collect();
+    record.note_kept_gpus(&options.selection, &targets_of_changed(files.iter().map(|file| file.decision)));
     record.device_debug_stripped |= options.strips_debug();
     let mut used = ProfileRecord::new(options.profiles.iter(), record.profile.take());
     for File { decision, .. } in files {

@@ -2,6 +2,7 @@
 //!
 //! In place, all of these are published before the files, so that a second run after a crash arrives at both.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
@@ -9,18 +10,24 @@ use super::tree_job::TreeJob;
 use crate::base::digest::Wanted;
 use crate::base::error::{InFile, Result};
 use crate::containers::slim_record::{self, ProfileRecord, SlimRecord};
-use crate::containers::{Change, Changes, Fingerprint, LedgerKind, Role, thin};
+use crate::containers::{Change, Changes, Fingerprint, LedgerKind, Role, thin, variant};
 use crate::formats::content::Kind;
 use crate::gpu::{Target, database};
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{Decision, Fate, Reason};
-use crate::system::files::{Entry, Phase, slashed};
+use crate::ops::keep::{Decision, Fate, Reason, targets_of_changed};
+use crate::system::files::{Entry, Phase, read_text, slashed};
 use crate::system::workers::Workers;
 
 /// Whether the file is a ledger or a record that stays, and so is written here.
 pub fn concerns(decision: &Decision<'_>) -> bool {
     let entry = decision.file.entry;
-    matches!(decision.fate, Fate::Stays(_)) && (decision.file.lists_files() || SlimRecord::is_one(entry))
+    let is_variant = || entry.has_content() && variant::may_be_at(&entry.path);
+    matches!(decision.fate, Fate::Stays(_))
+        && (decision.file.lists_files() || SlimRecord::is_one(entry) || is_variant())
+}
+
+fn depth_of(entry: &Entry) -> usize {
+    entry.path.components().count()
 }
 
 pub struct Bookkeeper<'a, 'd> {
@@ -58,7 +65,11 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
     pub fn write(&mut self, workers: &Workers<'_>) -> Result<u64> {
         let mut own: Vec<_> =
             (0..self.decisions.len()).filter(|&position| concerns(&self.decisions[position])).collect();
-        own.sort_by_key(|&position| LedgerKind::of(self.decisions[position].file.entry));
+        // A package's RECORD lists those of the packages that it vendors, which lie deeper.
+        own.sort_by_key(|&position| {
+            let entry = self.decisions[position].file.entry;
+            (LedgerKind::of(entry), Reverse(depth_of(entry)))
+        });
         let role = self.job.part.role;
         // pip would leave an unlisted record behind, and with it a directory that Python still imports.
         let is_part_of_package = role == Role::Loose
@@ -90,6 +101,10 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
     fn write_ledger(&mut self, position: usize) -> Result<()> {
         let file = self.decisions[position].file;
         let found = self.job.ledgers.at(file.entry);
+        let is_excluded = matches!(self.decisions[position].fate, Fate::Stays(Reason::Excluded));
+        if let Some(found) = found.filter(|_| !is_excluded) {
+            found.ledger.check(&self.changes).in_file(file.path())?;
+        }
         if let Some(complaint) = found.and_then(|found| found.ledger.complaint()) {
             self.summary.warn(file.name(), complaint);
         }
@@ -98,14 +113,12 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             _ => found.and_then(|found| found.updated(&self.changes)),
         };
         let Some(text) = text else { return Ok(()) };
-        if let Fate::Stays(Reason::Excluded) = self.decisions[position].fate {
+        if is_excluded {
             self.summary.warn(file.name(), "it is excluded, so it still lists the changed files as they were");
             return Ok(());
         }
         let phase = if LedgerKind::is_python_record(file.entry) { Phase::PackageLists } else { Phase::Dependencies };
-        let fingerprint = self.write_file(&file.entry.path, phase, &text, Some(file.entry))?;
-        self.decisions[position].fate = Fate::Updated(fingerprint.size);
-        self.changes.insert(file.entry.name(), Change::Rewritten(fingerprint));
+        self.replace(position, phase, &text)?;
         self.summary.cache_commands.extend(found.and_then(|found| found.ledger.cache_command()));
         Ok(())
     }
@@ -115,13 +128,15 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         let changed = self.decisions.iter().filter(|decision| self.changes.contains_key(&decision.file.entry.name()));
         let losses: HashMap<_, _> =
             changed.map(|decision| (decision.file.entry.name(), decision.lost_targets())).collect();
-        let present = self.targets_of_changed_files();
+        let present = targets_of_changed(self.decisions.iter());
         let mut unlisted = losses.clone();
         // The files that profiles speak of, until a package's record has taken them.
         let judged = (0..self.decisions.len()).filter(|&position| self.decisions[position].usage.is_some());
         let mut judged: HashMap<_, _> = judged.map(|at| (self.decisions[at].file.entry.name(), at)).collect();
         let mut added_bytes = 0;
-        for &position in own {
+        // For each changed file, the depth of the outermost RECORD that lists it. A vendored package gets no record.
+        let mut outermost = HashMap::new();
+        for &position in own.iter().rev() {
             let Decision { file, fate, .. } = &self.decisions[position];
             let entry = file.entry;
             let Some(ledger) = self.job.ledgers.at(entry) else { continue };
@@ -130,10 +145,12 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             }
             let record = entry.path.with_file_name(slim_record::IN_PACKAGE);
             let listed = ledger.files();
-            let names: Vec<_> = listed.iter().filter(|name| losses.contains_key(*name)).collect();
+            let mut names: Vec<_> = listed.iter().filter(|name| losses.contains_key(*name)).collect();
+            names.retain(|name| *outermost.entry(name.to_string()).or_insert(depth_of(entry)) == depth_of(entry));
             let judged_here = listed.iter().filter_map(|name| judged.remove(name)).collect();
             if !names.is_empty() {
                 let removed = names.iter().flat_map(|name| &losses[*name]).cloned().collect();
+                self.write_variant(&entry.path.with_file_name(variant::NAME), &removed)?;
                 added_bytes += self.write_record(&record, removed, judged_here, &present, Some(entry))?;
             }
             for name in names {
@@ -156,12 +173,35 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         Ok(added_bytes)
     }
 
-    fn targets_of_changed_files(&self) -> BTreeSet<String> {
-        let changed = self.decisions.iter().filter(|decision| decision.is_changed());
-        let entries =
-            changed.flat_map(|decision| decision.file.content.bundles()).flat_map(|bundle| bundle.device_entries());
-        let targets: BTreeSet<_> = entries.map(|(target, _)| target).collect();
-        targets.into_iter().map(Target::to_string).collect()
+    /// Installers pick a variant wheel by the GPUs that its `variant.json` lists, so those that lose their code leave it.
+    fn write_variant(&mut self, path: &Path, removed: &BTreeSet<String>) -> Result<()> {
+        let Some(position) = self.position_of(path) else { return Ok(()) };
+        let decision = &self.decisions[position];
+        let file = decision.file;
+        if !concerns(decision) || matches!(decision.fate, Fate::Stays(Reason::Excluded)) {
+            return Ok(());
+        }
+        let old = read_text(&file.tree.location_of(file.entry));
+        let new = old.and_then(|old| variant::without_lost_gpus(&old, removed, &self.options.selection));
+        match new {
+            Ok(Some(text)) => {
+                self.replace(position, Phase::Dependencies, &text)?;
+                let note = "now lists only the GPUs that still have code; an index's variants.json must say the same";
+                self.summary.notes.push(format!("{} {note}", file.name()));
+            }
+            Ok(None) => {}
+            Err(error) => self.summary.warn(file.name(), format!("left as it is: {}", error.cause())),
+        }
+        Ok(())
+    }
+
+    /// Gives the file at this position a new text.
+    fn replace(&mut self, position: usize, phase: Phase, text: &[u8]) -> Result<()> {
+        let entry = self.decisions[position].file.entry;
+        let fingerprint = self.write_file(&entry.path, phase, text, Some(entry))?;
+        self.decisions[position].fate = Fate::Updated(fingerprint.size);
+        self.changes.insert(entry.name(), Change::Rewritten(fingerprint));
+        Ok(())
     }
 
     fn position_of(&self, path: &Path) -> Option<usize> {
@@ -188,16 +228,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             record = SlimRecord::read(earlier.file.tree, earlier.file.entry).map_err(|error| error.with_hint(hint))?;
         }
         let selection = &self.options.selection;
-        // What an earlier run kept for another vendor's GPUs is still there.
-        record.gpus.retain(|gpu| Target::parse(gpu).is_some_and(|gpu| !selection.names_vendor(gpu.vendor())));
-        // Code that an earlier run removed is back if the files were installed again. Otherwise its GPU is not kept now.
-        record.removed.retain(|code| !present.contains(code));
-        for gpu in selection.gpus() {
-            let serves = |code: &String| database::is_needed_by(code, gpu);
-            if present.iter().any(serves) || !record.removed.iter().any(serves) {
-                record.gpus.push(gpu.to_string());
-            }
-        }
+        record.note_kept_gpus(selection, present);
         let profiles = &self.options.profiles;
         let is_for_recorded_gpu = |code: &String| {
             let mut gpus = record.profile.iter().flat_map(|used| &used.gpus);

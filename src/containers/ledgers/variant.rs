@@ -1,0 +1,48 @@
+//! The `variant.json` of a variant wheel, which tells installers what GPUs the wheel is for.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::record::is_in_dist_info;
+use crate::base::error::{Result, error};
+use crate::gpu::{Selection, Target, Vendor};
+
+pub const NAME: &str = "variant.json";
+
+pub fn may_be_at(path: &Path) -> bool {
+    path.ends_with(NAME) && is_in_dist_info(path)
+}
+
+/// What a vendor's provider calls this code or GPU: `86_real`, `86_virtual` or `gfx942`.
+fn property_value(target: &Target) -> String {
+    match target.capability() {
+        Some(code) => format!("{}_{}", code.version, if code.is_ptx { "virtual" } else { "real" }),
+        None => target.processor.clone(),
+    }
+}
+
+/// The text without the GPUs whose code is among the `removed` targets. `None` if it names none of them.
+pub fn without_lost_gpus(text: &str, removed: &BTreeSet<String>, selection: &Selection) -> Result<Option<Vec<u8>>> {
+    let old: Value = serde_json::from_str(text).map_err(|cause| error!(Malformed, "it is not JSON: {cause}"))?;
+    let mut new = old.clone();
+    let lost: Vec<_> =
+        removed.iter().filter_map(|name| Target::parse(name)).map(|code| property_value(&code)).collect();
+    let variants = new.get_mut("variants").and_then(Value::as_object_mut).into_iter().flat_map(|all| all.values_mut());
+    for variant in variants {
+        for (vendor, property) in [(Vendor::Nvidia, "/nvidia/sm_arch"), (Vendor::Amd, "/amd/gfx_arch")] {
+            let Some(values) = variant.pointer_mut(property).and_then(Value::as_array_mut) else { continue };
+            let chosen: BTreeSet<_> = selection.gpus_of(vendor).map(property_value).collect();
+            let is_lost = |value: &str| lost.iter().any(|lost| lost == value) && !chosen.contains(value);
+            let count = values.len();
+            values.retain(|value| !value.as_str().is_some_and(is_lost));
+            // A chosen GPU may have been given the wheel for one of the values that are gone.
+            if values.len() < count {
+                let missing: Vec<_> = chosen.into_iter().map(Value::from).filter(|gpu| !values.contains(gpu)).collect();
+                values.extend(missing);
+            }
+        }
+    }
+    Ok((new != old).then(|| format!("{new:#}\n").into_bytes()))
+}

@@ -77,13 +77,15 @@ impl SlimRecord {
 
     /// Notes the GPUs that a job keeps. `present` is what the files that it changes had code for.
     pub fn note_kept_gpus(&mut self, selection: &Selection, present: &BTreeSet<String>) {
+        let kept_before = self.gpus.clone();
         // What an earlier run kept for another vendor's GPUs is still there.
         self.gpus.retain(|gpu| Target::parse(gpu).is_some_and(|gpu| !selection.names_vendor(gpu.vendor())));
         // Code that an earlier run removed is back if the files were installed again. Otherwise its GPU is not kept now.
         self.removed.retain(|code| !present.contains(code));
         for gpu in selection.gpus() {
             let serves = |code: &String| database::is_needed_by(code, gpu);
-            if present.iter().any(serves) || !self.removed.iter().any(serves) {
+            if kept_before.contains(&gpu.to_string()) || present.iter().any(serves) || !self.removed.iter().any(serves)
+            {
                 self.gpus.push(gpu.to_string());
             }
         }

@@ -1,4 +1,4 @@
-//! One process that [`trace`](super::trace) has stopped: its environment, its memory and what it has mapped.
+//! One process that the tracer has stopped: its environment, its memory and what it has mapped.
 
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]

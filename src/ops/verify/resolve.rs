@@ -178,7 +178,8 @@ impl<'a> Resolver<'a> {
             if let Some(why) = why_lacking(binary, keys, numbers) {
                 finding.hint(why);
             } else {
-                finding.in_whole_binary(numbers.len() == positions_of_false(&binary.were_built_empty()).len());
+                let with_code = positions_of_false(&binary.were_built_empty()).len();
+                finding.in_whole_binary(self.are_gpus_named && numbers.len() == with_code);
             }
         }
         if keys.iter().any(|key| binary.has_entry(key, SPIRV)) {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use kpack::{
-    Archive, ArchiveEntry, ArchiveWriter, CodeObject, Compression, Destination, Error, ErrorKind, FileKind,
+    Archive, ArchiveEntry, ArchiveWriter, CodeObject, Compression, Destination, Error, ErrorKind, FileKind, Guard,
     InspectedFile, Options, Progress, Resolver, Result, Selection, Summary,
 };
 
@@ -24,7 +24,7 @@ fn types_keep_their_traits() {
     fn is_copy<T: Copy>() {}
     is_shared::<(Archive, ArchiveWriter<std::fs::File>, Resolver, Summary)>();
     is_data::<(ArchiveEntry<'_>, CodeObject, Destination, Error, InspectedFile, Options, Selection)>();
-    is_tag::<(Compression, ErrorKind, FileKind)>();
+    is_tag::<(Compression, ErrorKind, FileKind, Guard)>();
     has_default::<(Compression, Options, Resolver, Selection, Summary)>();
     is_copy::<ArchiveEntry<'_>>();
     is_error::<Error>();
@@ -74,6 +74,7 @@ struct Silent;
 impl Progress for Silent {
     fn start(&self, _total: u64) {}
     fn advance(&self, _bytes: u64) {}
+    fn warn(&self, _message: &str) {}
     fn cancelled(&self) -> bool {
         false
     }
@@ -97,6 +98,10 @@ fn trees_are_inspected_packed_and_slimmed() -> Result<()> {
     options.strip_device_debug = false;
     options.jobs = 1usize;
     options.force = false;
+    options.allow = vec![Guard::NoCode, Guard::UnknownGpu, Guard::OldRuntime, Guard::FaultyRuntime];
+    options.allow.extend([Guard::IncompleteProfile, Guard::NoGpuProfile]);
+    assert_eq!(options.allow[0].name(), "no-code");
+    options.keep_proprietary = false;
     options.strict = true;
     options.dry_run = true;
     type Job = fn(&Path, &Options, &dyn Progress) -> Result<Summary>;

@@ -10,8 +10,9 @@ use zstd::zstd_safe::{CParameter, DCtx, DParameter, InBuffer, OutBuffer};
 
 use crate::measure::{best_of, files, seconds};
 
-/// The seconds that one core needs to expand bundles as far as their last kept entry, and to give `then` what is kept.
-fn expand_and(tree: &Path, arch: Option<&str>, mut then: impl FnMut(&[u8])) -> f64 {
+/// The seconds that one core needs to expand each bundle that has kept code, and to give `then` that code. A job that
+/// `checks_hash` expands and hashes the whole bundle; any other stops at the last kept entry.
+fn expand_and(tree: &Path, arch: Option<&str>, checks_hash: bool, mut then: impl FnMut(&[u8])) -> f64 {
     let mut expanded = Vec::new();
     let mut total = 0.0;
     for data in files(tree).iter().map(|path| fs::read(path).unwrap()) {
@@ -23,7 +24,8 @@ fn expand_and(tree: &Path, arch: Option<&str>, mut then: impl FnMut(&[u8])) -> f
                 for work in &bundles {
                     let wanted = work.objects.iter().map(|range| range.end).max();
                     if let Some(((stream, size), wanted)) = work.stream.clone().zip(wanted) {
-                        expand(&data[stream], &mut expanded[..size], wanted);
+                        expand(&data[stream], &mut expanded[..size], if checks_hash { size } else { wanted });
+                        std::hint::black_box(checks_hash.then(|| md5::Md5::digest(&expanded[..size])));
                     }
                     let source = if work.stream.is_some() { &expanded } else { &data };
                     work.objects.iter().for_each(|range| then(&source[range.clone()]));
@@ -34,8 +36,8 @@ fn expand_and(tree: &Path, arch: Option<&str>, mut then: impl FnMut(&[u8])) -> f
     total
 }
 
-pub fn expand_only(tree: &Path, arch: Option<&str>) -> f64 {
-    expand_and(tree, arch, |_| {})
+pub fn expand_and_check(tree: &Path, arch: Option<&str>) -> f64 {
+    expand_and(tree, arch, true, |_| {})
 }
 
 /// All of a GPU's code is hashed, that in bare files too, as for a profile.
@@ -45,7 +47,7 @@ pub fn expand_and_hash(tree: &Path, arch: &str) -> f64 {
         path.extension().is_some_and(|ending| ending == "co" || ending == "hsaco")
             && path.file_name().unwrap().to_string_lossy().contains(arch)
     };
-    let mut total = expand_and(tree, Some(arch), hash);
+    let mut total = expand_and(tree, Some(arch), false, hash);
     for data in files(tree).iter().filter(is_bare_code).map(|path| fs::read(path).unwrap()) {
         if data.starts_with(b"\x7fELF") {
             total += best_of(|| seconds(|| hash(&data)));
@@ -58,7 +60,7 @@ pub fn expand_and_hash(tree: &Path, arch: &str) -> f64 {
 pub fn expand_and_compress(tree: &Path, arch: Option<&str>) -> f64 {
     let mut compressor = Compressor::new(3).unwrap();
     let mut frame = vec![1; 64 << 20];
-    expand_and(tree, arch, |code| _ = compressor.compress_to_buffer(code, &mut frame[..]).unwrap())
+    expand_and(tree, arch, true, |code| _ = compressor.compress_to_buffer(code, &mut frame[..]).unwrap())
 }
 
 /// The seconds that one core needs to compress and hash the content of each compressed bundle in `output`, with our settings.

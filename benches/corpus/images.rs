@@ -69,7 +69,7 @@ pub fn rows(member: &Member) {
         umoci raw add-layer --image gzip:x layer; rm layer
         skopeo --insecure-policy copy --dest-compress-format zstd oci:gzip:x oci:zstd:x";
     script(member, 1, make_images);
-    let slim = format!("--arch {arch} --in-place --force -j{JOBS}");
+    let slim = format!("--arch {arch} --in-place --allow no-code -j{JOBS}");
     let steps = format!(
         "umoci unpack --rootless --image gzip:x root; $kpack slim root/rootfs {slim}; rm -rf new
          umoci init --layout new; umoci new --image new:x; umoci insert --rootless --image new:x root/rootfs /"

@@ -81,7 +81,7 @@ pub fn compress(member @ Member { name, arch, tree, .. }: &Member) {
     let (_, pack) = run("pack");
     let (Cost { seconds, peak_mib }, compressed) = run("slim --compress");
     let digests = floor::digests_for_ledgers(tree, &member.output());
-    let floor = member.floor_of_bundles(floor::expand_only(tree, Some(arch)) + digests);
+    let floor = member.floor_of_bundles(floor::expand_and_check(tree, Some(arch)) + digests);
     println!(
         "| {name} for {arch} | {slim:.1} MB | {compressed:.1} MB | {pack:.1} MB | {seconds:.2} s | {floor:.2} s | {:.2} | {peak_mib:.0} MiB |",
         seconds / floor
@@ -95,7 +95,7 @@ pub fn recompress(member @ Member { name, arch, tree, .. }: &Member) {
     };
     let cost = member.kpack(&format!("slim --arch {arch}"), tree);
     let digests = floor::digests_for_ledgers(tree, &member.output());
-    row("slim", cost, member.floor_of_bundles(floor::expand_only(tree, Some(arch)) + digests));
+    row("slim", cost, member.floor_of_bundles(floor::expand_and_check(tree, Some(arch)) + digests));
     let packed = member.packed(tree);
     let cost = member.kpack("unpack", &packed);
     row("unpack", cost, member.floor_of_bundles(floor::decode(&archives(&packed), 1)));

@@ -93,7 +93,7 @@ fn a_library_that_is_left_alone_or_would_not_shrink_does_not_stop_a_run_in_place
     barely_fat(&s, "t/other.so", "gfx1030");
     let before = s.contents("t");
     s.sh("kpack slim t --arch sm_89,gfx1100 --in-place --dry-run");
-    s.sh("kpack slim t --arch sm_89,gfx1100 --in-place").says("pinned.so: left unchanged");
+    s.sh("kpack slim t --arch sm_89,gfx1100 --in-place").says("pinned.so: has no code for sm_89");
     let after = s.contents("t");
     assert_ne!(after["cuda.so"], before["cuda.so"]);
     for name in ["pinned.so", "small.so", "other.so"] {
@@ -106,36 +106,6 @@ fn a_file_that_would_not_shrink_stays_even_under_strict() {
     let s = Sandbox::with_tree();
     s.sh("kpack slim tree --arch gfx1100 --strict").prints("Slimmed 0 binaries");
     assert_eq!(s.snapshot("tree-slim"), s.snapshot("tree"));
-}
-
-#[test]
-fn every_way_of_dropping_a_binarys_last_code_meets_the_guard_also_in_a_dry_run() {
-    let s = Sandbox::new();
-    Library::of(&["gfx942 gfx1100"]).build(&s, "fat/a.so");
-    Library::of(&["gfx942"]).build(&s, "fat/b.so");
-    s.write("bare/a.co", bundle(0, "gfx1100"));
-    s.write("bare/b.co", bundle(0, "gfx942"));
-    s.sh("kpack pack fat -o packed --group g; kpack pack fat -o family --group g --family all");
-    let before = s.contents(".");
-    for (command, subject) in [
-        ("kpack slim fat", "b.so: it"),
-        ("kpack slim bare/a.co bare/b.co", "b.co: it"),
-        ("kpack pack fat", "b.so: it"),
-        ("kpack unpack packed", "b.so: it"),
-        ("kpack slim packed", "b.so: it"),
-        ("kpack slim packed/.kpack", "g_gfx942.kpack: b.so"),
-        ("cd packed/.kpack; kpack slim .", "g_gfx942.kpack: b.so"),
-        ("kpack slim family/.kpack/g-all.kpack", "g-all.kpack: b.so"),
-    ] {
-        let line = format!("{command} --arch gfx1100 --in-place");
-        let real = s.fails(&line).says(&format!("{subject} would be left with no device code"));
-        assert_eq!(s.fails(&format!("{line} --dry-run")).err, real.err);
-        s.sh(&format!("{line} --dry-run --force")).says("no code for gfx1100");
-    }
-    assert_eq!(s.contents("."), before);
-    // The archives of this binary are outside the input, so it loses nothing.
-    s.sh("mkdir -p tree/lib; cp fat/* tree/lib; kpack pack tree --in-place; cp fat/a.so tree/lib/fat.so
-          kpack slim tree/lib --arch gfx1100 --in-place");
 }
 
 #[test]

@@ -118,40 +118,94 @@ fn a_runtime_that_is_too_old_stops_the_job() {
     s.write("old.c", "void __hipRegisterFatBinary(void) {}");
     s.sh("kpack pack t -o packed; cc -shared old.c -o t/lib/libamdhip64.so.6.1.60100; cp t/lib/libamdhip* packed/lib");
     for job in ["slim t", "slim t --dry-run", "unpack packed"] {
-        s.fails(&format!("kpack {job} --compress -o o")).says("libamdhip64.so.6.1.60100: this HIP").says("needs 6.2");
+        let refusal = s.fails(&format!("kpack {job} --compress -o o --force --allow no-code"));
+        refusal.says("libamdhip64.so.6.1.60100: this HIP").says("needs 6.2").says("--allow old-runtime");
         assert!(!s.path("o").exists());
     }
-    s.sh("kpack slim t --compress -o o --force")
+    s.sh("kpack slim t --compress -o o --allow old-runtime")
         .says("warning: lib/libamdhip64.so.6.1.60100: this HIP runtime is too old");
     s.fails("kpack verify o").prints("libamdhip64.so.6.1.60100: this HIP runtime is too old");
     s.sh("mv t/lib/libamdhip64.so.6.{1.60100,2.60200}; kpack slim t --compress; kpack verify t-slim");
 }
 
-#[test]
-fn the_comgr_that_confuses_bundles_gets_a_warning_with_the_cure() {
-    let s = tree();
+/// Gives `t` a stand-in for Debian's comgr, linked to this release of LLVM.
+fn add_comgr(s: &Sandbox, llvm: &str) {
     s.write("comgr.c", "const char *texts[] = {\"AMD_COMGR_CACHE\", \"Debian clang version\"};");
-    for (llvm, is_faulty) in [("21.1", true), ("19.1", false)] {
-        s.sh(&format!(
-            "cc -shared -x c /dev/null -Wl,-soname,libLLVM.so.{llvm} -o llvm.so
-             cc -shared -fPIC comgr.c -Wl,--no-as-needed llvm.so -o t/lib/libamd_comgr.so.3; rm -rf p"
-        ));
-        for job in ["slim t --compress -o o --force", "verify o", "install t --arch gfx942 --fat --compress --prefix p"]
-        {
-            let ran = s.sh(&format!("kpack {job} 2>&1"));
-            assert_eq!(ran.out.matches("AMD_COMGR_CACHE=0").count(), usize::from(is_faulty), "{job}: {}", ran.out);
-        }
-        assert!(!s.sh("kpack slim t --arch gfx942 --dry-run 2>&1; kpack verify t").out.contains("COMGR"));
+    s.sh(&format!(
+        "cc -shared -x c /dev/null -Wl,-soname,libLLVM.so.{llvm} -o llvm.so
+         cc -shared -fPIC comgr.c -Wl,--no-as-needed llvm.so -o t/lib/libamd_comgr.so.3"
+    ));
+}
+
+#[test]
+fn the_comgr_that_confuses_bundles_stops_every_job_that_compresses() {
+    let s = tree();
+    s.sh("kpack pack t -o packed");
+    add_comgr(&s, "21.1");
+    s.sh("cp t/lib/libamd_comgr.so.3 packed/lib");
+    for job in ["slim t -o o", "unpack packed -o u", "install t --arch gfx942 --fat --prefix p"] {
+        s.fails(&format!("kpack {job} --compress --force")).says("AMD_COMGR_CACHE=0").says("--allow faulty-runtime");
+        let allowed = s.sh(&format!("kpack {job} --compress --allow faulty-runtime"));
+        assert_eq!(allowed.err.matches("AMD_COMGR_CACHE=0").count(), 1, "{job}: {}", allowed.err);
+    }
+    s.fails("kpack verify o").prints("fault: lib/libamd_comgr.so.3: this comgr's cache");
+    assert!(!s.sh("kpack slim t --arch gfx942 --dry-run 2>&1; kpack verify t").out.contains("COMGR"));
+    add_comgr(&s, "19.1");
+    assert!(!s.sh("kpack slim t --compress -o o --force 2>&1; kpack verify o").out.contains("COMGR"));
+}
+
+#[test]
+fn an_image_that_switches_the_faulty_cache_off_is_sound() {
+    let s = tree();
+    add_comgr(&s, "21.1");
+    s.sh("kpack slim t --compress -o o --allow faulty-runtime");
+    let files = ["lib/libdemo.so", "lib/libamd_comgr.so.3"];
+    s.write(
+        "image/layer.tar",
+        image::tarball(&files.map(|name| (name, image::Item::File(s.read(&format!("o/{name}")))))),
+    );
+    s.write("image/manifest.json", r#"[{"Config": "config.json", "Layers": ["layer.tar"]}]"#);
+    let digest = format!("sha256:{}", &s.sh("sha256sum image/layer.tar").out[..64]);
+    for (values, code) in [("", 1), ("0", 0), ("1", 1), ("0 1", 1), ("1 0", 0)] {
+        let pairs: Vec<_> = values.split_whitespace().map(|value| format!("AMD_COMGR_CACHE={value}")).collect();
+        let config = serde_json::json!({"config": {"Env": pairs}, "rootfs": {"type": "layers", "diff_ids": [digest]}});
+        s.write("image/config.json", config.to_string());
+        s.run("tar -C image -cf image.tar manifest.json config.json layer.tar; kpack verify image.tar")
+            .exits(code)
+            .prints("Checked");
     }
 }
 
 #[test]
-fn a_binary_for_hip_5_is_compressed_only_as_a_copy() {
+fn a_binary_for_hip_5_is_not_compressed() {
     let s = Sandbox::new();
     linked_to_hip(&s, 5, library(&[&["hipv4-amdgcn-amd-amdhsa--gfx1030"]]));
-    s.sh("kpack slim t --compress").says("warning: x.so: it is linked to HIP 5");
-    s.fails("kpack slim t --compress --in-place").says("x.so: it is linked to HIP 5").says("--force");
-    assert_eq!(compressed_bundles(&s, "t/x.so"), 0);
+    for job in ["slim t -o o", "slim t --in-place", "install t --arch gfx1030 --fat --prefix p"] {
+        s.fails(&format!("kpack {job} --compress --force"))
+            .says("x.so: it is linked to HIP 5")
+            .says("--allow old-runtime");
+    }
+    assert!(compressed_bundles(&s, "t/x.so") == 0 && !s.path("o").exists() && !s.path("p/x.so").exists());
+    s.sh("kpack slim t --compress --allow old-runtime").says("warning: x.so: it is linked to HIP 5");
+}
+
+#[test]
+fn damaged_code_never_gets_a_new_hash_or_loses_its_old_one() {
+    let s = Sandbox::new();
+    let plain = bundle(0, "gfx942 gfx1100");
+    let mut wrong = plain.clone();
+    *wrong.last_mut().unwrap() ^= 1;
+    for (tree, content) in [("sound", &plain), ("damaged", &wrong)] {
+        let mut compressed = bundles::compressed(content, 2, 1);
+        compressed[16..24].copy_from_slice(&<md5::Md5 as md5::Digest>::digest(&plain)[..8]);
+        Library::with_bundles(vec![compressed]).build(&s, &format!("{tree}/x.so"));
+    }
+    for job in ["slim", "slim --compress", "pack", "extract"] {
+        s.sh(&format!("kpack {job} sound --arch gfx942 -o o --force"));
+        s.fails(&format!("kpack {job} damaged --arch gfx942 -o bad"))
+            .says("does not have the hash that its header gives");
+        assert!(!s.path("bad").exists());
+    }
 }
 
 #[test]
@@ -290,7 +344,8 @@ fn a_fat_install_takes_more_gpus_and_upgrades_and_stays_fat() {
 fn install_looks_at_the_prefixs_own_runtime() {
     let s = repository();
     s.write("p/lib/libamdhip64.so.6.1.60100", "__hipRegisterFatBinary");
-    s.sh("kpack install repo --prefix p --arch gfx1100").says("cannot load archives").says("install with --fat");
+    s.fails("kpack install repo --prefix p --arch gfx1100 --force").says("cannot load archives").says("install --fat");
+    s.sh("kpack install repo --prefix p --arch gfx1100 --allow old-runtime").says("cannot load archives");
     let packed = s.snapshot("p/lib");
     s.fails("kpack install repo --prefix p --arch gfx1100 --fat --compress")
         .says("too old to read the compressed code");

@@ -205,3 +205,13 @@ fn verify_names_a_wrapper_astray_an_emptied_library_and_a_gpu_that_it_cannot_che
     library(&s, "astray.so", &[placed([LINKED; 3]).remove(0), (".rodata.other", vec![7; 64])], "");
     s.fails("kpack verify astray.so").prints("wrapper 1 will not point at a container");
 }
+
+#[test]
+fn padding_between_segments_is_not_host_code_and_code_that_stays_is_owned_up_to() {
+    let s = Sandbox::new();
+    s.write("k.c", cuda::source(&s, &[(".nv_fatbin", container(0, "sm_80 sm_89", Codec::Plain))], false));
+    s.sh("cc -fPIC -shared -Wl,-z,max-page-size=0x200000,-z,separate-code k.c -o x.so");
+    let totals = &s.sh("kpack inspect x.so --json").json()["totals"];
+    assert!(totals["host"].as_u64().unwrap() < 100_000 && totals["framing"].as_u64().unwrap() > 2_000_000);
+    s.sh("kpack slim x.so --arch sm_89 --dry-run").prints("could not remove  9.08 kB  other GPUs' code in x.so");
+}

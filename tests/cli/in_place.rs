@@ -91,14 +91,6 @@ fn a_renamed_library_keeps_its_key() {
 }
 
 #[test]
-fn dropping_all_of_a_binarys_code_needs_force() {
-    let s = tree();
-    s.fails("kpack pack tree --in-place --arch gfx1100").says("lib/b.so: it would be left with no device code");
-    assert_eq!(s.contents("tree"), s.contents("fat/tree"));
-    s.sh("kpack pack tree --in-place --arch gfx1100 --force");
-}
-
-#[test]
 fn a_single_file_is_changed_behind_its_symlink() {
     let s = tree();
     s.sh("ln -s lib/b.so tree/link.so; cd tree; kpack pack link.so --in-place; kpack pack a.so --in-place; test -L link.so");

@@ -83,14 +83,13 @@ fn commands_that_do_not_open_wheels_say_so() {
 }
 
 #[test]
-fn the_guard_names_a_member_by_its_path_through_the_wheel() {
+fn the_guard_sees_the_members_of_wheels() {
     let Some(s) = two_wheels() else { return };
-    Library::of(&["gfx942"]).build(&s, "a/a/y.so");
+    Library::of(&["gfx942"; 9]).build(&s, "a/a/y.so");
     zip_wheel(&s, "a");
     for input in ["dist".to_owned(), format!("dist/{FIRST}")] {
         for flag in ["", "--dry-run"] {
-            s.fails(&format!("kpack slim {input} --arch gfx1100 --in-place {flag}"))
-                .says(&format!("dist/{FIRST} > a/y.so: it would be left with no device code"));
+            s.fails(&format!("kpack slim {input} --arch gfx1100 --in-place {flag}")).says("a/y.so has no code for it");
         }
     }
 }
@@ -106,4 +105,50 @@ fn a_rewritten_archive_gets_its_digest_in_the_record() {
         s.sh(&format!("python3 check.py {tree}; cat {tree}/a-1.dist-info/RECORD"))
             .prints("a/.kpack/g-all.kpack,sha256=");
     }
+}
+
+#[test]
+fn a_vendored_package_gets_no_record_that_its_wheel_does_not_list() {
+    let Some(s) = two_wheels() else { return };
+    s.sh("mkdir a/a/_vendor; cp -r b/* a/a/_vendor");
+    // The wheel lists the vendored RECORD too.
+    zip_wheel(&s, "a");
+    let inner = "a/_vendor/b-1.dist-info/RECORD";
+    let text = s.read(&format!("a/{inner}"));
+    let row = format!("{inner},sha256={},{}\n", URL_SAFE_NO_PAD.encode(Sha256::digest(&text)), text.len());
+    s.edit("a/a-1.dist-info/RECORD", |rows| rows.extend(row.bytes()));
+    s.sh(&format!("(cd a; python3 -m zipfile -c ../{FIRST} *); kpack slim {FIRST} --arch gfx1100 -o out/"));
+    s.sh(&format!("python3 -m zipfile -e out/{FIRST} x; python3 check.py x; python3 check.py x/a/_vendor"));
+    assert_eq!(s.list("x/a/_vendor/b-1.dist-info"), ["RECORD", "WHEEL"]);
+    s.assert_holds("x/a/_vendor/b/x.so", &[(0, "gfx1100")]);
+}
+
+#[test]
+fn a_variant_wheel_stops_claiming_the_gpus_that_lose_their_code() {
+    let Some(s) = two_wheels() else { return };
+    let fatbin = cuda::container(0, "sm_80 sm_89 sm_90 compute_90", cuda::Codec::Plain);
+    cuda::library(&s, "a/a/cuda.so", &[(".nv_fatbin", fatbin)], "");
+    let variant = |nvidia: &[&str], amd: &[&str]| serde_json::json!({"other": 1, "variants": {"v": {"nvidia": {"sm_arch": nvidia}, "amd": {"gfx_arch": amd}}}});
+    let all = variant(&["80_real", "90_real", "90_virtual"], &["gfx942", "gfx1100"]);
+    s.write("a/a-1.dist-info/variant.json", all.to_string());
+    zip_wheel(&s, "a");
+    for (gpus, expected) in
+        [("sm_89", variant(&["89_real"], &["gfx942", "gfx1100"])), ("sm_80,gfx942", variant(&["80_real"], &["gfx942"]))]
+    {
+        s.sh(&format!("rm -rf out x; kpack slim dist/{FIRST} --arch {gpus} -o out/"))
+            .says("variants.json must say the same");
+        s.sh(&format!("python3 -m zipfile -e out/{FIRST} x; python3 check.py x"));
+        assert_eq!(s.sh("cat x/a-1.dist-info/variant.json").json(), expected);
+    }
+}
+
+#[test]
+fn split_wheel_sends_a_cuda_wheel_to_slim() {
+    let Some(s) = two_wheels() else { return };
+    cuda::library(&s, "a/a/x.so", &[(".nv_fatbin", cuda::container(0, "sm_80", cuda::Codec::Plain))], "");
+    s.write("a/a-1.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n");
+    s.write("a/a-1.dist-info/METADATA", "Name: a\nVersion: 1\n");
+    s.fails("kpack split-wheel --input a -o out --device-package-prefix d --overlay-root a")
+        .says("only CUDA code")
+        .says("kpack slim");
 }

@@ -113,7 +113,8 @@ fn a_visible_gpu_that_loses_its_code_gets_a_warning() {
         assert!(!s.sh(&format!("{machine} {quiet} --dry-run")).err.contains("warning"), "{quiet}");
     }
     s.sh("echo 'void __hipRegisterFatBinary(void) {}' | cc -x c -shared - -o t/libamdhip64.so.6");
-    s.sh(&format!("{machine} kpack pack t"))
+    s.fails("kpack pack t --force").says("cannot load archives").says("--allow old-runtime");
+    s.sh(&format!("{machine} kpack pack t --allow old-runtime"))
         .says("libamdhip64.so.6: this HIP runtime cannot load archives")
         .says("gfx1036, gfx1100: the HIP of July 2026");
 }
@@ -136,20 +137,60 @@ fn names_are_taken_as_people_type_them_and_a_slip_is_caught() {
     s.write("later.fatbin", container(0, "sm_80 sm_90 compute_90", Codec::Plain));
     s.sh("kpack slim later.fatbin --arch 8.0+PTX --in-place; kpack verify later.fatbin --arch sm_90");
     s.sh("kpack slim x.fatbin --arch sm_98").says("sm_98 is no GPU that kpack knows; did you mean sm_89");
-    s.fails("kpack slim x.fatbin --arch sm_98 --in-place").says("has no code for exactly that");
+    s.fails("kpack slim x.fatbin --arch sm_98 --in-place --force")
+        .says("has no code for exactly that")
+        .says("--allow unknown-gpu");
     s.write("new.fatbin", container(0, "sm_80 sm_98", Codec::Plain));
-    s.sh("kpack slim new.fatbin --arch sm_98 --in-place; kpack slim x.fatbin --arch sm_98 --in-place --force");
+    s.sh("kpack slim new.fatbin --arch sm_98 --in-place; kpack slim x.fatbin --arch sm_98 --in-place --allow unknown-gpu");
 }
 
 #[test]
-fn nvidias_licence_is_named_once_with_the_flag_that_spares_its_libraries() {
+fn nvidias_licence_is_named_once_and_only_for_its_closed_libraries() {
     let s = Sandbox::new();
-    for name in ["nvidia/lib/libcublas.so.12", "nvidia/lib/libcufft.so.11", "own.so"] {
+    for name in ["nvidia/libcublas.so.12", "x.libs/libnvjpeg-1a2b.so.12", "nvidia/libnccl.so.2", "own.so"] {
         library(&s, &format!("t/{name}"), &[(".nv_fatbin", container(0, "sm_80 sm_90", Codec::Plain))], "");
     }
-    let ran = s.sh("kpack slim t --arch sm_80 --dry-run").says("--exclude nvidia spares them");
-    assert_eq!(ran.err.lines().count(), 1);
-    assert_eq!(s.sh("kpack slim t --arch sm_80 --exclude nvidia").prints("Slimmed 1 binary").err, "");
+    let ran = s.sh("kpack slim t --arch sm_80 --dry-run").says("(libcublas.so.12, libnvjpeg-1a2b.so.12)");
+    assert_eq!(ran.says("--keep-proprietary").err.lines().count(), 1);
+    let spared = s.sh("kpack slim t --arch sm_80 --keep-proprietary --json; cmp {t,t-slim}/nvidia/libcublas.so.12");
+    let summary = spared.json();
+    assert_eq!(spared.err, "");
+    assert_eq!([&summary["binaries"][0]["path"], &summary["binaries"][1]["path"]], ["nvidia/libnccl.so.2", "own.so"]);
+    let saving = summary["bytes_before"].as_u64().unwrap() - summary["bytes_after"].as_u64().unwrap();
+    assert_eq!(s.sh("kpack inspect t --arch sm_80 --keep-proprietary --json").json()["saving"], saving);
+
+    if can_hold_calls() {
+        let mut was_told_first = true;
+        let ran = s.holding_calls("kpack slim t --arch sm_80 --in-place -q 2>said", |call| {
+            if call.path.starts_with(s.path("t")) {
+                was_told_first &= String::from_utf8_lossy(&s.read("said")).contains("licence");
+            }
+            None
+        });
+        ran.exits(0);
+        assert!(was_told_first && s.size("t/nvidia/libcublas.so.12") < s.size("t-slim/nvidia/libcublas.so.12"));
+    }
+}
+
+#[test]
+fn a_file_list_that_cannot_be_decoded_stops_only_a_job_that_would_make_it_untrue() {
+    let s = install();
+    let utf16 = |text: &str| Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes));
+    s.write("t/other-1.dist-info/RECORD", utf16("other/x.py,,\n"));
+    s.write("t/conda-meta/other-1-0.json", "");
+    s.sh("kpack slim t --arch gfx1100 -o o; diff -r {t,o}/other-1.dist-info; diff -r {t,o}/conda-meta")
+        .says("other-1.dist-info/RECORD: left as it is")
+        .says("other-1-0.json: left as it is");
+    s.assert_holds("o/a/x.so", &[(0, "gfx1100")]);
+    s.write("t/a-1.dist-info/RECORD", utf16("a/x.so,,\n"));
+    s.fails("kpack slim t --arch gfx1100").says("a-1.dist-info/RECORD: it is not UTF-8").says("would change");
+    s.sh("kpack slim t --arch gfx1100 --exclude a-1.dist-info/RECORD");
+}
+
+#[test]
+fn an_empty_tmpdir_counts_as_unset() {
+    let s = install();
+    s.sh("tar -cf t.tar t; kpack slim t.tar --arch gfx1100 -o a.tar; TMPDIR= kpack slim t.tar --arch gfx1100 -o b.tar; cmp a.tar b.tar");
 }
 
 #[test]

@@ -26,6 +26,7 @@ mod json;
 mod kernels;
 mod nested;
 mod nvidia;
+mod optional;
 mod outputs;
 mod pack;
 mod packages;

@@ -96,7 +96,7 @@ fn tarballs_with_the_same_python_package_are_each_verified() {
     }
     let s = Sandbox::new();
     Library::of(&["gfx1100"]).build(&s, "a.so");
-    Library::of(&["gfx942"]).build(&s, "b.so");
+    Library::of(&["gfx942"; 3]).build(&s, "b.so");
     s.sh("mkdir d p.dist-info; touch p.dist-info/WHEEL; tar -cf d/a.tar p.dist-info a.so; tar -cf d/b.tar p.dist-info b.so");
     for inputs in ["d/a.tar d/b.tar", "d --nested"] {
         s.fails(&format!("kpack verify {inputs} --arch gfx1100")).prints("b.so: no code for gfx1100");

@@ -178,46 +178,115 @@ fn on_a_gpu_slimmed_cublas_passes_in_every_mode() {
     }
 }
 
-/// Without a GPU, all is still built and started, and each launch fails alike.
 #[test]
-fn on_a_gpu_each_kind_of_result_gives_the_same_bits() {
+fn the_check_for_real_hardware_passes_only_if_every_kernel_has_run_and_agrees() {
     if !has_tools() {
         return;
     }
     let s = Sandbox::new();
-    let found = gpu(&s);
-    let gpu = found.as_deref().unwrap_or("sm_86");
-    let other = if gpu == "sm_75" { 90 } else { 75 };
-    let other = format!("-gencode arch=compute_{other},code=sm_{other}");
-    let targets = format!("-gencode arch=compute_{},code={gpu} {other} --compress-mode=none", &gpu[3..]);
-    // The linker puts the unit that has no code for the GPU, and the container without a wrapper, between the others.
-    s.write("pinned.s", ".section .nv_fatbin,\"a\"\n.balign 8\n.incbin \"pinned.fatbin\"\n.section .note.GNU-stack");
-    with_nvcc(
-        &s,
-        &other,
-        "nvcc -DUNIT=emptied -c \"$KERNELS\" -o emptied.o; nvcc -DUNIT=x -fatbin \"$KERNELS\" -o pinned.fatbin; cc -c pinned.s",
-    );
-    for flags in ["", "-rdc=true"] {
-        compile(&s, &format!("{targets} {flags}"));
-        let line = format!(
-            "slim() {{ kpack slim \"$@\" --strict --force -q; }}; mkdir -p mixed
-             nvcc -shared first.o emptied.o pinned.o second.o -o mixed/libx.so
-             slim fat --arch {gpu} -o slim; slim fat --arch {gpu} --compress -o small; slim mixed --arch {gpu} -o pinned
-             slim fat --arch {} -o wrong
-             slim libx.a --arch {gpu} -o slim.a; slim libx.a --arch {gpu} --compress -o small.a
-             for kind in slim small; do command nvcc -arch={gpu} -L\"$KPACK_CUDA/lib\" main.o $kind.a -o $kind-static; done",
-            other.rsplit('=').next().unwrap()
-        );
-        with_nvcc(&s, &format!("{targets} {flags}"), &line);
-        let original = s.sh("LD_LIBRARY_PATH=fat ./run").out;
-        assert_eq!(original.lines().count(), 2);
-        let shared = ["slim", "small", "pinned"].map(|tree| format!("LD_LIBRARY_PATH={tree} ./run"));
-        for line in shared.iter().map(String::as_str).chain(["./slim-static", "./small-static"]) {
-            assert_eq!(s.sh(line).out, original, "{line} {flags}");
+    let check = "PATH=$KPACK_CUDA/bin:$PATH PYTHON=false \"$PROJECT/scripts/check-nvidia.sh\" kpack";
+    s.fails(&format!("CUDA_VISIBLE_DEVICES= {check}")).says("no NVIDIA GPU can be used here");
+    s.sh("cc -w -fPIC -c \"$PROJECT/tests/cli/support/cuda_runtime.c\"; ar rcs libcudart_static.a cuda_runtime.o");
+    let with_stand_in = format!("NVCC_PREPEND_FLAGS=-L$PWD {check}");
+    let ran = s.sh(&with_stand_in).prints("not run: false has no PyTorch").prints("PASSED");
+    assert_eq!(ran.out.matches("ok: ").count(), 15);
+    s.fails(&format!("FAULT=results {with_stand_in}")).says("a shared library: the results differ");
+}
+
+#[test]
+fn on_a_gpu_the_check_for_real_hardware_passes() {
+    let s = Sandbox::new();
+    if gpu(&s).is_some() && has_tools() {
+        s.sh("PATH=$KPACK_CUDA/bin:$PATH \"$PROJECT/scripts/check-nvidia.sh\" kpack").prints("PASSED");
+    }
+}
+
+#[test]
+fn every_gpu_that_nvcc_builds_for_is_known() {
+    if has_tools() {
+        let s = Sandbox::new();
+        s.write("x.fatbin", cuda::container(0, "compute_50", cuda::Codec::Plain));
+        let line = "kpack slim x.fatbin --in-place --arch \"$(command nvcc --list-gpu-code | xargs)\"";
+        assert_eq!(with_nvcc(&s, "", line).err, "");
+    }
+}
+
+#[test]
+fn nvlink_gets_the_same_code_from_a_slimmed_object_and_a_slimmed_fatbin() {
+    let cases = [
+        (
+            "121",
+            "-gencode arch=compute_90,code=sm_90 -gencode arch=compute_120f,code=sm_120f -gencode arch=compute_121a,code=sm_121a",
+            "sm_120f sm_121a",
+        ),
+        (
+            "89",
+            "-gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=sm_80 -gencode arch=compute_86,code=compute_86",
+            "compute_86 sm_80",
+        ),
+    ];
+    for (gpu, targets, kept) in cases.into_iter().filter(|_| has_tools()) {
+        let s = Sandbox::new();
+        s.write("k.cu", "__global__ void k(int *p) { *p = 1; }");
+        with_nvcc(&s, targets, "nvcc -dc --no-compress k.cu; nvcc -rdc=true -fatbin k.cu");
+        for file in ["k.o", "k.fatbin"] {
+            let link = |directory: &str| {
+                format!("cp {directory}/{file} in-{file}; nvlink -arch=sm_{gpu} in-{file} -o {directory}/linked")
+            };
+            let line = format!(
+                "kpack slim {file} --arch sm_{gpu} -o slim/; {}; {}; cmp linked slim/linked",
+                link("."),
+                link("slim")
+            );
+            with_nvcc(&s, "", &(line + "; cuobjdump -res-usage linked")).prints("_Z1kPi");
+            let report = s.sh(&format!("kpack inspect slim/{file} --json")).json();
+            assert_eq!(
+                Vec::from_iter(report["totals"]["targets"].as_object().unwrap().keys().cloned()).join(" "),
+                kept
+            );
         }
-        if found.is_some() {
-            assert_eq!(original.matches("cudaSuccess").count(), 2);
-            assert!(!s.sh("LD_LIBRARY_PATH=wrong ./run").out.contains("cudaSuccess"));
+    }
+}
+
+#[test]
+fn rdc_code_is_checked_unit_by_unit_and_may_have_been_removed_by_objcopy() {
+    if has_tools() {
+        let s = Sandbox::new();
+        s.write("k.cu", "__device__ int TABLE[9000] = {1}; __global__ void NAME(int *p) { *p = TABLE[*p]; }");
+        let both = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90";
+        let line = format!(
+            "nvcc {both} -DNAME=a -DTABLE=x -dc k.cu -o a.o; nvcc -arch=sm_90 -DNAME=only_new -DTABLE=y -dc k.cu -o b.o
+             nvcc {both} -shared a.o b.o -o partial.so; nvcc {both} -dlink a.o -o link.o
+             objcopy --remove-relocations .nvFatBinSegment --remove-section __nv_relfatbin a.o
+             nvcc --no-device-link -shared a.o link.o -o removed.so"
+        );
+        with_nvcc(&s, "--no-compress", &line);
+        s.sh("kpack verify partial.so --arch sm_80").prints("no code for sm_80 in the relocatable code of wrapper");
+        s.sh("kpack verify partial.so --arch sm_90 --strict");
+        s.sh("kpack slim removed.so --arch sm_80 --strict -o slim.so; kpack verify slim.so --arch sm_80 --strict");
+        s.load("slim.so");
+        assert_eq!(dumped(&s, "slim.so").len(), 1);
+    }
+}
+
+#[test]
+fn tile_code_is_named_as_cuobjdump_names_it_and_slimmed_with_its_own_wrappers() {
+    if has_tools() {
+        let s = Sandbox::new();
+        s.write("t.cu", "#include <cuda_tile.h>\n__tile_global__ void fill(float *a) { a[0] = 1; }\n");
+        let targets = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_100,code=[sm_100,compute_100] -gencode arch=compute_120,code=sm_120";
+        with_nvcc(
+            &s,
+            targets,
+            "mkdir fat; nvcc -std=c++20 --enable-tile -c t.cu -o fat/t.o; nvcc --no-device-link -shared fat/t.o -o fat/t.so",
+        );
+        s.sh("kpack slim fat --arch sm_100 --strict -o slim; kpack verify slim --arch sm_100 --strict");
+        s.load("slim/t.so");
+        for file in ["t.o", "t.so"] {
+            let report = s.sh(&format!("kpack inspect slim/{file} --json")).json();
+            let kept = Vec::from_iter(report["totals"]["targets"].as_object().unwrap().keys());
+            assert_eq!(kept, ["sm_100", "sm_100a", "tile_100"], "{file}");
+            with_nvcc(&s, "", &format!("cuobjdump -lelf slim/{file}")).prints(".sm_100a.cubin");
         }
     }
 }

@@ -129,3 +129,46 @@ fn pack_leaves_a_binary_whose_instructions_reach_a_bundle() {
         s.sh("kpack pack tree; cmp tree/x tree-packed/x").says("left unchanged: something other than a wrapper");
     }
 }
+
+#[test]
+fn every_code_model_and_processor_pins_what_its_instructions_reach() {
+    if !runs_testdata() || !has("aarch64-linux-gnu-gcc powerpc64le-linux-gnu-gcc clang-22 qemu-aarch64 qemu-ppc64le") {
+        return;
+    }
+    let arm = "qemu-aarch64 -L /usr/aarch64-linux-gnu";
+    let power = "qemu-ppc64le -cpu power10 -L /usr/powerpc64le-linux-gnu";
+    let s = Sandbox::new();
+    let containers: Vec<_> = (0..3).map(|unit| (".nv_fatbin", container(unit, ALL, Codec::Plain))).collect();
+    // Each way reads the size in the header of the second container, which slimming would change.
+    let ways = [
+        "const unsigned char *volatile own = container1; size = *(unsigned *)(own + 8);",
+        "size = container1[9];",
+        "typedef long two __attribute__((vector_size(16), aligned(1))); volatile two header = *(two *)container1; size = header[1];",
+    ];
+    for (compiler, runner) in [
+        ("cc -fPIE -pie", ""),
+        ("cc -fPIE -pie -mcmodel=medium", ""),
+        ("cc -fPIE -pie -mcmodel=large", ""),
+        ("clang-22 -fPIE -pie -mcmodel=large -fuse-ld=lld -z now", ""),
+        ("aarch64-linux-gnu-gcc", arm),
+        ("aarch64-linux-gnu-gcc -fno-pie -no-pie -mcmodel=large", arm),
+        ("clang-22 --target=aarch64-linux-gnu -fno-pie -no-pie -mcmodel=large", arm),
+        ("powerpc64le-linux-gnu-gcc", power),
+        ("powerpc64le-linux-gnu-gcc -mcpu=power10", power),
+    ] {
+        for way in ways {
+            let main = format!(
+                "extern __attribute__((visibility(\"hidden\"))) const unsigned char container1[99999];
+                 int main(void) {{ unsigned size; {way} printf(\"size %u\\n\", size); }}"
+            );
+            s.write("main.c", source(&s, &containers, false) + &main);
+            s.sh(&format!("{compiler} -O2 -Wl,-z,max-page-size=4096 main.c -o fat; kpack slim fat --arch sm_86 --strict -o slim --force"));
+            let [before, after] = ["fat", "slim"].map(|program| s.sh(&format!("{runner} ./{program}")).out);
+            assert_eq!(before.lines().last(), after.lines().last(), "{compiler}: {way}");
+            assert_shows(
+                &after,
+                &[0, 1, 2].map(|unit| container(unit, if unit == 1 { ALL } else { "sm_86" }, Codec::Plain)),
+            );
+        }
+    }
+}

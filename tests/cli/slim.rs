@@ -129,22 +129,6 @@ fn a_packed_tree_loses_other_gpus_archives_and_entries() {
 }
 
 #[test]
-fn emptying_a_binary_in_place_needs_force() {
-    let s = Sandbox::new();
-    Library::of(&["gfx1100 gfx1101"]).build(&s, "tree/both.so");
-    Library::of(&["gfx1100"]).build(&s, "tree/one.so");
-    s.sh("kpack pack tree -o packed");
-    for tree in ["tree", "packed"] {
-        let before = s.contents(tree);
-        s.fails(&format!("kpack slim {tree} --arch gfx1101 --in-place"))
-            .says("one.so: it would be left with no device code");
-        s.sh(&format!("kpack slim {tree} --arch gfx1101 --in-place --dry-run --force")).says("has no code for gfx1101");
-        s.fails(&format!("kpack slim {tree} --arch gfx942 --in-place --force")).says("no code for gfx942");
-        assert_eq!(s.contents(tree), before);
-    }
-}
-
-#[test]
 fn a_binary_whose_device_bytes_are_used_elsewhere_is_left_alone() {
     let s = Sandbox::new();
     Library { source: "const char *peek = bundle0 + 9000;", ..Library::of(&["gfx942 gfx1100"]) }.build(&s, "tree/x.so");

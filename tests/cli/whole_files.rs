@@ -114,3 +114,12 @@ fn verify_warns_of_a_database_without_the_gpu_and_of_a_tegra_without_its_own_cod
     s.sh("kpack verify cubin.fatbin --arch sm_87").prints("does not promise to run on a Tegra");
     s.sh("kpack verify ptx.fatbin --arch sm_87").prints("\nOK\n");
 }
+
+#[test]
+fn gfx950_keeps_the_tuning_models_of_gfx942_and_rocfft_keeps_one_cache() {
+    let files = "miopen/db/{gfx942_Conv_encoder.ktn.model,gfx942130.db,gfx950130.db} rocfft/rocfft_kernel_cache{,_gfx942,_gfx950}.db";
+    let s = tree("gfx950 gfx1100", files);
+    s.sh("kpack slim t --arch gfx950 -o o; kpack slim t --arch gfx1100 -o other; test ! -e other/miopen");
+    assert_eq!(s.list("o/miopen/db"), ["gfx942_Conv_encoder.ktn.model", "gfx950130.db"]);
+    assert_eq!(s.list("o/rocfft"), ["rocfft_kernel_cache.db", "rocfft_kernel_cache_gfx950.db"]);
+}

@@ -266,3 +266,43 @@ fn verify_misses_an_emptied_table_an_absent_library_and_code_that_is_only_in_a_c
     s.fails("kpack verify copy --profile unit.json").prints("lib/liba.so: it lacks code");
     s.sh("rm t/lib/liba.so; kpack verify t --profile p.json").prints("warning: p.json: it has also used lib/liba.so");
 }
+
+#[test]
+fn a_table_that_competes_with_a_used_one_stays_and_unused_packages_of_kernels_go() {
+    let s = install();
+    let name = |types: &str, rest: &str| {
+        format!("{DATABASE}/TensileLibrary_Type_{types}_Contraction_l_Ailk_Bljk_Cijk_Dijk_{rest}gfx942.dat")
+    };
+    let [used, rival, other] = [name("SS", ""), name("SS", "CU304_"), name("HH", "")];
+    s.write(&format!("t/{used}"), table("used"));
+    s.write(&format!("t/{rival}"), table("rival"));
+    s.write(
+        &format!("t/{other}"),
+        rmp_serde::to_vec(&json!({"format_version": 2, "library": "x".repeat(99)})).unwrap(),
+    );
+    let flash = "aotriton.images/amd-gfx942/flash";
+    s.sh(&format!(
+        "mkdir -p t/{flash}; echo >t/{flash}/used.zip; echo >t/{flash}/idle.zip
+         kpack record t -o p.json -- {WORKLOAD} open t/{used} open t/{flash}/used.zip"
+    ));
+    let summary = s.sh(&format!("kpack slim t --profile p.json -o o --json; cmp {{t,o}}/{rival}")).json();
+    assert_eq!(summary["emptied_files"], json!([format!("{DATABASE}/Idle_gfx942.dat"), other]));
+    assert_eq!(s.list(&format!("o/{flash}")), ["used.zip"]);
+}
+
+#[test]
+fn pack_keeps_the_other_vendors_gpus_in_the_record() {
+    let s = recorded();
+    cuda::library(&s, "t/cuda.so", &[(".nv_fatbin", cuda::container(0, "sm_80 sm_89", cuda::Codec::Plain))], "");
+    s.sh("kpack slim t --arch gfx942,sm_89 -o slim; kpack pack slim --profile p.json -o o");
+    assert_eq!(s.sh("cat o/.kpack-slim.json").json()["gpus"], json!(["sm_89", "gfx942"]));
+}
+
+#[test]
+fn a_profile_of_another_gpu_is_refused_unless_that_is_allowed() {
+    let s = recorded();
+    s.fails("kpack slim t --profile p.json --arch gfx1100 --force").says("--allow no-gpu-profile");
+    s.sh("kpack slim t --profile p.json --arch gfx1100 --allow no-gpu-profile")
+        .says("no profile was recorded on gfx1100");
+    s.assert_holds("t-slim/lib/libb.so", &[(3, "gfx1100")]);
+}

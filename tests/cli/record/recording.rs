@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 
 use super::*;
 
-const RECORD: &str = "kpack record t -o p.json --force --";
+pub const RECORD: &str = "kpack record t -o p.json --force --";
 
-fn profile(s: &Sandbox) -> Value {
+pub fn profile(s: &Sandbox) -> Value {
     serde_json::from_slice(&s.read("p.json")).unwrap()
 }
 
 /// The profile's code must be exactly these files.
 #[track_caller]
-fn assert_has_code(s: &Sandbox, files: &str) {
+pub fn assert_has_code(s: &Sandbox, files: &str) {
     let digests = s.sh(&format!("sha256sum {files}")).out;
     let digests: BTreeSet<_> = digests.lines().map(|line| &line[..64]).collect();
     assert_eq!(profile(s)["code"], json!(digests));
@@ -120,9 +120,10 @@ fn the_command_keeps_its_streams_its_arguments_and_its_ignored_signals() {
 fn a_failed_run_keeps_its_status_and_leaves_a_profile_that_says_so() {
     let s = install();
     s.run(&format!("{RECORD} ./run memory code/1-gfx942 open nothing")).exits(3).says("marked as incomplete");
-    s.fails("kpack slim t --profile p.json -o o").says("p.json is incomplete: its command failed");
-    s.fails("kpack slim t --profile p.json --in-place --force").says("p.json is incomplete");
-    s.sh("kpack slim t --profile p.json -o o --force").says("it is incomplete");
+    s.fails("kpack slim t --profile p.json -o o").says("p.json is incomplete (the command failed");
+    s.fails("kpack slim t --profile p.json -o o --force").says("--allow incomplete-profile");
+    s.fails("kpack slim t --profile p.json --in-place --force --allow incomplete-profile").says("p.json is incomplete");
+    s.sh("kpack slim t --profile p.json -o o --allow incomplete-profile").says("it is incomplete");
 
     let crashed = s.run(&format!("ulimit -c 0; exec {RECORD} ./run memory code/2-gfx942 crash"));
     assert_eq!(crashed.status.signal(), Some(libc::SIGSEGV));

@@ -70,3 +70,44 @@ fn uninstall_frees_a_disk_that_is_full() {
         s.sh("kpack verify p");
     }
 }
+
+#[test]
+fn a_dry_run_fails_where_the_real_run_may_not_write() {
+    let s = Sandbox::new();
+    Library::of(&["gfx942 gfx1100"]).build(&s, "binary/lib/x.so");
+    s.sh("mkdir -p closed database/rocblas/library; echo >database/rocblas/library/T_gfx942.dat; cp binary/lib/x.so database
+          chmod a-w closed binary/lib database/rocblas/library");
+    for job in
+        ["slim binary --in-place", "pack binary --in-place", "slim database --in-place", "slim binary -o closed/out"]
+    {
+        for flag in ["--dry-run", ""] {
+            as_user(&s, &format!("kpack {job} --arch gfx1100 {flag}")).exits(1).says("Permission denied");
+        }
+    }
+    s.sh("chmod -R u+w .");
+}
+
+#[test]
+fn a_copy_keeps_extended_attributes_and_names_those_that_it_may_not() {
+    let s = Sandbox::new();
+    Library::of(&["gfx942 gfx1100"]).build(&s, "t/lib/x.so");
+    if !has("setfattr setfacl") || !require(s.run("setfattr -n user.a -v b t").status.success(), "extended attributes")
+    {
+        return;
+    }
+    let show = |tree: &str| s.sh(&format!("cd {tree}; getfattr -d -m - -e hex . lib lib/x.so tool")).out;
+    s.sh("echo >t/tool; setfattr -n user.origin -v 7 t/lib t/lib/x.so t/tool; setfacl -m u:7:r t/lib/x.so; chmod a-w t/lib/x.so");
+    for job in ["slim t --arch gfx942", "pack t"] {
+        as_user(&s, &format!("kpack {job} -o out --force")).exits(0);
+        assert_eq!(show("out"), show("t"), "{job}");
+    }
+    // Only root can set a capability, and a change of owner removes it.
+    let capability = "setfattr -n security.capability -v 0x0100000200400000000000000000000000000000 t/tool t/lib/x.so";
+    if require(s.run(capability).status.success(), "the right to set capabilities") {
+        s.sh("kpack slim t --arch gfx942 -o as-root");
+        assert_eq!(show("as-root"), show("t"));
+        s.sh("setpriv --reuid=65534 --regid=65534 --clear-groups bin/kpack slim t --arch gfx942 -o as-user")
+            .says("as-user/tool: its extended attribute security.capability could not be copied")
+            .says("as-user/lib/x.so: its extended");
+    }
+}

@@ -52,8 +52,10 @@ pub const TAR_MEMBERS: usize = 2_000_000;
 pub const TAR_BYTES: u64 = 256 << 30;
 /// Stretches of data in one sparse member.
 pub const TAR_STRETCHES: u64 = 1 << 20;
-/// The window that a tarball may ask its decoder for.
-pub const TAR_WINDOW_BYTES: u64 = 128 * MIB;
+/// The headers of one member, with its long names and PAX records.
+pub const TAR_HEADER_BYTES: u64 = MIB;
+/// The window that compressed data may ask its decoder for. `zstd --long=31` asks for this much.
+pub const WINDOW_BYTES: u64 = 2048 * MIB;
 /// The name of a member, or what it links to. Linux takes no longer path.
 pub const MEMBER_NAME_BYTES: usize = 4096;
 /// The names of all members of a container, with those of the containers in it.

@@ -9,7 +9,7 @@ use crate::base::digest::Hashing;
 use crate::base::error::{Result, ensure};
 use crate::base::plan::Piece;
 use crate::containers::format::digest_in;
-use crate::containers::tarball::{END_MARK, Form, new_header, padding};
+use crate::containers::tarball::{END_MARK, Form, Shape, edited, new_header, padding};
 use crate::system::files::{Kind, NewFile, Output, Phase, Tree};
 use crate::system::stream::CHUNK_BYTES;
 use crate::system::workers::Workers;
@@ -68,12 +68,12 @@ impl<'a> Sink<'a> {
         let blob = match &mut self.home {
             Home::Archive(_, file) => {
                 let start = file.size();
-                let room = new_header(b"", 0, None)?;
+                let room = new_header(b"", 0)?;
                 file.write_bytes(&room)?;
                 let (digest, size) = write_hashed(file, write)?;
                 file.write_bytes(padding(size))?;
                 let name = name_for(&digest);
-                let header = new_header(name.as_bytes(), size, None)?;
+                let header = new_header(name.as_bytes(), size)?;
                 ensure!(header.len() == room.len(), Malformed, "the name {name} is too long");
                 // Two layers may come out the same.
                 if self.written.contains_key(&name) {
@@ -118,7 +118,8 @@ impl<'a> Sink<'a> {
                     // A link that is named for a digest cannot lead to other bytes.
                     if let Some(successor) = successors.get(&gone).filter(|_| digest_in(&member.name).is_none()) {
                         let link = "../".repeat(member.name.matches('/').count()) + successor;
-                        new.write_bytes(&new_header(member.name.as_bytes(), 0, Some(link.as_bytes()))?)?;
+                        let header = new_header(member.name.as_bytes(), 0)?;
+                        new.write_bytes(&edited(&header, None, Shape::Symlink(link.as_bytes()))?)?;
                     }
                 }
                 new.write_bytes(&END_MARK)?;

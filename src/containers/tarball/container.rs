@@ -2,6 +2,7 @@
 
 use super::volume::{Expected, TarVolume};
 use crate::base::error::Result;
+use crate::containers::compression::Compression;
 use crate::containers::container::{Container, Rebuild, Rebuilt};
 use crate::containers::members::{Intake, Listing, Stack};
 use crate::system::stream::Slice;
@@ -30,6 +31,10 @@ impl Container for Tarball {
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt> {
         let mut file = job.place.create()?;
         self.0.rebuild(&job.listings[0], &job.edits[0][0], &mut file.writer(), job.zstd_level, job.workers)?;
-        Ok(Rebuilt::from(file))
+        let mut rebuilt = Rebuilt::from(file);
+        if job.listings[0].lacking_zeros > 0 && self.0.compression == Compression::None {
+            rebuilt.warnings.push("it has no end mark, so it may have been cut short; the result has one".to_owned());
+        }
+        Ok(rebuilt)
     }
 }

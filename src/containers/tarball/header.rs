@@ -1,13 +1,15 @@
 //! Edits the headers of one member. Owner, mode, times and extended attributes keep their bytes.
 
-use std::io;
-
 use tar::{EntryType, Header};
 
-pub const BLOCK_BYTES: usize = 512;
+use super::block::{BLOCK_BYTES, Block, PREFIX, flag};
+use super::extensions::{Extensions, Record, is_about_holes, parse_records, value_of};
+use crate::base::error::{Result, error};
+
 pub const END_MARK: [u8; 2 * BLOCK_BYTES] = [0; _];
 /// The room for a name, or for what a link leads to, in the header itself.
 const NAME_BYTES: usize = 100;
+const SPARSE_NAME: &str = "GNU.sparse.name";
 
 /// The zeros that follow content of this size.
 pub fn padding(size: u64) -> &'static [u8] {
@@ -22,39 +24,79 @@ pub enum Shape<'a> {
     Symlink(&'a [u8]),
 }
 
-/// The header of a file, or with `link` of a symlink, that is root's and has no time.
-pub fn new_header(name: &[u8], size: u64, link: Option<&[u8]>) -> io::Result<Vec<u8>> {
+/// The header of a file that is root's and has no time.
+pub fn new_header(name: &[u8], size: u64) -> Result<Vec<u8>> {
     let mut header = Header::new_ustar();
     header.set_mode(0o644);
     header.set_uid(0);
     header.set_gid(0);
     header.set_mtime(0);
-    edited(header.as_bytes(), Some(name), link.map_or(Shape::File { size }, Shape::Symlink))
+    edited(header.as_bytes(), Some(name), Shape::File { size })
+}
+
+/// Gives each header that extends a member's own to `visit`, with its content, and returns the member's own.
+fn split(mut headers: &[u8], mut visit: impl FnMut(&Block, &[u8]) -> Result<()>) -> Result<Block> {
+    let changed = || error!(Io, "it has changed since it was read");
+    loop {
+        let (bytes, rest) = headers.split_first_chunk().ok_or_else(changed)?;
+        let block = Block(*bytes);
+        if !Extensions::takes(block.flag()) {
+            return Ok(block);
+        }
+        let size = block.size()?;
+        let content = rest.get(..size as usize).ok_or_else(changed)?;
+        headers = rest.get(content.len() + padding(size).len()..).ok_or_else(changed)?;
+        visit(&block, content)?;
+    }
+}
+
+/// The global headers among those of a member. They are about the later members too, so they outlive it.
+pub fn globals(old: &[u8]) -> Result<Vec<u8>> {
+    let mut kept = Vec::new();
+    split(old, |block, content| {
+        if block.flag() == flag::GLOBAL_PAX {
+            add_record(&mut kept, Header::from_byte_slice(&block.0).clone(), content);
+        }
+        Ok(())
+    })?;
+    Ok(kept)
 }
 
 /// `old` is all that comes before a member's content: records with long names and PAX attributes, the header, and the
 /// rest of a map of holes. The result has no holes.
-pub fn edited(mut old: &[u8], name: Option<&[u8]>, shape: Shape<'_>) -> io::Result<Vec<u8>> {
-    let changed = || io::Error::other("it has changed since it was read");
+pub fn edited(old: &[u8], name: Option<&[u8]>, shape: Shape<'_>) -> Result<Vec<u8>> {
+    // A sparse member's other names are made up, so they go with its holes.
+    let mut has_made_up_name = false;
+    split(old, |block, content| {
+        has_made_up_name |= block.flag() == flag::PAX && value_of(&parse_records(content)?, SPARSE_NAME).is_some();
+        Ok(())
+    })?;
+    let keeps_name = name.is_none() && !has_made_up_name;
     let mut new = Vec::new();
-    let mut header = loop {
-        let (block, rest) = old.split_at_checked(BLOCK_BYTES).ok_or_else(changed)?;
-        let header = Header::from_byte_slice(block).clone();
-        let kind = header.entry_type();
-        if !matches!(kind, EntryType::GNULongName | EntryType::GNULongLink | EntryType::XHeader) {
-            break header;
-        }
-        let size = header.entry_size()?;
-        let content = rest.get(..size as usize).ok_or_else(changed)?;
-        old = rest.get(content.len() + padding(size).len()..).ok_or_else(changed)?;
-        match kind {
-            EntryType::XHeader => add_record(&mut new, header, &kept_attributes(content, name.is_some())?),
-            EntryType::GNULongName if name.is_none() => add_record(&mut new, header, content),
+    let mut own = split(old, |block, content| {
+        let header = Header::from_byte_slice(&block.0).clone();
+        match block.flag() {
+            flag::PAX => {
+                let kept = parse_records(content)?.into_iter().filter_map(|(key, value)| match &key[..] {
+                    b"size" | b"linkpath" => None,
+                    b"path" if !keeps_name => None,
+                    key if key == SPARSE_NAME.as_bytes() && name.is_none() => Some((b"path".to_vec(), value)),
+                    _ => Some((key, value)).filter(|record| !is_about_holes(record)),
+                });
+                add_record(&mut new, header, &kept.flat_map(record_text).collect::<Vec<_>>());
+            }
+            flag::GLOBAL_PAX => add_record(&mut new, header, content),
+            flag::LONG_NAME if keeps_name => add_record(&mut new, header, content),
             _ => {}
         }
-    };
+        Ok(())
+    })?;
 
-    if header.entry_type().is_gnu_sparse()
+    if name.is_some() && own.is_ustar() {
+        own.0[PREFIX].fill(0);
+    }
+    let mut header = Header::from_byte_slice(&own.0).clone();
+    if own.flag() == flag::SPARSE
         && let Some(gnu) = header.as_gnu_mut()
     {
         gnu.sparse.iter_mut().for_each(|stretch| (stretch.offset, stretch.numbytes) = Default::default());
@@ -63,51 +105,27 @@ pub fn edited(mut old: &[u8], name: Option<&[u8]>, shape: Shape<'_>) -> io::Resu
     }
     if let Some(name) = name {
         set_text(&mut new, &mut header.as_old_mut().name, EntryType::GNULongName, name);
-        if let Some(ustar) = header.as_ustar_mut() {
-            ustar.prefix = [0; _];
-        }
     }
+    // Several types stand for a file, and a file that stays one keeps its own.
+    let keeps_type = keeps_name && !matches!(own.flag(), flag::SPARSE | flag::HARD_LINK | flag::SYMLINK);
     let (kind, size, link) = match shape {
-        Shape::File { size } => (EntryType::Regular, size, &[][..]),
-        Shape::HardLink(link) => (EntryType::Link, 0, link),
-        Shape::Symlink(link) => (EntryType::Symlink, 0, link),
+        Shape::File { size } => (if keeps_type { own.flag() } else { flag::FILE }, size, &[][..]),
+        Shape::HardLink(link) => (flag::HARD_LINK, 0, link),
+        Shape::Symlink(link) => (flag::SYMLINK, 0, link),
     };
     set_text(&mut new, &mut header.as_old_mut().linkname, EntryType::GNULongLink, link);
-    header.set_entry_type(kind);
+    header.as_old_mut().linkflag = [kind];
     header.set_size(size);
     header.set_cksum();
     new.extend(header.as_bytes());
     Ok(new)
 }
 
-/// The PAX records without those that the new header overrules.
-fn kept_attributes(records: &[u8], is_renamed: bool) -> io::Result<Vec<u8>> {
-    let mut kept = Vec::new();
-    let mut real_name = None;
-    for record in tar::PaxExtensions::new(records) {
-        let record = record?;
-        match record.key_bytes() {
-            b"size" | b"linkpath" => {}
-            b"path" | b"GNU.sparse.name" if is_renamed => {}
-            // The `path` of a sparse member is made up.
-            b"GNU.sparse.name" => real_name = Some(record.value_bytes()),
-            key if key.starts_with(b"GNU.sparse.") => {}
-            key => kept.push((key, record.value_bytes())),
-        }
-    }
-    if let Some(name) = real_name {
-        kept.retain(|(key, _)| key != b"path");
-        kept.push((b"path", name));
-    }
-    let mut text = Vec::new();
-    for (key, value) in kept {
-        // A record starts with its length, which counts its own digits.
-        let rest = [b" ", key, b"=", value, b"\n"].concat();
-        let digits = (rest.len() + rest.len().to_string().len()).to_string().len();
-        text.extend((rest.len() + digits).to_string().as_bytes());
-        text.extend(rest);
-    }
-    Ok(text)
+/// A record starts with its length, which counts its own digits.
+fn record_text((key, value): Record) -> Vec<u8> {
+    let rest = [b" ", &key[..], b"=", &value, b"\n"].concat();
+    let digits = (rest.len() + rest.len().to_string().len()).to_string().len();
+    [(rest.len() + digits).to_string().into_bytes(), rest].concat()
 }
 
 /// A longer text goes into a record of GNU's form, which dpkg reads too.

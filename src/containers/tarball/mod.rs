@@ -1,6 +1,8 @@
 //! Tarballs: `walk` reads one for all the others.
 
+mod block;
 mod container;
+mod extensions;
 mod header;
 mod name;
 mod pack;
@@ -11,7 +13,7 @@ mod volume;
 mod walk;
 
 pub use container::Tarball;
-pub use header::{END_MARK, new_header, padding};
+pub use header::{END_MARK, Shape, edited, new_header, padding};
 pub use name::stem;
 pub use pack::pack;
 pub use unpack::unpack;

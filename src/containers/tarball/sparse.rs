@@ -1,17 +1,18 @@
-//! Sparse members in PAX form, which the tar crate does not know. GNU tar's manual describes the three versions under
-//! "Storing Sparse Files"; bsdtar writes the last.
+//! Members with holes. GNU tar's manual describes its old form and the three PAX forms under "Storing Sparse Files";
+//! bsdtar writes the last of those.
 
 use std::io::{self, Read};
 use std::ops::Range;
 
-use super::header::BLOCK_BYTES;
+use super::block::{self, BLOCK_BYTES, Block, disputed};
+use super::extensions::{Record, SPARSE_PREFIX, decimal, value_of};
 use crate::base::error::{Result, ensure, error};
 use crate::base::limits;
 
-/// What a member's PAX header says about its holes.
+/// What a member's headers say about its holes.
 #[derive(Default)]
 pub struct Sparse {
-    /// The header itself has a made-up name.
+    /// In two of the PAX forms, the header itself has a made-up name.
     pub name: Option<Vec<u8>>,
     pub size: u64,
     /// The offset and then the length of each stretch of data.
@@ -25,50 +26,70 @@ fn bad_map() -> crate::Error {
 }
 
 fn number(text: &[u8]) -> Result<u64> {
-    str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or_else(bad_map)
+    decimal(text).ok_or_else(bad_map)
 }
 
 impl Sparse {
-    pub fn of(member: &mut tar::Entry<'_, impl Read>) -> Result<Option<Self>> {
-        // Asking a global header for its records would read them as data.
-        if !member.header().entry_type().is_file() {
-            return Ok(None);
+    /// GNU's old form. The header has room for four stretches, and `next_block` gives the blocks with the others.
+    pub fn of_header(header: &Block, mut next_block: impl FnMut() -> Result<Block>) -> Result<Self> {
+        const FIELD_BYTES: usize = 12;
+        if !header.is_gnu() {
+            return Err(disputed("it has GNU's type for a sparse file, but its header is not in GNU's format"));
         }
-        let mut found = None;
-        for record in member.pax_extensions()?.into_iter().flatten().flatten() {
-            let Some(key) = record.key_bytes().strip_prefix(b"GNU.sparse.") else { continue };
-            let sparse: &mut Self = found.get_or_insert_default();
-            let value = record.value_bytes();
-            match key {
-                b"name" => sparse.name = Some(value.to_owned()),
-                b"size" | b"realsize" => sparse.size = number(value)?,
-                b"offset" | b"numbytes" => sparse.numbers.push(number(value)?),
-                b"map" => sparse.numbers = value.split(|&byte| byte == b',').map(number).collect::<Result<_>>()?,
-                b"major" => {
-                    ensure!(number(value)? <= 1, Unsupported, "it is a sparse file of a version that we do not know");
-                    sparse.has_map_in_data = value == b"1";
-                }
+        let field = |bytes: &[u8]| block::number(bytes).and_then(|value| u64::try_from(value).ok()).ok_or_else(bad_map);
+        let mut sparse = Self { size: field(&header.0[483..495])?, ..Self::default() };
+        // The byte after a block's stretches says whether another block follows.
+        let (mut block, mut stretches) = (header.clone(), 386..482);
+        loop {
+            let continues = block.0[stretches.end] != 0;
+            let room = stretches.len() / FIELD_BYTES;
+            let fields: Vec<_> = block.0[stretches].chunks(FIELD_BYTES).take_while(|bytes| bytes[0] != 0).collect();
+            ensure!(!continues || fields.len() == room, Damaged, "{}", bad_map());
+            for bytes in fields {
+                sparse.numbers.push(field(bytes)?);
+            }
+            if !continues {
+                return Ok(sparse);
+            }
+            (block, stretches) = (next_block()?, 0..504);
+        }
+    }
+
+    pub fn of_records(records: &[Record]) -> Result<Self> {
+        let value = |key: &str| value_of(records, &format!("GNU.sparse.{key}"));
+        let has_map_in_data = match (value("major"), value("minor")) {
+            (None, None) | (Some(b"0"), Some(b"0" | b"1")) => false,
+            (Some(b"1"), Some(b"0")) => true,
+            _ => return Err(error!(Unsupported, "it is a sparse file of a version that we do not know")),
+        };
+        let mut numbers = Vec::new();
+        for (key, value) in records {
+            match (key.strip_prefix(SPARSE_PREFIX), numbers.len() % 2) {
+                (Some(b"offset"), 0) | (Some(b"numbytes"), 1) => numbers.push(number(value)?),
+                (Some(b"offset" | b"numbytes"), _) => return Err(bad_map()),
+                (Some(b"map"), _) => numbers = value.split(|&byte| byte == b',').map(number).collect::<Result<_>>()?,
                 _ => {}
             }
         }
-        Ok(found)
-    }
-
-    /// The file's content, with zeros in its holes.
-    pub fn filled(self, member: &mut tar::Entry<'_, impl Read>) -> Result<impl Read> {
-        let size = self.size;
-        let mut stretches = self.stretches(member)?;
-        stretches.push(size..size);
-        stretches.reverse();
-        Ok(Filled { data: member, stretches, position: 0 })
-    }
-
-    /// Where the member's data goes in the file. It leaves `member` at the start of that data.
-    fn stretches(mut self, member: &mut tar::Entry<'_, impl Read>) -> Result<Vec<Range<u64>>> {
-        let mut stored = member.size();
-        if self.has_map_in_data {
-            stored -= self.read_map(member)?;
+        if !has_map_in_data && value("numblocks").and_then(decimal) != Some(numbers.len() as u64 / 2) {
+            return Err(bad_map());
         }
+        let size = number(value("size").or(value("realsize")).unwrap_or_default())?;
+        Ok(Self { name: value("name").map(<[u8]>::to_vec), size, numbers, has_map_in_data })
+    }
+
+    /// The file's content, with zeros in its holes. `data` has the `stored` bytes that follow the member's headers.
+    pub fn filled(mut self, mut data: impl Read, mut stored: u64) -> Result<impl Read> {
+        if self.has_map_in_data {
+            stored -= self.read_map(&mut data)?;
+        }
+        let mut stretches = self.stretches(stored)?;
+        stretches.reverse();
+        Ok(Filled { data, stretches, position: 0 })
+    }
+
+    /// Where in the file the `stored` bytes of data go.
+    fn stretches(&self, mut stored: u64) -> Result<Vec<Range<u64>>> {
         let (pairs, []) = self.numbers.as_chunks() else { return Err(bad_map()) };
         let mut stretches = Vec::new();
         let mut end = 0;
@@ -76,9 +97,16 @@ impl Sparse {
             let stop = offset.checked_add(length).filter(|&stop| end <= offset && stop <= self.size);
             end = stop.ok_or_else(bad_map)?;
             stored = stored.checked_sub(length).ok_or_else(bad_map)?;
+            if stored > 0 && length % BLOCK_BYTES as u64 != 0 {
+                return Err(disputed("its data between two holes ends within a block, whose rest GNU tar skips"));
+            }
             stretches.push(offset..end);
         }
-        if stored == 0 { Ok(stretches) } else { Err(bad_map()) }
+        ensure!(stored == 0, Damaged, "{}", bad_map());
+        if end != self.size {
+            return Err(disputed("the map of its holes ends before the file does, and GNU tar ends the file there"));
+        }
+        Ok(stretches)
     }
 
     /// The map has a number on each line, first that of the pairs, and fills whole blocks. Returns its size.

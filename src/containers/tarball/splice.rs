@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque, btree_set};
 use std::io::{self, Cursor, Read};
 
 use super::header::{self, Shape, new_header, padding};
+use crate::base::error::Result;
 use crate::containers::members::{Action, Edits, Listing};
 use crate::system::files::Stored;
 use crate::system::stream::{Stream, ends_early};
@@ -16,6 +17,8 @@ pub struct Spliced<'a> {
     edits: &'a Edits,
     /// The members at which something is still to be done. The number after the last member's stands for the end.
     stops: std::iter::Peekable<btree_set::IntoIter<usize>>,
+    /// The last of those numbers at which the new tarball has a member.
+    last_staying: Option<usize>,
     /// New bytes, which come before any more of the old.
     waiting: VecDeque<Box<dyn Read>>,
 }
@@ -24,18 +27,29 @@ impl<'a> Spliced<'a> {
     pub fn new(old: Box<dyn Stream + 'a>, listing: &'a Listing, edits: &'a Edits) -> Self {
         let mut stops: BTreeSet<_> = edits.actions.keys().chain(edits.beside.keys()).copied().collect();
         stops.insert(listing.members.len());
-        Self { old, position: 0, listing, edits, stops: stops.into_iter().peekable(), waiting: VecDeque::new() }
+        let stays =
+            |ordinal: &usize| edits.actions.get(ordinal) != Some(&Action::Drop) || edits.beside.contains_key(ordinal);
+        let last_staying = (0..listing.members.len() + usize::from(edits.last.is_some())).rfind(stays);
+        Self {
+            old,
+            position: 0,
+            listing,
+            edits,
+            stops: stops.into_iter().peekable(),
+            last_staying,
+            waiting: VecDeque::new(),
+        }
     }
 
     fn offset_of(&self, stop: usize) -> u64 {
         self.listing.members.get(stop).map_or(self.listing.end, |member| member.span.header)
     }
 
-    fn edit(&mut self, stop: usize) -> io::Result<()> {
+    fn edit(&mut self, stop: usize) -> Result<()> {
         let edits = self.edits;
         let Some(span) = self.listing.members.get(stop).map(|member| member.span) else {
             let Some(added) = &edits.last else { return Ok(()) };
-            return self.push(new_header(&added.name, added.content.size, None)?, Some(&added.content));
+            return self.push(new_header(&added.name, added.content.size)?, Some(&added.content));
         };
         let mut old = vec![0; (span.data - span.header) as usize];
         self.old.read_exact(&mut old)?;
@@ -48,7 +62,9 @@ impl<'a> Spliced<'a> {
         self.old.skip(span.end - span.data)?;
         self.position = span.end;
         match action {
-            Action::Drop => Ok(()),
+            // Python fails at a global header that no member follows.
+            Action::Drop if self.last_staying.is_none_or(|last| last < stop) => Ok(()),
+            Action::Drop => self.push(header::globals(&old)?, None),
             Action::Fill(content) => {
                 self.push(header::edited(&old, None, Shape::File { size: content.size })?, Some(content))
             }
@@ -57,10 +73,10 @@ impl<'a> Spliced<'a> {
         }
     }
 
-    fn push(&mut self, headers: Vec<u8>, content: Option<&Stored>) -> io::Result<()> {
+    fn push(&mut self, headers: Vec<u8>, content: Option<&Stored>) -> Result<()> {
         self.waiting.push_back(Box::new(Cursor::new(headers)));
         if let Some(content) = content {
-            self.waiting.push_back(Box::new(content.open().map_err(io::Error::other)?.chain(padding(content.size))));
+            self.waiting.push_back(Box::new(content.open()?.chain(padding(content.size))));
         }
         Ok(())
     }
@@ -84,7 +100,7 @@ impl Read for Spliced<'_> {
                 return if count > 0 { Ok(count) } else { Err(ends_early()) };
             }
             self.stops.next();
-            self.edit(stop)?;
+            self.edit(stop).map_err(io::Error::other)?;
         }
         Ok(0)
     }

@@ -29,10 +29,9 @@ pub fn unpack(input: impl Read, directory: &Path, workers: &Workers<'_>) -> Resu
         workers,
     };
     let end = walk(&mut stream, |member| unpacker.unpack(member).map(ControlFlow::Continue))?;
-    if compression == Compression::None {
-        end.check_mark()?;
-    }
-    drain(&mut stream)
+    drain(&mut stream)?;
+    // Half of a download must not be installed, though other readers would unpack it.
+    if compression == Compression::None { end.check_mark() } else { end.check_last_block() }
 }
 
 struct Unpacker<'a> {
@@ -113,10 +112,10 @@ impl Unpacker<'_> {
         if member.has_holes {
             file.set_len(member.size)?;
         }
-        let seconds = member.header.mtime().unwrap_or(0).min(1 << 33);
+        let seconds = member.time.clamp(0, 1 << 33).unsigned_abs();
         file.set_modified(UNIX_EPOCH + Duration::from_secs(seconds))?;
         // The owner can always read the file.
-        let permissions = member.header.mode().unwrap_or(0o644) & 0o777;
+        let permissions = member.mode & 0o777;
         os::set_mode(&file, permissions | 0o400)?;
         Ok(())
     }

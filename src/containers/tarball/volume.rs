@@ -1,6 +1,7 @@
 //! A tarball inside a file: all of it, a layer of an image, or a part of a package. It is read once to list its members,
 //! and once more if it is rebuilt.
 
+use std::borrow::Cow;
 use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 
@@ -9,7 +10,7 @@ use super::walk::{End, Form, damaged, drain, walk};
 use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{Result, ensure};
 use crate::containers::compression::{Compression, decoder};
-use crate::containers::members::{Edits, Intake, Listed, Listing, What};
+use crate::containers::members::{Action, Edits, Intake, Listed, Listing, What};
 use crate::system::stream::{Sequential, Slice, Stream, Watched, read_ahead};
 use crate::system::workers::Workers;
 
@@ -48,7 +49,7 @@ impl TarVolume {
         if self.is_plain() && digest.is_none() && expanded_digest.is_none() && crc32.is_none() {
             // Nothing needs the bytes of other members.
             let end = list_members(&mut self.bytes.clone(), intake, &mut members, true)?;
-            end.check_mark()?;
+            end.check_last_block()?;
             return Ok(Listing { members, end: end.offset, lacking_zeros: end.lacking_zeros });
         }
 
@@ -91,6 +92,10 @@ impl TarVolume {
             }
         }
         ensure!(crc32.is_none_or(|expected| expected == checksum.finalize()), Damaged, "wrong checksum");
+        // umoci writes layers without their last padding. A layer's digest shows that it is whole.
+        if expanded_digest.is_none() {
+            end.check_last_block()?;
+        }
         Ok(Listing { members, end: end.offset, lacking_zeros: end.lacking_zeros })
     }
 
@@ -103,6 +108,7 @@ impl TarVolume {
         zstd_level: i32,
         workers: &Workers<'_>,
     ) -> Result<Option<Sha256Sum>> {
+        let edits = &*self.without_table_of_contents(listing, edits)?;
         let open = || {
             let old: Box<dyn Stream> = if self.is_plain() && listing.lacking_zeros == 0 {
                 Box::new(self.bytes.clone())
@@ -121,6 +127,24 @@ impl TarVolume {
         };
         read_ahead(open, &mut watch, |stream| self.compression.encode(stream, output, zstd_level, workers))?;
         Ok(self.hashes_expanded().then(|| expanded.sum()))
+    }
+
+    /// The last member of an eStargz tarball lists the offsets and digests of the others, so it cannot stay. We know
+    /// the format by the footer that points to that member, or by a landmark if the tarball has been expanded since.
+    fn without_table_of_contents<'e>(&self, listing: &Listing, edits: &'e Edits) -> Result<Cow<'e, Edits>> {
+        const FOOTER_BYTES: u64 = 51;
+        let mut edits = Cow::Borrowed(edits);
+        if listing.members.last().is_some_and(|member| *member.name == *b"stargz.index.json") {
+            let mut footer = Vec::new();
+            let size = self.bytes.size().min(FOOTER_BYTES);
+            self.bytes.part(self.bytes.size() - size, size)?.read_to_end(&mut footer)?;
+            let is_landmark =
+                |member: &Listed| matches!(&*member.name, b".prefetch.landmark" | b".no.prefetch.landmark");
+            if memchr::memmem::find(&footer, b"STARGZ").is_some() || listing.members.iter().any(is_landmark) {
+                edits.to_mut().actions.insert(listing.members.len() - 1, Action::Drop);
+            }
+        }
+        Ok(edits)
     }
 }
 

@@ -1,23 +1,19 @@
 //! Goes through the members of a tarball, and trusts nothing about them.
+//!
+//! We read a tarball as GNU tar, Go's `archive/tar` and Python's `tarfile` do. Where those would find different members,
+//! any choice of ours could delete a file that one of them sees, so we refuse. `tests/cli/readers` compares us with them.
 
-use std::cell::Cell;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 
-use tar::EntryType;
-
-use super::header::{BLOCK_BYTES, END_MARK};
+use super::block::{BLOCK_BYTES, Block, disputed, flag};
+use super::extensions::{Extensions, decimal};
+use super::header::{END_MARK, padding};
 use super::sparse::Sparse;
-use crate::base::error::{self, Error, Result, ensure};
+use crate::base::error::{self, Error, Result, ensure, error};
 use crate::base::limits;
 use crate::containers::members::Span;
-use crate::system::stream::{Stream, copy_all};
-
-/// The most bytes that a member's headers may take. The tar crate holds a long name in memory, whatever its length.
-const HEADER_BYTES: u64 = 1 << 20;
-/// GNU's types for the label of a volume, and for a directory with a list of its files.
-const LABEL: u8 = b'V';
-const DUMPED_DIRECTORY: u8 = b'D';
+use crate::system::stream::{Stream, copy_all, ends_early};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -25,7 +21,7 @@ pub enum Form {
     Directory,
     Symlink,
     HardLink,
-    /// A device, a pipe, or a type that we do not know.
+    /// A device or a pipe.
     Special,
 }
 
@@ -34,7 +30,9 @@ pub struct Found<'a> {
     pub form: Form,
     /// What a link leads to.
     pub link: &'a [u8],
-    pub header: &'a tar::Header,
+    pub mode: u32,
+    /// In seconds since 1970.
+    pub time: i64,
     /// With its holes, which `content` gives as zeros.
     pub size: u64,
     pub has_holes: bool,
@@ -45,7 +43,7 @@ pub struct Found<'a> {
 pub struct End {
     /// Where the last member ends.
     pub offset: u64,
-    /// How many zeros the tarball lacks at its end. umoci writes layers that stop with their last file's last byte.
+    /// How many zeros the tarball lacks at its end.
     pub lacking_zeros: u64,
 }
 
@@ -53,6 +51,13 @@ impl End {
     /// Without a compressor or a digest, only the zeros at its end show that a tarball is whole.
     pub fn check_mark(&self) -> Result<()> {
         ensure!(self.lacking_zeros == 0, Damaged, "the tarball is truncated: it has no end mark");
+        Ok(())
+    }
+
+    /// Only Go reads a tarball that stops with its last file's last byte.
+    pub fn check_last_block(&self) -> Result<()> {
+        let is_whole = self.lacking_zeros <= END_MARK.len() as u64;
+        ensure!(is_whole, Damaged, "the tarball is truncated: it ends within a block");
         Ok(())
     }
 }
@@ -63,86 +68,169 @@ pub fn damaged(cause: io::Error) -> Error {
 
 /// Whether the bytes start with a header whose checksum is right.
 pub fn starts_tarball(start: &[u8]) -> bool {
-    let Some(block) = start.get(..BLOCK_BYTES) else { return false };
-    let mut header = tar::Header::from_byte_slice(block).clone();
-    let stated = header.cksum().ok();
-    header.set_cksum();
-    stated == header.cksum().ok()
+    start.first_chunk().is_some_and(|bytes| Block(*bytes).has_right_checksum())
 }
 
-/// What the walk must know and set while the tar crate owns the reader.
-#[derive(Default)]
-struct Gauge {
-    position: Cell<u64>,
-    /// Reading more than this fails.
-    remaining: Cell<u64>,
-    has_ended: Cell<bool>,
-    /// The zeros that follow the current member's content, and how many of those were not there.
-    padding: Cell<u64>,
-    lacking: Cell<u64>,
+/// What all headers of one member say together.
+struct Description {
+    name: Vec<u8>,
+    /// `None` for the label of a volume, which is no member.
+    form: Option<Form>,
+    link: Vec<u8>,
+    /// How many bytes follow the headers.
+    stored: u64,
+    sparse: Option<Sparse>,
 }
 
-struct Gauged<'a> {
-    /// The first block, which has been read to look for a label.
-    first: io::Cursor<Vec<u8>>,
+struct Reader<'a> {
     stream: &'a mut dyn Stream,
-    gauge: &'a Gauge,
+    position: u64,
+    /// Where the headers of the current member start.
+    start: u64,
+    has_ended: bool,
 }
 
-impl Read for Gauged<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = (&mut self.first).chain(&mut *self.stream).read(buffer)?;
-        if count == 0 && !buffer.is_empty() {
-            self.gauge.has_ended.set(true);
+impl Reader<'_> {
+    /// `None` at the end of the stream.
+    fn next_block(&mut self) -> Result<Option<Block>> {
+        let bytes = self.header_bytes(BLOCK_BYTES as u64)?;
+        self.has_ended = bytes.is_empty();
+        if self.has_ended {
+            return Ok(None);
         }
-        let Some(remaining) = self.gauge.remaining.get().checked_sub(count as u64) else {
-            return Err(io::Error::other("a header is too long"));
+        bytes.try_into().map(|bytes| Some(Block(bytes))).map_err(|_| damaged(ends_early()))
+    }
+
+    /// Gives fewer bytes if the stream ends.
+    fn header_bytes(&mut self, count: u64) -> Result<Vec<u8>> {
+        let most = limits::TAR_HEADER_BYTES;
+        ensure!(self.position - self.start + count <= most, Malformed, "its headers pass the limit of {most} bytes");
+        let mut bytes = Vec::with_capacity(count as usize);
+        self.position += self.stream.take(count).read_to_end(&mut bytes).map_err(damaged)? as u64;
+        Ok(bytes)
+    }
+
+    /// The next member's own header, and the ones before it. `None` at the end of the tarball.
+    fn next_header(&mut self) -> Result<Option<(Block, Extensions)>> {
+        self.start = self.position;
+        let mut extensions = Extensions::default();
+        while let Some(header) = self.next_block()?.filter(|block| !block.is_zeros()) {
+            if !header.has_right_checksum() {
+                return Err(damaged(io::Error::other("a header has the wrong checksum")));
+            }
+            header.check_numbers().map_err(|error| error.within(about(header.short_name())))?;
+            if !Extensions::takes(header.flag()) {
+                return Ok(Some((header, extensions)));
+            }
+            let size = header.size()?;
+            let content = self.header_bytes(size.next_multiple_of(BLOCK_BYTES as u64))?;
+            extensions.add(header.flag(), content.get(..size as usize).ok_or_else(|| damaged(ends_early()))?)?;
+        }
+        if !extensions.is_empty() {
+            return Err(disputed("it ends with a PAX header or a long name that no member follows"));
+        }
+        Ok(None)
+    }
+
+    /// All readers stop at two blocks of zeros. After one, Go fails if more follows, and the others stop.
+    fn finish(mut self, lacking_padding: u64) -> Result<End> {
+        if self.has_ended {
+            return Ok(End { offset: self.start, lacking_zeros: lacking_padding + END_MARK.len() as u64 });
+        }
+        if self.next_block()?.is_some_and(|block| !block.is_zeros()) {
+            return Err(disputed("more data follows a single block of zeros"));
+        }
+        Ok(End { offset: self.start, lacking_zeros: 0 })
+    }
+
+    fn describe(&mut self, header: &Block, extensions: &Extensions) -> Result<Description> {
+        let mut sparse = None;
+        if let Some(records) = extensions.sparse_records()? {
+            if !header.is_ustar() || !matches!(header.flag(), flag::FILE | flag::OLD_FILE) {
+                return Err(disputed("PAX records describe its holes, but it is not a file with a ustar header"));
+            }
+            sparse = Some(Sparse::of_records(records)?);
+        } else if header.flag() == flag::SPARSE {
+            sparse = Some(Sparse::of_header(header, || self.next_block()?.ok_or_else(|| damaged(ends_early())))?);
+        }
+        let name = match sparse.as_mut().and_then(|sparse| sparse.name.take()) {
+            Some(name) => name,
+            None => name_of(header, extensions)?,
         };
-        self.gauge.remaining.set(remaining);
-        self.gauge.position.update(|position| position + count as u64);
-        Ok(count)
+        let form = form_of(header, &name)?;
+        let is_link = matches!(form, Some(Form::Symlink | Form::HardLink));
+        let link = if is_link { extensions.agreed("linkpath", header.link())?.to_vec() } else { Vec::new() };
+        Ok(Description { stored: stored_size(header, extensions, form)?, name, form, link, sparse })
+    }
+
+    /// Passes over the `unread` rest of a member's content, and its padding. Returns how much of that padding is missing.
+    fn leave(&mut self, unread: u64, span: Span, stored: u64) -> Result<u64> {
+        self.stream.skip(unread).map_err(damaged)?;
+        let zeros = padding(stored).len() as u64;
+        self.position = span.end;
+        Ok(zeros - io::copy(&mut self.stream.take(zeros), &mut io::sink()).map_err(damaged)?)
     }
 }
 
-/// The tar crate seeks only forward, to pass over content.
-impl Seek for Gauged<'_> {
-    fn seek(&mut self, step: SeekFrom) -> io::Result<u64> {
-        let SeekFrom::Current(count @ 0..) = step else { return Err(io::ErrorKind::Unsupported.into()) };
-        let padding = self.gauge.padding.take().min(count as u64);
-        self.stream.skip(count as u64 - padding)?;
-        self.gauge.lacking.set(padding - io::copy(&mut self.stream.take(padding), &mut io::sink())?);
-        self.gauge.position.update(|position| position + count as u64);
-        Ok(self.gauge.position.get())
+fn name_of(header: &Block, extensions: &Extensions) -> Result<Vec<u8>> {
+    Ok(extensions.agreed("path", &header.name()?)?.to_vec())
+}
+
+fn form_of(header: &Block, name: &[u8]) -> Result<Option<Form>> {
+    Ok(Some(match header.flag() {
+        flag::LABEL => return Ok(None),
+        flag::SOLARIS_PAX => return Err(disputed("it is a Solaris extended header, which Go takes for a file")),
+        flag::CONTINUED => return Err(error!(Unsupported, "it is the rest of a file from another volume")),
+        flag::DIRECTORY | flag::DUMPED_DIRECTORY => Form::Directory,
+        flag::SYMLINK => Form::Symlink,
+        flag::HARD_LINK => Form::HardLink,
+        flag::CHARACTER_DEVICE | flag::BLOCK_DEVICE | flag::PIPE => Form::Special,
+        // POSIX says that a type which the reader does not know is a file. Python looks for the slash in the short name.
+        other => match (name.ends_with(b"/"), other == flag::OLD_FILE && header.short_name().ends_with(b"/")) {
+            (true, true) => Form::Directory,
+            (false, false) => Form::File,
+            _ => return Err(disputed("it has the type of a file, and the name of a directory")),
+        },
+    }))
+}
+
+/// Only a file has content. A directory or a hard link may state a size all the same, and no reader skips that much.
+fn stored_size(header: &Block, extensions: &Extensions, form: Option<Form>) -> Result<u64> {
+    let own = match header.flag() {
+        flag::DIRECTORY => return Ok(0),
+        flag::HARD_LINK => 0,
+        _ => header.size()?,
+    };
+    let size = decimal(extensions.agreed("size", own.to_string().as_bytes())?).expect("records have been checked");
+    if size > 0 && form.is_some_and(|form| form != Form::File) && header.flag() != flag::DUMPED_DIRECTORY {
+        return Err(disputed(format!("it is no file but has a size, {size}, and only GNU tar skips that many bytes")));
     }
+    Ok(size)
+}
+
+fn about(name: &[u8]) -> String {
+    format!("member '{}'", String::from_utf8_lossy(name))
 }
 
 pub fn walk(stream: &mut dyn Stream, mut visit: impl FnMut(Found<'_>) -> Result<ControlFlow<()>>) -> Result<End> {
-    let mut first = Vec::new();
-    stream.take(BLOCK_BYTES as u64).read_to_end(&mut first).map_err(damaged)?;
-    // A volume's label is a first header with no size, which the tar crate refuses.
-    let has_label = first.len() == BLOCK_BYTES && tar::Header::from_byte_slice(&first).entry_type().as_byte() == LABEL;
-    let start = if has_label { std::mem::take(&mut first).len() as u64 } else { 0 };
-
-    let gauge = Gauge { remaining: Cell::new(HEADER_BYTES), ..Gauge::default() };
-    let mut archive = tar::Archive::new(Gauged { first: io::Cursor::new(first), stream, gauge: &gauge });
-    let about = |name: &[u8]| format!("member '{}'", String::from_utf8_lossy(name));
-    let mut name = Vec::new();
-    let mut end = start;
-    let mut total = 0u64;
-    for (count, member) in archive.entries_with_seek().map_err(damaged)?.enumerate() {
-        let data = start + gauge.position.get();
-        let mut member = member.map_err(|cause| match count {
-            0 => damaged(cause),
-            _ if data < end => damaged(cause).within(about(&name)),
-            _ => damaged(cause).within(format!("after {}", about(&name))),
-        })?;
-        name = member.path_bytes().into_owned();
-        let mut sparse = Sparse::of(&mut member).map_err(|error| error.within(about(&name)))?;
-        name = sparse.as_mut().and_then(|sparse| sparse.name.take()).unwrap_or(name);
-        let size = sparse.as_ref().map_or(member.size(), |sparse| sparse.size);
-        total = total.saturating_add(size.max(member.size()));
+    let mut reader = Reader { stream, position: 0, start: 0, has_ended: false };
+    let mut previous: Option<Vec<u8>> = None;
+    let (mut count, mut total, mut lacking_padding) = (0, 0u64, 0);
+    loop {
+        let after_previous = |error: Error| match &previous {
+            Some(name) => error.within(format!("after {}", about(name))),
+            None => error,
+        };
+        let Some((header, extensions)) = reader.next_header().map_err(after_previous)? else {
+            return reader.finish(lacking_padding).map_err(after_previous);
+        };
+        let Description { name, form, link, stored, sparse } =
+            reader.describe(&header, &extensions).map_err(|error| error.within(about(header.short_name())))?;
+        let size = sparse.as_ref().map_or(stored, |sparse| sparse.size);
+        count += 1;
+        total = total.saturating_add(size.max(stored));
         ensure!(
-            count < limits::TAR_MEMBERS && total <= limits::TAR_BYTES,
+            count <= limits::TAR_MEMBERS && total <= limits::TAR_BYTES,
             Malformed,
             "at '{}' it passes {} members or {} bytes",
             String::from_utf8_lossy(&name),
@@ -150,45 +238,24 @@ pub fn walk(stream: &mut dyn Stream, mut visit: impl FnMut(Found<'_>) -> Result<
             limits::TAR_BYTES
         );
 
-        let header = member.header().clone();
-        let kind = header.entry_type();
-        // For GNU's own sparse form, the tar crate gives the size with the holes, and fills them.
-        let stored = if kind.is_gnu_sparse() { header.entry_size()?.min(size) } else { member.size() };
-        let span = Span { header: end, data, end: data + stored.next_multiple_of(BLOCK_BYTES as u64) };
-        end = span.end;
-        gauge.padding.set(end - data - stored);
-        gauge.remaining.set(member.size());
-        if kind != EntryType::XGlobalHeader {
-            let link = member.link_name_bytes().unwrap_or_default().into_owned();
-            let has_holes = sparse.is_some() || kind.is_gnu_sparse();
-            let form = form_of(kind, &name);
-            let mut show = |content: &mut dyn Read| {
-                visit(Found { name: &name, form, link: &link, header: &header, size, has_holes, content, span })
-            };
-            let flow = match sparse {
-                Some(sparse) => sparse.filled(&mut member).and_then(|mut filled| show(&mut filled)),
-                None => show(&mut member),
-            };
-            if flow.map_err(|error| error.within(about(&name)))?.is_break() {
-                break;
-            }
+        let data = reader.position;
+        let span = Span { header: reader.start, data, end: data + stored.next_multiple_of(BLOCK_BYTES as u64) };
+        let (mode, time, has_holes) = (header.mode(), extensions.time().unwrap_or(header.time()), sparse.is_some());
+        let mut show = |content: &mut dyn Read| match form {
+            Some(form) => visit(Found { name: &name, form, link: &link, mode, time, size, has_holes, content, span }),
+            None => Ok(ControlFlow::Continue(())),
+        };
+        let mut content = reader.stream.take(stored);
+        let flow = match sparse {
+            Some(sparse) => sparse.filled(&mut content, stored).and_then(|mut filled| show(&mut filled)),
+            None => show(&mut content),
+        };
+        if flow.map_err(|error| error.within(about(&name)))?.is_break() {
+            return Ok(End { offset: span.end, lacking_zeros: 0 });
         }
-        gauge.remaining.set(HEADER_BYTES);
-    }
-    let lacking_zeros = if gauge.has_ended.get() { gauge.lacking.get() + END_MARK.len() as u64 } else { 0 };
-    Ok(End { offset: end, lacking_zeros })
-}
-
-fn form_of(kind: EntryType, name: &[u8]) -> Form {
-    // The oldest format marks a directory only by its name.
-    if kind.is_dir() || kind.as_byte() == DUMPED_DIRECTORY || (kind.is_file() && name.ends_with(b"/")) {
-        return Form::Directory;
-    }
-    match kind {
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => Form::File,
-        EntryType::Symlink => Form::Symlink,
-        EntryType::Link => Form::HardLink,
-        _ => Form::Special,
+        let unread = content.limit();
+        lacking_padding = reader.leave(unread, span, stored).map_err(|error| error.within(about(&name)))?;
+        previous = Some(name);
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::scratch_directory::remove_if_abandoned;
 use super::seen::Seen;
@@ -37,6 +37,8 @@ pub struct InPlace<'a> {
     changes: Mutex<Vec<Change>>,
     /// The directories that we made, which a failure removes again.
     directories: Mutex<Vec<PathBuf>>,
+    /// A file of ours that is removed once all changes are made.
+    journal: OnceLock<PathBuf>,
     _lock: Arc<Lock>,
     _deferral: Deferral,
 }
@@ -76,6 +78,7 @@ impl<'a> InPlace<'a> {
             siblings: siblings.clone(),
             changes: Mutex::default(),
             directories: Mutex::default(),
+            journal: OnceLock::new(),
             _lock: lock,
             _deferral: Deferral::begin(),
         };
@@ -151,6 +154,10 @@ impl<'a> InPlace<'a> {
         self.push(Change { phase: Phase::Removals, path: self.tree.root.join(path), old, temporary: None });
     }
 
+    pub fn remove_at_end(&self, path: &Path) {
+        self.journal.get_or_init(|| self.tree.root.join(path));
+    }
+
     fn push(&self, change: Change) {
         self.changes.lock().unwrap_or_else(PoisonError::into_inner).push(change);
     }
@@ -181,7 +188,7 @@ impl<'a> InPlace<'a> {
                 os::sync_directory(&directory).in_file(&directory).map_err(unfinished)?;
             }
         }
-        Ok(())
+        self.journal.get().map_or(Ok(()), |journal| fs::remove_file(journal).in_file(journal).map_err(unfinished))
     }
 }
 

@@ -401,6 +401,13 @@ impl<'a> Output<'a> {
         file.finish()
     }
 
+    /// In place, the file at `path` has these bytes until all other changes are made. A run that is killed leaves it.
+    pub fn write_journal(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let Mode::InPlace(changes) = &self.mode else { return Ok(()) };
+        changes.remove_at_end(path);
+        self.write(path, bytes)
+    }
+
     /// The file at `path` is not in the output, and nor is a directory that this leaves empty.
     pub fn remove(&self, path: &Path) {
         self.removed.lock().unwrap_or_else(PoisonError::into_inner).push(path.to_owned());

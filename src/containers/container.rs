@@ -17,6 +17,11 @@ pub trait Container: Sync {
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt>;
 
+    /// Whether a run that was killed has left work, so that it is rebuilt even if no member changes.
+    fn is_unfinished(&self) -> bool {
+        false
+    }
+
     /// For a layer of an image, its digest and the command that made it.
     fn describe(&self, _stack: usize, _layer: usize) -> Option<(String, String)> {
         None

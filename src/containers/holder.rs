@@ -206,7 +206,7 @@ impl Holder {
         store: &Store,
         workers: &Workers<'_>,
     ) -> Result<Option<Rebuilt>> {
-        if replaced.iter().all(Replaced::is_empty) && labels.tag.is_none() {
+        if replaced.iter().all(Replaced::is_empty) && labels.tag.is_none() && !self.container.is_unfinished() {
             return Ok(None);
         }
         let mut fetched = Fetched::new();

@@ -47,7 +47,13 @@ impl Input {
             Some(Destination::InPlace) if path.is_symlink() && path.is_file() => {
                 Self::open(&fs::canonicalize(path).in_file(path)?)
             }
-            Some(Destination::InPlace) => Self::open_allowed(path),
+            Some(Destination::InPlace) => {
+                let input = Self::open_allowed(path)?;
+                if input.format == Some(Format::Layout) {
+                    image::refuse_linked_directory(&input.tree)?;
+                }
+                Ok(input)
+            }
             _ => Self::open(path),
         }
     }
@@ -97,6 +103,7 @@ impl Input {
         if !tree.is_directory() {
             format = format_of(&tree, &tree.entries[0])?;
         } else if image::is_layout(&tree) {
+            image::follow_links(&mut tree);
             format = Some(Format::Layout);
         } else if tree.entries.iter().all(|entry| entry.kind != Kind::Directory) {
             for entry in tree.entries.iter_mut().filter(|entry| entry.path.extension() == Some("whl".as_ref())) {

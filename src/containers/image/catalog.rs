@@ -6,7 +6,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::descriptor::{self, Subject, blob_name, digits_of};
+use super::attachments::{self, Subject};
+use super::descriptor::{self, CONTAINERD_NAME, blob_name, digits_of};
 use super::files::{DOCKER_LIST, Files, INDEX, LAYOUT};
 use crate::base::bytes::without_bom;
 use crate::base::digest::Hashing;
@@ -69,8 +70,52 @@ pub enum Target {
     Index(Value, Vec<Reference>),
     /// A manifest, and its position in [`Catalog::images`].
     Image(Value, usize),
-    /// An attachment, another kind of artifact, or a platform that was not saved.
+    /// A SOCI index, with the digests of the layers that it describes.
+    LayerIndex(Vec<String>),
+    /// An image that its index lists, but that the file does not hold in full.
+    Unsaved,
+    /// An attachment, or another kind of artifact.
     Other,
+}
+
+/// The references, and all below them.
+pub fn flatten(references: &[Reference]) -> Vec<&Reference> {
+    let mut all: Vec<_> = references.iter().collect();
+    for reference in references {
+        if let Target::Index(_, entries) = &reference.target {
+            all.extend(flatten(entries));
+        }
+    }
+    all
+}
+
+/// What ties an image's manifest to a SOCI index.
+struct ImageLinks {
+    digest: String,
+    soci_index: Option<String>,
+    /// Their descriptors.
+    layers: Vec<Value>,
+}
+
+/// A SOCI index need not name its image. It then belongs to the images that name it, or else to those whose layers it
+/// describes.
+fn attach_layer_indexes(references: &mut [Reference], images: &[ImageLinks]) {
+    for reference in references {
+        match &mut reference.target {
+            Target::Index(_, entries) => attach_layer_indexes(entries, images),
+            Target::LayerIndex(described) if reference.subject.is_none() => {
+                let is_described = |layer: &Value| described.iter().any(|digest| layer["digest"] == **digest);
+                let mut owners =
+                    Vec::from_iter(images.iter().filter(|image| image.soci_index.as_ref() == Some(&reference.digest)));
+                if owners.is_empty() {
+                    owners.extend(images.iter().filter(|image| image.layers.iter().any(is_described)));
+                }
+                let digests = owners.iter().map(|image| image.digest.clone()).collect();
+                reference.subject = (!owners.is_empty()).then_some(Subject::Digests(digests));
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Catalog {
@@ -80,9 +125,10 @@ impl Catalog {
         let mut reader = Reader {
             files,
             path,
-            is_dockers,
+            may_lack_platforms: is_dockers,
             catalog: Self::default(),
             layers: HashMap::new(),
+            image_links: Vec::new(),
             manifests: 0,
             bytes: 0,
         };
@@ -95,7 +141,8 @@ impl Catalog {
         }
         if files.find(LAYOUT)?.is_some() {
             let index = reader.document(INDEX, None)?.json;
-            let entries = reader.entries(&index, None, 0)?;
+            let mut entries = reader.entries(&index, None, 0)?;
+            attach_layer_indexes(&mut entries, &reader.image_links);
             reader.catalog.index = Some((index, entries));
         }
         ensure!(!reader.catalog.images.is_empty(), Malformed, "it lists no image");
@@ -110,15 +157,29 @@ impl Catalog {
         };
         images.flat_map(files).collect()
     }
+
+    /// All entries of all indexes.
+    pub fn references(&self) -> Vec<&Reference> {
+        self.index.as_ref().map(|(_, entries)| flatten(entries)).unwrap_or_default()
+    }
+
+    /// The names of all files that the lists lead to.
+    pub fn all_files(&self) -> BTreeSet<String> {
+        let mut files = self.files_of(0..self.images.len());
+        files.extend(self.references().iter().flat_map(|reference| reference.files.iter().cloned()));
+        files
+    }
 }
 
 struct Reader<'a> {
     files: &'a Files,
     path: &'a Path,
-    is_dockers: bool,
+    /// Docker and containerd save the whole index of an image, but only the platforms that they have pulled.
+    may_lack_platforms: bool,
     catalog: Catalog,
     /// The position of each layer, by the name of its file.
     layers: HashMap<String, usize>,
+    image_links: Vec<ImageLinks>,
     manifests: usize,
     bytes: u64,
 }
@@ -142,7 +203,17 @@ fn check_size(descriptor: &Value, name: &str, content: &Slice) -> Result<()> {
     Ok(())
 }
 
+/// The names of a manifest's configuration and layers.
+fn blobs_of(manifest: &Value) -> Vec<String> {
+    let descriptors = manifest["layers"].as_array().into_iter().flatten().chain([&manifest["config"]]);
+    descriptors.filter_map(|blob| digits_of(&blob["digest"]).ok()).map(blob_name).collect()
+}
+
 impl Reader<'_> {
+    fn has_all(&self, names: &[String]) -> Result<bool> {
+        names.iter().try_fold(true, |all, name| Ok(all && self.files.find(name)?.is_some()))
+    }
+
     fn count_manifest(&mut self) -> Result<()> {
         self.manifests += 1;
         ensure!(
@@ -207,7 +278,7 @@ impl Reader<'_> {
         self.count_manifest()?;
         let digest = digits_of(&descriptor["digest"])?.to_owned();
         let name = blob_name(&digest);
-        let subject = descriptor::subject_of(descriptor, &Value::Null);
+        let subject = attachments::subject_of(descriptor, &Value::Null);
         let mut reference = Reference {
             descriptor: descriptor.clone(),
             digest,
@@ -215,16 +286,20 @@ impl Reader<'_> {
             files: vec![name.clone()],
             target: Target::Other,
         };
-        // Docker saves the whole index of an image, but only the platforms that it has pulled.
-        let is_unsaved = self.is_dockers && depth > 0 && self.files.find(&name)?.is_none();
+        self.may_lack_platforms |= descriptor::annotation(descriptor, CONTAINERD_NAME).is_some();
+        let may_be_unsaved = self.may_lack_platforms && depth > 0;
         let kind = descriptor["mediaType"].as_str().unwrap_or("manifest");
-        if is_unsaved || !["manifest", "index"].iter().any(|word| kind.contains(word)) {
+        if !["manifest", "index"].iter().any(|word| kind.contains(word)) {
             return Ok(reference);
+        }
+        if may_be_unsaved && !self.has_all(&reference.files)? {
+            return Ok(Reference { target: Target::Unsaved, ..reference });
         }
 
         let document = self.document(&name, Some(descriptor))?.json;
         let tag = descriptor::tag_of(descriptor).or(tag);
-        reference.subject = descriptor::subject_of(descriptor, &document);
+        reference.subject =
+            attachments::subject_of(descriptor, &document).filter(|_| !attachments::has_file_system(&document));
         ensure!(
             document["schemaVersion"] != 1,
             Unsupported,
@@ -232,16 +307,39 @@ impl Reader<'_> {
         );
         if document.get("manifests").is_some() {
             let entries = self.entries(&document, tag, depth + 1)?;
+            // An index with an image is no attachment, whatever its tag.
+            if flatten(&entries).iter().any(|entry| matches!(entry.target, Target::Image(..))) {
+                reference.subject = None;
+            }
             reference.target = Target::Index(document, entries);
             return Ok(reference);
         }
         let config = &document["config"];
         let descriptors = list(&document["layers"], "`layers`")?;
         if reference.subject.is_some() || !descriptor::is_image_config(config) {
-            let blobs = descriptors.iter().chain([config]).filter_map(|blob| digits_of(&blob["digest"]).ok());
-            reference.files.extend(blobs.map(blob_name));
+            reference.files.extend(blobs_of(&document));
+            let described = attachments::layers_indexed_by(&document);
+            if !described.is_empty() {
+                reference.target = Target::LayerIndex(described);
+            }
             return Ok(reference);
         }
+        // containerd saves a manifest without its blobs if it lacks one of them. Another platform may have brought some.
+        if may_be_unsaved && !self.has_all(&blobs_of(&document))? {
+            return Ok(Reference { target: Target::Unsaved, ..reference });
+        }
+        let soci_index = attachments::soci_index_of(descriptor, &document).map(str::to_owned);
+        // No index has to list that, and its blobs then belong to the image.
+        if let Some(name) = soci_index.as_deref().map(blob_name)
+            && self.files.find(&name)?.is_some()
+        {
+            reference.files.extend(blobs_of(&self.document(&name, None)?.json).into_iter().chain([name]));
+        }
+        self.image_links.push(ImageLinks {
+            digest: reference.digest.clone(),
+            soci_index,
+            layers: descriptors.to_vec(),
+        });
         let config = self.document(&blob_name(digits_of(&config["digest"])?), Some(config))?;
         let mut layers = Vec::new();
         for layer in descriptors {

@@ -6,7 +6,9 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::catalog::{Catalog, Image};
+use super::descriptor::platform_of;
 use super::files::{Archive, Files};
+use super::journal;
 use super::rewrite::rewrite;
 use super::sink::Home;
 use super::tag::Tag;
@@ -42,10 +44,7 @@ impl ImageFile {
     fn names(&self) -> Vec<String> {
         let images = &self.catalog.images;
         let tag = |image: &Image| image.tag.clone().unwrap_or_default();
-        let platform = |image: &Image| {
-            let parts = ["os", "architecture", "variant"].iter().filter_map(|key| image.config.json[key].as_str());
-            Vec::from_iter(parts).join("/")
-        };
+        let platform = |image: &Image| platform_of(&image.config.json);
         let choices: [&dyn Fn(&Image) -> String; 4] =
             [&|_| String::new(), &tag, &platform, &|image| format!("{} {}", tag(image), platform(image))];
         for choice in choices {
@@ -99,6 +98,10 @@ impl Container for ImageFile {
             plain.remove();
         }
         Ok(Rebuilt { size: file.size(), file: Some(file), ..rebuilt })
+    }
+
+    fn is_unfinished(&self) -> bool {
+        matches!(&self.files, Files::Directory(tree) if journal::is_in(tree))
     }
 
     fn describe(&self, stack: usize, layer: usize) -> Option<(String, String)> {

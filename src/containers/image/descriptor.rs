@@ -3,19 +3,9 @@
 use serde_json::Value;
 
 use crate::base::error::{Result, ensure, error};
-use crate::containers::format::digest_in;
 
 pub const REF_NAME: &str = "org.opencontainers.image.ref.name";
 pub const CONTAINERD_NAME: &str = "io.containerd.image.name";
-
-/// What a signature, an attestation or another attachment is about.
-#[derive(Clone, PartialEq, Eq)]
-pub enum Subject {
-    /// The manifest or index with this digest.
-    Digest(String),
-    /// `cosign save` stores only one image, and does not name it.
-    TheImage,
-}
 
 /// The digits of `sha256:...`.
 pub fn digits_of(digest: &Value) -> Result<&str> {
@@ -39,24 +29,19 @@ pub fn tag_of(descriptor: &Value) -> Option<&str> {
     annotation(descriptor, CONTAINERD_NAME).or(annotation(descriptor, REF_NAME))
 }
 
-/// `document` is the manifest or index that the descriptor names, or null if that is not there.
-pub fn subject_of(descriptor: &Value, document: &Value) -> Option<Subject> {
-    const KEYS: [&str; 3] =
-        ["vnd.docker.reference.digest", "io.containerd.manifest.subject", "com.amazon.soci.image-manifest-digest"];
-    let named = document["subject"]["digest"].as_str().or(KEYS.iter().find_map(|key| annotation(descriptor, key)));
-    // cosign's tags are `sha256-DIGITS.sig`, and so on.
-    let tagged = tag_of(descriptor).and_then(|tag| digest_in(tag.rsplit_once("sha256-")?.1));
-    if let Some(digits) = named.and_then(digest_in).or(tagged) {
-        return Some(Subject::Digest(digits.to_owned()));
-    }
-    matches!(annotation(descriptor, "kind"), Some("dev.cosignproject.cosign/sigs" | "dev.cosignproject.cosign/atts"))
-        .then_some(Subject::TheImage)
+/// Such as `linux/arm64/v8`, from a configuration or from a descriptor's `platform`.
+pub fn platform_of(fields: &Value) -> String {
+    Vec::from_iter(["os", "architecture", "variant"].iter().filter_map(|key| fields[key].as_str())).join("/")
 }
 
 pub fn is_image_config(descriptor: &Value) -> bool {
     const TYPES: [&str; 2] =
         ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
     descriptor["mediaType"].as_str().is_some_and(|kind| TYPES.contains(&kind))
+}
+
+pub fn is_tarball(descriptor: &Value) -> bool {
+    descriptor["mediaType"].as_str().is_some_and(|kind| kind.contains(".tar"))
 }
 
 /// Refuses a layer whose files we cannot know. Without them, no decision about the other layers is safe.
@@ -71,31 +56,49 @@ pub fn check_layer(descriptor: &Value) -> Result<()> {
         let hint = "unpack the image, and slim the directory";
         return Err(error!(Unsupported, "it is a foreign layer, which registries do not store").with_hint(hint));
     }
-    ensure!(kind.is_empty() || kind.contains(".tar"), Unsupported, "its type, {kind}, is not a tarball");
+    ensure!(kind.is_empty() || is_tarball(descriptor), Unsupported, "its type, {kind}, is not a tarball");
     Ok(())
 }
 
 /// Points a descriptor at another blob, and takes out what describes the old one's bytes.
 pub fn retarget(descriptor: &mut Value, digits: &str, size: u64) {
-    /// Indexes for pulling parts of a layer, and copies of digests.
-    const STALE: [&str; 8] = [
-        "containerd.io/snapshot/",
-        "containerd.io/uncompressed",
-        "containerd.io/distribution.source",
-        "io.containers.estargz.",
-        "io.containers.zstd-chunked.",
-        "io.github.containers.",
-        "com.amazon.soci.",
-        "config.digest",
-    ];
+    remove_stale_annotations(descriptor);
     let Some(fields) = descriptor.as_object_mut() else { return };
-    fields.insert("digest".to_owned(), format!("sha256:{digits}").into());
+    let new = format!("sha256:{digits}");
+    let old = fields.insert("digest".to_owned(), new.clone().into());
     fields.insert("size".to_owned(), size.into());
     fields.remove("data");
     fields.remove("urls");
-    if let Some(annotations) = fields.get_mut("annotations").and_then(Value::as_object_mut) {
+    // An image that was pulled by its digest has that in its name.
+    let annotations = fields.get_mut("annotations").and_then(Value::as_object_mut);
+    for value in annotations.into_iter().flat_map(|annotations| annotations.values_mut()) {
+        if let (Value::String(text), Some(Value::String(old))) = (value, &old) {
+            *text = text.replace(old, &new);
+        }
+    }
+}
+
+/// For a descriptor, a manifest or an index whose content has changed.
+pub fn remove_stale_annotations(document: &mut Value) {
+    /// Indexes for pulling parts of a layer, and copies of digests.
+    const STALE: [&str; 9] = [
+        "containerd.io/snapshot/",
+        "containerd.io/uncompressed",
+        "containerd.io/distribution.source",
+        "containerd.io/gc.ref.",
+        "io.containers.estargz.",
+        "io.containers.zstd-chunked.",
+        "io.github.containers.zstd-chunked.",
+        "com.amazon.soci.",
+        "config.digest",
+    ];
+    if let Some(annotations) = document.get_mut("annotations").and_then(Value::as_object_mut) {
         annotations.retain(|key, _| !STALE.iter().any(|start| key.starts_with(start)));
     }
+}
+
+pub fn remove(document: &mut Value, key: &str) {
+    document.as_object_mut().map(|fields| fields.remove(key));
 }
 
 /// Sets a key of the object at `path`, which is made if it is absent or null.

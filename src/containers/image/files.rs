@@ -1,6 +1,7 @@
 //! The files that images are made of, in a tarball or in a directory.
 
 use std::collections::HashMap;
+use std::fs;
 use std::io::Read;
 use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
@@ -37,6 +38,8 @@ pub struct Archive {
 
 pub struct ArchiveMember {
     pub name: String,
+    /// Its name in the tarball starts with `./`.
+    has_dot: bool,
     pub form: Form,
     /// What a link leads to. That of a hard link starts from the root.
     link: PathBuf,
@@ -106,6 +109,7 @@ impl Archive {
             let link = os::path_of_bytes(member.link);
             members.push(ArchiveMember {
                 name: slashed(&path_of("", member.name)),
+                has_dot: member.name.starts_with(b"./"),
                 // A file with holes cannot be read where it lies.
                 form: if member.has_holes { Form::Special } else { member.form },
                 link: if member.form == Form::HardLink { Path::new("/").join(link) } else { link },
@@ -123,9 +127,7 @@ impl Archive {
             return Ok(None);
         }
         ensure!(archive.members.len() <= MOST_MEMBERS, Malformed, "the image has more than {MOST_MEMBERS} files");
-        if compression == Compression::None {
-            end.check_mark()?;
-        }
+        end.check_last_block()?;
         Ok(Some(archive))
     }
 
@@ -154,10 +156,26 @@ impl Archive {
         Some(slashed(&resolve(name.as_ref(), link_at)?))
     }
 
+    /// The regular file that the name leads to.
+    pub fn file(&self, name: &str) -> Option<&ArchiveMember> {
+        Some(&self.members[*self.by_name.get(&self.real_name(name)?)?]).filter(|member| member.form == Form::File)
+    }
+
     fn find(&self, name: &str) -> Option<(String, Slice)> {
-        let name = self.real_name(name)?;
-        let member = Some(&self.members[*self.by_name.get(&name)?]).filter(|member| member.form == Form::File)?;
-        Some((name, self.bytes.part(member.content.start, member.content.end - member.content.start).ok()?))
+        let ArchiveMember { name, content, .. } = self.file(name)?;
+        Some((name.clone(), self.bytes.part(content.start, content.end - content.start).ok()?))
+    }
+
+    pub fn headers_of(&self, member: &ArchiveMember) -> Result<Vec<u8>> {
+        let mut headers = Vec::new();
+        self.bytes.part(member.range.start, member.content.start - member.range.start)?.read_to_end(&mut headers)?;
+        Ok(headers)
+    }
+
+    /// The name in the tarball for a new file. It is spelled as that of `model` is, and passes through no symlink.
+    pub fn name_like(&self, model: &ArchiveMember, name: &str) -> String {
+        let real = name.rsplit_once('/').and_then(|(parent, own)| Some(format!("{}/{own}", self.real_name(parent)?)));
+        format!("{}{}", if model.has_dot { "./" } else { "" }, real.as_deref().unwrap_or(name).trim_start_matches('/'))
     }
 }
 
@@ -170,6 +188,17 @@ fn expand(file: &Slice, output: &mut dyn std::io::Write, workers: &Workers<'_>) 
 }
 
 impl Files {
+    /// The name without links. `None` if the links lead out of the image.
+    pub fn real_name(&self, name: &str) -> Option<String> {
+        match self {
+            Self::Archive(archive) => archive.real_name(name),
+            Self::Directory(tree) => {
+                let real = fs::canonicalize(tree.root.join(&*RelativePath::new(name)?)).ok()?;
+                Some(slashed(real.strip_prefix(fs::canonicalize(&tree.root).ok()?).ok()?))
+            }
+        }
+    }
+
     /// The file's name without links, and its content. `None` if there is no such file.
     pub fn find(&self, name: &str) -> Result<Option<(String, Slice)>> {
         let tree = match self {

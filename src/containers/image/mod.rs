@@ -3,14 +3,18 @@
 //! Docker's `manifest.json` and OCI's `index.json` both lead to images, each a configuration and some layers. A file may
 //! have both lists, and then they share those.
 
+mod attachments;
 mod catalog;
 mod container;
 mod descriptor;
 mod files;
+mod journal;
+mod links;
 mod rewrite;
 mod sink;
 mod tag;
 
 pub use container::ImageFile;
 pub use files::{is_layout, refuse_directory_transport};
+pub use links::{follow_links, refuse_linked_directory};
 pub use tag::Tag;

@@ -5,9 +5,11 @@ use std::io::Read;
 
 use serde_json::{Value, json};
 
-use super::catalog::{Catalog, Reference, Target};
-use super::descriptor::{self, CONTAINERD_NAME, REF_NAME, Subject, blob_name, retarget, set};
+use super::attachments::{Subject, subject_field};
+use super::catalog::{Catalog, Reference, Target, flatten};
+use super::descriptor::{self, CONTAINERD_NAME, REF_NAME, blob_name, retarget, set};
 use super::files::{DOCKER_LIST, Files, INDEX, REPOSITORIES};
+use super::journal;
 use super::sink::{Blob, Home, Sink};
 use super::tag::Tag;
 use crate::base::error::Result;
@@ -19,6 +21,9 @@ use crate::system::files::Phase;
 
 /// Has the GPUs that a changed image was slimmed for.
 const LABEL: &str = "kpack.gpus";
+/// In a configuration, this says which build step made the layer at each position. `--cache-from` would take a slimmed
+/// layer for the result of that step.
+const INLINE_CACHE: &str = "moby.buildkit.cache.v0";
 
 #[derive(Clone)]
 struct NewLayer {
@@ -66,10 +71,8 @@ pub fn rewrite<'a>(catalog: &'a Catalog, files: &Files, home: Home<'a>, job: &'a
     };
     let mut rebuilt = Rebuilt { layers: rewriter.write_images()?, ..Rebuilt::default() };
 
-    let mut old_files = catalog.files_of(0..catalog.images.len());
     if let Some((index, entries)) = &catalog.index {
         let all = flatten(entries);
-        old_files.extend(all.iter().flat_map(|reference| reference.files.iter().cloned()));
         let (stale, dropped) = stale_digests(&all, &is_changed);
         rewriter.write_index(index, entries, &stale)?;
         if dropped > 0 {
@@ -80,28 +83,36 @@ pub fn rewrite<'a>(catalog: &'a Catalog, files: &Files, home: Home<'a>, job: &'a
             };
             rebuilt.notes.push(format!("{what} dropped, being for the image as it was; sign the new one"));
         }
+        rebuilt.notes.extend(note_on_unsaved(&all));
     }
     if let Some(entries) = &catalog.docker {
         rewriter.write_docker_lists(entries, files)?;
     }
     let Rewriter { sink, needed, successors, .. } = rewriter;
-    rebuilt.size = sink.finish(&(&old_files - &needed), &successors)?;
+    let mut old_files = catalog.all_files();
+    if let Files::Directory(tree) = files {
+        old_files.extend(journal::read(tree)?);
+    }
+    let with_link_targets = |names: BTreeSet<String>| {
+        BTreeSet::from_iter(names.into_iter().flat_map(|name| [files.real_name(&name), Some(name)]).flatten())
+    };
+    rebuilt.size = sink.finish(&(&with_link_targets(old_files) - &with_link_targets(needed)), &successors)?;
     Ok(rebuilt)
 }
 
-/// The references, and all below them.
-fn flatten(references: &[Reference]) -> Vec<&Reference> {
-    let mut all: Vec<_> = references.iter().collect();
-    for reference in references {
-        if let Target::Index(_, entries) = &reference.target {
-            all.extend(flatten(entries));
-        }
-    }
-    all
+fn note_on_unsaved(all: &[&Reference]) -> Option<String> {
+    let is_unsaved = |entry: &&&Reference| matches!(entry.target, Target::Unsaved) && entry.subject.is_none();
+    let name = |entry: &&Reference| match descriptor::platform_of(&entry.descriptor["platform"]) {
+        platform if platform.is_empty() => format!("sha256:{}", entry.digest),
+        platform => platform,
+    };
+    let names: BTreeSet<_> = all.iter().filter(is_unsaved).map(name).collect();
+    (!names.is_empty())
+        .then(|| format!("not slimmed, because the file lacks their layers: {}", crate::gpu::list(&names)))
 }
 
 /// The digests that no longer hold: those of changed images, of what is attached to a stale one, and of the indexes that
-/// list a stale one. Also counts the attachments among them.
+/// list a stale one. Also counts the signatures and attestations among them.
 fn stale_digests<'a>(all: &[&'a Reference], is_changed: &dyn Fn(usize) -> bool) -> (HashSet<&'a str>, usize) {
     let mut stale = HashSet::<&str>::new();
     let mut attachments = 0;
@@ -109,14 +120,17 @@ fn stale_digests<'a>(all: &[&'a Reference], is_changed: &dyn Fn(usize) -> bool) 
         let count = stale.len();
         for reference in all.iter().rev() {
             let is_stale = match (&reference.subject, &reference.target) {
-                (Some(Subject::Digest(digest)), _) => stale.contains(digest.as_str()),
+                (Some(Subject::Digests(digests)), _) => digests.iter().all(|digest| stale.contains(digest.as_str())),
                 (Some(Subject::TheImage), _) => !stale.is_empty(),
-                (None, Target::Image(_, image)) => is_changed(*image),
-                (None, Target::Index(_, entries)) => entries.iter().any(|entry| stale.contains(entry.digest.as_str())),
-                (None, Target::Other) => false,
+                (None, Target::Image(manifest, image)) => is_changed(*image) || has_stale_subject(manifest, &stale),
+                (None, Target::Index(index, entries)) => {
+                    has_stale_subject(index, &stale)
+                        || entries.iter().any(|entry| stale.contains(entry.digest.as_str()))
+                }
+                (None, _) => false,
             };
             if is_stale && stale.insert(&reference.digest) && reference.subject.is_some() {
-                attachments += usize::from(!matches!(reference.target, Target::Index(..)));
+                attachments += usize::from(!matches!(reference.target, Target::Index(..) | Target::LayerIndex(_)));
             }
         }
         if stale.len() == count {
@@ -125,18 +139,25 @@ fn stale_digests<'a>(all: &[&'a Reference], is_changed: &dyn Fn(usize) -> bool) 
     }
 }
 
+fn has_stale_subject(document: &Value, stale: &HashSet<&str>) -> bool {
+    subject_field(document).is_some_and(|digest| stale.contains(digest))
+}
+
 fn to_json(document: &Value) -> impl FnOnce(&mut dyn std::io::Write) -> Result<()> {
     move |output| Ok(output.write_all(document.to_string().as_bytes())?)
 }
 
 impl Rewriter<'_> {
     /// Gives the name, by its digest, of the file that takes the place of `old`.
-    fn namer(&self, old: &str, extension: &'static str) -> impl FnOnce(&str) -> String + use<> {
+    fn namer(&self, old: &str, extension: &'static str) -> impl Fn(&str) -> String + use<> {
         let old = old.to_owned();
         let is_free = !self.needed.contains(&old) && !self.sink.has_written(&old);
+        // An index finds a blob only by this name. The old one may have been a link to another.
+        let is_blob = self.catalog.index.is_some();
         move |digest| match digest_in(&old) {
+            _ if is_blob => blob_name(digest),
             Some(old_digest) => old.replace(old_digest, digest),
-            None if is_free => old,
+            None if is_free => old.clone(),
             None => format!("{digest}.{extension}"),
         }
     }
@@ -171,13 +192,15 @@ impl Rewriter<'_> {
                     config["rootfs"]["diff_ids"][position] = format!("sha256:{}", new.id).into();
                 }
             }
+            descriptor::remove(&mut config, INLINE_CACHE);
             if !job.labels.gpus.is_empty() {
                 set(&mut config, &["config", "Labels", LABEL], job.labels.gpus.into());
             } else if config["config"]["Labels"][LABEL].is_null() {
                 set(&mut config, &["config", "Labels", LABEL], "all".into());
             }
-            let config =
-                self.sink.add(Phase::Dependencies, self.namer(&image.config.name, "json"), to_json(&config))?;
+            let old = &image.config.name;
+            let config = self.sink.add(Phase::Dependencies, old, self.namer(old, "json"), to_json(&config))?;
+            self.successors.entry(old.clone()).or_insert_with(|| config.name.clone());
             self.images.push(Some(NewImage { config, layers }));
         }
         Ok(forms.len() as u64)
@@ -187,7 +210,7 @@ impl Rewriter<'_> {
         let job = self.job;
         let old = &self.catalog.layers[layer];
         let mut id = None;
-        let blob = self.sink.add(Phase::Dependencies, self.namer(&old.name, "tar"), |output| {
+        let blob = self.sink.add(Phase::Dependencies, &old.name, self.namer(&old.name, "tar"), |output| {
             id = old.tarball.rebuild(&job.listings[layer], edits, output, job.zstd_level, job.workers)?;
             Ok(())
         })?;
@@ -208,7 +231,11 @@ impl Rewriter<'_> {
         }
         let mut index = index.clone();
         set(&mut index, &["manifests"], descriptors.into_iter().map(|(_, descriptor)| descriptor).collect());
-        self.sink.add(Phase::PackageLists, |_| INDEX.to_owned(), to_json(&index)).map(drop)
+        self.write_list(INDEX, &index)
+    }
+
+    fn write_list(&mut self, name: &str, list: &Value) -> Result<()> {
+        self.sink.add(Phase::PackageLists, name, |_| name.to_owned(), to_json(list)).map(drop)
     }
 
     fn set_tag(&self, descriptor: &mut Value, tag: &Tag) {
@@ -247,14 +274,15 @@ impl Rewriter<'_> {
         if let Some(blob) = self.documents.get(&reference.digest) {
             return Ok(Some(blob.clone()));
         }
-        let document = match &reference.target {
+        let mut document = match &reference.target {
             Target::Image(manifest, image) => {
-                let Some(new) = &self.images[*image] else { return Ok(None) };
                 let mut manifest = manifest.clone();
-                retarget(&mut manifest["config"], &new.config.digest, new.config.size);
-                for (position, layer) in new.layers.iter().enumerate() {
-                    if let Some(NewLayer { blob, .. }) = layer {
-                        retarget(&mut manifest["layers"][position], &blob.digest, blob.size);
+                if let Some(new) = &self.images[*image] {
+                    retarget(&mut manifest["config"], &new.config.digest, new.config.size);
+                    for (position, layer) in new.layers.iter().enumerate() {
+                        if let Some(NewLayer { blob, .. }) = layer {
+                            retarget(&mut manifest["layers"][position], &blob.digest, blob.size);
+                        }
                     }
                 }
                 manifest
@@ -267,7 +295,11 @@ impl Rewriter<'_> {
             }
             _ => return Ok(None),
         };
-        let blob = self.sink.add(Phase::Dependencies, blob_name, to_json(&document))?;
+        descriptor::remove_stale_annotations(&mut document);
+        if has_stale_subject(&document, stale) {
+            descriptor::remove(&mut document, "subject");
+        }
+        let blob = self.sink.add(Phase::Dependencies, &blob_name(&reference.digest), blob_name, to_json(&document))?;
         self.documents.insert(reference.digest.clone(), blob.clone());
         Ok(Some(blob))
     }
@@ -301,7 +333,7 @@ impl Rewriter<'_> {
             }
             list.push(entry);
         }
-        self.sink.add(Phase::PackageLists, |_| DOCKER_LIST.to_owned(), to_json(&list.into()))?;
+        self.write_list(DOCKER_LIST, &list.into())?;
 
         // Only Docker before 1.10 reads this. It has the top layer for each name and tag.
         let Some((_, content)) = files.find(REPOSITORIES)? else { return Ok(()) };
@@ -318,9 +350,9 @@ impl Rewriter<'_> {
             top = Some(layer.clone());
         }
         if let Some((tag, top)) = tag.zip(top) {
-            names = json!({&tag.repository: {&tag.version: top}});
+            names = json!({tag.familiar_repository(): {&tag.version: top}});
         }
-        self.sink.add(Phase::PackageLists, |_| REPOSITORIES.to_owned(), to_json(&names)).map(drop)
+        self.write_list(REPOSITORIES, &names)
     }
 
     fn docker_entry(&self, old: &Value, image: usize) -> Value {

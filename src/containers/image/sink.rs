@@ -5,11 +5,13 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use super::files::{Archive, ArchiveMember};
+use super::journal;
 use crate::base::digest::Hashing;
-use crate::base::error::{Result, ensure};
+use crate::base::error::{InFile, Result};
+use crate::base::open;
 use crate::base::plan::Piece;
 use crate::containers::format::digest_in;
-use crate::containers::tarball::{END_MARK, Form, Shape, edited, new_header, padding};
+use crate::containers::tarball::{END_MARK, Form, Shape, edited, padding};
 use crate::system::files::{Kind, NewFile, Output, Phase, Tree};
 use crate::system::stream::CHUNK_BYTES;
 use crate::system::workers::Workers;
@@ -58,38 +60,46 @@ impl<'a> Sink<'a> {
         self.written.contains_key(name)
     }
 
-    /// `name_for` gives the file's name from its digest. That must fit a tar header.
+    /// Writes the file that takes the place of the file `replaced`, and gives it that file's owner, mode and time.
+    /// `name_for` gives the new file's name from its digest.
     pub fn add(
         &mut self,
         phase: Phase,
-        name_for: impl FnOnce(&str) -> String,
+        replaced: &str,
+        name_for: impl Fn(&str) -> String,
         write: impl FnOnce(&mut dyn Write) -> Result<()>,
     ) -> Result<Blob> {
+        // It has the length and the directory of the real name.
+        let draft_name = name_for(&"0".repeat(64));
         let blob = match &mut self.home {
-            Home::Archive(_, file) => {
+            Home::Archive(old, file) => {
+                let model = old.file(replaced).expect("it has been read");
+                let old_headers = old.headers_of(model)?;
+                let headers = |name: &str, size| {
+                    edited(&old_headers, Some(old.name_like(model, name).as_bytes()), Shape::File { size })
+                };
                 let start = file.size();
-                let room = new_header(b"", 0)?;
-                file.write_bytes(&room)?;
+                file.write_bytes(&headers(&draft_name, 0)?)?;
                 let (digest, size) = write_hashed(file, write)?;
                 file.write_bytes(padding(size))?;
                 let name = name_for(&digest);
-                let header = new_header(name.as_bytes(), size)?;
-                ensure!(header.len() == room.len(), Malformed, "the name {name} is too long");
                 // Two layers may come out the same.
                 if self.written.contains_key(&name) {
                     file.cut_at(start)?
                 } else {
-                    file.patch(start, &header)?
+                    file.patch(start, &headers(&name, size)?)?
                 }
                 Blob { name, digest, size }
             }
-            Home::Directory(_, output) => {
-                let draft = Path::new("new-blob");
-                let mut file = output.create(draft, phase)?;
+            Home::Directory(tree, output) => {
+                let model_path = tree.root.join(replaced);
+                let model = open::regular_file(&model_path).in_file(&model_path)?;
+                let draft = Path::new(&draft_name).with_file_name("new-blob");
+                let mut file = output.create(&draft, phase)?;
                 let (digest, size) = write_hashed(&mut file, write)?;
-                file.finish()?;
+                file.finish_like(&model, &model.metadata().in_file(&model_path)?)?;
                 let name = name_for(&digest);
-                output.rename(draft, name.as_ref())?;
+                output.rename(&draft, name.as_ref())?;
                 Blob { name, digest, size }
             }
         };
@@ -102,24 +112,26 @@ impl<'a> Sink<'a> {
     pub fn finish(self, obsolete: &BTreeSet<String>, successors: &HashMap<String, String>) -> Result<u64> {
         let Self { home, written, workers } = self;
         let stays = |name: &String| !obsolete.contains(name) && !written.contains_key(name);
+        let is_gone = |name: &String| obsolete.contains(name) && !written.contains_key(name);
         match home {
             Home::Archive(old, new) => {
                 let kept: Vec<_> =
                     old.members.iter().filter(|member| member.form != Form::Directory && stays(&member.name)).collect();
                 workers.expect(kept.iter().map(|member| member.range.end - member.range.start).sum());
                 for member in kept {
-                    let Some(gone) = old
-                        .real_name(&member.name)
-                        .filter(|real| obsolete.contains(real) && !written.contains_key(real))
-                    else {
+                    let Some(gone) = old.real_name(&member.name).filter(is_gone) else {
                         copy(member, old, new, workers)?;
                         continue;
                     };
                     // A link that is named for a digest cannot lead to other bytes.
                     if let Some(successor) = successors.get(&gone).filter(|_| digest_in(&member.name).is_none()) {
-                        let link = "../".repeat(member.name.matches('/').count()) + successor;
-                        let header = new_header(member.name.as_bytes(), 0)?;
-                        new.write_bytes(&edited(&header, None, Shape::Symlink(link.as_bytes()))?)?;
+                        let from_root = old.name_like(member, successor);
+                        let from_link = "../".repeat(member.name.matches('/').count()) + successor;
+                        let shape = match member.form {
+                            Form::HardLink => Shape::HardLink(from_root.as_bytes()),
+                            _ => Shape::Symlink(from_link.as_bytes()),
+                        };
+                        new.write_bytes(&edited(&old.headers_of(member)?, None, shape)?)?;
                     }
                 }
                 new.write_bytes(&END_MARK)?;
@@ -129,11 +141,13 @@ impl<'a> Sink<'a> {
                 let mut size = written.values().sum();
                 workers
                     .expect(tree.entries.iter().filter(|entry| stays(&entry.name())).map(|entry| entry.size()).sum());
+                journal::write(output, obsolete.iter().chain(written.keys()))?;
                 for entry in tree.entries.iter().filter(|entry| entry.kind != Kind::Directory) {
-                    if stays(&entry.name()) {
+                    let name = entry.name();
+                    if stays(&name) && name != journal::NAME {
                         output.keep(entry, workers)?;
                         size += entry.size();
-                    } else if !written.contains_key(&entry.name()) {
+                    } else if is_gone(&name) {
                         output.remove(&entry.path);
                     }
                 }

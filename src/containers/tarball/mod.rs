@@ -13,7 +13,7 @@ mod volume;
 mod walk;
 
 pub use container::Tarball;
-pub use header::{END_MARK, Shape, edited, new_header, padding};
+pub use header::{END_MARK, Shape, edited, padding};
 pub use name::stem;
 pub use pack::pack;
 pub use unpack::unpack;

@@ -6,19 +6,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use super::format::Format;
 use super::holder::{Holder, Site, way_to};
 use super::image::{self, Tag};
 use super::input::{Input, format_of};
 use super::ledgers::Ledgers;
 use super::members::{Allowance, Needs, Planter};
-use crate::base::bytes::size_in_words;
+use super::unopened::{Closed, Unopened};
 use crate::base::error::{Error, ErrorKind, InFile, Result, THROUGH};
 use crate::base::limits;
 use crate::formats::content::DataSearch;
-use crate::system::files::{Entry, Kind, Store, Tree, Via, os};
+use crate::system::files::{Entry, Kind, Store, Tree, Via, os, slashed};
 use crate::system::workers::Workers;
 
 /// What a command wants of its inputs.
@@ -103,44 +101,6 @@ pub enum Role {
     Hidden,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Unopened {
-    pub files: u64,
-    pub bytes: u64,
-    /// The size and the name of the largest.
-    #[serde(skip)]
-    largest: (u64, String),
-    /// Those with several names.
-    #[serde(skip)]
-    counted: HashSet<os::Inode>,
-}
-
-impl Unopened {
-    pub fn is_empty(&self) -> bool {
-        self.files == 0
-    }
-
-    pub fn note(&self) -> Option<String> {
-        let (_, largest) = &self.largest;
-        let size = size_in_words(self.bytes);
-        match self.files {
-            0 => None,
-            1 => Some(format!("{largest} ({size}) was not opened; --nested looks inside it")),
-            files => Some(format!(
-                "{files} archives and packages ({size}), such as {largest}, were not opened; --nested looks inside them"
-            )),
-        }
-    }
-
-    /// Lets an error about missing code say where that may be.
-    pub fn explain(&self, error: Error) -> Error {
-        match self.note().filter(|_| error.kind() == ErrorKind::NoMatch) {
-            Some(note) => error.with_details(vec![note]),
-            None => error,
-        }
-    }
-}
-
 impl<'a> Contents<'a> {
     pub fn of(input: &'a Input, opening: Opening<'_>, workers: &Workers<'_>) -> Result<Self> {
         let mut contents = Self::default();
@@ -153,6 +113,11 @@ impl<'a> Contents<'a> {
         let counts = self.counts();
         let mut opener = Opener { contents: self, input: number, opening, workers };
         opener.add_input(input).inspect_err(|_| self.truncate(counts))
+    }
+
+    fn fail(&mut self, failure: Error) {
+        self.unopened.remember(&failure);
+        self.failures.push(failure);
     }
 
     fn counts(&self) -> (usize, usize) {
@@ -285,12 +250,15 @@ impl<'a> Opener<'a, '_> {
 
     /// Opens the containers among a part's files, and takes them out of its tree. `wheels` are always opened.
     fn open_inside(&mut self, part: usize, wheels: &[Entry], allowance: Option<&Allowance>) -> Result<()> {
+        let closed = self.report_closed(part)?;
         let tree = &self.contents.parts[part].tree;
         let is_wheel = |entry: &Entry| wheels.binary_search_by(|wheel| wheel.path.cmp(&entry.path)).is_ok();
         let mut candidates =
             tree.subset(|entry| entry.kind == Kind::File && (Format::may_be_named(&entry.path) || is_wheel(entry)));
-        // An excluded name holds the file's other names too.
-        let excluded = candidates.entries.extract_if(.., |entry| (self.opening.excludes)(&entry.name()));
+        // A name that is excluded or stays closed holds the file's other names too.
+        let excluded = candidates
+            .entries
+            .extract_if(.., |entry| closed.contains(&entry.path) || (self.opening.excludes)(&entry.name()));
         let held: HashSet<_> = excluded.filter_map(|entry| entry.inode()).collect();
         candidates.entries.retain(|entry| entry.inode().is_none_or(|inode| !held.contains(&inode)));
         let mut opened = Vec::new();
@@ -301,7 +269,7 @@ impl<'a> Opener<'a, '_> {
                 self.open_entry(part, &candidates, entry, Format::Zip, !self.opening.as_installed, allowance)?;
                 opened.push(&entry.path);
             } else if !self.opening.nested {
-                self.count_unopened(&candidates, entry);
+                self.contents.unopened.count(&candidates, entry);
             } else if self.open_if_worthwhile(part, &candidates, entry, allowance)? {
                 opened.push(&entry.path);
             }
@@ -312,16 +280,21 @@ impl<'a> Opener<'a, '_> {
         Ok(())
     }
 
-    fn count_unopened(&mut self, tree: &Tree, entry: &Entry) {
-        let unopened = &mut self.contents.unopened;
-        if entry.inode().is_some_and(|inode| !unopened.counted.insert(inode)) {
-            return;
+    /// Tells of all in a part that we cannot open, and gives the paths of its files.
+    fn report_closed(&mut self, part: usize) -> Result<HashSet<PathBuf>> {
+        let Part { tree, role, .. } = &self.contents.parts[part];
+        let is_hidden = *role == Role::Hidden;
+        let mut files = HashSet::new();
+        for closed in Closed::all_in(tree, self.workers)? {
+            let is_wanted = !is_hidden && !closed.files.iter().all(|file| (self.opening.excludes)(&slashed(file)));
+            if is_wanted && (self.opening.nested || closed.is_library) {
+                self.contents.fail(closed.failure());
+            } else if is_wanted {
+                self.contents.unopened.name(&closed);
+            }
+            files.extend(closed.files);
         }
-        unopened.files += 1;
-        unopened.bytes += entry.size();
-        if unopened.files == 1 || entry.size() > unopened.largest.0 {
-            unopened.largest = (entry.size(), tree.name_of(entry));
-        }
+        Ok(files)
     }
 
     /// A container without device code stays a file like any other. So does one that cannot be read: test suites have
@@ -329,7 +302,7 @@ impl<'a> Opener<'a, '_> {
     fn open_if_worthwhile(&mut self, part: usize, tree: &Tree, entry: &Entry, allowance: &Allowance) -> Result<bool> {
         if self.contents.parts[part].depth >= limits::CONTAINER_DEPTH {
             let message = format!("it lies inside {} others, which is the limit", limits::CONTAINER_DEPTH);
-            self.contents.failures.push(Error::new(ErrorKind::Malformed, message).in_file(&tree.path_of(entry)));
+            self.contents.fail(Error::new(ErrorKind::Malformed, message).in_file(&tree.path_of(entry)));
             return Ok(false);
         }
         let counts = self.contents.counts();
@@ -347,7 +320,7 @@ impl<'a> Opener<'a, '_> {
             if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::OutOfMemory) || error.is_disk_full() {
                 return Err(error);
             }
-            self.contents.failures.push(error);
+            self.contents.fail(error);
         }
         Ok(has_code)
     }

@@ -4,7 +4,9 @@ use std::io::Read;
 use std::path::Path;
 
 use super::compression::{Compression, decoder};
+use super::foreign;
 use super::tarball::starts_tarball;
+use super::zipped::has_end_record;
 use crate::formats::content;
 use crate::system::files::name_of;
 use crate::system::stream::Slice;
@@ -14,9 +16,22 @@ pub const WHAT_WE_TAKE: &str = "kpack also takes directories; images from `docke
     .tar, plain or with gzip, zstd, xz or bzip2; .whl, .zip, .jar, .nupkg, .deb and .conda. Convert an .rpm or another \
     archive with `bsdtar -cf x.tar @x.rpm`, or unpack it and name the directory";
 
-const EXTENSIONS: [&str; 15] = [
-    ".whl", ".zip", ".jar", ".nupkg", ".deb", ".conda", ".tar", ".tar.gz", ".tgz", ".tar.zst", ".tzst", ".tar.xz",
-    ".txz", ".tar.bz2", ".tbz2",
+const ZIP_EXTENSIONS: &[&str] = &[".whl", ".zip", ".jar", ".war", ".ear", ".aar", ".egg", ".pyz", ".nupkg", ".conda"];
+const OTHER_EXTENSIONS: &[&str] = &[
+    ".deb",
+    ".udeb",
+    ".ddeb",
+    ".tar",
+    ".tar.gz",
+    ".tgz",
+    ".tar.zst",
+    ".tar.zstd",
+    ".tzst",
+    ".tar.xz",
+    ".txz",
+    ".tar.bz2",
+    ".tbz",
+    ".tbz2",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +47,7 @@ pub enum Format {
 
 impl Format {
     /// `start` has the file's first 32 bytes.
-    pub fn of(start: &[u8], file: &Slice) -> Option<Self> {
+    pub fn of(path: &Path, start: &[u8], file: &Slice) -> Option<Self> {
         if start.starts_with(b"PK\x03\x04") {
             return Some(Self::Zip);
         }
@@ -45,14 +60,21 @@ impl Format {
         let is_damaged = decoded.take(512).read_to_end(&mut header).is_err();
         let is_compressed = compression != Compression::None;
         let is_binary = content::may_be_known(start) && !start.starts_with(b"MZ");
-        (!is_binary && (starts_tarball(&header) || (is_compressed && is_damaged))).then_some(Self::Tar)
+        if !is_binary && (starts_tarball(&header) || (is_compressed && is_damaged)) {
+            return Some(Self::Tar);
+        }
+        // A script may come before the members of a zip file. Any other start may belong to a format that holds the zip
+        // file and records its size, so then only the name decides.
+        let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+        let is_script = start.starts_with(b"#!") || (is_text && !is_binary && foreign::kind_by_start(start).is_none());
+        ((is_script || has_extension(path, ZIP_EXTENSIONS)) && has_end_record(file)).then_some(Self::Zip)
     }
 
     /// Inside a tree or a container, only a file with such a name is taken for a container. Documents and checkpoints
     /// are zip files too, and are not ours to change. Nor is a file that is named for its digest.
     pub fn may_be_named(path: &Path) -> bool {
-        let name = name_of(path).to_ascii_lowercase();
-        digest_in(&name).is_none() && EXTENSIONS.iter().any(|extension| name.ends_with(extension))
+        digest_in(&name_of(path)).is_none()
+            && (has_extension(path, ZIP_EXTENSIONS) || has_extension(path, OTHER_EXTENSIONS))
     }
 
     pub fn noun(self) -> &'static str {
@@ -63,6 +85,11 @@ impl Format {
             Self::Layout => "an image",
         }
     }
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    let name = name_of(path).to_ascii_lowercase();
+    extensions.iter().any(|extension| name.ends_with(extension))
 }
 
 /// The 64 digits that a file's own name starts with, if it does.

@@ -152,5 +152,5 @@ impl Input {
 
 pub(super) fn format_of(tree: &Tree, entry: &Entry) -> Result<Option<Format>> {
     let (file, start) = tree.peek(entry)?;
-    Ok(Format::of(&start, &Slice::whole(file).in_file(tree.path_of(entry))?))
+    Ok(Format::of(&entry.path, &start, &Slice::whole(file).in_file(tree.path_of(entry))?))
 }

@@ -24,6 +24,13 @@ struct Block {
 }
 
 pub fn encode(input: &mut dyn Read, output: &mut dyn Write, workers: &Workers<'_>) -> Result<()> {
+    output.write_all(&HEADER)?;
+    let trailer = deflate(input, output, workers)?;
+    Ok(output.write_all(trailer.map(u32::to_le_bytes).as_flattened())?)
+}
+
+/// Writes the deflated data alone, as a zip file has it. Returns the input's CRC-32, and the low bits of its size.
+pub fn deflate(input: &mut dyn Read, output: &mut dyn Write, workers: &Workers<'_>) -> Result<[u32; 2]> {
     let mut window = Vec::new();
     let mut size = 0u32;
     let mut next_block = || -> Result<_> {
@@ -36,15 +43,15 @@ pub fn encode(input: &mut dyn Read, output: &mut dyn Write, workers: &Workers<'_
         Ok(Some((BLOCK_COST, Block { dictionary, bytes })))
     };
     let mut checksum = crc32fast::Hasher::new();
-    output.write_all(&HEADER)?;
-    workers.in_order(std::iter::from_fn(|| next_block().transpose()), deflate, |(deflated, of_block)| {
+    workers.in_order(std::iter::from_fn(|| next_block().transpose()), deflate_block, |(deflated, of_block)| {
         checksum.combine(&of_block);
         Ok(output.write_all(&deflated)?)
     })?;
-    Ok(output.write_all(&[&LAST_BLOCK[..], &checksum.finalize().to_le_bytes(), &size.to_le_bytes()].concat())?)
+    output.write_all(&LAST_BLOCK)?;
+    Ok([checksum.finalize(), size])
 }
 
-fn deflate(Block { dictionary, bytes }: Block) -> Result<(Vec<u8>, crc32fast::Hasher)> {
+fn deflate_block(Block { dictionary, bytes }: Block) -> Result<(Vec<u8>, crc32fast::Hasher)> {
     let mut compressor = Compress::new(flate2::Compression::default(), false);
     if !dictionary.is_empty() {
         compressor.set_dictionary(&dictionary).map_err(io::Error::other)?;

@@ -1,9 +1,10 @@
-//! How tarballs are compressed.
+//! How tarballs and the members of zip files are compressed.
 
 mod decode;
 mod encode;
 mod gzip;
 mod method;
 
-pub use decode::decoder;
+pub use decode::{decoder, window_too_large};
+pub use gzip::deflate;
 pub use method::Compression;

@@ -6,6 +6,9 @@ use std::io::Read;
 use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
+use crate::base::bytes::without_bom;
 use crate::base::error::{Result, ensure, error};
 use crate::base::relative_path::RelativePath;
 use crate::base::{limits, open};
@@ -50,6 +53,13 @@ pub struct ArchiveMember {
 
 pub fn is_layout(tree: &Tree) -> bool {
     [LAYOUT, INDEX].iter().all(|name| tree.entry(name.as_ref()).is_some())
+}
+
+/// The names of the layers that a `manifest.json` lists. Other programs have such a file too, and then there are none.
+pub fn layers_in_docker_list(text: &[u8]) -> Vec<String> {
+    let images: Vec<Value> = serde_json::from_slice(without_bom(text)).unwrap_or_default();
+    let layers = images.iter().filter_map(|image| image["Layers"].as_array()).flatten();
+    layers.filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
 /// skopeo's `dir:` and podman's `docker-dir` would look like a tree without device code.

@@ -15,6 +15,6 @@ mod sink;
 mod tag;
 
 pub use container::ImageFile;
-pub use files::{is_layout, refuse_directory_transport};
+pub use files::{DOCKER_LIST, INDEX, LAYOUT, is_layout, layers_in_docker_list, refuse_directory_transport};
 pub use links::{follow_links, refuse_linked_directory};
 pub use tag::Tag;

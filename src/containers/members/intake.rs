@@ -45,6 +45,8 @@ impl Needs {
             || SlimRecord::may_be_at(path)
             || Runtime::may_be_named(&name)
             || hip::may_be_comgr(&name)
+            // It shows which tarballs are the layers of an unpacked image.
+            || name == "manifest.json"
             || (self.containers && Format::may_be_named(path))
     }
 

@@ -194,7 +194,8 @@ fn form_of(header: &Block, name: &[u8]) -> Result<Option<Form>> {
     }))
 }
 
-/// Only a file has content. A directory or a hard link may state a size all the same, and no reader skips that much.
+/// Only a file has content. A directory or a hard link may state a size all the same, and no reader skips that much. For
+/// other members, GNU tar skips it if it does not extract the member, and so disagrees even with itself.
 fn stored_size(header: &Block, extensions: &Extensions, form: Option<Form>) -> Result<u64> {
     let own = match header.flag() {
         flag::DIRECTORY => return Ok(0),
@@ -203,7 +204,9 @@ fn stored_size(header: &Block, extensions: &Extensions, form: Option<Form>) -> R
     };
     let size = decimal(extensions.agreed("size", own.to_string().as_bytes())?).expect("records have been checked");
     if size > 0 && form.is_some_and(|form| form != Form::File) && header.flag() != flag::DUMPED_DIRECTORY {
-        return Err(disputed(format!("it is no file but has a size, {size}, and only GNU tar skips that many bytes")));
+        return Err(disputed(format!(
+            "it is no file but has a size, {size}, and only `tar --list` skips that many bytes"
+        )));
     }
     Ok(size)
 }

@@ -1,52 +1,87 @@
 //! A zip file as a [`Container`]: zipped again with its changed members, and with the others still compressed.
 
-use std::io::Read;
+use std::collections::HashSet;
+use std::io::{self, Read, Write};
 
-use super::read::{Member, Zipped, unreadable};
-use super::write::{end_zip, start_zip, zip_failed};
-use crate::base::error::{InFile, Result, THROUGH, damaged};
+use super::member::{Headers, Member};
+use super::read::{Zipped, damaged};
+use super::signatures::{is_jar_manifest, is_signature, without_digests};
+use super::write::{Summed, ZipWriter};
+use crate::base::error::{InFile, Result, THROUGH, ensure};
 use crate::base::limits;
 use crate::containers::container::{Container, Rebuild, Rebuilt};
-use crate::containers::members::{Action, Intake, Listed, Listing, Span, Stack, What};
-use crate::system::stream::copy;
-
-/// Whether the member signs the others: those of a wheel, of a jar, or of a NuGet package.
-fn is_signature(name: &str) -> bool {
-    let upper = name.to_ascii_uppercase();
-    let in_meta_inf = upper.strip_prefix("META-INF/").filter(|rest| !rest.contains('/'));
-    let is_of_jar =
-        |rest: &str| rest.starts_with("SIG-") || [".SF", ".RSA", ".DSA", ".EC"].iter().any(|end| rest.ends_with(end));
-    name.ends_with(".dist-info/RECORD.jws")
-        || name.ends_with(".dist-info/RECORD.p7s")
-        || in_meta_inf.is_some_and(is_of_jar)
-        || name == ".signature.p7s"
-}
+use crate::containers::members::{Action, Edits, Intake, Listed, Listing, Span, Stack, What};
+use crate::system::files::{Store, Stored};
+use crate::system::stream::{Slice, Watched};
 
 impl Zipped {
-    fn list_member(&self, member: &Member, intake: &Intake<'_>) -> Result<Listed> {
+    fn path_of(&self, member: &Member) -> String {
+        format!("{}{THROUGH}{}", self.path.display(), member.name)
+    }
+
+    fn list_member(&self, file: &Slice, member: &Member, intake: &Intake<'_>) -> Result<Listed> {
         let name = member.name.as_bytes();
         intake.count(name, &[], member.size)?;
-        let what = self.with_zip(|zip| {
-            let file = zip.by_index(member.index).map_err(unreadable)?;
-            if file.is_dir() {
-                return Ok(What::Directory);
-            }
+        let what = if member.is_directory() {
+            What::Directory
+        } else if member.is_symlink() && !self.is_wheel {
             // pip installs a symlink as a file.
-            if file.is_symlink() && !self.is_wheel {
-                let mut text = Vec::new();
-                file.take(limits::MEMBER_NAME_BYTES as u64).read_to_end(&mut text).map_err(unreadable)?;
-                intake.allowance.spend(0, 0, text.len() as u64)?;
-                return Ok(What::Symlink(text.into()));
-            }
-            // One byte more than it claims, so that the reader reaches the end and checks the CRC.
-            let content = &mut file.take(member.size + 1);
-            let body =
-                intake.take(member.index, name, member.size, content, &|cause| damaged("the zip file", cause))?;
-            Ok(What::File { size: member.size, body })
-        })?;
+            let mut text = Vec::new();
+            member.content(file)?.take(limits::MEMBER_NAME_BYTES as u64).read_to_end(&mut text)?;
+            intake.allowance.spend(0, 0, text.len() as u64)?;
+            What::Symlink(text.into())
+        } else {
+            let body = intake.take(member.index, name, member.size, &mut member.content(file)?, &damaged)?;
+            What::File { size: member.size, body }
+        };
         intake.workers.step(member.size)?;
         Ok(Listed { name: name.into(), what, span: Span::default() })
     }
+
+    /// The members in the order of their places in the file, which need not be that of the directory.
+    pub(in crate::containers) fn members_in_file(&self) -> Vec<&Member> {
+        let mut members = Vec::from_iter(&self.members);
+        members.sort_by_key(|member| member.whole.start);
+        members
+    }
+
+    /// The edits, and those that take the digests of the edited members out of a jar's manifest.
+    fn with_manifest_edits(&self, file: &Slice, edits: &Edits, store: &Store) -> Result<Edits> {
+        let changed: HashSet<_> = edits.actions.keys().map(|&index| self.members[index].name.as_str()).collect();
+        let mut edits = edits.clone();
+        for member in self.members.iter().filter(|member| is_jar_manifest(&member.name)) {
+            let mut old = Vec::new();
+            let mut read = || {
+                ensure!(member.size <= limits::RECORD_BYTES, Malformed, "it passes {} bytes", limits::RECORD_BYTES);
+                Ok(member.content(file)?.read_to_end(&mut old)?)
+            };
+            read().in_file(self.path_of(member))?;
+            let new = without_digests(&old, |name| changed.contains(name));
+            if new != old {
+                edits.actions.insert(member.index, Action::Fill(store.add(|file| file.write_bytes(&new))?));
+            }
+        }
+        Ok(edits)
+    }
+}
+
+/// Writes a member at the place of `model`, and with its method.
+fn compress(
+    zip: &mut ZipWriter<'_>,
+    model: &Member,
+    headers: Headers,
+    content: &Stored,
+    job: &Rebuild<'_>,
+) -> Result<()> {
+    zip.add(model.index, headers, content.size, |output| {
+        let mut summed = Summed::new(io::sink());
+        let input = &mut Watched::new(content.open()?, |bytes| {
+            summed.write_all(bytes)?;
+            job.workers.step(bytes.len() as u64)
+        });
+        model.method.encode(input, output, job.zstd_level, job.workers)?;
+        Ok(summed.finish().1)
+    })
 }
 
 impl Container for Zipped {
@@ -59,46 +94,33 @@ impl Container for Zipped {
     }
 
     fn list(&self, _: usize, intake: &Intake<'_>) -> Result<Listing> {
-        let list = |member: &Member| {
-            self.list_member(member, intake).in_file(format!("{}{THROUGH}{}", self.path.display(), member.name))
-        };
+        let file = self.file()?;
+        let list = |member: &Member| self.list_member(&file, member, intake).in_file(self.path_of(member));
         let members = intake.workers.map_largest_first(&self.members, |member| member.size, list)?;
-        self.close();
         Ok(Listing { members, end: 0, lacking_zeros: 0 })
     }
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt> {
-        let workers = job.workers;
-        let edits = &job.edits[0][0];
-        let (mut zip, shown) = start_zip(job.place.create()?);
-        let failed = |cause| zip_failed(cause).in_file(&shown);
+        let input = self.file()?;
+        let edits = self.with_manifest_edits(&input, &job.edits[0][0], job.store)?;
+        let copied = self.members.iter().filter(|member| !edits.actions.contains_key(&member.index));
+        let copied_bytes: u64 = copied.map(|member| member.whole.end - member.whole.start).sum();
+        job.workers.expect(copied_bytes + edits.size_after(&job.listings[0]));
+        let mut zip = ZipWriter::like(self, &input, job.place.create()?, job.workers);
         let mut signatures = Vec::new();
-        workers.expect(self.volume_sizes()[0]);
-        self.with_zip(|input| {
-            zip.set_raw_comment(input.comment().into()).map_err(failed)?;
-            for member in &self.members {
-                let old = input.by_index_raw(member.index).map_err(unreadable).in_file(&self.path)?;
-                if let Some(added) = edits.beside.get(&member.index) {
-                    zip.start_file(String::from_utf8_lossy(&added.name), old.options()).map_err(failed)?;
-                    copy(&mut added.content.open()?, &mut zip, workers).in_file(&shown)?;
-                }
-                match edits.actions.get(&member.index) {
-                    Some(Action::Fill(content)) => {
-                        zip.start_file(&member.name, old.options()).map_err(failed)?;
-                        copy(&mut content.open()?, &mut zip, workers).in_file(&shown)?;
-                    }
-                    // A zip file has no hard links, so the member is dropped.
-                    Some(_) => workers.step(member.size)?,
-                    None if is_signature(&member.name) => signatures.push(&member.name),
-                    None => {
-                        zip.raw_copy_file(old).map_err(failed)?;
-                        workers.step(member.size)?;
-                    }
-                }
+        for member in self.members_in_file() {
+            if let Some(added) = edits.beside.get(&member.index) {
+                let file_name = added.name.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+                compress(&mut zip, member, member.headers.beside(file_name), &added.content, job)?;
             }
-            Ok(())
-        })?;
-        self.close();
-        Ok(Rebuilt::from(end_zip(zip).in_file(&shown)?).without_signatures(&signatures))
+            match edits.actions.get(&member.index) {
+                Some(Action::Fill(content)) => compress(&mut zip, member, member.headers.clone(), content, job)?,
+                // A zip file has no hard links, so the member is dropped.
+                Some(_) => {}
+                None if is_signature(&member.name) => signatures.push(&member.name),
+                None => zip.copy(member.index, member, &input)?,
+            }
+        }
+        Ok(Rebuilt::from(zip.finish()?).without_signatures(&signatures))
     }
 }

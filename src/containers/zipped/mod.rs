@@ -1,11 +1,22 @@
-//! Zip files: wheels, and `.zip`, `.jar` and `.nupkg`.
+//! Zip files: wheels, and `.zip`, `.jar` and `.nupkg`. PKWARE's APPNOTE.TXT describes the format.
+//!
+//! Each member has a local header and its compressed content. The *directory* follows the last member, and repeats each
+//! header with the member's offset. An end record says where the directory is.
 
 mod container;
+mod directory;
 mod expand;
+mod member;
+mod method;
 mod read;
+mod records;
+mod signatures;
 mod wheel;
 mod write;
 
-pub use read::{Member, Zipped, unreadable};
-pub use wheel::{Draft, Item, Source, zip_time};
-pub(super) use write::{end_zip, start_zip, zip_failed};
+pub(super) use directory::has_end_record;
+pub use member::Member;
+pub use read::Zipped;
+pub use records::ZipTime;
+pub use wheel::{Draft, Item, Source};
+pub(super) use write::ZipWriter;

@@ -1,51 +1,40 @@
-//! Opens a zip file, and lends readers of it to threads.
+//! An open zip file, and the content of its members.
 
-use std::fs::File;
-use std::io::BufReader;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
-use zip::ZipArchive;
-
-use crate::base::error::{Error, InFile, Result, ensure, error};
+use super::directory::{self, Surroundings};
+use super::member::Member;
+use crate::base::error::{Error, InFile, Result, ensure};
 use crate::base::relative_path::RelativePath;
-use crate::base::{limits, open};
+use crate::base::{error, open};
+use crate::system::stream::{Slice, ends_early};
 
-pub type Zip = ZipArchive<BufReader<File>>;
-
+/// It holds no file open, since a tree may have thousands of zip files.
 pub struct Zipped {
     /// Its name for messages.
     pub path: PathBuf,
     /// Where it is on this machine.
     pub location: PathBuf,
+    /// In the order of its directory. Several may have one name.
     pub members: Vec<Member>,
     pub is_wheel: bool,
-    /// Readers that no thread is using.
-    idle: Mutex<Vec<Zip>>,
+    pub(super) surroundings: Surroundings,
 }
 
-#[derive(Clone)]
-pub struct Member {
-    pub index: usize,
-    pub name: String,
-    pub size: u64,
+pub fn damaged(cause: io::Error) -> Error {
+    error::damaged("the zip file", cause)
 }
 
-pub fn unreadable(cause: impl std::fmt::Display) -> Error {
-    error!(Malformed, "the zip file is truncated or damaged: {cause}")
-}
-
-fn open_zip(path: &Path) -> Result<Zip> {
-    ZipArchive::new(BufReader::with_capacity(64 << 10, open::regular_file(path)?)).map_err(unreadable)
+fn open_file(location: &Path, path: &Path) -> Result<Slice> {
+    open::regular_file(location).and_then(Slice::whole).in_file(path)
 }
 
 impl Zipped {
     pub fn open(location: &Path, path: &Path) -> Result<Self> {
-        let mut zip = open_zip(location).in_file(path)?;
-        let members = list(&mut zip).in_file(path)?;
+        let (members, surroundings) = directory::read(&open_file(location, path)?).in_file(path)?;
         let is_wheel = members.iter().any(|member| member.name.ends_with(".dist-info/WHEEL"));
-        let zipped =
-            Self { path: path.into(), location: location.into(), members, is_wheel, idle: Mutex::new(vec![zip]) };
+        let zipped = Self { path: path.into(), location: location.into(), members, is_wheel, surroundings };
         if path.extension() == Some("whl".as_ref()) {
             zipped.check_is_wheel()?;
         }
@@ -64,39 +53,43 @@ impl Zipped {
         check().in_file(&self.path)
     }
 
-    /// Lends a reader to this thread.
-    pub fn with_zip<T>(&self, read: impl FnOnce(&mut Zip) -> Result<T>) -> Result<T> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let spare = idle().pop();
-        let mut zip = spare.map_or_else(|| open_zip(&self.location).in_file(&self.path), Ok)?;
-        let value = read(&mut zip)?;
-        idle().push(zip);
-        Ok(value)
-    }
-
-    /// Closes the file until it is read again. A tree may hold thousands of these.
-    pub fn close(&self) {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    pub fn file(&self) -> Result<Slice> {
+        open_file(&self.location, &self.path)
     }
 }
 
-fn list(zip: &mut Zip) -> Result<Vec<Member>> {
-    /// Deflate expands no further.
-    const EXPANSION: u64 = 1040;
-    ensure!(zip.len() <= limits::ZIP_MEMBERS, Malformed, "it has more than {} members", limits::ZIP_MEMBERS);
-    ensure!(!zip.has_overlapping_files().map_err(unreadable)?, Malformed, "its members overlap");
-    let mut members = Vec::new();
-    for index in 0..zip.len() {
-        let member = zip.by_index_raw(index).map_err(unreadable)?;
-        let name = member.name().map_err(unreadable)?.into_owned();
-        let size = member.size();
-        ensure!(!member.encrypted(), Unsupported, "the member '{name}' is encrypted");
-        ensure!(
-            size / EXPANSION <= member.compressed_size() && size < 1 << 40,
-            Malformed,
-            "the member '{name}' has a false size"
-        );
-        members.push(Member { index, name, size });
+impl Member {
+    /// Reading to the end checks the size and the checksum. `file` is the whole zip file.
+    pub fn content(&self, file: &Slice) -> Result<impl Read + use<>> {
+        let data = file.part(self.data.start, self.data.end - self.data.start);
+        let decoded = data.and_then(|data| self.method.decoder(data, self.size)).map_err(damaged)?;
+        Ok(Checked { decoded, unread: self.size, expected: self.crc32(), checksum: crc32fast::Hasher::new() })
     }
-    Ok(members)
+}
+
+struct Checked {
+    decoded: Box<dyn Read>,
+    unread: u64,
+    expected: u32,
+    checksum: crc32fast::Hasher,
+}
+
+impl Read for Checked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut read = || {
+            let count = self.decoded.read(buffer)?;
+            self.checksum.update(&buffer[..count]);
+            let unread = self.unread.checked_sub(count as u64);
+            self.unread = unread.ok_or_else(|| io::Error::other("a member is larger than its header says"))?;
+            match count {
+                0 if buffer.is_empty() => Ok(0),
+                0 if self.unread > 0 => Err(ends_early()),
+                0 if self.checksum.clone().finalize() != self.expected => {
+                    Err(io::Error::other("a member has the wrong checksum"))
+                }
+                _ => Ok(count),
+            }
+        };
+        read().map_err(|cause| io::Error::other(damaged(cause)))
+    }
 }

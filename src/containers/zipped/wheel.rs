@@ -3,20 +3,21 @@
 use std::fs::{self};
 use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use zip::write::SimpleFileOptions;
-use zip::{DateTime, ZipArchive, ZipWriter};
+use flate2::write::DeflateEncoder;
+use tempfile::SpooledTempFile;
 
-use super::read::{Member, Zipped, unreadable};
-use super::write::{Steady, end_zip, start_zip, zip_failed};
+use super::member::{Headers, Member};
+use super::read::Zipped;
+use super::records::ZipTime;
+use super::write::{Sum, Summed, ZipWriter};
 use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{InFile, Result};
 use crate::base::open;
 use crate::containers::ledgers::{Fingerprint, record};
 use crate::system::files;
 use crate::system::files::{Output, Phase};
-use crate::system::stream::copy;
+use crate::system::stream::{copy, copy_all};
 use crate::system::workers::Workers;
 
 #[derive(Clone)]
@@ -34,7 +35,7 @@ pub struct Item<'a> {
     pub name: String,
     pub source: Source<'a>,
     pub mode: u32,
-    pub time: DateTime,
+    pub time: ZipTime,
 }
 
 pub struct Draft<'a> {
@@ -48,16 +49,8 @@ pub struct Draft<'a> {
 /// A member's name, and what its `RECORD` says of it.
 type Row = (String, Fingerprint);
 
-/// Zip has local times from 1980; this gives UTC.
-pub fn zip_time(time: SystemTime) -> DateTime {
-    let convert = || {
-        let utc = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::try_from(time).ok()?);
-        let [month, day, hour, minute, second] =
-            [utc.month(), utc.day(), utc.hour(), utc.minute(), utc.second()].map(|part| part as u8);
-        DateTime::from_date_and_time(utc.year() as u16, month, day, hour, minute, second).ok()
-    };
-    convert().unwrap_or_default()
-}
+/// A compressed member of up to this size waits in memory until it is written.
+const IN_MEMORY: usize = 1 << 20;
 
 impl Item<'_> {
     fn size(&self) -> u64 {
@@ -72,24 +65,35 @@ impl Item<'_> {
         let mut hashing = Hashing::new(output);
         let mut pass = |input: &mut dyn Read| copy(input, &mut hashing, workers);
         let size = match &self.source {
-            Source::Member(wheel, member, _) => {
-                wheel.with_zip(|zip| pass(&mut zip.by_index(member.index).map_err(unreadable)?))
-            }
+            Source::Member(wheel, member, _) => pass(&mut member.content(&wheel.file()?)?),
             Source::File(path) | Source::Link(_, path) => pass(&mut open::regular_file(path).in_file(path)?),
             Source::Text(text) => pass(&mut text.as_bytes()),
         }?;
         Ok((self.name.clone(), Fingerprint::with_sha256(size, hashing.sum())))
     }
 
-    fn deflate_into<W: Write + Seek>(&self, zip: &mut ZipWriter<W>, workers: &Workers<'_>) -> Result<Row> {
-        // Deflate may make a member a little larger, and cannot shrink an archive that is compressed already.
-        let level = if self.name.ends_with(crate::formats::kpack::archive::EXTENSION) { Some(2) } else { None };
-        let options =
-            SimpleFileOptions::default().compression_method(zip::CompressionMethod::Deflated).compression_level(level);
-        let options = options.system(zip::System::Unix).unix_permissions(self.mode).last_modified_time(self.time);
-        zip.start_file(&self.name, options.large_file(self.size() > 0xf000_0000)).map_err(zip_failed)?;
-        self.copy_to(zip, workers)
+    fn deflate(&self, scratch: &Path, workers: &Workers<'_>) -> Result<(Deflated, Row)> {
+        // Deflate cannot shrink an archive that is compressed already.
+        let level = if self.name.ends_with(crate::formats::kpack::archive::EXTENSION) { 2 } else { 6 };
+        let file = tempfile::spooled_tempfile_in(IN_MEMORY, scratch);
+        let mut summed = Summed::new(DeflateEncoder::new(file, flate2::Compression::new(level)));
+        let row = self.copy_to(&mut summed, workers).in_file(scratch)?;
+        let (encoder, sum) = summed.finish();
+        Ok((Deflated { file: encoder.finish().in_file(scratch)?, sum }, row))
     }
+
+    fn add_to(&self, zip: &mut ZipWriter<'_>, Deflated { mut file, sum }: Deflated) -> Result<()> {
+        zip.add(0, Headers::new(&self.name, self.mode, self.time), self.size(), |output| {
+            file.rewind()?;
+            copy_all(&mut file, output)?;
+            Ok(sum)
+        })
+    }
+}
+
+struct Deflated {
+    file: SpooledTempFile,
+    sum: Sum,
 }
 
 impl<'a> Draft<'a> {
@@ -106,45 +110,37 @@ impl<'a> Draft<'a> {
         Item { source: Source::Text(text), ..self.record.clone() }
     }
 
-    /// Members are compressed on all workers, each into a zip file of its own under `scratch`, and copied from there.
+    /// Members are compressed on all workers, each into a file of its own under `scratch`, and copied from there.
     /// Returns the size of the wheel.
     pub fn write_wheel(&self, output: &Output<'_>, scratch: &Path, workers: &Workers<'_>) -> Result<u64> {
-        const IN_MEMORY: usize = 1 << 20;
-        let (mut zip, shown) = start_zip(output.create(Path::new(&format!("{}.whl", self.name)), Phase::Dependencies)?);
+        let file = output.create(Path::new(&format!("{}.whl", self.name)), Phase::Dependencies)?;
+        let mut zip = ZipWriter::new(file, workers);
         let mut rows = Vec::new();
-        let prepare = |item: &Item<'_>| -> Result<_> {
-            match item.source {
-                Source::Member(_, member, sha256) => {
-                    Ok((None, (item.name.clone(), Fingerprint::with_sha256(member.size, sha256))))
-                }
-                _ => {
-                    let mut part = Steady::start(tempfile::spooled_tempfile_in(IN_MEMORY, scratch));
-                    let row = item.deflate_into(&mut part, workers)?;
-                    Ok((Some(Steady::finish(part)?), row))
-                }
+        let prepare = |item: &Item<'_>| match item.source {
+            Source::Member(_, member, sha256) => {
+                Ok((None, (item.name.clone(), Fingerprint::with_sha256(member.size, sha256))))
             }
+            _ => item.deflate(scratch, workers).map(|(deflated, row)| (Some(deflated), row)),
         };
         let tasks = self.items.iter().map(|item| {
             Ok((if let Source::Member(..) = item.source { 0 } else { item.size().min(IN_MEMORY as u64) }, item))
         });
-        let consume = |(item, (part, row)): (&Item<'_>, (Option<tempfile::SpooledTempFile>, Row))| {
+        let consume = |(item, (deflated, row)): (&Item<'_>, (Option<Deflated>, Row))| {
             rows.push(row);
-            match (&item.source, part) {
-                (_, Some(part)) => ZipArchive::new(part)
-                    .and_then(|mut part| zip.raw_copy_file(part.by_index_raw(0)?))
-                    .map_err(zip_failed),
+            match (&item.source, deflated) {
+                (_, Some(deflated)) => item.add_to(&mut zip, deflated),
                 (Source::Member(wheel, member, _), None) => {
-                    wheel.with_zip(|input| {
-                        zip.raw_copy_file(input.by_index_raw(member.index).map_err(unreadable)?).map_err(zip_failed)
-                    })?;
-                    workers.step(member.size)
+                    zip.copy(0, member, &wheel.file()?)?;
+                    // Copying reports only the compressed bytes.
+                    workers.step(member.size.saturating_sub(member.whole.end - member.whole.start))
                 }
                 _ => unreachable!("all else was compressed"),
             }
         };
-        workers.in_order(tasks, |item| Ok((item, prepare(item).in_file(scratch)?)), consume).in_file(&shown)?;
-        self.record_with(rows).deflate_into(&mut zip, workers).in_file(&shown)?;
-        let file = end_zip(zip).in_file(&shown)?;
+        workers.in_order(tasks, |item| Ok((item, prepare(item)?)), consume)?;
+        let record = self.record_with(rows);
+        record.add_to(&mut zip, record.deflate(scratch, workers)?.0)?;
+        let file = zip.finish()?;
         let size = file.size();
         file.finish()?;
         Ok(size)
@@ -164,17 +160,5 @@ impl<'a> Draft<'a> {
         };
         write(&self.record_with(workers.map(&self.items, write)?))?;
         Ok(self.size())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_follow_the_calendar() {
-        let time = |seconds| zip_time(SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(seconds));
-        assert_eq!(time(1_709_210_096), DateTime::from_date_and_time(2024, 2, 29, 12, 34, 56).unwrap());
-        assert_eq!(time(0), DateTime::default());
     }
 }

@@ -10,7 +10,7 @@ use super::options::SplitOptions;
 use crate::base::digest::Sha256Sum;
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::containers::Input;
-use crate::containers::zipped::{Draft, Item, Member, Source, Zipped, unreadable, zip_time};
+use crate::containers::zipped::{Draft, Item, Member, Source, ZipTime, Zipped};
 use crate::gpu;
 use crate::ops::job::Summary;
 use crate::ops::pack;
@@ -188,13 +188,13 @@ fn use_packed(tree: &Tree, items: &mut [Item<'_>], packed: &Path, keeps_links: b
     }
 }
 
-fn source_date_epoch() -> Result<Option<zip::DateTime>> {
+fn source_date_epoch() -> Result<Option<ZipTime>> {
     let Some(text) = std::env::var("SOURCE_DATE_EPOCH").ok().filter(|text| !text.is_empty()) else { return Ok(None) };
     let seconds: u32 = text
         .trim()
         .parse()
         .map_err(|_| error!(InvalidArgument, "SOURCE_DATE_EPOCH is '{text}', not a number of seconds"))?;
-    Ok(Some(zip_time(UNIX_EPOCH + Duration::from_secs(seconds.into()))))
+    Ok(Some(ZipTime::from(UNIX_EPOCH + Duration::from_secs(seconds.into()))))
 }
 
 /// Generic code goes into the narrowest wheel that all its GPUs install. Any other name is its own key.
@@ -207,19 +207,13 @@ fn wheel_key(name: &str) -> String {
 fn items<'a>(tree: &'a Tree, zipped: Origin<'a>, summary: &mut Summary) -> Result<Vec<Item<'a>>> {
     if let Some((wheel, digests)) = zipped {
         let files = wheel.members.iter().zip(digests).filter_map(|(member, digest)| Some((member, (*digest)?)));
-        return wheel.with_zip(|zip| {
-            let item = |(member, digest): (&'a Member, Sha256Sum)| {
-                let stored = zip.by_index_raw(member.index).map_err(unreadable)?;
-                let mode = stored.unix_mode().map(|mode| mode & 0o777).filter(|&mode| mode != 0).unwrap_or(PLAIN_MODE);
-                Ok(Item {
-                    name: member.name.clone(),
-                    source: Source::Member(wheel, member, digest),
-                    mode,
-                    time: stored.last_modified().unwrap_or_default(),
-                })
-            };
-            files.map(item).collect()
-        });
+        let item = |(member, digest): (&'a Member, Sha256Sum)| Item {
+            name: member.name.clone(),
+            source: Source::Member(wheel, member, digest),
+            mode: member.unix_mode().map(|mode| mode & 0o777).filter(|&mode| mode != 0).unwrap_or(PLAIN_MODE),
+            time: member.time(),
+        };
+        return Ok(files.map(item).collect());
     }
     let mut items = Vec::new();
     for entry in tree.entries.iter().filter(|entry| entry.kind != Kind::Directory) {
@@ -229,7 +223,7 @@ fn items<'a>(tree: &'a Tree, zipped: Origin<'a>, summary: &mut Summary) -> Resul
             continue;
         };
         let mode = files::os::mode(&metadata);
-        let time = zip_time(metadata.modified().in_file(&path)?);
+        let time = ZipTime::from(metadata.modified().in_file(&path)?);
         items.push(Item {
             name: entry.name(),
             source: if entry.kind == Kind::Symlink { Source::Link(entry, path) } else { Source::File(path) },

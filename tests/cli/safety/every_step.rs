@@ -25,8 +25,6 @@ enum Atom {
     File,
     /// Each file, after any failure.
     FileAlways,
-    /// Each file, after any failure. Blobs that an image's new index no longer lists may stay.
-    Index,
     /// Everything, once the journal has been undone.
     Journal,
 }
@@ -55,7 +53,7 @@ const ROWS: &[Row] = &[
     ("mkdir out; cp ../*.whl out", "slim out --arch gfx1100 --in-place", Atom::FileAlways),
     ("echo old >out", "slim ../image.tar --arch gfx1100 -o out --force", Atom::All),
     ("", "slim ../image --arch gfx1100 -o out", Atom::All),
-    ("cp -a ../image out", "slim out --arch gfx1100 --in-place", Atom::Index),
+    ("cp -a ../image out", "slim out --arch gfx1100 --in-place", Atom::FileAlways),
     ("mkdir -p out/d; cp ../layer.tar out/d", "slim out --arch gfx1100 --in-place --nested", Atom::FileAlways),
     ("mkdir out", "extract ../tree -o out --force", Atom::All),
     (
@@ -144,7 +142,7 @@ impl Trial<'_> {
     }
 
     fn is_undone_after_failure(&self) -> bool {
-        !matches!(self.atom, Atom::FileAlways | Atom::Index)
+        self.atom != Atom::FileAlways
     }
 
     fn files(&self) -> Files {
@@ -173,7 +171,9 @@ impl Trial<'_> {
         if is_whole {
             assert!(*now == self.old || *now == self.new, "neither old nor new: {now:#?}");
         }
-        for name in now.keys().chain(self.old.keys()).filter(|name| !is_ours(name.as_ref())) {
+        // A layout has a journal until a run has finished it.
+        let is_temporary = |name: &str| is_ours(name.as_ref()) || name.ends_with("/.kpack-unfinished");
+        for name in now.keys().chain(self.old.keys()).filter(|name| !is_temporary(name)) {
             let is_allowed = [&self.old, &self.new].iter().any(|files| files.get(name) == now.get(name));
             assert!(is_allowed, "{name} is neither old nor new");
         }
@@ -183,9 +183,7 @@ impl Trial<'_> {
         let ran = self.s.run(&self.line(self.command));
         let was_done = ran.err.contains("already exists");
         assert!(ran.status.success() || was_done, "{}", ran.err);
-        let mut now = self.files();
-        now.retain(|name, _| self.atom != Atom::Index || self.new.contains_key(name) || !self.old.contains_key(name));
-        assert_eq!(now, self.new);
+        assert_eq!(self.files(), self.new);
     }
 
     fn kill(&self, step: usize) {

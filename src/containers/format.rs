@@ -6,7 +6,7 @@ use std::path::Path;
 use super::compression::{Compression, decoder};
 use super::foreign;
 use super::tarball::starts_tarball;
-use super::zipped::has_end_record;
+use super::zipped::bytes_after_end;
 use crate::formats::content;
 use crate::system::files::name_of;
 use crate::system::stream::Slice;
@@ -67,7 +67,9 @@ impl Format {
         // file and records its size, so then only the name decides.
         let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
         let is_script = start.starts_with(b"#!") || (is_text && !is_binary && foreign::kind_by_start(start).is_none());
-        ((is_script || has_extension(path, ZIP_EXTENSIONS)) && has_end_record(file)).then_some(Self::Zip)
+        let is_named = has_extension(path, ZIP_EXTENSIONS);
+        let after_end = (is_script || is_named).then(|| bytes_after_end(file))??;
+        (is_named || after_end == 0).then_some(Self::Zip)
     }
 
     /// Inside a tree or a container, only a file with such a name is taken for a container. Documents and checkpoints

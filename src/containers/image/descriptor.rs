@@ -61,8 +61,7 @@ pub fn check_layer(descriptor: &Value) -> Result<()> {
 }
 
 /// Points a descriptor at another blob, and takes out what describes the old one's bytes.
-pub fn retarget(descriptor: &mut Value, digits: &str, size: u64) {
-    remove_stale_annotations(descriptor);
+pub fn retarget(descriptor: &mut Value, digits: &str, size: u64, old_digests: &[String]) {
     let Some(fields) = descriptor.as_object_mut() else { return };
     let new = format!("sha256:{digits}");
     let old = fields.insert("digest".to_owned(), new.clone().into());
@@ -76,10 +75,12 @@ pub fn retarget(descriptor: &mut Value, digits: &str, size: u64) {
             *text = text.replace(old, &new);
         }
     }
+    remove_stale_annotations(descriptor, old_digests);
 }
 
-/// For a descriptor, a manifest or an index whose content has changed.
-pub fn remove_stale_annotations(document: &mut Value) {
+/// For a descriptor, a manifest or an index whose content has changed. `old_digests` are those of the layers and
+/// configurations that have been replaced.
+pub fn remove_stale_annotations(document: &mut Value, old_digests: &[String]) {
     /// Indexes for pulling parts of a layer, and copies of digests.
     const STALE: [&str; 9] = [
         "containerd.io/snapshot/",
@@ -93,7 +94,11 @@ pub fn remove_stale_annotations(document: &mut Value) {
         "config.digest",
     ];
     if let Some(annotations) = document.get_mut("annotations").and_then(Value::as_object_mut) {
-        annotations.retain(|key, _| !STALE.iter().any(|start| key.starts_with(start)));
+        let has_old_digest =
+            |value: &Value| old_digests.iter().any(|old| value.as_str().is_some_and(|text| text.contains(old)));
+        let is_stale =
+            |key: &str, value: &Value| STALE.iter().any(|start| key.starts_with(start)) || has_old_digest(value);
+        annotations.retain(|key, value| key == REF_NAME || key == CONTAINERD_NAME || !is_stale(key, value));
     }
 }
 

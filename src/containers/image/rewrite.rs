@@ -50,6 +50,8 @@ struct Rewriter<'a> {
     successors: HashMap<String, String>,
     /// The new form of each manifest and index, by its old digest.
     documents: HashMap<String, Blob>,
+    /// Those of the configurations and layers that have been replaced, and of those layers once expanded.
+    old_digests: Vec<String>,
 }
 
 pub fn rewrite<'a>(catalog: &'a Catalog, files: &Files, home: Home<'a>, job: &'a Rebuild<'a>) -> Result<Rebuilt> {
@@ -68,6 +70,7 @@ pub fn rewrite<'a>(catalog: &'a Catalog, files: &Files, home: Home<'a>, job: &'a
         needed,
         successors: HashMap::new(),
         documents: HashMap::new(),
+        old_digests: Vec::new(),
     };
     let mut rebuilt = Rebuilt { layers: rewriter.write_images()?, ..Rebuilt::default() };
 
@@ -201,6 +204,7 @@ impl Rewriter<'_> {
             let old = &image.config.name;
             let config = self.sink.add(Phase::Dependencies, old, self.namer(old, "json"), to_json(&config))?;
             self.successors.entry(old.clone()).or_insert_with(|| config.name.clone());
+            self.old_digests.push(image.config.digest.clone());
             self.images.push(Some(NewImage { config, layers }));
         }
         Ok(forms.len() as u64)
@@ -215,6 +219,8 @@ impl Rewriter<'_> {
             Ok(())
         })?;
         self.successors.entry(old.name.clone()).or_insert_with(|| blob.name.clone());
+        let expected = &old.tarball.expected;
+        self.old_digests.extend([&expected.digest, &expected.expanded_digest].into_iter().flatten().cloned());
         Ok(NewLayer { id: id.map_or_else(|| blob.digest.clone(), |id| id.hex()), blob })
     }
 
@@ -260,7 +266,7 @@ impl Rewriter<'_> {
                 let all = flatten(std::slice::from_ref(reference));
                 self.needed.extend(all.iter().flat_map(|reference| reference.files.iter().cloned()));
             } else if let Some(blob) = self.write_document(reference, stale)? {
-                retarget(&mut descriptor, &blob.digest, blob.size);
+                retarget(&mut descriptor, &blob.digest, blob.size, &self.old_digests);
             } else {
                 continue;
             }
@@ -278,10 +284,10 @@ impl Rewriter<'_> {
             Target::Image(manifest, image) => {
                 let mut manifest = manifest.clone();
                 if let Some(new) = &self.images[*image] {
-                    retarget(&mut manifest["config"], &new.config.digest, new.config.size);
+                    retarget(&mut manifest["config"], &new.config.digest, new.config.size, &self.old_digests);
                     for (position, layer) in new.layers.iter().enumerate() {
                         if let Some(NewLayer { blob, .. }) = layer {
-                            retarget(&mut manifest["layers"][position], &blob.digest, blob.size);
+                            retarget(&mut manifest["layers"][position], &blob.digest, blob.size, &self.old_digests);
                         }
                     }
                 }
@@ -295,7 +301,7 @@ impl Rewriter<'_> {
             }
             _ => return Ok(None),
         };
-        descriptor::remove_stale_annotations(&mut document);
+        descriptor::remove_stale_annotations(&mut document, &self.old_digests);
         if has_stale_subject(&document, stale) {
             descriptor::remove(&mut document, "subject");
         }

@@ -79,6 +79,7 @@ pub fn edited(old: &[u8], name: Option<&[u8]>, shape: Shape<'_>) -> Result<Vec<u
             flag::PAX => {
                 let kept = parse_records(content)?.into_iter().filter_map(|(key, value)| match &key[..] {
                     b"size" | b"linkpath" => None,
+                    key if is_digest_of_content(key) && matches!(shape, Shape::File { .. }) => None,
                     b"path" if !keeps_name => None,
                     key if key == SPARSE_NAME.as_bytes() && name.is_none() => Some((b"path".to_vec(), value)),
                     _ => Some((key, value)).filter(|record| !is_about_holes(record)),
@@ -119,6 +120,13 @@ pub fn edited(old: &[u8], name: Option<&[u8]>, shape: Shape<'_>) -> Result<Vec<u
     header.set_cksum();
     new.extend(header.as_bytes());
     Ok(new)
+}
+
+/// Linux refuses to open a file whose IMA or EVM attribute is for other bytes. Alpine's packages have a record of their own.
+fn is_digest_of_content(key: &[u8]) -> bool {
+    key.ends_with(b".xattr.security.ima")
+        || key.ends_with(b".xattr.security.evm")
+        || key.starts_with(b"APK-TOOLS.checksum.")
 }
 
 /// A record starts with its length, which counts its own digits.

@@ -55,9 +55,10 @@ fn find_end(file: &Slice) -> Result<(u64, End, Vec<u8>)> {
     Ok((file.size() - size + at as u64, bytemuck::pod_read_unaligned(&bytes[at..]), tail))
 }
 
-/// Whether the file ends as a zip file does.
-pub fn has_end_record(file: &Slice) -> bool {
-    find_end(file).is_ok_and(|(_, end, tail)| usize::from(end.comment_length.get()) == tail.len())
+/// How many bytes follow the end record and its comment. `None` if the file does not end as a zip file does.
+pub fn bytes_after_end(file: &Slice) -> Option<usize> {
+    let (_, end, tail) = find_end(file).ok()?;
+    tail.len().checked_sub(end.comment_length.get().into())
 }
 
 struct Directory {

@@ -14,7 +14,7 @@ mod signatures;
 mod wheel;
 mod write;
 
-pub(super) use directory::has_end_record;
+pub(super) use directory::bytes_after_end;
 pub use member::Member;
 pub use read::Zipped;
 pub use records::ZipTime;

@@ -9,7 +9,7 @@ use crate::base::error::Result;
 use crate::containers::{Change, Changes, Contents, Fingerprint, Holder, Input, Labels, Place, Rebuilt};
 use crate::gpu;
 use crate::ops::job::{Options, Summary};
-use crate::system::files::{Entry, Output, os};
+use crate::system::files::{Entry, Output, Tree, name_of, os};
 use crate::system::workers::Workers;
 
 pub struct Rebuilder<'a> {
@@ -96,10 +96,28 @@ impl<'a> Rebuilder<'a> {
         warnings.into_iter().for_each(|warning| summary.warn(&holder.name, warning));
         summary.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", holder.name)));
         let Some((file, entry)) = file.zip(entry) else { return Ok(None) };
+        let stale = digest_lists_beside(tree, entry);
+        if !stale.is_empty() {
+            let stale = gpu::list(stale);
+            summary.warn(
+                &holder.name,
+                format!("it has changed, so its digest or signature in {stale} must be made again"),
+            );
+        }
         // Other ledgers may list its other names.
         let wanted = parent.map(|job| if inode.is_some() { Wanted::ALL } else { job.ledgers.wanted_for(entry) });
         let digests = file.digests(wanted.unwrap_or_default())?;
         file.finish_like(&tree.open(entry)?, &entry.metadata)?;
         Ok(Some(Fingerprint { size, digests }))
     }
+}
+
+/// The files in a container's directory that are known to hold its digest or its signature. None of them is a ledger.
+fn digest_lists_beside(tree: &Tree, container: &Entry) -> Vec<String> {
+    const SUFFIXES: [&str; 8] = ["md5", "sha1", "sha256", "sha512", "asc", "sig", "sigstore", "sigstore.json"];
+    const LISTS: [&str; 7] =
+        ["MD5SUMS", "SHA1SUMS", "SHA256SUMS", "SHA512SUMS", "repodata.json", "Packages", "Packages.gz"];
+    let own = name_of(&container.path);
+    let names = SUFFIXES.map(|suffix| format!("{own}.{suffix}")).into_iter().chain(LISTS.map(String::from));
+    names.filter(|name| tree.entry(&container.path.with_file_name(name)).is_some()).collect()
 }

@@ -38,7 +38,8 @@ fn a_directory_of_wheels_is_inspected_slimmed_extracted_and_verified() {
     s.write("dist/SHA256SUMS", "text");
     Library::of(&["gfx942 gfx1100"]).build(&s, "dist/loose.so");
     let report = s.sh("kpack inspect dist --arch gfx1100 --json").json();
-    let summary = s.sh("kpack slim dist --arch gfx1100 -o out --json").json();
+    let summary =
+        s.sh("kpack slim dist --arch gfx1100 -o out --json").prints("in SHA256SUMS must be made again").json();
     let paths: Vec<_> = summary["binaries"].as_array().unwrap().iter().map(|binary| &binary["path"]).collect();
     assert_eq!(paths, ["loose.so", "a-1-py3-none-any.whl > a/x.so", "b-1-py3-none-any.whl > b/x.so"]);
     assert_eq!(report["totals"]["size"], summary["bytes_before"]);

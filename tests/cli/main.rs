@@ -34,6 +34,8 @@ mod pe;
 mod peer;
 mod pinned;
 mod python;
+mod readers;
+mod rebuilt;
 mod record;
 mod safety;
 mod shim;

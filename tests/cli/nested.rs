@@ -102,3 +102,53 @@ fn tarballs_with_the_same_python_package_are_each_verified() {
         s.fails(&format!("kpack verify {inputs} --arch gfx1100")).prints("b.so: no code for gfx1100");
     }
 }
+
+#[test]
+fn archives_that_we_cannot_open_are_named() {
+    let s = Sandbox::new();
+    s.write("tree/k.co", bundle(0, "gfx942 gfx1100"));
+    s.write("tree/rootfs", [&b"hsqs"[..], &[0; 20_000]].concat());
+    s.write("tree/x.rpm", "package");
+    s.write("tree/libx.so.1.xz", "x");
+    s.sh(&format!("{SLIM} tree --dry-run")).says(
+        "does not look inside rootfs (a squashfs image, 20.0 kB), x.rpm (an RPM package, 7 B), libx.so.1.xz (a compressed",
+    );
+    s.sh(&format!("{SLIM} tree --dry-run --nested")).says("rootfs: not opened: it is a squashfs image");
+    s.fails(&format!("{SLIM} tree --dry-run --nested --strict --exclude rootfs --exclude '*.xz'")).says("x.rpm");
+    s.fails(&format!("rm tree/k.co; {SLIM} tree --nested")).says("no device code").says("it is an RPM package");
+}
+
+#[test]
+fn the_layers_of_an_unpacked_image_stay_as_they_are() {
+    if !has("tar") {
+        return;
+    }
+    let s = Sandbox::new();
+    s.write("tree/k.co", bundle(0, "gfx942 gfx1100"));
+    s.write("tree/saved/manifest.json", r#"[{"Config": "c.json", "Layers": ["1/layer.tar", "2/layer.tar"]}]"#);
+    s.sh("cd tree; mkdir saved/{1,2}; tar -cf saved/1/layer.tar k.co; cp saved/{1/layer,target}.tar; ln -s ../target.tar saved/2/layer.tar");
+    Layout(&s, "tree/layout").fill(&[s.read("tree/saved/target.tar")], "");
+    s.sh(&format!("{SLIM} tree --nested -o out; diff -r {{tree,out}}/saved"))
+        .says("saved/manifest.json: not opened: it is the list of an unpacked image; pack its directory")
+        .says("layout/index.json: not opened: it is the list of an unpacked image; name its directory");
+    s.sh(&format!("tar -cf tree.tar tree; {SLIM} tree.tar --nested -o out.tar; tar -df out.tar tree/saved"))
+        .prints("Slimmed 1 binary");
+}
+
+#[test]
+fn a_library_in_chunks_is_named_and_not_changed() {
+    if !has("python3") {
+        return;
+    }
+    let s = Sandbox::new();
+    Library::of(&["gfx942 gfx1100"]).build(&s, "x.so");
+    s.sh("mkdir -p jar/{big,small}.so.chunks; split -b 20000 -da5 x.so jar/big.so.chunks/; cp x.so jar/small.so.chunks/00000");
+    s.fails(&format!("{SLIM} jar")).says("no device code").says("big.so: not opened: it is a library in chunks");
+    s.sh("cp x.so jar; python3 -m zipfile -c x.jar jar");
+    for (input, unpack) in [("jar", "mv out x"), ("x.jar", "python3 -m zipfile -e out y; mv y/jar x")] {
+        s.sh(&format!("rm -rf x; {SLIM} {input} -o out; {unpack}; diff -r {{jar,x}}/small.so.chunks"))
+            .says("small.so: not opened: it is a library in chunks")
+            .prints("Slimmed 1 binary");
+        s.sh(&format!("kpack verify {input} --arch gfx1100")).prints("big.so: not checked");
+    }
+}

@@ -177,3 +177,36 @@ fn another_kind_of_package_gets_the_list_of_what_we_take() {
         }
     }
 }
+
+#[test]
+fn a_long_window_is_read_and_a_longer_one_is_not_called_damage() {
+    if !has("tar zstd") {
+        return;
+    }
+    let s = Sandbox::new();
+    s.write("k.co", bundle(0, "gfx942 gfx1100"));
+    s.sh(&format!("tar -c k.co | zstd --single-thread --long=31 >in; {SLIM} in -o out")).prints("Slimmed 1 binary");
+    // This byte is the window's exponent and mantissa.
+    s.edit("in", |bytes| bytes[5] += 1);
+    assert!(!s.fails(&format!("{SLIM} in -o no")).says("window above the limit").err.contains("damaged"));
+}
+
+#[test]
+fn a_zip_file_that_we_do_not_read_is_refused_with_the_reason() {
+    if !has("zip") {
+        return;
+    }
+    let s = Sandbox::new();
+    s.write("k.co", bundle(0, "gfx942 gfx1100"));
+    s.sh("zip -q plain.zip k.co; zip -qP word secret.zip k.co");
+    s.fails(&format!("{SLIM} secret.zip")).says("member 'k.co': it is encrypted");
+    s.edit("plain.zip", |bytes| bytes[8] = 9);
+    s.fails(&format!("{SLIM} plain.zip"))
+        .says("disagree about it: its own header and the directory give different methods");
+    s.edit("plain.zip", |bytes| {
+        let header = find(bytes, b"PK\x01\x02");
+        bytes[header + 10] = 9;
+    });
+    s.fails(&format!("{SLIM} plain.zip"))
+        .says("member 'k.co': its compression method, Deflate64, is one that we do not");
+}

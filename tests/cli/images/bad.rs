@@ -89,7 +89,7 @@ fn input_past_the_limits() {
         layout.list(&[tagged((0..depth).fold(image.clone(), wrap), "app")]);
         assert_refused(&s, "in", words);
     }
-    layout.fill(&[tarball(&[("n/".repeat(2100), file(""))])], "");
+    layout.fill(&[tarball(&[("n/".repeat(2100) + "n", file(""))])], "");
     assert_refused(&s, "in", "longer than 4096 bytes");
 }
 

@@ -1,8 +1,10 @@
 //! Container images. skopeo and umoci read what we write.
 
+mod attachments;
 mod bad;
 mod forms;
 mod layers;
+mod layouts;
 
 use crate::support::image::{Item, Layout, tarball};
 use crate::support::*;

@@ -10,7 +10,7 @@ use super::{foreign, image};
 use crate::base::bytes::size_in_words;
 use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::base::limits;
-use crate::formats::content::chunked_library_of;
+use crate::formats::chunks;
 use crate::system::files::{Entry, Kind, Tree, os};
 use crate::system::workers::Workers;
 
@@ -164,7 +164,7 @@ fn unpacked_image(tree: &Tree, entry: &Entry) -> Option<Closed> {
 fn chunked_libraries(tree: &Tree, files: &[&Entry]) -> impl Iterator<Item = Closed> {
     let mut libraries = BTreeMap::<PathBuf, Closed>::new();
     for entry in files {
-        let Some(path) = chunked_library_of(&entry.path) else { continue };
+        let Some(path) = chunks::library_of(&entry.path) else { continue };
         let library = libraries.entry(path.clone()).or_insert_with(|| {
             let advice = "slim the library before it is cut up";
             let closed = Closed::at(tree, &Entry { path, ..(*entry).clone() }, "a library in chunks", advice);

@@ -3,7 +3,7 @@
 #![cfg(feature = "tools")]
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::bundle::{self, Bundle, BundleEntry, Framing};
 use super::clang::offloading;
@@ -15,7 +15,7 @@ use super::kpack::marker::Marker;
 use super::region::{DoneWith, Place, Region};
 use super::static_library::{self, Library};
 use super::unlinked::Unlinked;
-use super::{bare, embedded, hip, loose};
+use super::{bare, chunks, embedded, hip, loose};
 use crate::base::error::{Error, Obstacle, Result, ensure, error};
 use crate::gpu::{Target, Vendor};
 
@@ -110,17 +110,9 @@ pub fn may_be_known(start: &[u8]) -> bool {
         || ptx::may_start(start)
 }
 
-/// cuDF's jars hold a large library `NAME` as the files `NAME.chunks/00000` and so on, with a list of their checksums.
-/// For such a file, this gives the path of the library.
-pub fn chunked_library_of(path: &Path) -> Option<PathBuf> {
-    let is_number = path.file_name()?.as_encoded_bytes().iter().all(u8::is_ascii_digit);
-    let directory = path.parent().filter(|directory| is_number && directory.extension() == Some("chunks".as_ref()))?;
-    Some(directory.with_extension(""))
-}
-
 /// Like [`may_be_known`], by the file's name too. The first chunk of a library only looks like a binary.
 pub fn may_be_known_at(path: &Path, start: &[u8]) -> bool {
-    (may_be_known(start) && chunked_library_of(path).is_none()) || bare::is_named_as_ptx(path)
+    (may_be_known(start) && chunks::library_of(path).is_none()) || bare::is_named_as_ptx(path)
 }
 
 impl Content {

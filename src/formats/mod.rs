@@ -3,6 +3,7 @@
 pub mod amdgpu;
 pub mod bare;
 pub mod bundle;
+pub mod chunks;
 pub mod clang;
 pub mod content;
 pub mod cuda;

@@ -12,7 +12,7 @@ use crate::base::error::{Error, Obstacle, Result};
 use crate::containers::place_of;
 use crate::formats::bare;
 use crate::formats::bundle::{self, Bundle, BundleEntry};
-use crate::formats::content;
+use crate::formats::chunks;
 use crate::formats::cuda::{lto, ptx};
 use crate::formats::hip::{self, Runtime};
 use crate::formats::kpack::{archive, marker};
@@ -116,7 +116,7 @@ fn examine_hip(
     loader: &Loader,
     findings: &mut Findings,
 ) -> Result<FileKind> {
-    if content::chunked_library_of(&entry.path).is_some() {
+    if chunks::library_of(&entry.path).is_some() {
         return Ok(FileKind::Other);
     }
     let (file, start) = tree.peek(entry)?;

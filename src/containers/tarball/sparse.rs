@@ -62,6 +62,11 @@ impl Sparse {
             (Some(b"1"), Some(b"0")) => true,
             _ => return Err(error!(Unsupported, "it is a sparse file of a version that we do not know")),
         };
+        if value_of(records, "size").is_some() {
+            return Err(disputed(
+                "a PAX record gives its size without its holes, which Python confuses with its real size",
+            ));
+        }
         let mut numbers = Vec::new();
         for (key, value) in records {
             match (key.strip_prefix(SPARSE_PREFIX), numbers.len() % 2) {

@@ -57,7 +57,7 @@ def twin(m):
     return m.name.replace("A_", "L_").replace("k.co", "l.co").replace("readme", "link")
 
 
-def sparse(form):
+def sparse(form, has_size=False):
     """Stores the first block of the file, then a hole of no size, and then the rest."""
 
     def apply(m):
@@ -73,8 +73,9 @@ def sparse(form):
         elif form == "0.1":
             m.before += pax(*start, name, "GNU.sparse.map=" + ",".join(map(str, numbers)))
         else:
-            m.before += pax("GNU.sparse.major=1", "GNU.sparse.minor=0", name, f"GNU.sparse.realsize={size}")
             m.data = padded("".join(f"{n}\n" for n in [count, *numbers]).encode()) + m.data
+            sizes = [f"GNU.sparse.realsize={size}"] + [f"size={len(m.data)}"] * has_size
+            m.before += pax("GNU.sparse.major=1", "GNU.sparse.minor=0", name, *sizes)
 
     return apply
 
@@ -117,6 +118,7 @@ OF_MEMBER = {
     "global name": before(lambda m: pax("path=" + m.other, kind=b"g")),
     "Solaris header": before(lambda m: pax("path=" + m.other, kind=b"X")),
     **{f"sparse file, form {form}": sparse(form) for form in ["old", "0.0", "0.1", "1.0"]},
+    "sparse file with a PAX size": sparse("1.0", has_size=True),
     "hard link": after(lambda m: member(twin(m), kind=b"1", link=m.name)),
     "hard link with a size": after(lambda m: member(twin(m), kind=b"1", link=m.name, size=1024)),
     "hard link with content": after(lambda m: member(twin(m), b"content", kind=b"1", link=m.name)),

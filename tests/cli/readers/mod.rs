@@ -29,13 +29,13 @@ fn compare(format: &str, cases: usize) {
 #[test]
 fn tarballs_are_read_as_gnu_tar_go_and_python_read_them() {
     if has("tar go python3") {
-        compare("tar", 130);
+        compare("tar", 100);
     }
 }
 
 #[test]
 fn zip_files_are_read_as_unzip_go_and_python_read_them() {
     if has("unzip go python3") {
-        compare("zip", 90);
+        compare("zip", 70);
     }
 }

@@ -1,7 +1,4 @@
-"""Usage: make.py NAME
-
-Packs `x.so` as the container NAME, with unusual headers, and with each list of digests that its format has.
-"""
+"""Packs `x.so` as a container of each format, with unusual headers, and with each list of digests that the format has."""
 
 import base64
 import gzip
@@ -10,13 +7,12 @@ import io
 import json
 import os
 import subprocess
-import sys
 import tarfile
 import warnings
 import zipfile
 from pathlib import Path
 
-NAME, LIBRARY = sys.argv[1], Path("x.so").read_bytes()
+LIBRARY = Path("x.so").read_bytes()
 SHA256 = hashlib.sha256(LIBRARY)
 OCI = "application/vnd.oci.image."
 
@@ -119,11 +115,9 @@ MAKERS = {
     "docker.tar.gz": lambda: tar(image(False), "gz"),
 }
 
-if NAME == "layout":
-    os.umask(0o027)
-    os.makedirs("layout/blobs/sha256")
-    for name, data in image(True).items():
-        Path(NAME, name).write_bytes(data)
-        Path(NAME, name).chmod(0o400 if "blobs" in name else 0o600)
-else:
-    Path(NAME).write_bytes(MAKERS[NAME]())
+for name, make in MAKERS.items():
+    Path(name).write_bytes(make())
+os.makedirs("layout/blobs/sha256")
+for name, data in image(True).items():
+    Path("layout", name).write_bytes(data)
+    Path("layout", name).chmod(0o400 if "blobs" in name else 0o600)

@@ -36,17 +36,20 @@ fn headers_stay_and_no_digest_of_the_old_bytes_does() {
     let s = Sandbox::new();
     Library::of(&["gfx942 gfx1100"]).build(&s, "x.so");
     let slimmed = s.sh("kpack slim x.so --arch gfx1100 -o slim.so -q; sha256sum slim.so").out;
-    for (name, has_digests) in CONTAINERS {
-        let ran = s.sh(&format!(
-            "scripts=$PROJECT/tests/cli/rebuilt; python3 $scripts/make.py {name}; rm -rf out
-             kpack slim {name} --arch gfx1100 -o out -q; python3 $scripts/describe.py {name} out"
-        ));
-        let [old, new]: [Value; 2] = serde_json::from_str(&ran.out).unwrap();
+    let names = CONTAINERS.map(|(name, _)| name).join(" ");
+    let ran = s.sh(&format!(
+        "scripts=$PROJECT/tests/cli/rebuilt; python3 $scripts/make.py
+         for name in {names}; do kpack slim $name --arch gfx1100 -o out-$name -q; pairs+=\" $name out-$name\"; done
+         python3 $scripts/describe.py $pairs"
+    ));
+    let descriptions = ran.json();
+    for (number, (name, has_digests)) in CONTAINERS.into_iter().enumerate() {
+        let [old, new] = [0, 1].map(|side| &descriptions[2 * number + side]);
         assert_eq!(old["headers"], new["headers"], "{name}");
-        assert!(digests(&new).contains(&slimmed[..64]), "{name} lacks the slimmed library");
-        let gone = &digests(&old) - &digests(&new);
+        assert!(digests(new).contains(&slimmed[..64]), "{name} lacks the slimmed library");
+        let gone = &digests(old) - &digests(new);
         let has_one =
             |description: &Value| gone.iter().any(|gone| description["text"].as_str().unwrap().contains(gone));
-        assert_eq!([has_one(&old), has_one(&new)], [has_digests, false], "{name}: {}", new["text"]);
+        assert_eq!([has_one(old), has_one(new)], [has_digests, false], "{name}: {}", new["text"]);
     }
 }

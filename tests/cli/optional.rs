@@ -118,3 +118,12 @@ fn a_file_of_bare_code_that_is_named_on_its_own_is_not_emptied_in_place() {
     s.sh("kpack slim a.co b.co --arch gfx1100 --in-place").says("b.co: has no code for gfx1100");
     assert_eq!(s.read("b.co"), bundle(0, "gfx942"));
 }
+
+#[test]
+fn a_library_whose_wrappers_cannot_be_followed_is_not_said_to_lack_code() {
+    let s = engine();
+    s.write("unwrapped", container(0, "sm_75", Codec::Plain));
+    s.sh("echo '.section .nv_fatbin,\"a\"; .incbin \"unwrapped\"' | cc -shared -z noexecstack -x assembler - -o t/libfft.so");
+    s.sh("kpack slim t --arch sm_89 --in-place")
+        .says("libfft.so: left unchanged: it has device code but no wrapper table");
+}

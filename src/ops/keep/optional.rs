@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::decision::{Decision, Fate, Keep, Reason};
+use super::decision::{Decision, Fate, Keep, Reason, RegionDecision};
 use super::guards::{BinaryCode, check_gpus_are_supported};
 use super::verdict::{BundleDecision, Verdict};
 use crate::base::error::Result;
@@ -34,10 +34,14 @@ struct ArchivedBinary<'a> {
     shares: Vec<Share<'a>>,
 }
 
-/// Whether these bundles have code, and all of it is for other GPUs.
-fn are_for_other_gpus<'d, 'a: 'd>(bundles: impl Iterator<Item = &'d BundleDecision<'a>>) -> bool {
+/// Whether these regions have code, and all of it is for other GPUs.
+fn are_for_other_gpus<'d, 'a: 'd>(regions: impl Iterator<Item = &'d RegionDecision<'a>> + Clone) -> bool {
+    // If we cannot follow a library's wrappers, we do not know what it loads. cuFFT has its real code in its data.
+    if regions.clone().any(|decided| decided.region.obstacle.is_some()) {
+        return false;
+    }
     let mut has_code = false;
-    for (entry, verdict) in bundles.flat_map(BundleDecision::entries) {
+    for (entry, verdict) in regions.flat_map(|decided| &decided.bundles).flat_map(BundleDecision::entries) {
         match verdict {
             Verdict::Unneeded | Verdict::Pinned => has_code = true,
             Verdict::Host => {}
@@ -65,7 +69,10 @@ pub fn spare_archived_code(decisions: &mut [Decision<'_>]) {
 impl Decision<'_> {
     pub(super) fn spare_if_optional(&mut self) {
         let may_change = matches!(self.fate, Fate::ToPlan | Fate::LeftAlone(_) | Fate::Stays(Reason::NothingToDrop));
-        if may_change && !self.file.is_hidden && are_for_other_gpus(self.bundles()) {
+        if may_change
+            && !self.file.is_hidden
+            && are_for_other_gpus(self.regions.iter().filter(|decided| decided.is_concerned))
+        {
             self.fate = Fate::Stays(Reason::OptionalModule);
         }
     }
@@ -77,7 +84,7 @@ impl Decision<'_> {
         (is_binary && regions.clone().next().is_some()).then(|| BinaryCode {
             name: self.file.name(),
             bytes: regions.clone().map(|decided| decided.region.size_as_built()).sum(),
-            is_for_other_gpus: are_for_other_gpus(regions.flat_map(|decided| &decided.bundles)),
+            is_for_other_gpus: are_for_other_gpus(regions),
         })
     }
 

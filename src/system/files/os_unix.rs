@@ -79,6 +79,10 @@ pub fn make_public(path: &Path) -> io::Result<()> {
     if mode == metadata.mode() { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(mode)) }
 }
 
+pub fn create_private_file(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
+}
+
 pub fn create_private_directory(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().mode(0o700).create(path)
 }

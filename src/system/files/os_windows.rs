@@ -44,6 +44,10 @@ pub fn make_public(_path: &Path) -> io::Result<()> {
     Ok(())
 }
 
+pub fn create_private_file(path: &Path) -> io::Result<File> {
+    File::create_new(path)
+}
+
 pub fn create_private_directory(path: &Path) -> io::Result<()> {
     fs::create_dir(path)
 }

@@ -276,10 +276,12 @@ impl<'a> Output<'a> {
 
     /// Also says where the file is until it is published.
     fn create_staged(&self, path: &Path, phase: Phase) -> Result<(NewFile, Option<PathBuf>)> {
-        let (made, shown) = self.make(path, phase, |path| File::create_new(path))?;
+        // Such a file takes the mode of its original once it is whole. Until then, nobody else may open it.
+        let has_original = phase == Phase::Binaries;
+        let create = |path: &Path| if has_original { os::create_private_file(path) } else { File::create_new(path) };
+        let (made, shown) = self.make(path, phase, create)?;
         let (file, staged) = made.unzip();
-        // The others take the mode of the file that they stand for.
-        if let Some(file) = file.as_ref().filter(|_| phase != Phase::Binaries) {
+        if let Some(file) = file.as_ref().filter(|_| !has_original) {
             self.share(file);
         }
         Ok((NewFile::new(file, shown, matches!(self.mode, Mode::InPlace(_)), self.losses.clone()), staged))

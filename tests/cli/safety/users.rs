@@ -111,3 +111,21 @@ fn a_copy_keeps_extended_attributes_and_names_those_that_it_may_not() {
             .says("as-user/lib/x.so: its extended");
     }
 }
+
+#[test]
+fn the_new_version_of_a_private_file_is_private_while_it_is_written() {
+    if !can_hold_calls() {
+        return;
+    }
+    let s = Sandbox::new();
+    Library::of(&["gfx942 gfx1100"]).build(&s, "x.so");
+    let mut modes = std::collections::BTreeSet::new();
+    let ran = s.holding_calls("chmod 600 x.so; umask 022; kpack slim x.so --arch gfx942 --in-place", |call| {
+        if call.kind == CallKind::Write && call.path.to_string_lossy().contains(".kpack-tmp-") {
+            modes.insert(std::os::unix::fs::MetadataExt::mode(&call.path.metadata().unwrap()) & 0o777);
+        }
+        None
+    });
+    ran.exits(0);
+    assert_eq!(Vec::from_iter(modes), [0o600]);
+}

@@ -20,6 +20,9 @@ kpack=$(realpath "$kpack")
 nvcc=$(command -v nvcc) || fail "nvcc is not on PATH"
 nvcc=$(realpath "$nvcc")
 python=${PYTHON:-python3}
+# A virtual environment's python is a symlink that must not be resolved.
+[[ $python != */* || $python == /* ]] || python=$PWD/$python
+[[ -z ${PYTHON:-} ]] || command -v "$python" >/dev/null || fail "$python cannot be run"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -33,7 +36,11 @@ limited() {
 }
 
 # NVIDIA's wheels keep the runtime in lib, where nvcc does not look.
-nvcc() { limited "$nvcc" -Xcompiler -fPIC -L"${nvcc%/bin/*}/lib" -Wno-deprecated-gpu-targets "$@"; }
+# Some linkers align segments to 2 MiB, and then these small files could not shrink.
+nvcc() {
+  limited "$nvcc" -Xcompiler -fPIC -L"${nvcc%/bin/*}/lib" -Xlinker -zmax-page-size="$(getconf PAGESIZE)" \
+    -Wno-deprecated-gpu-targets "$@"
+}
 
 cat >probe.cu <<'END'
 #include <cstdio>
@@ -89,7 +96,7 @@ END
 echo 'void first(void), second(void); int main(void) { first(); second(); }' >main.c
 
 cat >workload.py <<'END'
-"""Prints a digest of each result. The argument is the directory that PyTorch's libraries must come from."""
+"""Prints a digest of each result. The first argument is where PyTorch must come from, and the others are the originals."""
 import hashlib
 import sys
 
@@ -110,7 +117,10 @@ for name, compute in {
         assert (result - expected).norm() < 0.01 * expected.norm(), f"{name} in {kind} differs from the CPU's"
         print(name, kind, hashlib.sha256(repr(result.flatten().tolist()).encode()).hexdigest())
 with open("/proc/self/maps") as maps:
-    assert f" {sys.argv[1]}/torch/lib/libtorch_cuda.so" in maps.read(), "another PyTorch was loaded"
+    loaded = maps.read()
+assert f" {sys.argv[1]}/torch/lib/libtorch_cuda.so" in loaded, "another PyTorch was loaded"
+for original in sys.argv[2:]:
+    assert f" {original}/" not in loaded, f"a library was loaded from {original}"
 END
 
 nvcc probe.cu -o probe
@@ -183,8 +193,22 @@ run wrong >/dev/null 2>&1 || status=$?
 ((status == 3)) || fail "a program without code for $gpu should report an error, and ended with status $status"
 echo "ok: a program without code for $gpu reports an error"
 
-find_torch='import pathlib, torch; assert torch.version.cuda; print(pathlib.Path(torch.__file__).resolve().parents[1])'
-if site=$(limited "$python" -c "$find_torch" 2>/dev/null); then
+cat >find_torch.py <<'END'
+"""Prints the directory that has PyTorch, if there is one with CUDA. A PyTorch that cannot be imported is a failure."""
+import importlib.util
+import pathlib
+
+if importlib.util.find_spec("torch"):
+    import torch
+
+    if torch.version.cuda:
+        print(pathlib.Path(torch.__file__).resolve().parents[1])
+END
+site=
+if command -v "$python" >/dev/null; then
+  site=$(limited "$python" find_torch.py) || fail "$python cannot import its PyTorch"
+fi
+if [[ -n $site ]]; then
   export CUBLAS_WORKSPACE_CONFIG=:4096:8 PYTHONDONTWRITEBYTECODE=1
   expected=$(limited "$python" workload.py "$site") || fail "the installed PyTorch does not run"
   # PyTorch finds NVIDIA's wheels by their place beside it, so the copy uses their copies.
@@ -195,7 +219,9 @@ if site=$(limited "$python" -c "$find_torch" 2>/dev/null); then
   for flag in "" --compress; do
     limited "$kpack" slim "${packages[@]}" --arch "$gpu" -o "$output" --level 3 --quiet ${flag:+"$flag"}
     name="PyTorch's matmul, convolution and FFT${flag:+, with $flag}"
-    got=$(PYTHONPATH=$copy${PYTHONPATH:+:$PYTHONPATH} limited "$python" workload.py "$copy") || fail "$name: the copy does not run"
+    got=$(PYTHONPATH=$copy${PYTHONPATH:+:$PYTHONPATH} limited "$python" workload.py "$copy" "${packages[@]}") ||
+      fail "$name: the copy does not run"
+    (($(du -sb "$copy" | cut -f1) < $(du -sbc "${packages[@]}" | tail -1 | cut -f1))) || fail "$name: the copy is no smaller"
     [[ $got == "$expected" ]] || fail "$name: the results differ"
     echo "ok: $name"
     rm -rf "$copy"

@@ -141,22 +141,31 @@ impl Machine {
         };
         for (number, word) in words(code).enumerate() {
             let at = 4 * number;
-            let mut later = words(&code[number + 1..]).take(SECOND_HALF_WITHIN);
+            let later = words(&code[number + 1..]).take(SECOND_HALF_WITHIN);
+            // `last` is the instruction that completes the address, `skipped` instructions after this one.
+            let mut completed = |target: u64, last: u32, skipped: usize| {
+                found(at, target, last >> 26 != ADDI);
+                // A loop that runs backwards starts from the end of its data, and reads before that address.
+                let first_use = later.clone().skip(skipped).find(|next| base_of(*next) == last >> 21 & 31);
+                if let Some(back @ -16..0) = first_use.filter(|_| last >> 26 == ADDI).and_then(offset_of) {
+                    found(at, target.wrapping_add_signed(back), true);
+                }
+            };
             if word & 0xfc10_0000 == 0x0410_0000 {
                 // A prefix of POWER10, with the upper 18 bits of a distance from here.
-                let Some(next) = later.next() else { break };
+                let Some(next) = later.clone().next() else { break };
                 let distance = i64::from((word << 14) as i32 >> 14) << 16 | i64::from(next & 0xffff);
-                found(at, address.wrapping_add(at as u64).wrapping_add_signed(distance), next >> 26 != ADDI);
+                completed(address.wrapping_add(at as u64).wrapping_add_signed(distance), next, 1);
             }
             let Some(toc) = toc.filter(|_| base_of(word) == 2) else { continue };
             if let Some(offset) = offset_of(word) {
-                found(at, toc.wrapping_add_signed(offset), word >> 26 != ADDI);
+                completed(toc.wrapping_add_signed(offset), word, 0);
             } else if word >> 26 == ADDIS {
                 let register = word >> 21 & 31;
                 let upper = toc.wrapping_add_signed(i64::from(word as i16) << 16);
-                for next in later {
+                for (skipped, next) in (1..).zip(later.clone()) {
                     if let Some(offset) = offset_of(next).filter(|_| base_of(next) == register) {
-                        found(at, upper.wrapping_add_signed(offset), next >> 26 != ADDI);
+                        completed(upper.wrapping_add_signed(offset), next, skipped);
                     }
                     if next >> 21 & 31 == register && matches!(next >> 26, ADDI | ADDIS | 32..=35 | 40..=43 | 58) {
                         break;
@@ -167,7 +176,7 @@ impl Machine {
     }
 }
 
-fn words(code: &[[u8; 4]]) -> impl Iterator<Item = u32> {
+fn words(code: &[[u8; 4]]) -> impl Iterator<Item = u32> + Clone {
     code.iter().map(|bytes| u32::from_le_bytes(*bytes))
 }
 

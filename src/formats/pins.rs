@@ -7,15 +7,22 @@ use super::cuda::Coding;
 use super::host::{Reference, Referrer, Span};
 use crate::base::error::Obstacle;
 
-/// Other bytes than instructions can look like one. Real code goes to a bundle's header, or to the start of an entry.
+/// A compiler may start a loop over a bundle up to this many bytes before it.
+pub const LEAD_BYTES: u64 = 16;
+
+/// Other bytes can look like an instruction or an address. Real code goes to a bundle's header, to the start of an entry,
+/// or to the bundle's end, from where a loop runs backwards.
 fn is_landmark(bundle: &Bundle, offset: u64) -> bool {
     const HEADER_BYTES: u64 = 256;
+    const TAIL_BYTES: u64 = 64;
     let inside = offset.wrapping_sub(bundle.range.start);
     let starts_there = |entry: &BundleEntry| {
         let code = entry.coding.as_ref().map_or(0, Coding::offset);
         [entry.range.start, entry.range.start + code].contains(&inside)
     };
-    inside < HEADER_BYTES || (bundle.compressed.is_none() && bundle.entries.iter().any(starts_there))
+    inside < HEADER_BYTES
+        || bundle.range.end.wrapping_sub(offset) <= TAIL_BYTES
+        || (bundle.compressed.is_none() && bundle.entries.iter().any(starts_there))
 }
 
 /// Pins the bundles that `references` lead into, and returns the first reason. Padding belongs to the bundle before it.
@@ -32,8 +39,12 @@ pub fn pin_referenced(bundles: &mut [Bundle], section: Span, references: &[Refer
         let first = holder(start);
         if start == section.range().end {
             knows_the_end = true;
-        } else if !matches!(by, Referrer::Instruction(_)) || is_landmark(&bundles[first], start) {
+        } else if !matches!(by, Referrer::Unrelocated(_)) || is_landmark(&bundles[first], start) {
             run_ends[first] = run_ends[first].max(holder(offset_of(addresses.end - 1)) + 1);
+            reason.get_or_insert_with(|| by.obstacle());
+        }
+        if bundles.get(first + 1).is_some_and(|next| next.range.start - start <= LEAD_BYTES) {
+            run_ends[first + 1] = run_ends[first + 1].max(first + 2);
             reason.get_or_insert_with(|| by.obstacle());
         }
     }

@@ -28,7 +28,7 @@ const FOR_CHILDREN: Patience = Patience { silent: Duration::from_secs(1), most: 
 pub trait Observer: Send + 'static {
     /// The process is about to run the first instruction of a new program.
     fn on_start(&self, process: &Tracee) -> Option<String>;
-    /// The process is about to end, and still has its memory.
+    /// The process may be about to end, and still has its memory.
     fn on_end(&self, process: &Tracee) -> Option<String>;
 }
 
@@ -130,11 +130,14 @@ fn follow(first: pid_t, observer: &impl Observer, sender: &Sender<Event>) {
     use libc::{PTRACE_O_TRACECLONE, PTRACE_O_TRACEEXEC, PTRACE_O_TRACEEXIT, PTRACE_O_TRACEFORK, PTRACE_O_TRACEVFORK};
     let send = |event| _ = sender.send(event);
     let mut has_started = false;
+    // The processes whose first thread has ended. Their other threads may go on.
+    let mut leaderless = BTreeSet::new();
     // If the command cannot be started, `Command::spawn` must be the one to collect its status.
     while (has_started || !has_ended(first))
         && let Some((id, status)) = next_change()
     {
         if !libc::WIFSTOPPED(status) {
+            leaderless.remove(&id);
             send(Event::Ended(id, ExitStatus::from_raw(status)));
             continue;
         }
@@ -153,7 +156,14 @@ fn follow(first: pid_t, observer: &impl Observer, sender: &Sender<Event>) {
                 }
                 unseen = observer.on_start(&process);
             }
-            libc::PTRACE_EVENT_EXIT if process.is_process() => unseen = observer.on_end(&process),
+            libc::PTRACE_EVENT_EXIT => {
+                if process.is_process() {
+                    leaderless.insert(id);
+                }
+                if leaderless.iter().any(|&leader| process.is_thread_of(leader)) {
+                    unseen = observer.on_end(&process);
+                }
+            }
             // A new thread or process starts with this stop, and one that was stopped goes on with it.
             libc::PTRACE_EVENT_STOP if signal == libc::SIGTRAP => send(Event::Began(id)),
             // Job control has stopped it, and it stays so until SIGCONT.

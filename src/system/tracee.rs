@@ -44,8 +44,12 @@ impl Tracee {
 
     /// Whether this is the first thread of a process that still exists.
     pub fn is_process(&self) -> bool {
+        self.is_thread_of(self.0)
+    }
+
+    pub fn is_thread_of(&self, process: libc::pid_t) -> bool {
         // SAFETY: it takes no pointer, and signal 0 is never delivered.
-        let result = unsafe { libc::syscall(libc::SYS_tgkill, self.0, self.0, 0) };
+        let result = unsafe { libc::syscall(libc::SYS_tgkill, process, self.0, 0) };
         result == 0 || io::Error::last_os_error().raw_os_error() == Some(libc::EPERM)
     }
 

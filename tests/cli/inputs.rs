@@ -133,9 +133,10 @@ fn a_variant_wheel_stops_claiming_the_gpus_that_lose_their_code() {
     let all = variant(&["80_real", "90_real", "90_virtual"], &["gfx942", "gfx1100"]);
     s.write("a/a-1.dist-info/variant.json", all.to_string());
     zip_wheel(&s, "a");
-    for (gpus, expected) in
-        [("sm_89", variant(&["89_real"], &["gfx942", "gfx1100"])), ("sm_80,gfx942", variant(&["80_real"], &["gfx942"]))]
-    {
+    for (gpus, expected) in [
+        ("sm_89,sm_75", variant(&["89_real"], &["gfx942", "gfx1100"])),
+        ("sm_80,gfx942", variant(&["80_real"], &["gfx942"])),
+    ] {
         s.sh(&format!("rm -rf out x; kpack slim dist/{FIRST} --arch {gpus} -o out/"))
             .says("variants.json must say the same");
         s.sh(&format!("python3 -m zipfile -e out/{FIRST} x; python3 check.py x"));

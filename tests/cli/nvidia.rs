@@ -184,11 +184,11 @@ fn the_check_for_real_hardware_passes_only_if_every_kernel_has_run_and_agrees() 
         return;
     }
     let s = Sandbox::new();
-    let check = "PATH=$KPACK_CUDA/bin:$PATH PYTHON=false \"$PROJECT/scripts/check-nvidia.sh\" kpack";
+    let check = "PATH=$KPACK_CUDA/bin:$PATH PYTHON=true \"$PROJECT/scripts/check-nvidia.sh\" kpack";
     s.fails(&format!("CUDA_VISIBLE_DEVICES= {check}")).says("no NVIDIA GPU can be used here");
     s.sh("cc -w -fPIC -c \"$PROJECT/tests/cli/support/cuda_runtime.c\"; ar rcs libcudart_static.a cuda_runtime.o");
     let with_stand_in = format!("NVCC_PREPEND_FLAGS=-L$PWD {check}");
-    let ran = s.sh(&with_stand_in).prints("not run: false has no PyTorch").prints("PASSED");
+    let ran = s.sh(&with_stand_in).prints("not run: true has no PyTorch").prints("PASSED");
     assert_eq!(ran.out.matches("ok: ").count(), 15);
     s.fails(&format!("FAULT=results {with_stand_in}")).says("a shared library: the results differ");
 }

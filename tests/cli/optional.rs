@@ -60,6 +60,24 @@ fn verify_fails_for_a_gpu_that_lost_even_a_small_modules_code() {
 }
 
 #[test]
+fn without_a_record_a_binary_that_has_lost_code_is_not_taken_for_an_optional_module() {
+    let s = engine();
+    library(&s, "t/small.so", &[(".nv_fatbin", container(0, MANY, Codec::Plain))], "");
+    s.sh("rm t/hopper.so; kpack verify t --arch sm_80; kpack slim t/small.so --arch sm_89 --in-place");
+    s.fails("kpack verify t --arch sm_80").prints("fault: small.so: no code for sm_80").prints("has been cut out");
+
+    Library::of(&["gfx942 gfx1100"; 4]).build(&s, "h/a/x.so");
+    Library::of(&["gfx942 gfx1100"]).build(&s, "h/b/y.so");
+    s.sh("kpack pack h/b --arch gfx1100 --in-place; kpack verify h --arch gfx1100");
+    s.fails("kpack verify h --arch gfx942").prints("fault: b/y.so: no code for gfx942");
+}
+
+#[test]
+fn one_unsupported_gpu_among_several_gets_a_warning() {
+    engine().sh("kpack slim t --arch sm_70,sm_90 --in-place").says("sm_70: the input does not support this GPU");
+}
+
+#[test]
 fn verify_leaves_out_what_is_excluded_and_can_fail_on_warnings() {
     let s = engine();
     s.sh("ln -s hopper.so t/link.so; tar -C t -cf t.tar .");

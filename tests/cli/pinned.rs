@@ -144,6 +144,9 @@ fn every_code_model_and_processor_pins_what_its_instructions_reach() {
         "const unsigned char *volatile own = container1; size = *(unsigned *)(own + 8);",
         "size = container1[9];",
         "typedef long two __attribute__((vector_size(16), aligned(1))); volatile two header = *(two *)container1; size = header[1];",
+        // Compilers start these loops from an address just before the container, or from its last byte.
+        "size = 0; for (unsigned at = 0; at < SIZE; at++) size = size * 31 + container1[at];",
+        "size = 0; for (long at = SIZE - 1; at >= 0; at--) size = size * 31 + container1[at];",
     ];
     for (compiler, runner) in [
         ("cc -fPIE -pie", ""),
@@ -154,9 +157,11 @@ fn every_code_model_and_processor_pins_what_its_instructions_reach() {
         ("aarch64-linux-gnu-gcc -fno-pie -no-pie -mcmodel=large", arm),
         ("clang-22 --target=aarch64-linux-gnu -fno-pie -no-pie -mcmodel=large", arm),
         ("powerpc64le-linux-gnu-gcc", power),
+        ("powerpc64le-linux-gnu-gcc -fno-pie -no-pie", power),
         ("powerpc64le-linux-gnu-gcc -mcpu=power10", power),
     ] {
         for way in ways {
+            let way = way.replace("SIZE", &containers[1].1.len().to_string());
             let main = format!(
                 "extern __attribute__((visibility(\"hidden\"))) const unsigned char container1[99999];
                  int main(void) {{ unsigned size; {way} printf(\"size %u\\n\", size); }}"
@@ -165,10 +170,11 @@ fn every_code_model_and_processor_pins_what_its_instructions_reach() {
             s.sh(&format!("{compiler} -O2 -Wl,-z,max-page-size=4096 main.c -o fat; kpack slim fat --arch sm_86 --strict -o slim --force"));
             let [before, after] = ["fat", "slim"].map(|program| s.sh(&format!("{runner} ./{program}")).out);
             assert_eq!(before.lines().last(), after.lines().last(), "{compiler}: {way}");
-            assert_shows(
-                &after,
-                &[0, 1, 2].map(|unit| container(unit, if unit == 1 { ALL } else { "sm_86" }, Codec::Plain)),
-            );
+            // An address at the border of two containers pins both.
+            if !way.contains("for (") {
+                let targets = |unit| if unit == 1 { ALL } else { "sm_86" };
+                assert_shows(&after, &[0, 1, 2].map(|unit| container(unit, targets(unit), Codec::Plain)));
+            }
         }
     }
 }

@@ -27,20 +27,24 @@ fn property_value(target: &Target) -> String {
 pub fn without_lost_gpus(text: &str, removed: &BTreeSet<String>, selection: &Selection) -> Result<Option<Vec<u8>>> {
     let old: Value = serde_json::from_str(text).map_err(|cause| error!(Malformed, "it is not JSON: {cause}"))?;
     let mut new = old.clone();
-    let lost: Vec<_> =
-        removed.iter().filter_map(|name| Target::parse(name)).map(|code| property_value(&code)).collect();
+    let removed: Vec<_> = removed.iter().filter_map(|name| Target::parse(name)).collect();
     let variants = new.get_mut("variants").and_then(Value::as_object_mut).into_iter().flat_map(|all| all.values_mut());
     for variant in variants {
         for (vendor, property) in [(Vendor::Nvidia, "/nvidia/sm_arch"), (Vendor::Amd, "/amd/gfx_arch")] {
             let Some(values) = variant.pointer_mut(property).and_then(Value::as_array_mut) else { continue };
             let chosen: BTreeSet<_> = selection.gpus_of(vendor).map(property_value).collect();
-            let is_lost = |value: &str| lost.iter().any(|lost| lost == value) && !chosen.contains(value);
-            let count = values.len();
-            values.retain(|value| !value.as_str().is_some_and(is_lost));
-            // A chosen GPU may have been given the wheel for one of the values that are gone.
-            if values.len() < count {
-                let missing: Vec<_> = chosen.into_iter().map(Value::from).filter(|gpu| !values.contains(gpu)).collect();
-                values.extend(missing);
+            let is_lost = |code: &&Target| {
+                let value = property_value(code);
+                !chosen.contains(&value) && values.contains(&value.into())
+            };
+            let lost: Vec<_> = removed.iter().filter(is_lost).collect();
+            values.retain(|value| !lost.iter().any(|code| *value == property_value(code)));
+            // A chosen GPU that was given the wheel for one of those values now needs its own.
+            for gpu in selection.gpus_of(vendor).filter(|gpu| lost.iter().any(|code| code.serves(gpu))) {
+                let value = property_value(gpu).into();
+                if !values.contains(&value) {
+                    values.push(value);
+                }
             }
         }
     }

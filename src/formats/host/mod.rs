@@ -13,6 +13,7 @@ pub use chain::rewrite_all;
 pub use elf::{Object, ObjectEdit};
 pub use references::{Pointers, Reference, Referrer};
 
+use super::pins::LEAD_BYTES;
 use crate::base::error::{Result, ensure, error};
 use crate::base::limits;
 use crate::base::plan::Plan;
@@ -264,7 +265,7 @@ impl<'data> Image<'data> {
         crate::base::bytes::slice(elf.data, section.sh_offset, section.sh_size, "").ok().map(|_| section.range())
     }
 
-    /// The instructions that take an address in one of `spans`, or just behind it.
+    /// The instructions that take an address in one of `spans`, or just beside it.
     pub fn loads_into(&self, spans: &[Span], done_with: &dyn Fn(Range<u64>)) -> Vec<AddressLoad> {
         /// Code is read in steps, so that the pages behind can be released.
         const STEP: u64 = 8 << 20;
@@ -273,8 +274,10 @@ impl<'data> Image<'data> {
             Format::Pe(pe) => pe.machine(),
         };
         let Some(machine) = machine else { return Vec::new() };
-        let is_wanted =
-            |load: &AddressLoad| spans.iter().any(|span| load.target.wrapping_sub(span.address) <= span.size);
+        let is_near = |span: &Span, target: u64| {
+            target.wrapping_add(LEAD_BYTES).wrapping_sub(span.address) <= LEAD_BYTES + span.size
+        };
+        let is_wanted = |load: &AddressLoad| spans.iter().any(|span| is_near(span, load.target));
         let mut loads = Vec::new();
         for code in self.sections_with(Holds::Instructions) {
             for start in (0..code.size).step_by(STEP as usize) {
@@ -289,10 +292,17 @@ impl<'data> Image<'data> {
         loads
     }
 
-    /// The addresses whose use may concern the device section: its own, and its end unless other data starts there.
+    /// The addresses whose use may concern the device section: its own, and those just beside it that hold no other data.
     fn watched(&self, device: Span) -> Span {
         let end_is_others = matches!(&self.format, Format::Elf(elf) if elf.has_data_at(device.address + device.size));
-        Span { size: device.size + u64::from(!end_is_others), ..device }
+        let gap = if let Format::Elf(elf) = &self.format { elf.gap_before(device.address) } else { 0 };
+        // The gap's first address is the end of the section before it.
+        let lead = gap.saturating_sub(1).min(LEAD_BYTES).min(device.offset);
+        Span {
+            offset: device.offset - lead,
+            address: device.address - lead,
+            size: lead + device.size + u64::from(!end_is_others),
+        }
     }
 
     /// All that leads into the device section. `loads` is from [`Self::loads_into`].
@@ -301,7 +311,7 @@ impl<'data> Image<'data> {
         let mut references = links.references;
         if let Some(watched) = self.sections.device.map(|device| self.watched(device)) {
             let inside = loads.iter().filter(|load| watched.holds(load.target));
-            references.extend(inside.map(|load| Reference::to(load.target, Referrer::Instruction(load.site))));
+            references.extend(inside.map(|load| Reference::to(load.target, Referrer::Unrelocated(load.site))));
         }
         Pointers { wrappers, references, are_all: false }
     }

@@ -22,7 +22,8 @@ pub struct Reference {
 pub enum Referrer {
     /// With its own address.
     Pointer(u64),
-    Instruction(u64),
+    /// An instruction, or a word of a program with a fixed address. No relocation confirms it, so it may be chance.
+    Unrelocated(u64),
     /// With the symbol's name, if it is known.
     Export(Option<String>),
 }
@@ -40,7 +41,7 @@ impl Reference {
 impl Referrer {
     pub fn obstacle(&self) -> Obstacle {
         Obstacle::new(match self {
-            Self::Pointer(site) | Self::Instruction(site) => {
+            Self::Pointer(site) | Self::Unrelocated(site) => {
                 format!("something other than a wrapper, at {site:#x}, refers to the device code")
             }
             Self::Export(Some(name)) => format!("it exports its device code as '{name}'"),

@@ -44,13 +44,22 @@ pub struct BinaryCode {
     pub is_for_other_gpus: bool,
 }
 
+fn percent_of(part: u64, total: u64) -> f64 {
+    (100.0 * part as f64 / total.max(1) as f64).round()
+}
+
+pub fn is_most(part: u64, total: u64) -> bool {
+    percent_of(part, total) > 50.0
+}
+
 /// Stops a job in place if the binaries that have no code for the chosen GPUs hold more than half of this vendor's code.
 pub fn check_gpus_are_supported(binaries: &[BinaryCode], vendor: Vendor, options: &Options) -> Result<()> {
     let lacking = binaries.iter().filter(|binary| binary.is_for_other_gpus);
     let Some(largest) = lacking.clone().max_by_key(|binary| binary.bytes) else { return Ok(()) };
     let total: u64 = binaries.iter().map(|binary| binary.bytes).sum();
-    let percent = (100.0 * lacking.clone().map(|binary| binary.bytes as f64).sum::<f64>() / total as f64).round();
-    if percent <= 50.0 || !options.is_in_place() {
+    let bytes = lacking.clone().map(|binary| binary.bytes).sum();
+    let percent = percent_of(bytes, total);
+    if !is_most(bytes, total) || !options.is_in_place() {
         return Ok(());
     }
     let gpus = gpu::list(options.selection.gpus_of(vendor));

@@ -8,13 +8,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::decision::{Decision, Fate, Keep, Reason, RegionDecision};
-use super::guards::{BinaryCode, check_gpus_are_supported};
+use super::guards::{BinaryCode, check_gpus_are_supported, is_most};
 use super::verdict::{BundleDecision, Verdict};
 use crate::base::error::Result;
 use crate::base::limits;
+use crate::formats::bundle::Bundle;
 use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::kpack::marker;
-use crate::gpu::{self, Vendor};
+use crate::gpu::{self, Target, Vendor};
 use crate::ops::job::Summary;
 use crate::ops::scan::{OwnArchive, Scanned};
 use crate::runtime::loader::ArchiveFile;
@@ -111,6 +112,21 @@ impl Keep<'_> {
             check_gpus_are_supported(&binaries, vendor, self.options)?;
         }
         Ok(())
+    }
+
+    /// One GPU's code is enough for a job to go on. Returns the other chosen GPUs, which most of the code is not for.
+    pub(super) fn unsupported_gpus(&self) -> impl Iterator<Item = &Target> {
+        self.options.selection.gpus().iter().filter(|gpu| {
+            let (mut lacking, mut total) = (0, 0);
+            for decision in self.files.iter().filter(|decision| decision.tells_of_support()) {
+                let bytes = decision.code_of(gpu.vendor()).map_or(0, |code| code.bytes);
+                let is_served =
+                    decision.file.content.bundles().flat_map(Bundle::device_entries).any(|(code, _)| code.serves(gpu));
+                total += bytes;
+                lacking += if is_served { 0 } else { bytes };
+            }
+            is_most(lacking, total)
+        })
     }
 
     /// Names each packed binary that has no code for the chosen GPUs.

@@ -60,7 +60,11 @@ impl Keep<'_> {
         let has_base = |gpu: &Target| selection.with_bases().any(|(other, base)| other == gpu && is_present(&base));
         let absent: Vec<_> = selection.gpus().iter().filter(|gpu| !is_present(gpu) && !has_base(gpu)).collect();
         if !absent.is_empty() && !present.is_empty() {
-            summary.notes.push(format!("the input has no code for {}", gpu::list(absent)));
+            summary.notes.push(format!("the input has no code for {}", gpu::list(&absent)));
+        }
+        for gpu in self.unsupported_gpus().filter(|gpu| !absent.contains(gpu) && !has_base(gpu)) {
+            summary
+                .warn(gpu.to_string(), "the input does not support this GPU: most of its binaries' code is for others");
         }
     }
 

@@ -57,8 +57,8 @@ fn write_tree(
     let mut keep = Keep::decide(&scanned, Method::Pack, options);
     keep.check_damage()?;
     keep.check_gpus_are_real()?;
-    check_matches(&keep).and_then(|()| keep.check_profiles()).in_file(&tree.path)?;
-    keep.check_gpus_are_supported().in_file(&tree.path)?;
+    check_matches(&keep).in_file(&tree.path)?;
+    keep.check_gpus_are_supported().and_then(|()| keep.check_profiles()).in_file(&tree.path)?;
     let names = Names::new(tree, &scanned, options)?;
     let files = hosts::plan_hosts(&mut keep, |entry| names.marker_at(&entry.name()), workers)?;
 
@@ -112,7 +112,8 @@ fn write_tree(
 fn write_slim_record(tree: &Tree, files: &[File<'_>], options: &Options, output: &Output<'_>) -> Result<u64> {
     let path = Path::new(slim_record::AT_ROOT);
     let mut record = match tree.entry(path) {
-        Some(earlier) => SlimRecord::read(tree, earlier)?,
+        Some(earlier) => SlimRecord::read(tree, earlier)
+            .map_err(|error| error.with_hint("remove that file, and run the command again"))?,
         None => SlimRecord::default(),
     };
     record.note_kept_gpus(&options.selection, &targets_of_changed(files.iter().map(|file| file.decision)));

@@ -21,6 +21,8 @@ pub struct Binary {
     pub build_id: Option<String>,
     /// About the size that the linker gave the device sections. Slimming and packing leave their addresses unused.
     pub size_as_built: u64,
+    /// The layout shows that some of that code has been cut out since.
+    pub was_cut: bool,
 }
 
 /// The names of the sections that one vendor's compiler writes.

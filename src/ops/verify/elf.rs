@@ -97,6 +97,7 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
     let loads: Vec<_> = segments.iter().filter(|segment| segment.p_type == PT_LOAD).collect();
     let ours = device_sections.iter().chain(&relocatable_sections).cloned().chain(marker.map(addresses));
     let mut binary = Binary {
+        was_cut: ours.clone().any(|section| size_as_built(section.clone(), &loads) > section.end - section.start),
         size_as_built: ours.map(|section| size_as_built(section, &loads)).fold(0, u64::saturating_add).min(1 << 40),
         wrappers: Vec::new(),
         mapped: loads.iter().map(|load| (load.p_vaddr, load.p_offset..load.p_offset + load.p_filesz)).collect(),

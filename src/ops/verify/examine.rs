@@ -54,6 +54,8 @@ pub struct FatCode {
     pub driver: DriverNeeds,
     /// For each of [`Vendor::BOTH`], the size of the code as it was built. Only binaries have one.
     pub sizes: [u64; 2],
+    /// An earlier edit has taken some of the code, and left some.
+    pub was_thinned: bool,
 }
 
 impl FatCode {
@@ -62,7 +64,7 @@ impl FatCode {
         let driver = cuda::check_loading(&Vec::from_iter(bundles), selection, findings);
         let mut targets = bundles::targets(bundles);
         targets.extend(bundles.iter().flat_map(|bundle| &bundle.entries).filter_map(BundleEntry::lto_target));
-        Self { wrappers, targets, is_compressed, driver, sizes: [0; 2] }
+        Self { wrappers, targets, is_compressed, driver, sizes: [0; 2], was_thinned: false }
     }
 
     fn of_bare_code(target: Target, data: &[u8], selection: &Selection, findings: &mut Findings) -> Self {
@@ -72,11 +74,25 @@ impl FatCode {
                 driver.add(driver::note_ptx(gpu, version, " in this file", findings));
             }
         }
-        Self { wrappers: 0, targets: [target].into(), is_compressed: false, driver, sizes: [0; 2] }
+        Self { wrappers: 0, targets: [target].into(), is_compressed: false, driver, sizes: [0; 2], was_thinned: false }
     }
 }
 
 impl Examined {
+    /// Without a record of slimming, a binary that an edit has thinned out may have lost the very code that it lacks.
+    pub fn doubt_that_it_is_optional(&mut self) {
+        let has_thin_hip = matches!(&self.kind, FileKind::Fat(code) if code.was_thinned);
+        let has_thin_cuda = self.cuda.as_ref().is_some_and(|code| code.was_thinned);
+        for finding in &mut self.findings.list {
+            if finding.absent_gpus().iter().any(|gpu| if gpu.is_nvidia() { has_thin_cuda } else { has_thin_hip }) {
+                finding
+                    .in_whole_binary(false)
+                    .hint
+                    .get_or_insert_with(|| "some of its device code has been cut out".to_owned());
+            }
+        }
+    }
+
     /// For each of [`Vendor::BOTH`], the size of the file's code as it was built, if the file is a binary.
     pub fn sizes(&self) -> [u64; 2] {
         let [amd, nvidia] = match &self.kind {
@@ -161,7 +177,8 @@ fn examine_hip(
     }
     let bundles = fat::check(&binary, loader.is_overlaying(), &data, selection, findings)?;
     let code = FatCode::of_bundles(binary.wrappers.len(), &bundles, selection, findings);
-    Ok(FileKind::Fat(FatCode { sizes: [binary.size_as_built, 0], ..code }))
+    let was_thinned = binary.was_cut && !code.targets.is_empty();
+    Ok(FileKind::Fat(FatCode { sizes: [binary.size_as_built, 0], was_thinned, ..code }))
 }
 
 fn examine_unlinked(
@@ -189,7 +206,15 @@ fn examine_cuda(tree: &Tree, entry: &Entry, selection: &Selection, findings: &mu
         Ok(Some(binary)) => {
             let (targets, driver) = cuda::check(&binary, &data, selection, findings)?;
             let sizes = [0, binary.size_as_built];
-            Ok(Some(FatCode { wrappers: binary.wrappers.len(), targets, is_compressed: false, driver, sizes }))
+            let was_thinned = binary.was_cut && !targets.is_empty();
+            Ok(Some(FatCode {
+                wrappers: binary.wrappers.len(),
+                targets,
+                is_compressed: false,
+                driver,
+                sizes,
+                was_thinned,
+            }))
         }
         Err(error) if contains(&data, crate::formats::cuda::MAGIC) => {
             if let Err(obstacle) = Obstacle::catch::<()>(Err(error))? {

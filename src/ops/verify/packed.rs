@@ -8,8 +8,10 @@ use super::binary::Binary;
 use crate::Error;
 use crate::base::limits;
 use crate::formats::kpack::marker::Marker;
+use crate::formats::kpack::restore;
 use crate::gpu::Target;
 use crate::runtime::loader::{ArchiveFile, Loader};
+use crate::system::files::Tree;
 
 pub struct PackedBinary {
     /// The binary's path as findings give it.
@@ -63,6 +65,18 @@ impl PackedBinary {
         let facts = self.archives.iter().find_map(|archive| archive.facts(&self.marker.kernel_name));
         let empty: HashSet<_> = facts.iter().flat_map(|facts| &facts.empty_wrappers).collect();
         self.indices.iter().map(|index| empty.contains(index)).collect()
+    }
+
+    /// `pack` writes a restore record only for a binary that loses no code.
+    pub fn was_packed_whole(&self, tree: &Tree) -> bool {
+        let record = restore::path_for(&self.marker);
+        let name = record.file_name().unwrap_or_default();
+        let mut places = self.archives.iter().map(|archive| archive.place.with_file_name(name));
+        if tree.holds_members {
+            places.any(|place| tree.resolve(&place).is_some_and(|path| tree.entry(&path).is_some()))
+        } else {
+            places.any(|place| place.is_file())
+        }
     }
 
     pub fn has_key(&self, key: &str) -> bool {

@@ -64,6 +64,7 @@ pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Opti
         ours.into_iter().flatten().any(|addresses| addresses.start == base + u64::from(section.virtual_address))
     };
     let mut binary = Binary {
+        was_cut: sections.iter().filter(is_ours).any(|section| section.size_of_raw_data < section.virtual_size),
         size_as_built: sections.iter().filter(is_ours).map(|section| u64::from(section.virtual_size)).sum(),
         wrappers: Vec::new(),
         mapped,

@@ -33,6 +33,8 @@ struct Coverage<'a> {
     gpus_by_lacking: BTreeMap<Vec<usize>, Vec<&'a Target>>,
     /// The GPUs that have no archive, each with the paths that were tried.
     without_archive: Vec<(&'a Target, Vec<PathBuf>)>,
+    /// The GPUs that the binary's group has an archive for. Packing may have dropped the code of the others.
+    with_archive: Vec<&'a Target>,
     /// Whether an archive is there, but cannot be read.
     has_damage: bool,
 }
@@ -92,6 +94,7 @@ impl<'a> Resolver<'a> {
             is_served: vec![false; binary.indices.len()],
             gpus_by_lacking: BTreeMap::new(),
             without_archive: Vec::new(),
+            with_archive: Vec::new(),
             has_damage: !binary.broken.is_empty(),
         };
         for gpu in &self.gpus {
@@ -111,6 +114,7 @@ impl<'a> Resolver<'a> {
                 coverage.without_archive.push((gpu, tried.collect()));
                 continue;
             }
+            coverage.with_archive.extend(has_archive.then_some(gpu));
             let mut is_found = binary.were_built_empty();
             for (route, variant) in routes.iter().zip(&variants) {
                 self.search(route, variant, &coverage.keys, &mut is_found, findings);
@@ -179,7 +183,9 @@ impl<'a> Resolver<'a> {
                 finding.hint(why);
             } else {
                 let with_code = positions_of_false(&binary.were_built_empty()).len();
-                finding.in_whole_binary(self.are_gpus_named && numbers.len() == with_code);
+                let were_packed =
+                    binary.was_packed_whole(self.tree) || gpus.iter().all(|gpu| coverage.with_archive.contains(gpu));
+                finding.in_whole_binary(self.are_gpus_named && were_packed && numbers.len() == with_code);
             }
         }
         if keys.iter().any(|key| binary.has_entry(key, SPIRV)) {

@@ -12,6 +12,7 @@ use super::support::DeviceSizes;
 use super::{decode, install};
 use crate::base::error::{Result, error};
 use crate::containers::WHAT_WE_TAKE;
+use crate::containers::slim_record::SlimRecord;
 use crate::formats::hip::{FAULTY_COMGR, Release, Runtime};
 use crate::gpu::{Selection, Target, database};
 use crate::ops::job::Patterns;
@@ -102,7 +103,11 @@ fn check_tree(
 ) -> Result<()> {
     let files: Vec<_> = entries.iter().copied().filter(|entry| entry.has_content()).collect();
     let mut inodes = HashSet::new();
-    for (entry, file) in files.iter().zip(examine_files(tree, &files, loader, selection, workers)?) {
+    let has_record = tree.entries.iter().any(SlimRecord::is_one);
+    for (entry, mut file) in files.iter().zip(examine_files(tree, &files, loader, selection, workers)?) {
+        if !has_record {
+            file.doubt_that_it_is_optional();
+        }
         let sizes = file.sizes();
         let is_binary = sizes != [0; 2] && database::of(&entry.name()).is_none();
         if is_binary && entry.inode().is_none_or(|inode| inodes.insert(inode)) {

@@ -47,9 +47,7 @@ pub fn check(
         if let Some((path, _)) = described.get(name).into_iter().flatten().find(|(_, wrappers)| *wrappers != count) {
             let misfit =
                 error!(Refused, "{name} has {count} wrappers, but {path} was made from a binary with another number");
-            return Err(
-                misfit.with_hint("install host and device code from the same sources, or go ahead with --force")
-            );
+            return Err(misfit.with_hint("install host and device code from the same sources"));
         }
     }
     Ok(())

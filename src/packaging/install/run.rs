@@ -68,9 +68,7 @@ fn prepare(
     fetch::drop_gpus_without_code(&mut choices, &prefix.work(), &options.selection, outcome, workers)?;
     outcome.oldest_hip = fat::unpack_staged(&choices, &mut lists, &prefix.work(), &options.allow, outcome, workers)?;
     let (mut new, staged) = merge::merge(old, choices, lists, options.force, outcome)?;
-    if !options.force {
-        fit::check(prefix, &new, &staged, workers)?;
-    }
+    fit::check(prefix, &new, &staged, workers)?;
     runtimes::check(prefix, [old, &new], &staged, &options.allow, outcome)?;
     let steps = changes::steps(&prefix.root, old, &mut new, &staged, options.force, outcome, workers)?;
     Ok((steps, new))

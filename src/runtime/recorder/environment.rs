@@ -59,7 +59,14 @@ impl Observer for Environment {
     }
 
     fn on_end(&self, process: &Tracee) -> Option<String> {
-        let mappings = process.mappings().ok()?;
+        let mappings = match process.mappings() {
+            Ok(mappings) => mappings,
+            Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {
+                return Some("does not let a tracer read its memory, so the recorder may have been removed".to_owned());
+            }
+            // SIGKILL has ended it meanwhile.
+            Err(_) => return None,
+        };
         let has = |name: &str| mappings.iter().any(|mapping| name_of(&mapping.path).starts_with(name));
         if !has("libhsa-runtime64") || mappings.iter().any(|mapping| mapping.path == self.library) {
             return None;

@@ -16,6 +16,10 @@ const WORTH_A_WARNING: [&[u8]; 5] =
 
 /// Returns the names of the attributes that the new file lacks, each with the cause.
 pub fn copy(from: &File, to: &File, has_same_content: bool) -> Vec<String> {
+    // A new file inherits its directory's default ACL, which may let in users who could not read the original.
+    for name in ["system.posix_acl_access", "system.posix_acl_default"] {
+        let _ = fs::fremovexattr(to, name);
+    }
     copy_with(
         |names| fs::flistxattr(from, names),
         |name, value| fs::fgetxattr(from, name, value),

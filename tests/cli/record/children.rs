@@ -66,6 +66,22 @@ fn a_process_that_hides_from_the_recorder_makes_the_profile_incomplete() {
 }
 
 #[test]
+fn a_process_is_watched_until_its_last_thread_ends() {
+    let s = install();
+    s.write(
+        "late.c",
+        "#include <dlfcn.h>\n#include <pthread.h>\n#include <stdlib.h>\npthread_t first;
+         void *work(void *none) {
+             pthread_join(first, 0); unsetenv(\"HSA_TOOLS_LIB\"); dlopen(\"./libhsa-runtime64.so.1\", RTLD_NOW); exit(0);
+         }
+         int main(void) { pthread_t other; first = pthread_self(); pthread_create(&other, 0, work, 0); pthread_exit(0); }",
+    );
+    s.sh("cc -shared -x c /dev/null -o libhsa-runtime64.so.1; cc late.c -pthread -ldl -o late");
+    s.sh(&format!("{RECORD} sh -c '{FIRST}; ./late'")).says("removed the recorder");
+    assert!(profile(&s)["incomplete"].is_string());
+}
+
+#[test]
 fn a_run_that_cannot_be_traced_is_recorded_as_incomplete() {
     if has("strace") {
         let s = install();

@@ -101,6 +101,9 @@ fn a_copy_keeps_extended_attributes_and_names_those_that_it_may_not() {
         as_user(&s, &format!("kpack {job} -o out --force")).exits(0);
         assert_eq!(show("out"), show("t"), "{job}");
     }
+    // A default ACL would let in a user who cannot read the original.
+    s.sh("mkdir open; setfacl -d -m u:8:rx open; kpack slim t --arch gfx942 -o open/out");
+    assert_eq!(show("open/out"), show("t"));
     // Only root can set a capability, and a change of owner removes it.
     let capability = "setfattr -n security.capability -v 0x0100000200400000000000000000000000000000 t/tool t/lib/x.so";
     if require(s.run(capability).status.success(), "the right to set capabilities") {

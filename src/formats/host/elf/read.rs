@@ -223,6 +223,13 @@ impl<'data> Elf<'data> {
         self.sections.iter().filter(starts_there).any(|section| !self.name(section).starts_with(b".eh_frame"))
     }
 
+    /// How many addresses before this one belong to no section.
+    pub fn gap_before(&self, address: u64) -> u64 {
+        let earlier = self.sections.iter().filter(|section| section.is_allocated() && section.sh_addr < address);
+        address
+            .saturating_sub(earlier.map(|section| section.sh_addr.saturating_add(section.sh_size)).max().unwrap_or(0))
+    }
+
     pub fn machine(&self) -> Option<Machine> {
         let processor = match self.header.e_machine.get(LE) {
             elf::EM_X86_64 => Processor::X86,

@@ -203,8 +203,6 @@ impl Elf<'_> {
     /// pointers too, and on Arm so does the code.
     fn unrelocated_pointers(&self, device: Span, links: &Links) -> Vec<Reference> {
         let mut found = Vec::new();
-        let bundles: HashSet<_> =
-            links.wrappers.iter().map(|wrapper| wrapper.target).filter(|&at| device.holds(at)).collect();
         let is_data =
             |s: &&Section| s.sh_type == elf::SHT_PROGBITS && s.is_allocated() && self.name(s) != self.device_name;
         let is_wrapper = |site: u64| links.wrappers.binary_search_by_key(&site, |wrapper| wrapper.slot).is_ok();
@@ -213,8 +211,8 @@ impl Elf<'_> {
             let words = self.contents(section)[skip as usize..].as_chunks().0;
             for (site, word) in (section.sh_addr + skip..).step_by(8).zip(words) {
                 let target = u64::from_le_bytes(*word);
-                if device.holds(target) && bundles.contains(&target) && !is_wrapper(site) {
-                    found.push(Reference::to(target, Referrer::Pointer(site)));
+                if device.holds(target) && !is_wrapper(site) {
+                    found.push(Reference::to(target, Referrer::Unrelocated(site)));
                 }
             }
         }

@@ -164,13 +164,14 @@ fn an_exact_unpack_runs_and_a_packed_tree_needs_a_runtime_that_loads_archives() 
 }
 
 #[test]
-fn we_warn_of_exactly_the_comgr_whose_cache_confuses_bundles() {
+fn we_refuse_exactly_the_comgr_whose_cache_confuses_bundles() {
     for hip in runtime::all(USUAL_GPU) {
         let s = build(&hip, "");
         let copy = format!("cp -L '{}'/libamd_comgr.so.? t/lib", hip.directory.display());
-        let is_warned = s.sh(&format!("{copy}; kpack slim t --compress -o o")).err.contains("lib/libamd_comgr");
+        let is_refused = s.run(&format!("{copy}; kpack slim t --compress -o o")).err.contains("lib/libamd_comgr");
+        s.sh("kpack slim t --compress --allow faulty-runtime --force -o o");
         let ran = hip.run(&s, "", "AMD_COMGR_CACHE=1 AMD_COMGR_CACHE_DIR=$PWD/cache o/bin/program");
-        assert_eq!(ran.out != UNITS, is_warned, "{}: {ran:?}", hip.directory.display());
+        assert_eq!(ran.out != UNITS, is_refused, "{}: {ran:?}", hip.directory.display());
     }
 }
 

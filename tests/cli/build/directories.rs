@@ -5,7 +5,7 @@ use super::*;
 const MAIN: &str = "p/kpack-build/targets/default/_shared/main";
 
 #[test]
-fn b19_a_build_directory_is_temporary_or_persistent_and_locked() {
+fn a_build_directory_is_temporary_or_persistent_and_locked() {
     let Some(s) = Sandbox::with_project(TARGET).filter(|_| has("flock")) else { return };
     s.sh("mkdir tmp; TMPDIR=$PWD/tmp kpack build p --temporary");
     assert!(s.list("tmp").is_empty() && !s.path("p/kpack-build").exists());
@@ -18,7 +18,7 @@ fn b19_a_build_directory_is_temporary_or_persistent_and_locked() {
 }
 
 #[test]
-fn b20_another_commit_or_a_damaged_stamp_empties_and_no_stamp_is_refused() {
+fn another_commit_or_a_damaged_stamp_empties_and_no_stamp_is_refused() {
     let Some(s) = Sandbox::with_project(TARGET) else { return };
     s.sh(&format!("{GIT} commit p; kpack build p"));
     for (change, stays) in [("true", true), ("commit p", false), (&format!("echo x >{MAIN}/kpack-stamp.json"), false)] {
@@ -30,7 +30,7 @@ fn b20_another_commit_or_a_damaged_stamp_empties_and_no_stamp_is_refused() {
 }
 
 #[test]
-fn b21_only_a_used_directory_gets_one_clean_retry() {
+fn only_a_used_directory_gets_one_clean_retry() {
     let Some(s) = Sandbox::with_project(TARGET) else { return };
     s.sh(&format!("kpack build p; echo nonsense >{MAIN}/CMakeCache.txt; kpack build p")).says("configure afresh");
     s.write(
@@ -44,7 +44,7 @@ fn b21_only_a_used_directory_gets_one_clean_retry() {
 }
 
 #[test]
-fn b22_another_compiler_define_or_sanitizer_starts_afresh() {
+fn another_compiler_define_or_sanitizer_starts_afresh() {
     let Some(s) = Sandbox::with_project(&format!("vars.v = 'kept'\n{TARGET}defines.NOTE = '${{v}}'")) else { return };
     s.write("p/extra.cmake", "enable_language(C)");
     for name in ["a", "b"] {
@@ -64,7 +64,7 @@ fn b22_another_compiler_define_or_sanitizer_starts_afresh() {
 }
 
 #[test]
-fn b23_the_output_must_exist_and_keeps_its_mode_and_time() {
+fn the_output_must_exist_and_keeps_its_mode_and_time() {
     let Some(s) = Sandbox::with_project(TARGET) else { return };
     s.sh(&format!("kpack build p; chmod 550 {MAIN}/out.txt; touch -d 2090-01-01 {MAIN}/out.txt; kpack build p -o o"));
     assert_eq!(s.snapshot("o/lib")["out.txt"], s.snapshot(MAIN)["out.txt"]);
@@ -78,7 +78,7 @@ fn b23_the_output_must_exist_and_keeps_its_mode_and_time() {
 }
 
 #[test]
-fn b24_side_products_are_shared_and_may_be_missing() {
+fn side_products_are_shared_and_may_be_missing() {
     let recipe = format!(
         "variants = {{ v = {{}}, w = {{}} }}\n{TARGET}side-products = {{ 'side.txt' = 'share', 'none.txt' = 'share' }}"
     );
@@ -91,7 +91,7 @@ fn b24_side_products_are_shared_and_may_be_missing() {
 }
 
 #[test]
-fn b25_the_copy_is_stripped_by_the_first_strip_that_is_found() {
+fn the_copy_is_stripped_by_the_first_strip_that_is_found() {
     let Some(s) =
         Sandbox::with_project(&format!("toolchains.t.strip = 'cross-strip'\n{TARGET}toolchain = 't'\nstrip = true"))
     else {
@@ -110,7 +110,7 @@ fn b25_the_copy_is_stripped_by_the_first_strip_that_is_found() {
 }
 
 #[test]
-fn b26_an_output_is_replaced_by_a_rename_and_its_neighbours_stay() {
+fn an_output_is_replaced_by_a_rename_and_its_neighbours_stay() {
     let Some(s) = Sandbox::with_project(TARGET) else { return };
     s.sh("kpack build p -o o; ln o/lib/out.txt mapped; touch o/lib/mine; printf 'two ' >p/in.txt; kpack build p -o o");
     assert_eq!([s.text("mapped"), s.text("o/lib/out.txt")], ["one", "two"]);

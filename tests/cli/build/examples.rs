@@ -51,7 +51,7 @@ fn the_hip_library_is_built_from_git_packed_and_loaded() {
 }
 
 #[test]
-fn b17_a_hip_compile_is_sanitized_on_the_host_only() {
+fn a_hip_compile_is_sanitized_on_the_host_only() {
     let Some(s) = example("hip-library", CLANG) else { return };
     s.write("p/saxpy.cpp", [s.read("p/saxpy.cpp"), b"int host_read(int *p) { return *p; }\n".to_vec()].concat());
     s.sh("kpack build p --arch gfx90a:xnack+ --sanitizer asan -o o; kpack extract o -o code

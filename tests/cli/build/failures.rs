@@ -9,7 +9,7 @@ fn with_cmake(body: &str) -> Option<Sandbox> {
 const BUILD: &str = "PATH=$PWD/bin:$PATH kpack build p";
 
 #[test]
-fn b31_the_status_decides_and_the_line_that_matters_is_quoted() {
+fn the_status_decides_and_the_line_that_matters_is_quoted() {
     let noise = "echo 'OSError: No such file or directory: rocminfo' >&2; seq 500";
     let Some(s) = with_cmake(&format!(
         "{noise}; [ $1 = -S ] && exit; printf 'k.hip:3: \\033[31merror:\\033[0m bad\\n'; seq 500; exit 2"
@@ -36,7 +36,7 @@ fn b31_the_status_decides_and_the_line_that_matters_is_quoted() {
 }
 
 #[test]
-fn b32_a_failure_names_target_step_and_code_and_shows_the_output() {
+fn a_failure_names_target_step_and_code_and_shows_the_output() {
     let Some(s) = with_cmake("exit 3") else { return };
     s.fails(BUILD).says("main: configure failed with exit code 3; it printed nothing");
     s.script("bin/cmake", "echo last words; kill -9 $$");

@@ -37,7 +37,7 @@ fn with_wheel() -> Option<Sandbox> {
 const BUILD: &str = "cd p; kpack build . --python ../base/bin/python";
 
 #[test]
-fn b27_auto_is_global_unless_the_interpreter_is_externally_managed() {
+fn auto_is_global_unless_the_interpreter_is_externally_managed() {
     let Some(s) = with_wheel() else { return };
     let installs = |flags: &str| {
         let steps = s.steps(&format!("{BUILD} {flags}"));
@@ -56,7 +56,7 @@ fn b27_auto_is_global_unless_the_interpreter_is_externally_managed() {
 }
 
 #[test]
-fn b28_the_environment_is_chosen_first_and_sees_the_torch() {
+fn the_environment_is_chosen_first_and_sees_the_torch() {
     let Some(s) = with_wheel() else { return };
     s.fails(&format!("python3 -m venv --without-pip blind; {BUILD} --venv ../blind"))
         .says("module torch cannot be imported");
@@ -69,7 +69,7 @@ fn b28_the_environment_is_chosen_first_and_sees_the_torch() {
 }
 
 #[test]
-fn b29_a_wheel_is_built_without_isolation_and_installed_without_dependencies() {
+fn a_wheel_is_built_without_isolation_and_installed_without_dependencies() {
     let Some(s) = with_wheel() else { return };
     s.sh(BUILD).prints("imported demo.core");
     assert_eq!(s.list("p/kpack-out"), ["demo-1-py3-none-any.whl"]);
@@ -77,7 +77,7 @@ fn b29_a_wheel_is_built_without_isolation_and_installed_without_dependencies() {
 }
 
 #[test]
-fn b30_a_working_module_is_left_alone_and_a_broken_one_is_noticed() {
+fn a_working_module_is_left_alone_and_a_broken_one_is_noticed() {
     let Some(s) = with_wheel() else { return };
     s.sh(BUILD);
     s.write("p/kpack-build/wheel/old", "");

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn b01_a_git_source_is_cloned_then_fetched_and_keeps_local_work() {
+fn a_git_source_is_cloned_then_fetched_and_keeps_local_work() {
     let Some(s) = Sandbox::with_project("") else { return };
     s.sh(&format!(
         "{GIT} for m in wanted other; do mkdir $m; touch $m/f; commit $m; done; mv p origin; commit origin
@@ -40,7 +40,7 @@ fn b01_a_git_source_is_cloned_then_fetched_and_keeps_local_work() {
 }
 
 #[test]
-fn b02_a_second_checkout_must_be_at_its_pin() {
+fn a_second_checkout_must_be_at_its_pin() {
     let uses = "[targets.main]\noutput = 'out.txt'\ndefines.NOTE = '${pins.isa}'";
     let Some(s) = Sandbox::with_project(&format!("pins.isa = {{ path = '../isa', commit-file = 'pin' }}\n{uses}"))
     else {
@@ -56,7 +56,7 @@ fn b02_a_second_checkout_must_be_at_its_pin() {
 }
 
 #[test]
-fn b03_all_that_is_missing_is_named_before_any_work() {
+fn all_that_is_missing_is_named_before_any_work() {
     let requires = "[requires]\nprograms = ['sh', 'no-a', 'no-b']\nfiles = ['in.txt', 'no.h']\nenv = ['NO_VAR']\nmodules = ['json', 'no_mod']";
     let Some(s) = Sandbox::with_project(&format!("{requires}\n{TARGET}")).filter(|_| has("python3")) else { return };
     s.script("bin/which", "touch \"$0.ran\"");
@@ -67,7 +67,7 @@ fn b03_all_that_is_missing_is_named_before_any_work() {
 }
 
 #[test]
-fn b04_torch_is_for_rocm_only_if_its_hip_version_is_set() {
+fn torch_is_for_rocm_only_if_its_hip_version_is_set() {
     let Some(s) = Sandbox::with_project(&format!("requires.rocm-torch = true\n{TARGET}")).filter(|_| has("python3"))
     else {
         return;
@@ -79,7 +79,7 @@ fn b04_torch_is_for_rocm_only_if_its_hip_version_is_set() {
 }
 
 #[test]
-fn b05_every_step_gets_the_rocm_environment_and_nothing_harmful() {
+fn every_step_gets_the_rocm_environment_and_nothing_harmful() {
     let Some(s) = Sandbox::with_project(&format!("requires.rocm = true\n{TARGET}")) else { return };
     let report = "echo \"$ROCM_PATH|$LD_LIBRARY_PATH|${HSA_OVERRIDE_GFX_VERSION-}${HSA_TOOLS_LIB-}\" >>$ROCM_PATH/seen";
     s.script("rocm/bin/cmake", &format!("{report}; PATH=${{PATH#*:}} exec cmake \"$@\""));
@@ -96,7 +96,7 @@ fn b05_every_step_gets_the_rocm_environment_and_nothing_harmful() {
 }
 
 #[test]
-fn b06_gpus_are_given_or_detected_and_must_be_accepted() {
+fn gpus_are_given_or_detected_and_must_be_accepted() {
     let Some(s) =
         Sandbox::with_project(&format!("accepted-gpus = ['gfx90a', 'gfx12_0']\n{TARGET}defines.G = '${{gpus}}'"))
     else {
@@ -115,7 +115,7 @@ fn b06_gpus_are_given_or_detected_and_must_be_accepted() {
 }
 
 #[test]
-fn b07_a_value_comes_from_a_command_and_lists_have_no_duplicates() {
+fn a_value_comes_from_a_command_and_lists_have_no_duplicates() {
     let recipe = "vars.prefix = { command = ['${python}', '-c', 'print(\"/torch;/r\")'] }
                   vars.lost = { command = ['no-such-program'] }";
     let defines =
@@ -132,7 +132,7 @@ fn b07_a_value_comes_from_a_command_and_lists_have_no_duplicates() {
 }
 
 #[test]
-fn b08_jobs_follow_processors_memory_and_the_flag() {
+fn jobs_follow_processors_memory_and_the_flag() {
     let Some(s) = Sandbox::with_project(TARGET) else { return };
     let jobs = |flags: &str| s.steps(&format!("kpack build p {flags}"))[1]["command"][6].clone();
     assert_eq!(jobs(""), std::thread::available_parallelism().unwrap().to_string());
@@ -141,7 +141,7 @@ fn b08_jobs_follow_processors_memory_and_the_flag() {
 }
 
 #[test]
-fn b09_a_dry_run_changes_nothing_and_prints_what_a_shell_can_run() {
+fn a_dry_run_changes_nothing_and_prints_what_a_shell_can_run() {
     let recipe = format!("env.WORDS = \"it's $(touch x);\\n\\\"b\\\"\"\n{TARGET}defines.NOTE = ['a b', 'c']");
     let Some(s) = Sandbox::with_project(&recipe) else { return };
     s.write("p/extra.cmake", "file(WRITE ${CMAKE_BINARY_DIR}/words \"$ENV{WORDS}|${NOTE}\")");

@@ -20,7 +20,7 @@ fn order(s: &Sandbox, flags: &str) -> Vec<Value> {
 }
 
 #[test]
-fn b10_a_platform_maps_targets_and_unknown_names_list_the_known() {
+fn a_platform_maps_targets_and_unknown_names_list_the_known() {
     let Some(s) = with_platforms() else { return };
     s.run("kpack build p").exits(2).says("--platform from board, sim");
     s.fails("kpack build p --platform fpga").says("unknown platform 'fpga'; choose from board, sim");
@@ -32,7 +32,7 @@ fn b10_a_platform_maps_targets_and_unknown_names_list_the_known() {
 }
 
 #[test]
-fn b11_a_variant_gives_absolute_lists_of_directories() {
+fn a_variant_gives_absolute_lists_of_directories() {
     let Some(s) = with_platforms() else { return };
     let output = "Z=~/p/kpack-build/targets/sim/_shared/z/out.txt";
     assert_eq!(s.defines("kpack build p --platform sim", "sim/v/a"), ["DIRS=~/p;~/p/sub", output]);
@@ -40,7 +40,7 @@ fn b11_a_variant_gives_absolute_lists_of_directories() {
 }
 
 #[test]
-fn b12_a_device_toolchain_gives_its_own_defines_and_its_paths_must_exist() {
+fn a_device_toolchain_gives_its_own_defines_and_its_paths_must_exist() {
     let Some(s) = with_platforms() else { return };
     let defines = s.defines("CC=gcc CXX=g++ SDK=/sdk kpack build p --platform board", "board/w/a");
     assert_eq!(defines[..defines.len() - 1], ["DC=/sdk/dc", "MODE=7"]);
@@ -49,7 +49,7 @@ fn b12_a_device_toolchain_gives_its_own_defines_and_its_paths_must_exist() {
 }
 
 #[test]
-fn b13_cc_and_cxx_are_split_as_a_shell_would() {
+fn cc_and_cxx_are_split_as_a_shell_would() {
     let Some(s) = Sandbox::with_project(&format!("{TARGET}defines.CMAKE_CXX_FLAGS = '-Wall'")) else { return };
     assert_eq!(
         s.defines(r#"CC='"/a b/cc" -pthread' CXX="my++ -B '/c d'" CXXFLAGS=-g kpack build p"#, "main"),
@@ -64,7 +64,7 @@ fn b13_cc_and_cxx_are_split_as_a_shell_would() {
 }
 
 #[test]
-fn b14_sanitizers_have_presets_and_reach_only_host_toolchains() {
+fn sanitizers_have_presets_and_reach_only_host_toolchains() {
     let Some(s) = with_platforms() else { return };
     let flags = |choice: &str, target| {
         let defines = s.defines(&format!("kpack build p --platform board --sanitizer {choice}"), target);
@@ -84,7 +84,7 @@ fn b14_sanitizers_have_presets_and_reach_only_host_toolchains() {
 }
 
 #[test]
-fn b15_a_sanitizer_pins_the_compiler_and_keeps_its_flags() {
+fn a_sanitizer_pins_the_compiler_and_keeps_its_flags() {
     let Some(s) = Sandbox::with_project(&format!("toolchains.t.sanitizer-cxx = 'g++-95'\n{TARGET}toolchain = 't'"))
     else {
         return;
@@ -102,7 +102,7 @@ fn b15_a_sanitizer_pins_the_compiler_and_keeps_its_flags() {
 }
 
 #[test]
-fn b16_shared_targets_are_built_once_in_order_and_only_where_they_exist() {
+fn shared_targets_are_built_once_in_order_and_only_where_they_exist() {
     let Some(s) = with_platforms() else { return };
     assert_eq!(order(&s, "--platform sim"), ["sim/z", "sim/v/a", "sim/w/a", "sim/only"]);
     assert_eq!(order(&s, "--platform sim,board --target a --variant w"), ["board/z", "board/w/a", "sim/z", "sim/w/a"]);
@@ -110,7 +110,7 @@ fn b16_shared_targets_are_built_once_in_order_and_only_where_they_exist() {
 }
 
 #[test]
-fn b18_defines_come_in_their_order_and_verbose_reaches_cmake() {
+fn defines_come_in_their_order_and_verbose_reaches_cmake() {
     let recipe = "config = 'Debug'\ntoolchains.t.defines.ZT = true\nvariants.v.main.YD = ['.']\n";
     let Some(s) = Sandbox::with_project(&format!("{recipe}{TARGET}toolchain = 't'\ndefines = {{ X = 1, A = 2 }}"))
     else {

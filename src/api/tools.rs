@@ -6,7 +6,7 @@ use crate::base::error::Result;
 use crate::base::progress::Progress;
 use crate::ops;
 pub use crate::ops::inspect::FileKind;
-use crate::ops::inspect::Request;
+use crate::ops::inspect::InspectRequest;
 use crate::ops::job::{Options, Summary};
 use crate::system::workers::Workers;
 
@@ -45,7 +45,7 @@ pub struct CodeObject {
 /// # Ok::<(), kpack::Error>(())
 /// ```
 pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
-    let report = ops::inspect::inspect(&[as_file(input)], &Request::default(), &Workers::new(0, &())?)?;
+    let report = ops::inspect::inspect(&[as_file(input)], &InspectRequest::default(), &Workers::new(0, &())?)?;
     if let Some(error) = report.errors.into_iter().next() {
         return Err(error);
     }

@@ -10,14 +10,14 @@ use super::status::Status;
 use super::text::{self, Page, count};
 use crate::gpu::list;
 use crate::recipe;
-use crate::recipe::{Finish, Method, News, Options, Outcome};
+use crate::recipe::{BuildOptions, BuildOutcome, Finish, InstallMethod, News};
 
 /// More files than this are counted, unless `-v` is given.
 const MOST_FILES: usize = 20;
 
 #[derive(clap::Args)]
 #[command(mut_arg("arch", |arch| arch.help("The GPUs to build for [default: the recipe's, else this machine's]")))]
-pub struct Arguments {
+pub struct BuildArguments {
     /// A kpack.toml, or its directory. It runs programs, so trust it as you would a build script
     recipe: PathBuf,
     #[command(flatten)]
@@ -77,16 +77,16 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+pub fn run(arguments: BuildArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let method = match arguments.install.as_deref() {
-        Some("auto") => Some(Method::Auto),
-        Some("global") => Some(Method::Global),
-        Some("none") => Some(Method::None),
-        Some(_) => Some(Method::Venv),
-        None if arguments.venv.is_some() => Some(Method::Venv),
+        Some("auto") => Some(InstallMethod::Auto),
+        Some("global") => Some(InstallMethod::Global),
+        Some("none") => Some(InstallMethod::None),
+        Some(_) => Some(InstallMethod::Venv),
+        None if arguments.venv.is_some() => Some(InstallMethod::Venv),
         None => None,
     };
-    let options = Options {
+    let options = BuildOptions {
         selection: arguments.arch.amd()?,
         platforms: arguments.platform,
         variants: arguments.variant,
@@ -134,7 +134,7 @@ fn write_to_stdout(bytes: &[u8]) -> io::Result<()> {
     stdout.flush()
 }
 
-fn print(outcome: &Outcome, verbose: bool) -> io::Result<()> {
+fn print(outcome: &BuildOutcome, verbose: bool) -> io::Result<()> {
     let mut page = Page::new();
     // A dry run prints a script.
     let mark = if outcome.dry_run { "# " } else { "" };

@@ -10,7 +10,7 @@ use crate::ops::extract::{ExtractOptions, Extraction, extract};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct ExtractArguments {
     /// A fat or packed binary, a bundle, a code object, an archive, a tree, a package or an image; - for stdin
     path: PathBuf,
     /// A new or empty directory for the files
@@ -34,8 +34,8 @@ pub struct Arguments {
     dry_run: bool,
 }
 
-pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Arguments { path, output, arch, nesting, deep, key, force, dry_run } = arguments;
+pub fn run(arguments: ExtractArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let ExtractArguments { path, output, arch, nesting, deep, key, force, dry_run } = arguments;
     let options =
         ExtractOptions { output, selection: arch.selection()?, key, nested: nesting.nested, deep, force, dry_run };
     let Extraction { files, warnings, unopened } = extract(&path, &options, &Workers::new(shared.jobs(), status)?)?;

@@ -12,7 +12,7 @@ use super::text::{self, Page, count, percent, size};
 use crate::containers::slim_record::Slimming;
 use crate::gpu::{Selection, list, nvidia};
 use crate::ops::inspect::{
-    DebugSearch, FileKind, FileReport, LayerReport, MarkerReport, Report, Request, Totals, inspect,
+    DebugSearch, FileKind, FileReport, InspectReport, InspectRequest, LayerReport, MarkerReport, Totals, inspect,
 };
 use crate::system::workers::Workers;
 
@@ -25,7 +25,7 @@ const LEAST_TO_HINT: u64 = 1_000_000;
 #[derive(clap::Args)]
 #[command(mut_arg("keep_proprietary", |keep| keep.help("With --arch, give the saving of `slim --keep-proprietary`")))]
 #[command(mut_arg("profile", |profile| profile.help("Give the saving of `slim --profile`; repeat it for more")))]
-pub struct Arguments {
+pub struct InspectArguments {
     /// Fat or packed binaries, bundles, code objects, archives, trees, packages or images; - for stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -56,12 +56,12 @@ pub struct Arguments {
     device_debug: bool,
 }
 
-pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+pub fn run(arguments: InspectArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     super::pipe::check_inputs(&arguments.paths)?;
     let (profiles, selection) = arguments.workload.read(arguments.arch.selection()?)?;
     let workers = Workers::new(shared.jobs(), status)?;
     let debug = if arguments.device_debug { DebugSearch::All } else { DebugSearch::Plain };
-    let request = Request {
+    let request = InspectRequest {
         selection: selection.clone(),
         patterns: arguments.rules.patterns()?,
         profiles,
@@ -119,7 +119,13 @@ fn describe(file: &FileReport) -> &'static str {
     }
 }
 
-fn print(page: &mut Page, report: &Report, paths: &[PathBuf], request: &Request, verbose: bool) -> io::Result<()> {
+fn print(
+    page: &mut Page,
+    report: &InspectReport,
+    paths: &[PathBuf],
+    request: &InspectRequest,
+    verbose: bool,
+) -> io::Result<()> {
     let totals = &report.totals;
     let selection = &request.selection;
     let single = report.files.first().filter(|file| totals.files == 1 && file.path == file.input);
@@ -278,7 +284,7 @@ fn print_marker(page: &mut Page, file: &FileReport, marker: &MarkerReport) -> io
     page.table("ll", rows)
 }
 
-fn print_saving(page: &mut Page, report: &Report, request: &Request) -> io::Result<()> {
+fn print_saving(page: &mut Page, report: &InspectReport, request: &InspectRequest) -> io::Result<()> {
     let totals = &report.totals;
     let selection = &request.selection;
     let share = |bytes| format!("{} ({})", size(bytes), percent(bytes, totals.size));

@@ -11,11 +11,11 @@ use super::text::{self, Page, count, size};
 use crate::base::error::InFile;
 use crate::gpu::{Selection, list};
 use crate::packaging::install;
-use crate::packaging::install::{Fat, Options, Outcome, Receipt, Repair};
+use crate::packaging::install::{Fat, InstallOptions, InstallOutcome, Receipt, Repair};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
-pub struct Install {
+pub struct InstallArguments {
     /// Artifacts, tarballs, directories of those, trees, or URLs of tarballs or repositories
     #[arg(value_name = "SOURCE", required_unless_present_any = ["list", "repair"], conflicts_with_all = ["list", "repair"])]
     sources: Vec<String>,
@@ -50,7 +50,7 @@ pub struct Install {
 }
 
 #[derive(clap::Args)]
-pub struct Uninstall {
+pub struct UninstallArguments {
     /// Artifacts or components, as `install --list` shows them [default: all]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
@@ -64,11 +64,12 @@ pub struct Uninstall {
     dry_run: bool,
 }
 
-pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Install { sources, prefix, arch, fat, compress, allow_unchecked, force, allow, dry_run, repair, .. } =
-        arguments;
+pub fn install(arguments: InstallArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let InstallArguments {
+        sources, prefix, arch, fat, compress, allow_unchecked, force, allow, dry_run, repair, ..
+    } = arguments;
     if sources.is_empty() {
-        let mut outcome = Outcome::default();
+        let mut outcome = InstallOutcome::default();
         let receipt = if repair {
             let repair = if force { Repair::AcceptAsItIs } else { Repair::RestoreAgain };
             install::open(&prefix, repair, &mut outcome, status)?.1
@@ -86,22 +87,34 @@ pub fn install(arguments: Install, shared: &Shared, status: &Status) -> anyhow::
     let selection = if named.is_everything() { Selection::parse("native")? } else { named };
     let selection = selection.amd()?;
     let fat = fat.then_some(if compress { Fat::Compressed } else { Fat::Plain });
-    let options =
-        Options { prefix, selection, fat, allows_unchecked: allow_unchecked, force, allow: allow.guards, dry_run };
+    let options = InstallOptions {
+        prefix,
+        selection,
+        fat,
+        allows_unchecked: allow_unchecked,
+        force,
+        allow: allow.guards,
+        dry_run,
+    };
     let workers = Workers::new(shared.jobs(), status)?;
     let outcome = install::install(&sources, &options, &workers)?;
     report(&outcome, &options, shared, status)
 }
 
-pub fn uninstall(arguments: Uninstall, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Uninstall { names, prefix, arch, dry_run } = arguments;
-    let options = Options { prefix, selection: arch.selection()?, dry_run, ..Options::default() };
+pub fn uninstall(arguments: UninstallArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let UninstallArguments { names, prefix, arch, dry_run } = arguments;
+    let options = InstallOptions { prefix, selection: arch.selection()?, dry_run, ..InstallOptions::default() };
     let workers = Workers::new(shared.jobs(), status)?;
     let outcome = install::uninstall(&names, &options, &workers)?;
     report(&outcome, &options, shared, status)
 }
 
-fn report(outcome: &Outcome, options: &Options, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+fn report(
+    outcome: &InstallOutcome,
+    options: &InstallOptions,
+    shared: &Shared,
+    status: &Status,
+) -> anyhow::Result<ExitCode> {
     status.clear();
     for warning in &outcome.warnings {
         text::warning(warning);

@@ -20,7 +20,7 @@ use crate::system::workers::Workers;
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("gpus").args(["arch", "profile"]).multiple(true)))]
 #[command(mut_arg("drop", |drop| drop.requires("gpus")))]
-pub struct Pack {
+pub struct PackArguments {
     /// A tree, or a single binary
     path: PathBuf,
     #[command(flatten)]
@@ -57,7 +57,7 @@ pub struct Pack {
 #[command(mut_arg("output", |output| output.help("A new or empty directory for a tree, a name for a file, or - for stdout. With several inputs, a directory that gets each under its own name [default: beside the input]")))]
 #[command(group(ArgGroup::new("gpus").args(["arch", "profile"]).multiple(true)))]
 #[command(mut_arg("drop", |drop| drop.requires("gpus")))]
-pub struct Slim {
+pub struct SlimArguments {
     /// Trees, virtual environments, images, tarballs, packages, wheels, binaries or bundles; - for stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -88,7 +88,7 @@ pub struct Slim {
 }
 
 #[derive(clap::Args)]
-pub struct Unpack {
+pub struct UnpackArguments {
     /// A packed tree, or a single packed binary
     path: PathBuf,
     #[command(flatten)]
@@ -101,8 +101,8 @@ pub struct Unpack {
     level: Level,
 }
 
-pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Pack {
+pub fn pack(arguments: PackArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let PackArguments {
         path,
         arch,
         workload,
@@ -134,8 +134,8 @@ pub fn pack(arguments: Pack, shared: &Shared, status: &Status) -> anyhow::Result
     report(&crate::pack(&path, &options, status)?, ["Packed", "Would pack"], shared, status)
 }
 
-pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Slim {
+pub fn slim(arguments: SlimArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let SlimArguments {
         paths,
         arch,
         workload,
@@ -171,8 +171,8 @@ pub fn slim(arguments: Slim, shared: &Shared, status: &Status) -> anyhow::Result
     report(&summary, ["Slimmed", "Would slim"], shared, status)
 }
 
-pub fn unpack(arguments: Unpack, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Unpack { path, arch, writing, bundles, level } = arguments;
+pub fn unpack(arguments: UnpackArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let UnpackArguments { path, arch, writing, bundles, level } = arguments;
     let options = Options { compression: level.zstd(), ..bundles.added_to(writing.options(&arch, shared)?) };
     report(&crate::ops::unpack::unpack(&path, &options, status)?, ["Unpacked", "Would unpack"], shared, status)
 }

@@ -45,51 +45,51 @@ struct Arguments {
 enum Command {
     /// Move device code out of a tree's binaries into .kpack/ archives
     #[command(after_help = examples::PACK)]
-    Pack(job::Pack),
+    Pack(job::PackArguments),
     /// Drop other GPUs' code, and leave ordinary fat binaries that any HIP or CUDA runtime loads
     #[command(after_help = examples::SLIM)]
-    Slim(job::Slim),
+    Slim(job::SlimArguments),
     /// Run a command, and note which device code and kernel database files it uses, for --profile
     #[command(after_help = examples::RECORD)]
-    Record(record::Arguments),
+    Record(record::RecordArguments),
     /// Turn a packed tree back into fat binaries
     #[command(after_help = examples::UNPACK)]
-    Unpack(job::Unpack),
+    Unpack(job::UnpackArguments),
     /// Show what device code is in a binary, bundle, archive, tree, package or image, and what it costs
     #[command(after_help = examples::INSPECT)]
-    Inspect(inspect::Arguments),
+    Inspect(inspect::InspectArguments),
     /// Write code objects as files, from fat or packed input
     #[command(after_help = examples::EXTRACT)]
-    Extract(extract::Arguments),
+    Extract(extract::ExtractArguments),
     /// Prove without a GPU that every binary will find its code, or name what is missing
     #[command(after_help = examples::VERIFY)]
-    Verify(verify::Arguments),
+    Verify(verify::VerifyArguments),
     /// List the GPUs of this machine
     #[command(after_help = examples::DETECT)]
     Detect,
     /// Split a build artifact into a generic artifact and one for each GPU
     #[command(after_help = examples::SPLIT)]
-    Split(pipeline::split::Arguments),
+    Split(pipeline::split::SplitArguments),
     /// Regroup the split artifacts of several build shards into packages
     #[command(after_help = examples::RECOMBINE)]
-    Recombine(pipeline::recombine::Arguments),
+    Recombine(pipeline::recombine::RecombineArguments),
     /// Split a Python wheel into a host wheel and one for each GPU
     #[command(after_help = examples::SPLIT_WHEEL)]
-    SplitWheel(pipeline::split_wheel::Arguments),
+    SplitWheel(pipeline::split_wheel::SplitWheelArguments),
     /// Install host code and only this machine's device code, as one transaction
     #[command(after_help = examples::INSTALL)]
-    Install(install::Install),
+    Install(install::InstallArguments),
     /// Remove what was installed
     #[command(after_help = examples::UNINSTALL)]
-    Uninstall(install::Uninstall),
+    Uninstall(install::UninstallArguments),
     /// Build a project from source for given GPUs, then pack or install it
     #[command(after_help = examples::BUILD)]
-    Build(Box<build::Arguments>),
+    Build(Box<build::BuildArguments>),
     /// Run matrix products through a BLAS library before and after surgery, and compare
     #[command(after_help = examples::SMOKE)]
-    Smoke(smoke::Arguments),
+    Smoke(smoke::SmokeArguments),
     #[command(hide = true, name = crate::smoke::SIDE_COMMAND)]
-    SmokeSide(smoke::Side),
+    SmokeSide(smoke::SideArguments),
     /// Print completions for a shell
     #[command(after_help = examples::COMPLETIONS)]
     Completions { shell: clap_complete::Shell },

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct RecordArguments {
     /// The install whose use is recorded, such as /opt/rocm or a virtual environment
     root: PathBuf,
     /// The profile to write
@@ -20,7 +20,7 @@ pub struct Arguments {
 
 #[cfg(not(target_os = "linux"))]
 pub fn run(
-    _: Arguments,
+    _: RecordArguments,
     _: &super::flags::Shared,
     _: &super::status::Status,
 ) -> anyhow::Result<std::process::ExitCode> {
@@ -36,18 +36,18 @@ mod linux {
     use std::path::Path;
     use std::process::{Command, ExitCode};
 
-    use super::Arguments;
+    use super::RecordArguments;
     use crate::Error;
     use crate::cli::flags::Shared;
     use crate::cli::status::Status;
     use crate::cli::text::{self, Page, count, percent, size};
     use crate::gpu::list;
-    use crate::ops::record::{Library, Recorded, Report, Share, record};
+    use crate::ops::record::{Amount, LibraryUse, RecordReport, Recorded, record};
     use crate::system::process;
     use crate::system::workers::Workers;
 
-    pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-        let Arguments { root, output, force, command: words } = arguments;
+    pub fn run(arguments: RecordArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+        let RecordArguments { root, output, force, command: words } = arguments;
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         let workers = Workers::new(shared.jobs(), status)?;
@@ -77,7 +77,7 @@ mod linux {
         Ok(if ending.success() && result.is_err() { ExitCode::FAILURE } else { process::end_like(ending) })
     }
 
-    fn print(report: &Report, shared: &Shared) -> io::Result<()> {
+    fn print(report: &RecordReport, shared: &Shared) -> io::Result<()> {
         report.warnings.iter().for_each(text::warning);
         if shared.json {
             text::json(report)?;
@@ -96,7 +96,7 @@ mod linux {
         Ok(())
     }
 
-    fn print_table(report: &Report, verbose: bool) -> io::Result<()> {
+    fn print_table(report: &RecordReport, verbose: bool) -> io::Result<()> {
         let mut page = Page::new();
         page.line(format_args!("Recorded on {} into {}", list(&report.gpus), report.output))?;
         let (shown, unused): (Vec<_>, Vec<_>) =
@@ -108,7 +108,7 @@ mod linux {
             rows.push(vec![size(0), "of".to_owned(), size(bytes), String::new(), which]);
         }
         page.table("rlrrl", rows)?;
-        let sum = |share: fn(&Library) -> Share| report.libraries.iter().map(|library| share(library).bytes).sum();
+        let sum = |share: fn(&LibraryUse) -> Amount| report.libraries.iter().map(|library| share(library).bytes).sum();
         let used = sum(|library| library.used);
         let total = sum(|library| library.total);
         page.line(format_args!("Used:      {} of {} ({})", size(used), size(total), percent(used, total)))?;
@@ -121,8 +121,8 @@ mod linux {
         page.finish()
     }
 
-    fn row(library: &Library) -> Vec<String> {
-        let Library { path, counts_files, used, total } = library;
+    fn row(library: &LibraryUse) -> Vec<String> {
+        let LibraryUse { path, counts_files, used, total } = library;
         let noun = if *counts_files { "file" } else { "code object" };
         let counts = format!("{} of {}", used.count, count(total.count, noun));
         let name = if *counts_files && path.is_empty() { "." } else { path };

@@ -8,12 +8,12 @@ use super::flags::Shared;
 use super::status::Status;
 use super::text::{self, Page, count};
 use crate::smoke;
-use crate::smoke::{Mode, Options, Report, Verdict, vendor};
+use crate::smoke::{Mode, SmokeOptions, SmokeReport, Verdict, vendor};
 
 const MODE_VARIABLE: &str = "KPACK_GEMM_MODE";
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct SmokeArguments {
     /// A tree that has rocBLAS, hipBLAS or cuBLAS, or that library itself. Its code is run
     path: PathBuf,
     /// The same after surgery, which must give the same bits
@@ -30,7 +30,7 @@ pub struct Arguments {
 }
 
 #[derive(clap::Args)]
-pub struct Side {
+pub struct SideArguments {
     vendor: String,
     library: PathBuf,
     record: PathBuf,
@@ -48,12 +48,12 @@ fn modes(lists: &[String]) -> crate::Result<Vec<Mode>> {
     Ok(modes)
 }
 
-pub fn run_side(Side { vendor, library, record, modes: names }: Side) -> anyhow::Result<ExitCode> {
+pub fn run_side(SideArguments { vendor, library, record, modes: names }: SideArguments) -> anyhow::Result<ExitCode> {
     smoke::side::run(&library, vendor::named(&vendor)?, &modes(&names)?, &record)?;
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+pub fn run(arguments: SmokeArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let from_environment = std::env::var_os(MODE_VARIABLE).unwrap_or_default();
     let modes = if arguments.mode.is_empty() && !from_environment.is_empty() {
         modes(&[from_environment.to_string_lossy().into_owned()]).map_err(|error| error.within(MODE_VARIABLE))?
@@ -61,7 +61,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         modes(&arguments.mode)?
     };
     let vendor = arguments.library.as_deref().map(vendor::named).transpose()?;
-    let options = Options { vendor, modes, timeout: Duration::from_secs(arguments.timeout.into()) };
+    let options = SmokeOptions { vendor, modes, timeout: Duration::from_secs(arguments.timeout.into()) };
     let mut inputs = vec![arguments.path];
     inputs.extend(arguments.changed);
     let report = smoke::smoke(&inputs, &options, status)?;
@@ -74,7 +74,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     Ok(ExitCode::SUCCESS)
 }
 
-fn print(report: &Report, shared: &Shared) -> std::io::Result<()> {
+fn print(report: &SmokeReport, shared: &Shared) -> std::io::Result<()> {
     let mut page = Page::new();
     if !shared.quiet {
         print_details(&mut page, report, shared.verbose)?;
@@ -98,7 +98,7 @@ fn print(report: &Report, shared: &Shared) -> std::io::Result<()> {
     page.finish()
 }
 
-fn print_details(page: &mut Page, report: &Report, verbose: bool) -> std::io::Result<()> {
+fn print_details(page: &mut Page, report: &SmokeReport, verbose: bool) -> std::io::Result<()> {
     for side in &report.sides {
         let device = side.record.device.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
         page.line(format_args!("{}: {}{device}", side.input, report.library))?;

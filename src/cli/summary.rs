@@ -7,7 +7,7 @@ use super::flags::Shared;
 use super::status::Status;
 use super::text::{self, Page, count, size};
 use crate::gpu::list;
-use crate::ops::job::{Cause, Outcome, Share, Summary};
+use crate::ops::job::{Cause, Disposition, Share, Summary};
 
 /// More warnings than this are counted, unless `-v` is given.
 const MOST_WARNINGS: usize = 20;
@@ -167,9 +167,9 @@ fn print_shares(page: &mut Page, summary: &Summary, verbose: bool) -> io::Result
     let shown = if verbose { usize::MAX } else { with_rule + MOST_PATTERNS };
     let (shown, folded) = summary.shares.split_at(shown.min(summary.shares.len()));
     let label = |outcome| match outcome {
-        Outcome::Removed => "removed".to_owned(),
-        Outcome::Kept => "kept".to_owned(),
-        Outcome::NotRemoved => "could not remove".to_owned(),
+        Disposition::Removed => "removed".to_owned(),
+        Disposition::Kept => "kept".to_owned(),
+        Disposition::NotRemoved => "could not remove".to_owned(),
     };
     let mut rows = Vec::new();
     for share in shown {
@@ -181,7 +181,7 @@ fn print_shares(page: &mut Page, summary: &Summary, verbose: bool) -> io::Result
     if !folded.is_empty() {
         let files = count(folded.iter().map(|share| share.files).sum::<u64>(), "more file");
         let bytes = size(folded.iter().map(|share| share.bytes).sum());
-        rows.push(vec![label(Outcome::NotRemoved), bytes, format!("{files} named for other GPUs; -v lists them")]);
+        rows.push(vec![label(Disposition::NotRemoved), bytes, format!("{files} named for other GPUs; -v lists them")]);
     }
     page.line("")?;
     page.table("lrl", rows)?;

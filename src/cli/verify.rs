@@ -8,13 +8,13 @@ use super::status::Status;
 use super::text::{self, Page, count};
 use crate::gpu::list;
 use crate::ops::job::Patterns;
-use crate::ops::verify::{Report, Severity};
-use crate::packaging::verify::{Request, verify};
+use crate::ops::verify::{Severity, VerifyReport};
+use crate::packaging::verify::{VerifyRequest, verify};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
 #[command(mut_arg("profile", |profile| profile.conflicts_with("artifacts").help("Ask only for the code that this profile has used; repeat it for more. A tree or a wheel that --profile has made needs no flag")))]
-pub struct Arguments {
+pub struct VerifyArguments {
     /// A tree, a binary, an archive, an image, a directory of artifacts, or packages that are installed together; - for stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -35,12 +35,17 @@ pub struct Arguments {
     strict: bool,
 }
 
-pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+pub fn run(arguments: VerifyArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     super::pipe::check_inputs(&arguments.paths)?;
     let (profiles, selection) = arguments.workload.read(arguments.arch.selection()?)?;
     let patterns = Patterns::parse(&arguments.exclude, &[])?;
-    let request =
-        Request { selection, profiles, patterns, as_artifacts: arguments.artifacts, nested: arguments.nesting.nested };
+    let request = VerifyRequest {
+        selection,
+        profiles,
+        patterns,
+        as_artifacts: arguments.artifacts,
+        nested: arguments.nesting.nested,
+    };
     let workers = Workers::new(shared.jobs(), status)?;
     let mut report = verify(&arguments.paths, &request, &workers)?;
     if arguments.strict {
@@ -56,7 +61,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
     Ok(ExitCode::SUCCESS)
 }
 
-fn print(report: &Report, quiet: bool) -> std::io::Result<()> {
+fn print(report: &VerifyReport, quiet: bool) -> std::io::Result<()> {
     let mut page = Page::new();
     for finding in report.findings.iter().filter(|finding| !quiet || finding.severity != Severity::Note) {
         let label = match finding.severity {

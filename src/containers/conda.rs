@@ -1,8 +1,8 @@
 //! A `.conda` package: an uncompressed zip file with `metadata.json`, and with a tarball each for `info` and the rest.
 
 use super::container::{Container, Rebuild, Rebuilt};
-use super::members::{Intake, Listing, Stack};
-use super::tarball::{Expected, TarVolume};
+use super::members::{Listing, MemberFilter, Stack};
+use super::tarball::{ExpectedDigests, TarVolume};
 use super::zipped::{ZipWriter, Zipped};
 use crate::base::error::{Result, error};
 use crate::system::stream::Slice;
@@ -30,7 +30,7 @@ impl Conda {
         for position in positions {
             let member = &zipped.members[position];
             let range = member.plain_range().ok_or_else(|| error!(Malformed, "{} is compressed twice", member.name))?;
-            let expected = Expected { crc32: Some(member.crc32()), ..Expected::default() };
+            let expected = ExpectedDigests { crc32: Some(member.crc32()), ..ExpectedDigests::default() };
             let volume = TarVolume::new(file.part(range.start, member.size)?, expected)?;
             volumes.push((position, volume));
         }
@@ -47,7 +47,7 @@ impl Container for Conda {
         vec![Stack::of_package(&["", ""])]
     }
 
-    fn list(&self, volume: usize, intake: &Intake<'_>) -> Result<Listing> {
+    fn list(&self, volume: usize, intake: &MemberFilter<'_>) -> Result<Listing> {
         let (position, volume) = &self.volumes[volume];
         volume.list(intake).map_err(|error| error.within(&self.zipped.members[*position].name))
     }

@@ -1,7 +1,7 @@
 //! A file that holds files.
 
 use super::image::Tag;
-use super::members::{Edits, Intake, Listing, Stack};
+use super::members::{Edits, Listing, MemberFilter, Stack};
 use crate::base::error::{Result, error};
 use crate::system::files::{Entry, NewFile, Output, Store};
 use crate::system::workers::Workers;
@@ -13,7 +13,7 @@ pub trait Container: Sync {
 
     fn stacks(&self) -> Vec<Stack>;
 
-    fn list(&self, volume: usize, intake: &Intake<'_>) -> Result<Listing>;
+    fn list(&self, volume: usize, intake: &MemberFilter<'_>) -> Result<Listing>;
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt>;
 
@@ -33,7 +33,7 @@ pub trait Container: Sync {
 }
 
 pub struct Rebuild<'a> {
-    pub place: Place<'a>,
+    pub place: RebuildTarget<'a>,
     /// For each volume.
     pub listings: &'a [Listing],
     /// For each stack, and each of its layers.
@@ -54,13 +54,13 @@ pub struct Labels<'a> {
 
 /// Where a rebuilt container goes.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct RebuildTarget<'a> {
     pub output: &'a Output<'a>,
     /// `None` for a directory, which is the whole output.
     pub entry: Option<&'a Entry>,
 }
 
-impl Place<'_> {
+impl RebuildTarget<'_> {
     pub fn create(&self) -> Result<NewFile> {
         self.output.replace(self.entry.expect("only an image can be a directory"))
     }

@@ -6,17 +6,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::format::Format;
-use super::holder::{Holder, Site, way_to};
+use super::format::ContainerFormat;
+use super::holder::{ContainerSource, OpenContainer, way_to};
 use super::image::{self, Tag};
 use super::input::{Input, format_of};
-use super::ledgers::Ledgers;
-use super::members::{Allowance, Needs, Planter};
+use super::ledgers::FileManifests;
+use super::members::{Allowance, EntryBuilder, Needs};
 use super::unopened::{Closed, Unopened};
 use crate::base::error::{Error, ErrorKind, InFile, Result, THROUGH};
 use crate::base::limits;
 use crate::formats::content::DataSearch;
-use crate::system::files::{Entry, Kind, Store, Tree, Via, os, slashed};
+use crate::system::files::{Entry, EntryKind, Store, Tree, Via, os, slashed};
 use crate::system::workers::Workers;
 
 /// What a command wants of its inputs.
@@ -56,7 +56,7 @@ impl Default for Opening<'_> {
 pub struct Contents<'a> {
     /// A container's parts come after the part that it lies in.
     pub parts: Vec<Part<'a>>,
-    pub holders: Vec<Holder>,
+    pub holders: Vec<OpenContainer>,
     /// What looks like a container, and was not asked for.
     pub unopened: Unopened,
     /// Why some that were asked for stay closed. Each names its file.
@@ -84,8 +84,8 @@ pub struct Part<'a> {
 
 impl Part<'_> {
     /// Those that must stay true. Nothing will read a hidden one.
-    pub fn ledgers(&self) -> Result<Ledgers> {
-        if self.role == Role::Hidden { Ok(Ledgers::default()) } else { Ledgers::read(&self.tree) }
+    pub fn ledgers(&self) -> Result<FileManifests> {
+        if self.role == Role::Hidden { Ok(FileManifests::default()) } else { FileManifests::read(&self.tree) }
     }
 }
 
@@ -143,7 +143,7 @@ struct Opener<'a, 'c> {
 }
 
 /// Where a container's parts belong.
-struct Setting {
+struct ContainerPosition {
     parent: Option<usize>,
     depth: usize,
     directory: PathBuf,
@@ -184,7 +184,7 @@ impl<'a> Opener<'a, '_> {
         let allowance = &Allowance::default();
         let entry = tree.entries.first().filter(|_| !tree.is_directory());
         let name = entry.map_or_else(|| input.name.display().to_string(), |entry| tree.name_of(entry));
-        let site = Site {
+        let site = ContainerSource {
             format,
             tree,
             entry,
@@ -194,19 +194,25 @@ impl<'a> Opener<'a, '_> {
             tag: self.opening.tag,
             allowance,
         };
-        let holder = Holder::open(site, &self.contents.store, self.workers)?;
-        let setting = Setting { parent: None, depth: 1, directory: PathBuf::new(), is_named: input.is_among_others };
+        let holder = OpenContainer::open(site, &self.contents.store, self.workers)?;
+        let setting =
+            ContainerPosition { parent: None, depth: 1, directory: PathBuf::new(), is_named: input.is_among_others };
         self.add_holder(holder, setting, allowance)
     }
 
-    fn add_holder(&mut self, mut holder: Holder, setting: Setting, allowance: &Allowance) -> Result<()> {
+    fn add_holder(
+        &mut self,
+        mut holder: OpenContainer,
+        setting: ContainerPosition,
+        allowance: &Allowance,
+    ) -> Result<()> {
         let contents = &mut *self.contents;
         let directory = contents.store.directory()?;
         let metadata = fs::metadata(directory).in_file(directory)?;
         let inode = holder.entry.as_ref().and_then(Entry::inode);
         let unused = contents.store.new_number();
         let number = inode.map_or(unused, |inode| *contents.numbers.entry(inode).or_insert(unused));
-        let planter = Planter::new(&holder.views, &holder.listings, number, inode.is_some(), &metadata);
+        let planter = EntryBuilder::new(&holder.views, &holder.listings, number, inode.is_some(), &metadata);
         let vias: Vec<Vec<_>> = (holder.views.iter().map(|view| &view.stack))
             .map(|stack| {
                 let via = |layer| {
@@ -253,8 +259,9 @@ impl<'a> Opener<'a, '_> {
         let closed = self.report_closed(part)?;
         let tree = &self.contents.parts[part].tree;
         let is_wheel = |entry: &Entry| wheels.binary_search_by(|wheel| wheel.path.cmp(&entry.path)).is_ok();
-        let mut candidates =
-            tree.subset(|entry| entry.kind == Kind::File && (Format::may_be_named(&entry.path) || is_wheel(entry)));
+        let mut candidates = tree.subset(|entry| {
+            entry.kind == EntryKind::File && (ContainerFormat::may_be_named(&entry.path) || is_wheel(entry))
+        });
         // A name that is excluded or stays closed holds the file's other names too.
         let excluded = candidates
             .entries
@@ -266,7 +273,7 @@ impl<'a> Opener<'a, '_> {
             let own_allowance = Allowance::default();
             let allowance = allowance.unwrap_or(&own_allowance);
             if is_wheel(entry) {
-                self.open_entry(part, &candidates, entry, Format::Zip, !self.opening.as_installed, allowance)?;
+                self.open_entry(part, &candidates, entry, ContainerFormat::Zip, !self.opening.as_installed, allowance)?;
                 opened.push(&entry.path);
             } else if !self.opening.nested {
                 self.contents.unopened.count(&candidates, entry);
@@ -330,15 +337,19 @@ impl<'a> Opener<'a, '_> {
         part: usize,
         tree: &Tree,
         entry: &Entry,
-        format: Format,
+        format: ContainerFormat,
         is_named: bool,
         allowance: &Allowance,
     ) -> Result<()> {
         let Part { depth, directory, .. } = &self.contents.parts[part];
-        let setting =
-            Setting { parent: Some(part), depth: depth + 1, directory: Path::join(directory, &entry.path), is_named };
+        let setting = ContainerPosition {
+            parent: Some(part),
+            depth: depth + 1,
+            directory: Path::join(directory, &entry.path),
+            is_named,
+        };
         let needs = self.needs(setting.depth);
-        let site = Site {
+        let site = ContainerSource {
             format,
             tree,
             entry: Some(entry),
@@ -348,7 +359,7 @@ impl<'a> Opener<'a, '_> {
             tag: None,
             allowance,
         };
-        let holder = Holder::open(site, &self.contents.store, self.workers)?;
+        let holder = OpenContainer::open(site, &self.contents.store, self.workers)?;
         self.add_holder(holder, setting, allowance)
     }
 }

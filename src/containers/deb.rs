@@ -7,8 +7,8 @@ use std::path::Path;
 use object::read::archive::ArchiveFile;
 
 use super::container::{Container, Rebuild, Rebuilt};
-use super::members::{Action, Edits, Intake, Listing, Stack, What};
-use super::tarball::{Expected, TarVolume};
+use super::members::{Edits, Listing, MemberAction, MemberFilter, MemberKind, Stack};
+use super::tarball::{ExpectedDigests, TarVolume};
 use crate::base::error::{Result, ensure, error};
 use crate::base::plan::Piece;
 use crate::system::files::{Body, Mapped, NewFile, Store, read_text};
@@ -56,7 +56,7 @@ impl Deb {
                 Unsupported,
                 "{stem}.lzma has a compression that we do not read"
             );
-            volumes.push((position, TarVolume::new(parts[position].1.clone(), Expected::default())?));
+            volumes.push((position, TarVolume::new(parts[position].1.clone(), ExpectedDigests::default())?));
         }
         Ok(Self { file, parts, volumes })
     }
@@ -71,7 +71,7 @@ impl Container for Deb {
         vec![Stack::of_package(&["", "DEBIAN"])]
     }
 
-    fn list(&self, volume: usize, intake: &Intake<'_>) -> Result<Listing> {
+    fn list(&self, volume: usize, intake: &MemberFilter<'_>) -> Result<Listing> {
         let (position, volume) = &self.volumes[volume];
         volume.list(intake).map_err(|error| error.within(&self.parts[*position].0))
     }
@@ -122,11 +122,13 @@ fn installed_kib(data: &Listing, edits: &Edits) -> u64 {
     let mut total = edits.beside.values().map(|added| added.content.size.div_ceil(1024)).sum();
     for (ordinal, member) in data.members.iter().enumerate() {
         total += match (edits.actions.get(&ordinal), &member.what) {
-            (Some(Action::Drop | Action::HardLink(_)), _) | (None, What::HardLink(_)) => 0,
-            (Some(Action::Fill(content)), _) => content.size.div_ceil(1024),
-            (None, What::File { size, .. }) => size.div_ceil(1024),
-            (Some(Action::Symlink(text)), _) | (None, What::Symlink(text)) => text.len().div_ceil(1024) as u64,
-            (None, What::Directory | What::Special) => 1,
+            (Some(MemberAction::Drop | MemberAction::HardLink(_)), _) | (None, MemberKind::HardLink(_)) => 0,
+            (Some(MemberAction::Fill(content)), _) => content.size.div_ceil(1024),
+            (None, MemberKind::File { size, .. }) => size.div_ceil(1024),
+            (Some(MemberAction::Symlink(text)), _) | (None, MemberKind::Symlink(text)) => {
+                text.len().div_ceil(1024) as u64
+            }
+            (None, MemberKind::Directory | MemberKind::Special) => 1,
         };
     }
     total
@@ -135,7 +137,8 @@ fn installed_kib(data: &Listing, edits: &Edits) -> u64 {
 fn set_installed_size(control: &Listing, edits: &mut Edits, kib: u64, store: &Store) -> Result<()> {
     const FIELD: &str = "installed-size:";
     for (ordinal, member) in control.members.iter().enumerate() {
-        let (b"control" | b"./control", What::File { body: Body::Stored(old), .. }) = (&*member.name, &member.what)
+        let (b"control" | b"./control", MemberKind::File { body: Body::Stored(old), .. }) =
+            (&*member.name, &member.what)
         else {
             continue;
         };
@@ -148,7 +151,7 @@ fn set_installed_size(control: &Listing, edits: &mut Edits, kib: u64, store: &St
             }
         }
         if new != old {
-            edits.actions.insert(ordinal, Action::Fill(store.add(|file| file.write_bytes(new.as_bytes()))?));
+            edits.actions.insert(ordinal, MemberAction::Fill(store.add(|file| file.write_bytes(new.as_bytes()))?));
         }
     }
     Ok(())

@@ -5,9 +5,9 @@ use std::path::Path;
 use crate::system::files::name_of;
 
 /// What a message calls the kind, the extensions that it has, and the bytes that it starts with.
-type Kind = (&'static str, &'static [&'static str], &'static [&'static [u8]]);
+type ForeignKind = (&'static str, &'static [&'static str], &'static [&'static [u8]]);
 
-const KINDS: &[Kind] = &[
+const KINDS: &[ForeignKind] = &[
     ("a squashfs image", &[".squashfs", ".sqsh", ".sqfs", ".sfs", ".snap"], &[b"hsqs"]),
     ("an Apptainer image", &[".sif", ".simg"], &[b"#!/usr/bin/env run-singularity"]),
     ("an AppImage", &[".appimage"], &[]),

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::compression::{Compression, decoder};
+use super::compression::{StreamCompression, decoder};
 use super::foreign;
 use super::tarball::starts_tarball;
 use super::zipped::bytes_after_end;
@@ -35,7 +35,7 @@ const OTHER_EXTENSIONS: &[&str] = &[
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Format {
+pub enum ContainerFormat {
     /// Also a wheel or a `.conda`.
     Zip,
     Deb,
@@ -45,7 +45,7 @@ pub enum Format {
     Layout,
 }
 
-impl Format {
+impl ContainerFormat {
     /// `start` has the file's first 32 bytes.
     pub fn of(path: &Path, start: &[u8], file: &Slice) -> Option<Self> {
         if start.starts_with(b"PK\x03\x04") {
@@ -58,7 +58,7 @@ impl Format {
         let mut header = Vec::new();
         let (decoded, compression) = decoder(file.clone()).ok()?;
         let is_damaged = decoded.take(512).read_to_end(&mut header).is_err();
-        let is_compressed = compression != Compression::None;
+        let is_compressed = compression != StreamCompression::None;
         let is_binary = content::may_be_known(start) && !start.starts_with(b"MZ");
         if !is_binary && (starts_tarball(&header) || (is_compressed && is_damaged)) {
             return Some(Self::Tar);

@@ -8,12 +8,13 @@ use std::sync::atomic::AtomicBool;
 use serde::Serialize;
 
 use super::conda::Conda;
-use super::container::{Container, Labels, Place, Rebuild, Rebuilt};
+use super::container::{Container, Labels, Rebuild, RebuildTarget, Rebuilt};
 use super::deb::Deb;
-use super::format::Format;
+use super::format::ContainerFormat;
 use super::image::{ImageFile, Tag};
 use super::members::{
-    Allowance, Edits, Fetched, Intake, Listing, Needs, Plot, Stack, View, What, share_layers, translate,
+    Allowance, Edits, Fetched, Listing, MemberFilter, MemberKind, MemberTree, Needs, Stack, View, share_layers,
+    translate,
 };
 use super::tarball::Tarball;
 use super::zipped::Zipped;
@@ -22,7 +23,7 @@ use crate::system::files::{Body, Entry, Replaced, Store, Tree};
 use crate::system::stream::Slice;
 use crate::system::workers::Workers;
 
-pub struct Holder {
+pub struct OpenContainer {
     /// Its name in errors.
     pub path: PathBuf,
     /// Its name in a summary.
@@ -38,7 +39,7 @@ pub struct Holder {
     pub(super) has_code: bool,
     pub(super) listings: Vec<Listing>,
     pub(super) views: Vec<View>,
-    pub(super) plots: Vec<Plot>,
+    pub(super) plots: Vec<MemberTree>,
     container: Box<dyn Container>,
 }
 
@@ -60,8 +61,8 @@ pub struct LayerFacts {
 }
 
 /// Where a container is, and what opening it may use.
-pub(super) struct Site<'a> {
-    pub format: Format,
+pub(super) struct ContainerSource<'a> {
+    pub format: ContainerFormat,
     pub tree: &'a Tree,
     /// `None` if the whole tree is the container.
     pub entry: Option<&'a Entry>,
@@ -77,20 +78,26 @@ pub(super) fn way_to(path: &Path, stack: &Stack, layer: usize) -> String {
     [vec![path.display().to_string()], stack.steps_to(layer)].concat().join(THROUGH)
 }
 
-fn open_container(site: &Site<'_>, store: &Store, workers: &Workers<'_>) -> Result<(Box<dyn Container>, bool)> {
+fn open_container(
+    site: &ContainerSource<'_>,
+    store: &Store,
+    workers: &Workers<'_>,
+) -> Result<(Box<dyn Container>, bool)> {
     let Some(entry) = site.entry else { return Ok((Box::new(ImageFile::in_directory(site.tree, &site.path)?), false)) };
     let file = Slice::whole(site.tree.open(entry)?)?;
     let container: Box<dyn Container> = match site.format {
-        Format::Zip => {
+        ContainerFormat::Zip => {
             let zipped = Zipped::open(&site.tree.location_of(entry), &site.path)?;
             let is_wheel = zipped.is_wheel;
             return Ok((Conda::or_zip(zipped, &file)?, is_wheel));
         }
-        Format::Deb => Box::new(Deb::open(file, &site.path)?),
-        Format::Tar | Format::Layout => match ImageFile::in_tarball(&file, &site.path, store, workers)? {
-            Some(image) => Box::new(image),
-            None => Box::new(Tarball::open(file)?),
-        },
+        ContainerFormat::Deb => Box::new(Deb::open(file, &site.path)?),
+        ContainerFormat::Tar | ContainerFormat::Layout => {
+            match ImageFile::in_tarball(&file, &site.path, store, workers)? {
+                Some(image) => Box::new(image),
+                None => Box::new(Tarball::open(file)?),
+            }
+        }
     };
     Ok((container, false))
 }
@@ -106,8 +113,8 @@ fn first_uses<'a>(stacks: impl Iterator<Item = &'a Stack>) -> HashMap<usize, (&'
     uses
 }
 
-impl Holder {
-    pub(super) fn open(site: Site<'_>, store: &Store, workers: &Workers<'_>) -> Result<Self> {
+impl OpenContainer {
+    pub(super) fn open(site: ContainerSource<'_>, store: &Store, workers: &Workers<'_>) -> Result<Self> {
         let (container, is_wheel) = open_container(&site, store, workers).in_file(&site.path)?;
         site.tag.map(|tag| container.check_tag(tag)).transpose().in_file(&site.path)?;
         let stacks = container.stacks();
@@ -118,7 +125,7 @@ impl Holder {
         let list = |&(volume, _): &(usize, u64)| {
             let (stack, layer) = uses[&volume];
             let mount = stack.layers[layer].mount;
-            let intake = Intake {
+            let intake = MemberFilter {
                 store,
                 allowance: site.allowance,
                 needs: site.needs,
@@ -141,7 +148,7 @@ impl Holder {
         let views: Vec<_> =
             stacks.into_iter().map(|stack| View::merge(stack, &listings, workers)).collect::<Result<_>>()?;
         let mut plots: Vec<_> =
-            views.iter().enumerate().flat_map(|(number, view)| Plot::all_of(number, view, &listings)).collect();
+            views.iter().enumerate().flat_map(|(number, view)| MemberTree::all_of(number, view, &listings)).collect();
         // The first name of a file is the one that guards and warnings are about.
         plots.sort_by_key(|plot| plot.is_hidden);
         let mut holder = Self {
@@ -162,7 +169,7 @@ impl Holder {
         let mut fetched: Fetched = missed.map(|member| (member, None)).collect();
         holder.fetch(&mut fetched, store, workers)?;
         for ((volume, ordinal), content) in fetched {
-            if let (What::File { body, .. }, Some(content)) =
+            if let (MemberKind::File { body, .. }, Some(content)) =
                 (&mut holder.listings[volume].members[ordinal].what, content)
             {
                 *body = Body::Stored(content);
@@ -182,7 +189,7 @@ impl Holder {
         for (number, View { stack, .. }) in self.views.iter().enumerate() {
             for (position, layer) in stack.layers.iter().enumerate() {
                 let Some((digest, created_by)) = self.container.describe(number, position) else { continue };
-                let size_of = |what: &What| if let What::File { size, .. } = what { *size } else { 0 };
+                let size_of = |what: &MemberKind| if let MemberKind::File { size, .. } = what { *size } else { 0 };
                 all.push(LayerFacts {
                     path: way_to(&self.path, stack, position),
                     name: stack.steps_to(position).join(THROUGH),
@@ -200,7 +207,7 @@ impl Holder {
     pub fn rebuild(
         &self,
         replaced: &[Replaced],
-        place: Place<'_>,
+        place: RebuildTarget<'_>,
         labels: Labels<'_>,
         zstd_level: i32,
         store: &Store,
@@ -246,7 +253,7 @@ impl Holder {
             let path = way_to(&self.path, stack, layer);
             let allowance = &Allowance::default();
             let has_code = &AtomicBool::new(false);
-            let intake = Intake {
+            let intake = MemberFilter {
                 store,
                 allowance,
                 needs: Needs::default(),
@@ -258,7 +265,7 @@ impl Holder {
             workers.expect(self.container.volume_sizes()[volume]);
             let listing = self.container.list(volume, &intake).in_file(&path)?;
             for ordinal in ordinals {
-                let Some(What::File { body: Body::Stored(content), .. }) =
+                let Some(MemberKind::File { body: Body::Stored(content), .. }) =
                     listing.members.get(ordinal).map(|member| &member.what)
                 else {
                     return Err(error!(Io, "it has changed since it was read").in_file(path.as_ref()));

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::format::{Format, WHAT_WE_TAKE};
+use super::format::{ContainerFormat, WHAT_WE_TAKE};
 use super::{image, thin};
 use crate::base::error::{InFile, Result, error};
-use crate::system::files::{Destination, Entry, Kind, Store, Tree};
+use crate::system::files::{Destination, Entry, EntryKind, Store, Tree};
 use crate::system::stdin;
 use crate::system::stream::Slice;
 use crate::system::workers::Workers;
@@ -22,7 +22,7 @@ pub struct Input {
     /// What messages call it.
     pub name: PathBuf,
     /// Set if the path names a container itself.
-    pub format: Option<Format>,
+    pub format: Option<ContainerFormat>,
     /// The wheels of a directory without subdirectories, such as `dist`. They are opened without being asked for.
     pub(super) wheels: Vec<Entry>,
     /// The command has other inputs too, so names in its summary start with this one's path.
@@ -49,7 +49,7 @@ impl Input {
             }
             Some(Destination::InPlace) => {
                 let input = Self::open_allowed(path)?;
-                if input.format == Some(Format::Layout) {
+                if input.format == Some(ContainerFormat::Layout) {
                     image::refuse_linked_directory(&input.tree)?;
                 }
                 Ok(input)
@@ -104,14 +104,14 @@ impl Input {
             format = format_of(&tree, &tree.entries[0])?;
         } else if image::is_layout(&tree) {
             image::follow_links(&mut tree);
-            format = Some(Format::Layout);
-        } else if tree.entries.iter().all(|entry| entry.kind != Kind::Directory) {
+            format = Some(ContainerFormat::Layout);
+        } else if tree.entries.iter().all(|entry| entry.kind != EntryKind::Directory) {
             for entry in tree.entries.iter_mut().filter(|entry| entry.path.extension() == Some("whl".as_ref())) {
                 // A symlink stands for its wheel, as it would if it were named itself.
                 if let Ok(metadata) = fs::metadata(tree.root.join(&entry.path))
                     && metadata.is_file()
                 {
-                    entry.kind = Kind::File;
+                    entry.kind = EntryKind::File;
                     entry.metadata = metadata;
                     wheels.push(entry.clone());
                 }
@@ -132,7 +132,8 @@ impl Input {
     /// Whether the input is a directory of artifacts.
     pub fn holds_artifacts(&self) -> bool {
         let mut children = self.tree.entries.iter().filter(|entry| entry.path.iter().count() == 1);
-        children.any(|child| child.kind != Kind::File && self.tree.path_of(child).join(ARTIFACT_MANIFEST).is_file())
+        children
+            .any(|child| child.kind != EntryKind::File && self.tree.path_of(child).join(ARTIFACT_MANIFEST).is_file())
     }
 
     pub fn wheels(&self) -> Vec<PathBuf> {
@@ -150,7 +151,7 @@ impl Input {
     }
 }
 
-pub(super) fn format_of(tree: &Tree, entry: &Entry) -> Result<Option<Format>> {
+pub(super) fn format_of(tree: &Tree, entry: &Entry) -> Result<Option<ContainerFormat>> {
     let (file, start) = tree.peek(entry)?;
-    Ok(Format::of(&entry.path, &start, &Slice::whole(file).in_file(tree.path_of(entry))?))
+    Ok(ContainerFormat::of(&entry.path, &start, &Slice::whole(file).in_file(tree.path_of(entry))?))
 }

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use crate::base::error::{Result, error};
 use crate::runtime::loader::{FileSystem, Loader};
-use crate::system::files::{Entry, Kind, Tree, name_of};
+use crate::system::files::{Entry, EntryKind, Tree, name_of};
 
 pub fn loader_for(tree: &Tree) -> Loader {
     if !tree.holds_members {
         return Loader::default();
     }
-    Loader::within(Box::new(Members(tree.subset(|entry| entry.has_content() || entry.kind == Kind::Symlink))))
+    Loader::within(Box::new(Members(tree.subset(|entry| entry.has_content() || entry.kind == EntryKind::Symlink))))
 }
 
 /// The path by which the tree's loader knows an entry.

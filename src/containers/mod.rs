@@ -22,14 +22,14 @@ pub mod thin;
 mod unopened;
 pub mod zipped;
 
-pub use container::{Labels, Place, Rebuilt};
+pub use container::{Labels, RebuildTarget, Rebuilt};
 pub use contents::{Contents, Opening, Part, Role};
 pub use format::WHAT_WE_TAKE;
-pub use holder::{Holder, LayerFacts};
+pub use holder::{LayerFacts, OpenContainer};
 pub use image::Tag;
 pub use input::{ARTIFACT_MANIFEST, Input, PIPE};
 #[cfg(any(test, feature = "internals"))]
 pub use ledgers::record;
-pub use ledgers::{Change, Changes, Fingerprint, LedgerKind, Ledgers, variant};
+pub use ledgers::{Change, Changes, FileManifests, Fingerprint, ManifestKind, variant};
 pub use lookup::{loader_for, place_of};
 pub use unopened::Unopened;

@@ -8,7 +8,7 @@ use super::ledgers::{Change, Changes};
 use crate::base::error::{InFile, Result, ensure};
 use crate::base::limits;
 use crate::base::plan::Piece;
-use crate::formats::static_library::{Library, Member, THIN_MAGIC};
+use crate::formats::static_library::{LibraryMember, StaticLibrary, THIN_MAGIC};
 use crate::system::files::{Entry, Mapped, Store, Tree, slashed};
 use crate::system::workers::Workers;
 
@@ -27,7 +27,7 @@ pub fn filled(path: &Path, store: &Store, workers: &Workers<'_>) -> Result<PathB
     let data = Mapped::open(path)?;
     let real = fs::canonicalize(path)?;
     let mut members = Vec::new();
-    let plan = Library::read(&data)?.rewrite(|member| {
+    let plan = StaticLibrary::read(&data)?.rewrite(|member| {
         let path = member_path(&real, member.name);
         let size = fs::metadata(&path).in_file(&path)?.len();
         members.push(path);
@@ -57,7 +57,7 @@ pub fn filled(path: &Path, store: &Store, workers: &Workers<'_>) -> Result<PathB
 /// The library with its members' new sizes. `None` if none of them has changed.
 pub fn updated(tree: &Tree, library: &Entry, changes: &Changes) -> Result<Option<Vec<u8>>> {
     let data = tree.map(library)?;
-    Library::read(&data)?.resized(|name| {
+    StaticLibrary::read(&data)?.resized(|name| {
         match changes.get(&slashed(&tree.resolve(&member_path(&library.path, name))?))? {
             Change::Rewritten(new) => Some(new.size),
             Change::Removed | Change::Added(_) => None,
@@ -66,18 +66,18 @@ pub fn updated(tree: &Tree, library: &Entry, changes: &Changes) -> Result<Option
 }
 
 /// A file of the tree that a thin library names.
-pub struct Named {
+pub struct ThinMember {
     pub path: PathBuf,
     /// It is a library itself, and the thin one knows where its members lie in it.
     pub is_nested: bool,
 }
 
-pub fn named_files(tree: &Tree, library: &Entry, data: &[u8]) -> Result<Vec<Named>> {
+pub fn named_files(tree: &Tree, library: &Entry, data: &[u8]) -> Result<Vec<ThinMember>> {
     let root = tree.root.canonicalize().ok().filter(|_| !tree.holds_members);
-    let named = |member: &Member<'_>| {
+    let named = |member: &LibraryMember<'_>| {
         let path = member_path(&library.path, member.name);
         let inside = root.as_ref().and_then(|root| path.strip_prefix(root).ok()).unwrap_or(&path);
-        Some(Named { path: tree.resolve(inside)?, is_nested: member.is_nested() })
+        Some(ThinMember { path: tree.resolve(inside)?, is_nested: member.is_nested() })
     };
-    Ok(Library::read(data)?.members().filter_map(named).collect())
+    Ok(StaticLibrary::read(data)?.members().filter_map(named).collect())
 }

@@ -11,7 +11,7 @@ use crate::base::bytes::size_in_words;
 use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::base::limits;
 use crate::formats::chunks;
-use crate::system::files::{Entry, Kind, Tree, os};
+use crate::system::files::{Entry, EntryKind, Tree, os};
 use crate::system::workers::Workers;
 
 /// A message names no more files than this.
@@ -113,7 +113,7 @@ impl Closed {
     }
 
     pub fn all_in(tree: &Tree, workers: &Workers<'_>) -> Result<Vec<Self>> {
-        let files: Vec<_> = tree.entries.iter().filter(|entry| entry.kind == Kind::File).collect();
+        let files: Vec<_> = tree.entries.iter().filter(|entry| entry.kind == EntryKind::File).collect();
         let batches: Vec<_> = files.chunks(256).collect();
         let find = |entry: &&Entry| foreign_archive(tree, entry).or_else(|| unpacked_image(tree, entry));
         let found = workers.map(&batches, |batch| Ok(Vec::from_iter(batch.iter().filter_map(find))))?;

@@ -23,7 +23,7 @@ pub fn target(data: &[u8]) -> Option<Target> {
 pub fn kernels(code: &[u8]) -> Result<Vec<Kernel>> {
     let named = |name: &[u8]| Kernel { name: String::from_utf8_lossy(name).into_owned(), ..Kernel::default() };
     if let Some(kernels) = cubin::kernels(code) {
-        let with_resources = |kernel: cubin::Kernel<'_>| Kernel {
+        let with_resources = |kernel: cubin::KernelSection<'_>| Kernel {
             vgprs: kernel.registers,
             lds: kernel.shared,
             scratch: kernel.stack,

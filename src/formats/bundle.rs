@@ -1,4 +1,4 @@
-//! One unit's code for several GPUs, whichever vendor stores it: a clang offload bundle or a CUDA container.
+//! One unit's code for several GPUs, whichever vendor stores it: a clang offload bundle or a CUDA fatbin.
 
 #![cfg(feature = "tools")]
 
@@ -250,25 +250,27 @@ pub fn read(data: &[u8], start: u64) -> Result<Bundle> {
     Ok(Bundle { compressed, ..Bundle::new(start..end, entries, Vendor::Amd, Framing::Clang) })
 }
 
-impl From<table::Row> for BundleEntry {
-    fn from(table::Row { id, range }: table::Row) -> Self {
+impl From<table::TableEntry> for BundleEntry {
+    fn from(table::TableEntry { id, range }: table::TableEntry) -> Self {
         let purpose = Purpose::of(&id);
         Self::new(id, purpose, range)
     }
 }
 
-impl From<cuda::Stored> for BundleEntry {
-    fn from(cuda::Stored { code, range }: cuda::Stored) -> Self {
+impl From<cuda::FatbinEntry> for BundleEntry {
+    fn from(cuda::FatbinEntry { code, range }: cuda::FatbinEntry) -> Self {
         match code {
-            cuda::Code::Loadable(target, coding) => {
+            cuda::EntryContent::Loadable(target, coding) => {
                 Self { coding: Some(coding), ..Self::new(target.to_string(), Purpose::Device(target), range) }
             }
-            cuda::Code::Lto(capability) => {
+            cuda::EntryContent::Lto(capability) => {
                 let id = format!("lto_{}{}", capability.version, String::from_iter(capability.suffix));
                 Self::new(id, Purpose::Lto(capability), range)
             }
-            cuda::Code::TileIr(capability) => Self::new(format!("tile_{}", capability.version), Purpose::TileIr, range),
-            cuda::Code::Unknown(id) => Self::new(id, Purpose::Unknown, range),
+            cuda::EntryContent::TileIr(capability) => {
+                Self::new(format!("tile_{}", capability.version), Purpose::TileIr, range)
+            }
+            cuda::EntryContent::Unknown(id) => Self::new(id, Purpose::Unknown, range),
         }
     }
 }

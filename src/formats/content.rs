@@ -8,12 +8,12 @@ use std::path::Path;
 use super::bundle::{self, Bundle, BundleEntry, Framing};
 use super::clang::offloading;
 use super::cuda::{self, lto, ptx};
-use super::host::{self, Device, Image, Object};
+use super::host::{self, DeviceSection, HostImage, Object};
 use super::instructions::AddressLoad;
 use super::kpack::archive;
 use super::kpack::marker::Marker;
-use super::region::{DoneWith, Place, Region};
-use super::static_library::{self, Library};
+use super::region::{DoneWith, Region, RegionPlace};
+use super::static_library::{self, StaticLibrary};
 use super::unlinked::Unlinked;
 use super::{bare, chunks, embedded, hip, loose};
 use crate::base::error::{Error, Obstacle, Result, ensure, error};
@@ -21,7 +21,7 @@ use crate::gpu::{Target, Vendor};
 
 /// What is read of a binary besides its tables and the headers of its bundles.
 #[derive(Clone, Copy, Default)]
-pub struct Search {
+pub struct SearchOptions {
     /// Its instructions, which may pin bundles. Only a job that rewrites it needs to know.
     pub instructions: bool,
     pub data: DataSearch,
@@ -39,7 +39,7 @@ pub enum DataSearch {
 
 #[derive(Default)]
 pub struct Content {
-    pub kind: Kind,
+    pub kind: ContentKind,
     /// In a linked binary, HIP's regions first, then CUDA's linked and relocatable code.
     pub regions: Vec<Region>,
     /// The bundles that the binary keeps as data of its own, as far as they were searched for.
@@ -51,7 +51,7 @@ pub struct Content {
 }
 
 #[derive(Default)]
-pub enum Kind {
+pub enum ContentKind {
     /// Nothing that we know.
     #[default]
     Other,
@@ -116,29 +116,36 @@ pub fn may_be_known_at(path: &Path, start: &[u8]) -> bool {
 }
 
 impl Content {
-    pub fn read(data: &[u8], search: Search, done_with: DoneWith<'_>) -> Self {
+    pub fn read(data: &[u8], search: SearchOptions, done_with: DoneWith<'_>) -> Self {
         let mut content = Self::default();
         if data.starts_with(archive::MAGIC) {
-            content.kind = Kind::Archive;
+            content.kind = ContentKind::Archive;
         } else if bundle::starts_bundle(data) {
-            content.kind = Kind::Bundles;
+            content.kind = ContentKind::Bundles;
             let vendor = if data.starts_with(cuda::MAGIC) { Vendor::Nvidia } else { Vendor::Amd };
             content.add(vendor, Region::whole_file(data, vendor, done_with).map(Some));
         } else if let Some(target) = bare::target(data) {
             content.wrapped = (!target.is_nvidia()).then(|| Box::new(Region::wrapping(&target, data.len() as u64)));
-            content.kind = Kind::CodeObject(target);
+            content.kind = ContentKind::CodeObject(target);
         } else if let Some(capability) = lto::capability(data) {
             // Programs hand such a file to a linker, and it stays.
-            let entry =
-                BundleEntry::from(cuda::Stored { code: cuda::Code::Lto(capability), range: 0..data.len() as u64 });
+            let entry = BundleEntry::from(cuda::FatbinEntry {
+                code: cuda::EntryContent::Lto(capability),
+                range: 0..data.len() as u64,
+            });
             let mut bundle = Bundle::new(entry.range.clone(), vec![entry], Vendor::Nvidia, Framing::Cuda);
             bundle.is_pinned = true;
-            content.kind = Kind::Bundles;
-            content.regions.push(Region::new(Vendor::Nvidia, Place::WholeFile, bundle.range.clone(), vec![bundle]));
+            content.kind = ContentKind::Bundles;
+            content.regions.push(Region::new(
+                Vendor::Nvidia,
+                RegionPlace::WholeFile,
+                bundle.range.clone(),
+                vec![bundle],
+            ));
         } else if data.starts_with(static_library::THIN_MAGIC) {
-            content.kind = Library::read(data).map_or_else(Kind::BrokenHost, |_| Kind::ThinLibrary);
+            content.kind = StaticLibrary::read(data).map_or_else(ContentKind::BrokenHost, |_| ContentKind::ThinLibrary);
         } else if static_library::starts(data) {
-            let read = Library::read(data).and_then(|library| Unlinked::of_library(data, &library, done_with));
+            let read = StaticLibrary::read(data).and_then(|library| Unlinked::of_library(data, &library, done_with));
             content.add_unlinked(data, read, search, done_with);
         } else if Object::starts(data) {
             content.add_unlinked(data, Unlinked::of_object(data, done_with), search, done_with);
@@ -149,7 +156,7 @@ impl Content {
     }
 
     pub fn host(&self) -> Option<&Host> {
-        if let Kind::Host(host) = &self.kind { Some(host) } else { None }
+        if let ContentKind::Host(host) = &self.kind { Some(host) } else { None }
     }
 
     pub fn packed(&self) -> Option<&Packed> {
@@ -158,9 +165,9 @@ impl Content {
 
     /// The section that `pack` would empty, or the first of several.
     pub fn hip_section(&self) -> Option<&Region> {
-        self.regions
-            .iter()
-            .find(|region| matches!(region.place, Place::Section(Device::Hip, _)) && region.object.is_none())
+        self.regions.iter().find(|region| {
+            matches!(region.place, RegionPlace::Section(DeviceSection::Hip, _)) && region.object.is_none()
+        })
     }
 
     pub fn bundles(&self) -> impl Iterator<Item = &Bundle> {
@@ -189,15 +196,15 @@ impl Content {
         }
         // A sound file of a kind that we do not parse raises an obstacle.
         self.kind = match Obstacle::catch::<()>(Err(error)) {
-            Ok(_) => Kind::Host(Box::default()),
-            Err(error) => Kind::BrokenHost(error),
+            Ok(_) => ContentKind::Host(Box::default()),
+            Err(error) => ContentKind::BrokenHost(error),
         };
     }
 
-    fn add_unlinked(&mut self, data: &[u8], read: Result<Unlinked>, search: Search, done_with: DoneWith<'_>) {
+    fn add_unlinked(&mut self, data: &[u8], read: Result<Unlinked>, search: SearchOptions, done_with: DoneWith<'_>) {
         match read {
             Ok(Unlinked { regions, data_ranges }) => {
-                self.kind = Kind::Host(Box::default());
+                self.kind = ContentKind::Host(Box::default());
                 regions.into_iter().for_each(|(vendor, read)| self.add(vendor, read.map(Some)));
                 self.search_data(data, data_ranges, search.data, done_with);
             }
@@ -205,15 +212,15 @@ impl Content {
         }
     }
 
-    fn read_host(&mut self, data: &[u8], search: Search, done_with: DoneWith<'_>) {
-        let mut image = match Image::parse(data, Device::Hip) {
+    fn read_host(&mut self, data: &[u8], search: SearchOptions, done_with: DoneWith<'_>) {
+        let mut image = match HostImage::parse(data, DeviceSection::Hip) {
             Ok(Some(image)) => image,
             Ok(None) => return,
             Err(error) => return self.add_unparsed(data, error, &[Vendor::Amd], done_with),
         };
         let mut cuda_images = Vec::new();
-        for device in [Device::Cuda, Device::CudaRelocatable] {
-            match Obstacle::catch(Image::parse(data, device)) {
+        for device in [DeviceSection::Cuda, DeviceSection::CudaRelocatable] {
+            match Obstacle::catch(HostImage::parse(data, device)) {
                 Ok(parsed) => cuda_images.extend(parsed.ok().flatten().map(|image| (device, image))),
                 Err(error) => self.add(Vendor::Nvidia, Err(error)),
             }
@@ -228,7 +235,7 @@ impl Content {
             host.describe(&image);
         }
         match host.has_fat_hip_code(&image, data) {
-            Ok(true) => self.add_sections(data, Device::Hip, &mut image, &loads, done_with),
+            Ok(true) => self.add_sections(data, DeviceSection::Hip, &mut image, &loads, done_with),
             other => self.add(Vendor::Amd, other.map(|_| None)),
         }
         for (device, image) in &mut cuda_images {
@@ -240,14 +247,14 @@ impl Content {
         // What AMD's tool leaves of a packed binary's bundles is no code.
         let ranges = embedded::outside(image.data_ranges(), spans.iter().map(host::Span::range).collect());
         self.search_data(data, ranges, search.data, done_with);
-        self.kind = Kind::Host(Box::new(host));
+        self.kind = ContentKind::Host(Box::new(host));
     }
 
     fn add_sections(
         &mut self,
         data: &[u8],
-        device: Device,
-        image: &mut Image<'_>,
+        device: DeviceSection,
+        image: &mut HostImage<'_>,
         loads: &[AddressLoad],
         done_with: DoneWith<'_>,
     ) {
@@ -272,7 +279,7 @@ impl Content {
 }
 
 impl Host {
-    fn describe(&mut self, image: &Image<'_>) {
+    fn describe(&mut self, image: &HostImage<'_>) {
         self.build_id = image.build_id();
         self.is_signed = image.is_signed();
         self.padding = image.padding();
@@ -280,7 +287,7 @@ impl Host {
     }
 
     /// A packed binary has none, and gets its marker instead.
-    fn has_fat_hip_code(&mut self, image: &Image<'_>, data: &[u8]) -> Result<bool> {
+    fn has_fat_hip_code(&mut self, image: &HostImage<'_>, data: &[u8]) -> Result<bool> {
         let sections = image.sections;
         let Some(marker) = sections.marker else {
             let is_astray = sections.device.is_none() && sections.wrappers.is_some();

@@ -7,8 +7,8 @@ use std::fmt;
 use memchr::memmem;
 use serde::{Serialize, Serializer};
 
-use super::clang::Form;
-use super::host::{Device, Image};
+use super::clang::CompressionForm;
+use super::host::{DeviceSection, HostImage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release {
@@ -23,7 +23,7 @@ impl Release {
     pub const COMPRESSED_PORTABLE: Self = Self { major: 7, minor: 0 };
 
     /// The first that reads this form.
-    pub fn for_form(form: Form) -> Self {
+    pub fn for_form(form: CompressionForm) -> Self {
         if form.version >= 3 { Self { major: 7, minor: 0 } } else { Self::COMPRESSED }
     }
 }
@@ -48,7 +48,7 @@ fn numbers_in(name: &str) -> Vec<u32> {
 }
 
 /// The major release of the HIP that a binary is linked to, or that it is itself.
-pub fn major_of(image: &Image<'_>) -> Option<u32> {
+pub fn major_of(image: &HostImage<'_>) -> Option<u32> {
     image.library_names().into_iter().find_map(|name| numbers_in(str::from_utf8(name).ok()?).first().copied())
 }
 
@@ -79,7 +79,7 @@ impl Runtime {
             [major, minor, ..] => Some(Release { major, minor }),
             _ if !unbundles => Some(Release { major: 6, minor: 1 }),
             _ => {
-                let image = Image::parse(data, Device::Hip).ok().flatten();
+                let image = HostImage::parse(data, DeviceSection::Hip).ok().flatten();
                 image.as_ref().and_then(major_of).map(|major| Release { major, minor: u32::MAX })
             }
         };
@@ -102,7 +102,7 @@ pub fn may_be_comgr(file_name: &str) -> bool {
 /// header as if it were a C string, which ends inside the version. No bundle that HIP reads can avoid that.
 pub fn is_faulty_comgr(file_name: &str, data: &[u8]) -> bool {
     let uses_llvm_21 = || {
-        let image = Image::parse(data, Device::Hip).ok().flatten();
+        let image = HostImage::parse(data, DeviceSection::Hip).ok().flatten();
         image.is_some_and(|image| image.library_names().iter().any(|name| name.starts_with(b"libLLVM.so.21.")))
     };
     let contains = |needle: &str| memmem::find(data, needle.as_bytes()).is_some();

@@ -18,7 +18,7 @@ pub enum Processor {
 
 /// How one binary's instructions give addresses.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Machine {
+pub struct Addressing {
     pub processor: Processor,
     /// The program has a fixed address, so its instructions may hold addresses as they are.
     pub is_fixed: bool,
@@ -34,7 +34,7 @@ pub struct AddressLoad {
     pub only_reads: bool,
 }
 
-impl Machine {
+impl Addressing {
     pub const X86: Self = Self { processor: Processor::X86, is_fixed: false, offset_table: None };
 
     /// `code` is loaded at `address`.

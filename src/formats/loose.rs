@@ -57,7 +57,7 @@ pub fn of_sections(file: &[u8], sections: &[(&[u8], Range<u64>)]) -> Result<Opti
     let are_neighbours = sections.windows(2).all(|pair| pair[0].1.end == pair[1].1.start);
     ensure!(are_neighbours, Obstacle, "its sections of device code lie apart");
     let entry = |(id, range): &(&[u8], Range<u64>)| {
-        let row = table::Row {
+        let row = table::TableEntry {
             id: String::from_utf8_lossy(id).into_owned(),
             range: range.start - first.start..range.end - first.start,
         };

@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::bundle::{self, Bundle, Framing};
-use super::clang::{table::Row, write};
-use super::host::{Device, Pointers, Span};
+use super::clang::{table::TableEntry, write};
+use super::host::{DeviceSection, Pointers, Span};
 use super::pins;
 use crate::base::error::{Obstacle, Result, ensure, error};
 use crate::gpu::{Target, Vendor};
@@ -17,7 +17,7 @@ pub type DoneWith<'a> = &'a dyn Fn(Range<u64>);
 
 pub struct Region {
     pub vendor: Vendor,
-    pub place: Place,
+    pub place: RegionPlace,
     /// Where the region lies in the file.
     pub range: Range<u64>,
     pub bundles: Vec<Bundle>,
@@ -41,9 +41,9 @@ pub struct ObjectFile {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum RegionPlace {
     /// A section of a host binary or an object file, at this address.
-    Section(Device, u64),
+    Section(DeviceSection, u64),
     /// Sections of an object file that only a linker reads, or a part of one.
     ForLinker,
     /// A bare `.co`, `.hsaco` or `.fatbin` file.
@@ -53,13 +53,13 @@ pub enum Place {
 }
 
 impl Region {
-    pub fn new(vendor: Vendor, place: Place, range: Range<u64>, bundles: Vec<Bundle>) -> Self {
+    pub fn new(vendor: Vendor, place: RegionPlace, range: Range<u64>, bundles: Vec<Bundle>) -> Self {
         let wrappers = (0..bundles.len()).collect();
         Self { vendor, place, range, bundles, wrappers, obstacle: None, why_pinned: None, bytes_cut: 0, object: None }
     }
 
     pub fn unknown(vendor: Vendor, obstacle: Obstacle) -> Self {
-        Self { obstacle: Some(obstacle), ..Self::new(vendor, Place::Unknown, 0..0, Vec::new()) }
+        Self { obstacle: Some(obstacle), ..Self::new(vendor, RegionPlace::Unknown, 0..0, Vec::new()) }
     }
 
     pub fn whole_file(data: &[u8], vendor: Vendor, done_with: DoneWith<'_>) -> Result<Self> {
@@ -75,28 +75,30 @@ impl Region {
                 bundle.mark_unlinked();
             }
         }
-        Ok(Self::new(vendor, Place::WholeFile, range, bundles))
+        Ok(Self::new(vendor, RegionPlace::WholeFile, range, bundles))
     }
 
     /// A bare code object of this size, seen as the one entry of a bundle.
     pub fn wrapping(target: &Target, size: u64) -> Self {
-        let rows =
-            [Row { id: write::HOST_ID.to_owned(), range: 0..0 }, Row { id: write::entry_id(target), range: 0..size }];
+        let rows = [
+            TableEntry { id: write::HOST_ID.to_owned(), range: 0..0 },
+            TableEntry { id: write::entry_id(target), range: 0..size },
+        ];
         let bundle = Bundle::new(0..size, rows.map(Into::into).into(), Vendor::Amd, Framing::Clang);
-        Self::new(Vendor::Amd, Place::WholeFile, 0..size, vec![bundle])
+        Self::new(Vendor::Amd, RegionPlace::WholeFile, 0..size, vec![bundle])
     }
 
     pub fn section(
         data: &[u8],
-        device: Device,
+        device: DeviceSection,
         span: Span,
         pointers: Result<Pointers>,
         done_with: DoneWith<'_>,
     ) -> Result<Self> {
         let vendor = device.vendor();
         let mut bundles = read_bundles(data, span.range(), vendor, done_with)?;
-        bundles.iter_mut().for_each(|bundle| bundle.is_relocatable = device == Device::CudaRelocatable);
-        let mut region = Self::new(vendor, Place::Section(device, span.address), span.range(), bundles);
+        bundles.iter_mut().for_each(|bundle| bundle.is_relocatable = device == DeviceSection::CudaRelocatable);
+        let mut region = Self::new(vendor, RegionPlace::Section(device, span.address), span.range(), bundles);
         let followed = pointers.and_then(|pointers| region.follow(&pointers, span));
         region.obstacle = Obstacle::catch(followed)?.err();
         Ok(region)
@@ -126,7 +128,7 @@ impl Region {
 
     /// Whether the device code itself is still to be linked.
     pub fn is_relocatable(&self) -> bool {
-        matches!(self.place, Place::Section(Device::CudaRelocatable, _) | Place::ForLinker)
+        matches!(self.place, RegionPlace::Section(DeviceSection::CudaRelocatable, _) | RegionPlace::ForLinker)
     }
 
     /// About the size that the linker gave the region.

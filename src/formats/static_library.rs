@@ -16,22 +16,22 @@ const HEADER_SIZE: u64 = 60;
 const NAME_FIELD: Range<usize> = 0..16;
 const SIZE_FIELD: Range<usize> = 48..58;
 
-pub struct Library<'data> {
+pub struct StaticLibrary<'data> {
     data: &'data [u8],
     /// With the index and the table of long names.
-    parts: Vec<Member<'data>>,
+    parts: Vec<LibraryMember<'data>>,
 }
 
-pub struct Member<'data> {
+pub struct LibraryMember<'data> {
     header: u64,
     /// Empty in a thin library.
     pub content: Range<u64>,
     pub name: &'data [u8],
-    role: Role,
+    role: MemberRole,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum MemberRole {
     File,
     /// With the size of its numbers.
     Index(usize),
@@ -42,9 +42,9 @@ enum Role {
     Foreign,
 }
 
-impl Member<'_> {
+impl LibraryMember<'_> {
     pub fn is_nested(&self) -> bool {
-        self.role == Role::Nested
+        self.role == MemberRole::Nested
     }
 }
 
@@ -57,7 +57,7 @@ fn number(digits: &[u8]) -> Option<u64> {
     str::from_utf8(digits).ok()?.trim().parse().ok()
 }
 
-impl<'data> Library<'data> {
+impl<'data> StaticLibrary<'data> {
     /// Reads data that [`starts`] like a library.
     pub fn read(data: &'data [u8]) -> Result<Self> {
         let mut library = Self { data, parts: Vec::new() };
@@ -73,48 +73,51 @@ impl<'data> Library<'data> {
             let part = library
                 .read_part(offset, long_names)
                 .map_err(|error| error.within(format!("member at offset {offset:#x}")))?;
-            if part.role == Role::LongNames {
+            if part.role == MemberRole::LongNames {
                 long_names = library.bytes(&part.content);
             }
             offset = part.content.end.next_multiple_of(2);
             library.parts.push(part);
         }
         // A library that is cut off between two members shows only in its index.
-        if let Some(Member { content, role: Role::Index(width), .. }) = library.parts.first() {
+        if let Some(LibraryMember { content, role: MemberRole::Index(width), .. }) = library.parts.first() {
             library.indexed_parts(content, *width)?;
         }
         Ok(library)
     }
 
-    fn read_part(&self, offset: u64, long_names: &'data [u8]) -> Result<Member<'data>> {
+    fn read_part(&self, offset: u64, long_names: &'data [u8]) -> Result<LibraryMember<'data>> {
         let header = bytes::slice(self.data, offset, HEADER_SIZE, "its header")?;
         let size = number(&header[SIZE_FIELD]).filter(|_| header.ends_with(b"`\n"));
         let size = size.ok_or_else(|| error!(Malformed, "its header is damaged"))?;
         let mut content = offset + HEADER_SIZE..offset + HEADER_SIZE + size;
         let field = header[NAME_FIELD].trim_ascii_end();
         let (name, role) = match field {
-            b"/" if self.parts.is_empty() => (field, Role::Index(4)),
-            b"/SYM64/" if self.parts.is_empty() => (field, Role::Index(8)),
-            b"//" => (field, Role::LongNames),
+            b"/" if self.parts.is_empty() => (field, MemberRole::Index(4)),
+            b"/SYM64/" if self.parts.is_empty() => (field, MemberRole::Index(8)),
+            b"//" => (field, MemberRole::LongNames),
             [b'/', numbers @ ..] if let Some(at) = numbers.split(|&byte| byte == b':').next().and_then(number) => {
                 let rest =
                     long_names.get(at as usize..).ok_or_else(|| error!(Malformed, "its name is not in the table"))?;
                 let mut lines = rest[..rest.len().min(limits::MEMBER_NAME_BYTES)].split(|byte| b"\n\0".contains(byte));
-                (lines.next().unwrap_or_default(), if numbers.contains(&b':') { Role::Nested } else { Role::File })
+                (
+                    lines.next().unwrap_or_default(),
+                    if numbers.contains(&b':') { MemberRole::Nested } else { MemberRole::File },
+                )
             }
             [b'#', b'1', b'/', digits @ ..] if let Some(length) = number(digits).filter(|&length| length <= size) => {
                 let name = bytes::slice(self.data, content.start, length, "its name")?;
                 content.start += length;
-                (name.split(|&byte| byte == 0).next().unwrap_or_default(), Role::Foreign)
+                (name.split(|&byte| byte == 0).next().unwrap_or_default(), MemberRole::Foreign)
             }
-            _ if field.starts_with(b"/") || field.starts_with(b"__.SYMDEF") => (field, Role::Foreign),
-            _ => (field, Role::File),
+            _ if field.starts_with(b"/") || field.starts_with(b"__.SYMDEF") => (field, MemberRole::Foreign),
+            _ => (field, MemberRole::File),
         };
-        if self.is_thin() && matches!(role, Role::File | Role::Nested | Role::Foreign) {
+        if self.is_thin() && matches!(role, MemberRole::File | MemberRole::Nested | MemberRole::Foreign) {
             content.end = content.start;
         }
         bytes::slice(self.data, content.start, content.end - content.start, "it")?;
-        Ok(Member { header: offset, content, name: name.strip_suffix(b"/").unwrap_or(name), role })
+        Ok(LibraryMember { header: offset, content, name: name.strip_suffix(b"/").unwrap_or(name), role })
     }
 
     /// For each symbol of the index, the position of its member.
@@ -143,17 +146,19 @@ impl<'data> Library<'data> {
         self.data.starts_with(THIN_MAGIC)
     }
 
-    pub fn members(&self) -> impl Iterator<Item = &Member<'data>> {
-        self.parts.iter().filter(|part| matches!(part.role, Role::File | Role::Nested | Role::Foreign))
+    pub fn members(&self) -> impl Iterator<Item = &LibraryMember<'data>> {
+        self.parts
+            .iter()
+            .filter(|part| matches!(part.role, MemberRole::File | MemberRole::Nested | MemberRole::Foreign))
     }
 
     pub fn check_editable(&self) -> Result<()> {
-        let is_gnus = self.parts.iter().all(|part| !matches!(part.role, Role::Nested | Role::Foreign));
+        let is_gnus = self.parts.iter().all(|part| !matches!(part.role, MemberRole::Nested | MemberRole::Foreign));
         ensure!(is_gnus, Obstacle, "it is a static library in another form than GNU's plain one");
         Ok(())
     }
 
-    fn header_with_size(&self, part: &Member<'_>, size: u64) -> Result<Vec<u8>> {
+    fn header_with_size(&self, part: &LibraryMember<'_>, size: u64) -> Result<Vec<u8>> {
         let mut header = self.bytes(&(part.header..part.header + HEADER_SIZE)).to_vec();
         let digits = format!("{size:<10}");
         ensure!(digits.len() == SIZE_FIELD.len(), Obstacle, "a member of {size} bytes does not fit a static library");
@@ -163,13 +168,13 @@ impl<'data> Library<'data> {
 
     /// The library with what `new_content` gives for each member that changes. A thin one becomes an ordinary one, so
     /// each of its members must get its content.
-    pub fn rewrite(&self, mut new_content: impl FnMut(&Member<'data>) -> Result<Option<Plan>>) -> Result<Plan> {
+    pub fn rewrite(&self, mut new_content: impl FnMut(&LibraryMember<'data>) -> Result<Option<Plan>>) -> Result<Plan> {
         self.check_editable()?;
         let mut plan = Plan::from(Piece::from(MAGIC.to_vec()));
         let mut offsets = Vec::new();
         for part in &self.parts {
             offsets.push(plan.size());
-            match if part.role == Role::File { new_content(part)? } else { None } {
+            match if part.role == MemberRole::File { new_content(part)? } else { None } {
                 Some(content) => {
                     plan.bytes(self.header_with_size(part, content.size())?);
                     plan.append(&content);
@@ -180,7 +185,9 @@ impl<'data> Library<'data> {
                 plan.bytes(*b"\n");
             }
         }
-        let Some(Member { content, role: Role::Index(width), .. }) = self.parts.first() else { return Ok(plan) };
+        let Some(LibraryMember { content, role: MemberRole::Index(width), .. }) = self.parts.first() else {
+            return Ok(plan);
+        };
         let mut start = [MAGIC, self.bytes(&(MAGIC.len() as u64..content.start + *width as u64))].concat();
         for offset in self.indexed_parts(content, *width)?.into_iter().map(|position| offsets[position]) {
             ensure!(
@@ -196,7 +203,7 @@ impl<'data> Library<'data> {
     /// A thin library with the sizes that `new_size` gives for the members that have changed. `None` if none has.
     pub fn resized(&self, new_size: impl Fn(&[u8]) -> Option<u64>) -> Result<Option<Vec<u8>>> {
         let mut new = None;
-        for member in self.parts.iter().filter(|part| part.role == Role::File) {
+        for member in self.parts.iter().filter(|part| part.role == MemberRole::File) {
             if let Some(size) = new_size(member.name) {
                 let header = self.header_with_size(member, size)?;
                 new.get_or_insert_with(|| self.data.to_vec())[member.header as usize..][..header.len()]

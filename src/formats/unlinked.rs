@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use super::bundle::{self, Bundle};
 use super::clang::offloading;
-use super::host::{Device, Object};
+use super::host::{DeviceSection, Object};
 use super::loose;
-use super::region::{DoneWith, ObjectFile, Place, Region};
-use super::static_library::Library;
+use super::region::{DoneWith, ObjectFile, Region, RegionPlace};
+use super::static_library::StaticLibrary;
 use crate::base::error::{Obstacle, Result, ensure, error};
 use crate::base::limits;
 use crate::gpu::Vendor;
@@ -30,7 +30,7 @@ impl Unlinked {
         Ok(unlinked)
     }
 
-    pub fn of_library(data: &[u8], library: &Library<'_>, done_with: DoneWith<'_>) -> Result<Self> {
+    pub fn of_library(data: &[u8], library: &StaticLibrary<'_>, done_with: DoneWith<'_>) -> Result<Self> {
         let mut unlinked = Self::default();
         for member in library.members() {
             let name = String::from_utf8_lossy(member.name).into_owned();
@@ -77,7 +77,7 @@ impl Unlinked {
         let mut entries = Vec::new();
         let mut device_sections = 0;
         for (name, span) in object.filled_sections() {
-            if let Some(device) = Device::ALL.into_iter().find(|device| device.section_names()[0] == name) {
+            if let Some(device) = DeviceSection::ALL.into_iter().find(|device| device.section_names()[0] == name) {
                 device_sections += 1;
                 let most = limits::DEVICE_SECTIONS;
                 ensure!(device_sections <= most, Malformed, "it has more than {most} device sections");
@@ -111,5 +111,5 @@ impl Unlinked {
 }
 
 fn for_linker(bundle: Bundle) -> Region {
-    Region::new(bundle.vendor, Place::ForLinker, bundle.range.clone(), vec![bundle])
+    Region::new(bundle.vendor, RegionPlace::ForLinker, bundle.range.clone(), vec![bundle])
 }

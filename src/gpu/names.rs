@@ -25,15 +25,15 @@ const ARCHITECTURES: &[(&str, &str)] = &[
 ];
 
 /// One GPU that a user has named.
-pub struct Named {
+pub struct NamedGpu {
     pub gpu: Target,
     /// The name asks for PTX too, which serves later GPUs.
     pub with_ptx: bool,
 }
 
 /// Takes a name in lower case. `None` if it is no target or family.
-pub fn gpus_named(name: &str) -> Option<Vec<Named>> {
-    let plain = |gpu| Named { gpu, with_ptx: false };
+pub fn gpus_named(name: &str) -> Option<Vec<NamedGpu>> {
+    let plain = |gpu| NamedGpu { gpu, with_ptx: false };
     if !name.ends_with("-generic")
         && let Some(members) = members_of(name)
     {
@@ -46,7 +46,7 @@ pub fn gpus_named(name: &str) -> Option<Vec<Named>> {
 }
 
 /// Takes nvcc's `sm_86` and `compute_86`, CMake's `86`, `86-real` and `86-virtual`, and PyTorch's `8.6` and `8.6+PTX`.
-fn nvidia_gpu(name: &str) -> Option<Named> {
+fn nvidia_gpu(name: &str) -> Option<NamedGpu> {
     let virtual_form = name.strip_suffix("+ptx").or(name.strip_suffix("-virtual")).or(name.strip_prefix("compute_"));
     let real_form = virtual_form.or(name.strip_suffix("-real")).unwrap_or(name);
     let number = real_form.strip_prefix("sm_").or(real_form.strip_prefix("sm")).unwrap_or(real_form);
@@ -56,7 +56,7 @@ fn nvidia_gpu(name: &str) -> Option<Named> {
     };
     // `sm_90a` is code for the GPU `sm_90`.
     let capability = Capability { suffix: None, ..Capability::parse(&format!("sm_{digits}"))? };
-    Some(Named { gpu: capability.into(), with_ptx: virtual_form.is_some() })
+    Some(NamedGpu { gpu: capability.into(), with_ptx: virtual_form.is_some() })
 }
 
 /// Files may bring names from the future, but a user's `gfx110` or `gfx110y-all` is a slip.

@@ -98,7 +98,7 @@ impl Capability {
     }
 }
 
-/// The entries of one container that `gpu` would load: the newest machine code that runs, else the newest PTX.
+/// The entries of one fatbin that `gpu` would load: the newest machine code that runs, else the newest PTX.
 /// Which of `sm_90` and `sm_90a` the driver takes is not documented, so both count.
 pub fn best(entries: &[Capability], gpu: Capability) -> impl Iterator<Item = Capability> {
     let usable = move || entries.iter().copied().filter(move |code| code.runs_on(gpu));
@@ -109,7 +109,7 @@ pub fn best(entries: &[Capability], gpu: Capability) -> impl Iterator<Item = Cap
     usable().filter(move |code| Some(code.version) == if code.is_ptx { ptx } else { machine_code })
 }
 
-/// The entries of one container that a linker would take for `gpu`: the newest code that runs, be it PTX, and of one
+/// The entries of one fatbin that a linker would take for `gpu`: the newest code that runs, be it PTX, and of one
 /// version the machine code. It takes code with the suffix `a` only if it is told that suffix, so both ways count.
 pub fn linked(entries: &[Capability], gpu: Capability) -> impl Iterator<Item = Capability> {
     [false, true].into_iter().flat_map(move |takes_a| {

@@ -3,7 +3,7 @@
 #![cfg(feature = "tools")]
 
 use super::families::base_of;
-use super::names::{self, Named};
+use super::names::{self, NamedGpu};
 use super::{Target, Vendor, detect};
 use crate::base::error::{Error, Result, error};
 
@@ -36,7 +36,9 @@ impl Selection {
                 selection.also.extend(also);
                 continue;
             }
-            for Named { gpu, with_ptx } in names::gpus_named(&name.to_ascii_lowercase()).ok_or_else(|| unknown(name))? {
+            for NamedGpu { gpu, with_ptx } in
+                names::gpus_named(&name.to_ascii_lowercase()).ok_or_else(|| unknown(name))?
+            {
                 if with_ptx {
                     selection.with_ptx.push(gpu.clone());
                 }

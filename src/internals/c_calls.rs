@@ -8,7 +8,7 @@ use std::ptr;
 use crate::formats::kpack::marker::Marker;
 use crate::runtime::capi::archive::*;
 use crate::runtime::capi::cache::*;
-use crate::runtime::capi::{Code, kpack_free_code_object, kpack_free_kernel};
+use crate::runtime::capi::{ErrorCode, kpack_free_code_object, kpack_free_kernel};
 
 /// The input serves as an archive and as a marker. Sizes agree with contents, and nothing loads from nowhere.
 ///
@@ -24,7 +24,7 @@ pub fn capi(data: &[u8]) {
         let mut archive = ptr::null_mut();
         let mut code = ptr::null_mut();
         let mut size = 0;
-        assert_eq!(kpack_cache_create(&mut cache), Code::Success);
+        assert_eq!(kpack_cache_create(&mut cache), ErrorCode::Success);
         // A marker that names files outside the directory is left to the parser's own target.
         let is_local = |marker: Marker| marker.search_paths.iter().all(|path| !path.contains(['/', '\\']));
         let padded = [data, &[0; 65_536]].concat();
@@ -40,9 +40,9 @@ pub fn capi(data: &[u8]) {
                 &mut code,
                 &mut size,
             );
-            assert!([Code::InvalidMetadata, Code::ArchiveNotFound].contains(&loaded));
+            assert!([ErrorCode::InvalidMetadata, ErrorCode::ArchiveNotFound].contains(&loaded));
         }
-        if kpack_open(path.as_ptr(), &mut archive) == Code::Success {
+        if kpack_open(path.as_ptr(), &mut archive) == ErrorCode::Success {
             let mut key = ptr::null();
             let mut arch = ptr::null();
             let mut stated = 0;
@@ -51,13 +51,13 @@ pub fn capi(data: &[u8]) {
                     kpack_get_binary(archive, key_index, &mut key),
                     kpack_get_architecture(archive, arch_index, &mut arch),
                 ];
-                if listed != [Code::Success; 2]
-                    || kpack_get_kernel_size(archive, key, arch, &mut stated) != Code::Success
+                if listed != [ErrorCode::Success; 2]
+                    || kpack_get_kernel_size(archive, key, arch, &mut stated) != ErrorCode::Success
                     || stated > 1 << 24
                 {
                     continue;
                 }
-                if kpack_get_kernel(archive, key, arch, &mut code, &mut size) == Code::Success {
+                if kpack_get_kernel(archive, key, arch, &mut code, &mut size) == ErrorCode::Success {
                     assert_eq!(size, stated);
                     kpack_free_kernel(code);
                 }
@@ -75,7 +75,7 @@ pub fn capi(data: &[u8]) {
                     &mut code,
                     &mut size,
                 );
-                if loaded == Code::Success {
+                if loaded == ErrorCode::Success {
                     kpack_free_code_object(code);
                 }
             }

@@ -7,7 +7,7 @@ use crate::base::error::{Result, error};
 use crate::base::plan::Plan;
 pub use crate::formats::clang::LONG_MATCH;
 use crate::formats::content::Content;
-use crate::formats::host::{Device, Edit, Image};
+use crate::formats::host::{DeviceSection, Edit, HostImage};
 use crate::formats::kpack::archive::{Compression, Frame, Reader, Writer};
 use crate::formats::kpack::marker::Marker;
 use crate::gpu::{Selection, Vendor};
@@ -45,7 +45,7 @@ pub(crate) fn sample_marker() -> Marker {
 }
 
 pub(crate) fn plan(data: &[u8]) -> Result<Plan> {
-    let image = Image::parse(data, Device::Hip)?.ok_or_else(|| error!(Malformed, "not a binary"))?;
+    let image = HostImage::parse(data, DeviceSection::Hip)?.ok_or_else(|| error!(Malformed, "not a binary"))?;
     let links = image.links()?;
     image.rewrite(&links, &Edit::marker(sample_marker().to_bytes(), links.wrappers.len()))
 }

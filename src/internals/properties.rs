@@ -10,13 +10,13 @@ use crate::containers::profile::NamedProfile;
 use crate::containers::{Change, Fingerprint, record};
 use crate::formats::amdgpu::code_object;
 use crate::formats::bundle::{Bundle, BundleEntry, Framing};
-use crate::formats::content::{Content, DataSearch, Search};
+use crate::formats::content::{Content, DataSearch, SearchOptions};
 use crate::formats::cuda::{self, cubin};
-use crate::formats::host::{Device, Edit, Image};
+use crate::formats::host::{DeviceSection, Edit, HostImage};
 use crate::formats::kpack::archive::Reader;
 use crate::formats::kpack::marker::{Marker, WrapperRecord};
 use crate::formats::kpack::restore;
-use crate::formats::kpack::restore::Step;
+use crate::formats::kpack::restore::RestoreStep;
 use crate::formats::{bare, bundle};
 use crate::gpu::{Selection, Target, database, detect};
 use crate::ops::keep::{BundleDecision, RegionDecision};
@@ -29,7 +29,7 @@ use crate::system::files;
 const WORTH_DECODING: u64 = 16 << 20;
 
 fn content_of(data: &[u8]) -> Content {
-    Content::read(data, Search { instructions: true, data: DataSearch::All }, &|_| {})
+    Content::read(data, SearchOptions { instructions: true, data: DataSearch::All }, &|_| {})
 }
 
 /// Whatever an archive gives, an archive that we write gives back.
@@ -103,7 +103,7 @@ pub fn cuda(data: &[u8]) {
 /// An entry that is stored anew decodes to the same code, less its padding.
 fn assert_compresses(stored: &[u8], coding: &cuda::Coding, code: &[u8]) {
     let entry = cuda::write::compressed_entry(stored, &[coding], 1).unwrap();
-    let container = cuda::write::container(&[Piece::from(entry).into()]).run(&[]).unwrap();
+    let container = cuda::write::fatbin(&[Piece::from(entry).into()]).run(&[]).unwrap();
     let bundle = bundle::read(&container, 0).unwrap();
     let new = bundle.entries[0].coding.as_ref().unwrap().decode(&container[16..]).unwrap();
     assert!(code.starts_with(&new) && code.len() - new.len() < 8);
@@ -119,7 +119,7 @@ pub fn unlinked(data: &[u8]) {
     let selection = Selection::parse("gfx1100,sm_86").unwrap();
     verify::verify_tree(&tree, &crate::containers::loader_for(&tree), &selection, &Default::default(), &workers)
         .unwrap();
-    let request = inspect::Request { selection, deep: true, ..Default::default() };
+    let request = inspect::InspectRequest { selection, deep: true, ..Default::default() };
     inspect::inspect(&[directory.path().to_owned()], &request, &workers).unwrap();
 }
 
@@ -208,7 +208,7 @@ fn assert_takes_code_back(packed: &[u8], wrappers: usize) {
     let payload =
         crate::formats::clang::write::aligned(vec![("hip-a-b-c--gfx90a", Piece::from(vec![7; 100]))], 8).unwrap();
     let edit = Edit::new(payload.clone(), vec![0..payload.size(); wrappers]);
-    let image = Image::parse_again(packed, Device::Hip).unwrap();
+    let image = HostImage::parse_again(packed, DeviceSection::Hip).unwrap();
     let Ok(plan) = image.rewrite(&image.links().unwrap(), &edit) else { return };
     let output = plan.run(packed).unwrap();
     let content = content_of(&output);
@@ -222,17 +222,19 @@ fn assert_takes_code_back(packed: &[u8], wrappers: usize) {
 
 /// A restore record that is accepted names only bytes that it has. The input is the record's expanded content.
 pub fn restore(data: &[u8]) {
-    let _ = restore::Record::read(data);
+    let _ = restore::RestoreRecord::read(data);
     let Ok(record) =
-        restore::Record::read(&[&b"KPRS\x01\0\0\0"[..], &zstd::bulk::compress(data, -5).unwrap()].concat())
+        restore::RestoreRecord::read(&[&b"KPRS\x01\0\0\0"[..], &zstd::bulk::compress(data, -5).unwrap()].concat())
     else {
         return;
     };
-    let own =
-        record.steps.iter().map(|step| if let Step::Changed(_, size) | Step::Literal(size) = step { *size } else { 0 });
+    let own = record
+        .steps
+        .iter()
+        .map(|step| if let RestoreStep::Changed(_, size) | RestoreStep::Literal(size) = step { *size } else { 0 });
     assert_eq!(own.sum::<u64>(), record.bytes.len() as u64);
     for step in &record.steps {
-        if let Step::Bundle(framing) = step
+        if let RestoreStep::Bundle(framing) = step
             && let Ok(plan) = crate::formats::clang::write::placed(
                 framing.entries.iter().map(|(id, at, size)| (&**id, *at, Piece::Later(*size))).collect(),
             )
@@ -255,7 +257,7 @@ pub fn text(data: &[u8]) {
         let leads_outside = |path: &String| path.starts_with('/') || path.split('/').any(|part| part == "..");
         assert!(!named.gpus.is_empty() && !named.profile.files.iter().any(leads_outside));
     }
-    let _ = (artifact::Config::parse(&text), wheel::Identity::parse(&text, &text));
+    let _ = (artifact::Config::parse(&text), wheel::WheelIdentity::parse(&text, &text));
     for prefix in artifact::parse_manifest(&text).unwrap_or_default() {
         assert!(prefix.path.components().all(|part| matches!(part, std::path::Component::Normal(_))));
     }
@@ -266,7 +268,7 @@ pub fn text(data: &[u8]) {
         &rows,
         &[(last.name.clone(), Change::Rewritten(Fingerprint::with_sha256(1, Default::default())))].into(),
     );
-    let names = |rows: &[record::Row]| Vec::from_iter(rows.iter().map(|row| row.name.clone()));
+    let names = |rows: &[record::RecordRow]| Vec::from_iter(rows.iter().map(|row| row.name.clone()));
     assert_eq!(names(&record::rows(&changed, "site").unwrap()), names(&rows));
 }
 

@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::keep::{BundleDecision, Decision, RegionDecision, Verdict};
-use super::scan::{Location, Scanned};
+use super::keep::{BundleDecision, CodeAction, FileDecision, RegionDecision};
+use super::scan::{Location, ScannedFile};
 use crate::base::error::{Error, InFile, Result};
 use crate::formats::bundle::Bundle;
-use crate::formats::content::{Kind, Packed};
+use crate::formats::content::{ContentKind, Packed};
 use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::kpack::marker;
 use crate::gpu::Selection;
 use crate::runtime::loader::ArchiveFile;
 
-pub struct Object<'a> {
+pub struct ListedCode<'a> {
     /// The wrapper's position.
     pub index: u32,
     pub arch: String,
@@ -36,7 +36,7 @@ pub struct Traits<'a> {
 }
 
 /// Bytes of the file that hold one target's code.
-pub struct Share {
+pub struct TargetShare {
     pub arch: String,
     pub stored: u64,
     /// The code's own size. None for a copy that is there for old loaders.
@@ -44,10 +44,10 @@ pub struct Share {
 }
 
 #[derive(Default)]
-pub struct Listing<'a> {
+pub struct CodeListing<'a> {
     /// Code that several wrappers share is here for each of them, and in `shares` once.
-    pub objects: Vec<Object<'a>>,
-    pub shares: Vec<Share>,
+    pub objects: Vec<ListedCode<'a>>,
+    pub shares: Vec<TargetShare>,
     pub device_size: u64,
     /// The bytes outside the device code that only align segments.
     pub padding: u64,
@@ -55,9 +55,9 @@ pub struct Listing<'a> {
     pub errors: Vec<Error>,
 }
 
-impl<'a> Listing<'a> {
+impl<'a> CodeListing<'a> {
     /// Fails if the file is damaged, and nothing of it can be listed.
-    pub fn of(decision: &Decision<'a>, selection: &Selection) -> Result<Self> {
+    pub fn of(decision: &FileDecision<'a>, selection: &Selection) -> Result<Self> {
         let file = decision.file;
         let content = &file.content;
         let mut listing =
@@ -65,15 +65,15 @@ impl<'a> Listing<'a> {
         if !listing.errors.is_empty() && content.regions.is_empty() && content.packed().is_none() {
             return Err(listing.errors.remove(0));
         }
-        if let Kind::CodeObject(target) = &content.kind {
+        if let ContentKind::CodeObject(target) = &content.kind {
             let size = file.entry.size();
             let location = Location::File { file, compressed: None, range: 0..size, coding: None };
             let is_selected = decision
                 .claim
                 .as_ref()
-                .map_or(Verdict::of_target(target, selection), |claim| claim.verdict)
+                .map_or(CodeAction::of_target(target, selection), |claim| claim.verdict)
                 .is_for_chosen_gpus();
-            listing.objects.push(Object {
+            listing.objects.push(ListedCode {
                 index: 0,
                 arch: target.to_string(),
                 key: None,
@@ -81,7 +81,7 @@ impl<'a> Listing<'a> {
                 is_selected,
                 traits: Traits::default(),
             });
-            listing.shares.push(Share { arch: target.to_string(), stored: size, expanded: Some(size) });
+            listing.shares.push(TargetShare { arch: target.to_string(), stored: size, expanded: Some(size) });
             listing.device_size = size;
         }
         if let Some(archive) = &file.archive {
@@ -121,7 +121,7 @@ impl<'a> Listing<'a> {
     }
 
     /// Numbers the region's units from `first`, and returns the next number.
-    fn add_region(&mut self, file: &'a Scanned<'a>, decided: &RegionDecision<'a>, first: u32) -> u32 {
+    fn add_region(&mut self, file: &'a ScannedFile<'a>, decided: &RegionDecision<'a>, first: u32) -> u32 {
         let region = decided.region;
         self.device_size += region.size();
         let traits = Traits {
@@ -137,12 +137,12 @@ impl<'a> Listing<'a> {
         first + units.len() as u32
     }
 
-    fn add_objects(&mut self, file: &'a Scanned<'a>, decided: &BundleDecision<'a>, index: u32, traits: Traits<'a>) {
+    fn add_objects(&mut self, file: &'a ScannedFile<'a>, decided: &BundleDecision<'a>, index: u32, traits: Traits<'a>) {
         for (entry, verdict) in decided.entries() {
             let Some(arch) = entry.arch() else { continue };
             let location = Location::in_bundle(file, decided.bundle, entry);
             let traits = Traits { is_bitcode: entry.is_bitcode, ..traits };
-            self.objects.push(Object {
+            self.objects.push(ListedCode {
                 index,
                 arch,
                 key: None,
@@ -156,11 +156,15 @@ impl<'a> Listing<'a> {
     fn add_shares(&mut self, bundle: &Bundle) {
         for entry in &bundle.entries {
             let Some(arch) = entry.arch() else { continue };
-            self.shares.push(Share { arch, stored: bundle.stored_size(entry), expanded: Some(entry.code_size()) });
+            self.shares.push(TargetShare {
+                arch,
+                stored: bundle.stored_size(entry),
+                expanded: Some(entry.code_size()),
+            });
         }
     }
 
-    fn add_archive(&mut self, archive: &Arc<ArchiveFile>, entries: &[(&IndexEntry, Verdict)]) -> Result<()> {
+    fn add_archive(&mut self, archive: &Arc<ArchiveFile>, entries: &[(&IndexEntry, CodeAction)]) -> Result<()> {
         let (real, aliases): (Vec<_>, Vec<_>) =
             entries.iter().copied().partition(|(entry, _)| entry.alias_of.is_none());
         let mut counted = HashSet::new();
@@ -171,7 +175,7 @@ impl<'a> Listing<'a> {
             let stored = left.min(record.end - record.start);
             left -= stored;
             let expanded = if entry.alias_of.is_none() { Some(archive.size_of(entry)?) } else { None };
-            self.shares.push(Share { arch: entry.arch.clone(), stored, expanded });
+            self.shares.push(TargetShare { arch: entry.arch.clone(), stored, expanded });
         }
         let position = |entry: &IndexEntry| marker::split_key(&entry.key).1.unwrap_or(0);
         let mut sorted = real;
@@ -181,7 +185,7 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    fn add_packed(&mut self, file: &Scanned<'_>, packed: &Packed, selection: &Selection) {
+    fn add_packed(&mut self, file: &ScannedFile<'_>, packed: &Packed, selection: &Selection) {
         let mut archives = Vec::new();
         for (_, opened) in &file.marker_archives {
             match opened {
@@ -195,7 +199,12 @@ impl<'a> Listing<'a> {
             for archive in &archives {
                 for entry in archive.entries_of(&key) {
                     if entry.alias_of.is_none() && seen.insert(&entry.arch) {
-                        self.objects.push(archived(archive, entry, position, Verdict::of_name(&entry.arch, selection)));
+                        self.objects.push(archived(
+                            archive,
+                            entry,
+                            position,
+                            CodeAction::of_name(&entry.arch, selection),
+                        ));
                     }
                 }
             }
@@ -203,8 +212,8 @@ impl<'a> Listing<'a> {
     }
 }
 
-fn archived<'a>(archive: &Arc<ArchiveFile>, entry: &IndexEntry, index: u32, verdict: Verdict) -> Object<'a> {
-    Object {
+fn archived<'a>(archive: &Arc<ArchiveFile>, entry: &IndexEntry, index: u32, verdict: CodeAction) -> ListedCode<'a> {
+    ListedCode {
         index,
         arch: entry.arch.clone(),
         key: Some(entry.key.to_string()),

@@ -12,7 +12,7 @@ use crate::system::files::NewFile;
 
 /// What an archive is called, and what it says about itself.
 #[derive(Clone)]
-pub struct Label {
+pub struct ArchiveLabel {
     /// The archive's path from the root of the output.
     pub path: String,
     pub group: String,
@@ -22,7 +22,7 @@ pub struct Label {
 }
 
 /// One of the names under which a loader finds a code object.
-pub struct Name<'a> {
+pub struct EntryName<'a> {
     pub key: &'a str,
     pub arch: String,
     pub notes: Notes,
@@ -32,12 +32,12 @@ pub struct NewArchive {
     writer: Writer<BufWriter<NewFile>>,
     /// The file's name in messages.
     shown: PathBuf,
-    label: Label,
+    label: ArchiveLabel,
     summary: ArchiveSummary,
 }
 
 impl NewArchive {
-    pub fn start(file: NewFile, label: Label, compression: Compression) -> Result<Self> {
+    pub fn start(file: NewFile, label: ArchiveLabel, compression: Compression) -> Result<Self> {
         let shown = file.path().to_owned();
         let mut writer = Writer::new(BufWriter::with_capacity(64 << 10, file), compression).in_file(&shown)?;
         writer.listed.clone_from(&label.listed);
@@ -46,11 +46,11 @@ impl NewArchive {
     }
 
     /// Stores one code object, and files it under each name.
-    pub fn add(&mut self, frame: &Frame, names: Vec<Name<'_>>) -> Result<()> {
+    pub fn add(&mut self, frame: &Frame, names: Vec<EntryName<'_>>) -> Result<()> {
         let record = self.writer.write(frame).in_file(&self.shown)?;
         let mut aliases = BTreeSet::new();
         let mut is_original = false;
-        for Name { key, arch, notes } in names {
+        for EntryName { key, arch, notes } in names {
             if notes.alias_of.is_some() {
                 aliases.insert(arch.clone());
             } else {

@@ -8,12 +8,12 @@ use crate::base::error::{Result, error};
 use crate::containers::{Contents, Input, Opening, Part, Role, loader_for};
 use crate::gpu::Selection;
 use crate::ops::job::{Patterns, Profiles};
-use crate::ops::verify::{self, Findings, Install, Report, Scope, Severity};
+use crate::ops::verify::{self, CheckScope, Findings, Install, Severity, VerifyReport};
 use crate::system::files::Tree;
 use crate::system::workers::Workers;
 
 #[derive(Default)]
-pub struct Request {
+pub struct VerifyRequest {
     pub selection: Selection,
     pub profiles: Profiles,
     pub patterns: Patterns,
@@ -23,7 +23,7 @@ pub struct Request {
 }
 
 /// Several paths must be packages, which are taken to be installed together.
-pub fn verify(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> Result<Report> {
+pub fn verify(paths: &[PathBuf], request: &VerifyRequest, workers: &Workers<'_>) -> Result<VerifyReport> {
     let mut inputs = Vec::new();
     for path in paths {
         if request.as_artifacts && !path.is_dir() && paths.len() == 1 {
@@ -52,7 +52,7 @@ pub fn verify(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> Re
 
     let records = verify_profile::records_of(&contents);
     let may_lack = &verify_profile::may_lack(&records, &request.profiles);
-    let scope = Scope { selection: &request.selection, patterns: &request.patterns, may_lack };
+    let scope = CheckScope { selection: &request.selection, patterns: &request.patterns, may_lack };
     let mut report = verify_contents(&contents, scope, request.nested, workers)?;
     verify_profile::check(&contents, &records, &request.profiles, &mut report, workers)?;
     for failure in &contents.failures {
@@ -75,7 +75,12 @@ pub fn verify(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> Re
     install::check_receipt(&paths[0], &request.patterns, report, workers)
 }
 
-fn verify_contents(contents: &Contents<'_>, scope: Scope<'_>, nested: bool, workers: &Workers<'_>) -> Result<Report> {
+fn verify_contents(
+    contents: &Contents<'_>,
+    scope: CheckScope<'_>,
+    nested: bool,
+    workers: &Workers<'_>,
+) -> Result<VerifyReport> {
     // Packages go together if they are named together, or lie in one directory. So a host wheel finds its device wheel.
     let mut packages = BTreeMap::<_, Vec<&Part<'_>>>::new();
     let mut alone = Vec::new();

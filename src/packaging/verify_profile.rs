@@ -9,7 +9,7 @@ use crate::gpu::{Selection, Target};
 use crate::ops::job::Profiles;
 use crate::ops::keep::{Inventory, identity, some_of};
 use crate::ops::scan::{self, Scope};
-use crate::ops::verify::{Findings, Report};
+use crate::ops::verify::{Findings, VerifyReport};
 use crate::system::workers::Workers;
 
 const HINT: &str = "the recorded workload would fail; make this tree again from the original";
@@ -30,7 +30,7 @@ pub fn check(
     contents: &Contents<'_>,
     records: &[ProfileRecord],
     named: &Profiles,
-    report: &mut Report,
+    report: &mut VerifyReport,
     workers: &Workers<'_>,
 ) -> Result<()> {
     if records.is_empty() && named.is_empty() {

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::directory::{BuildDirectory, identity};
-use super::format::{Kind, Table, Toolchain};
+use super::format::{Table, Toolchain, ToolchainKind};
 use super::setup::Build;
-use super::shell::{Step, text};
+use super::shell::{BuildStep, text};
 use super::toolchain::Tools;
 use super::units::Unit;
-use super::variables::Scope;
+use super::variables::VariableScope;
 use crate::base::error::{ErrorKind, Result, error};
 
 /// What CMake reads from the environment when it first configures a directory, and never again.
@@ -19,12 +19,12 @@ const CACHED_VARIABLES: [&str; 9] =
 
 pub struct Job<'a> {
     pub unit: &'a Unit,
-    pub scope: Scope<'a>,
+    pub scope: VariableScope<'a>,
     pub tools: Tools,
     pub directory: BuildDirectory,
     pub output: PathBuf,
-    configure: Step,
-    compile: Step,
+    configure: BuildStep,
+    compile: BuildStep,
 }
 
 impl<'a> Build<'a> {
@@ -32,8 +32,8 @@ impl<'a> Build<'a> {
         unit.target.toolchain.as_ref().map(|name| self.recipe.toolchains[name].clone()).unwrap_or_default()
     }
 
-    fn own_scope(&self, unit: &Unit) -> Scope<'a> {
-        let sanitizers = if self.toolchain_of(unit).kind == Kind::Device { "" } else { &self.sanitizers };
+    fn own_scope(&self, unit: &Unit) -> VariableScope<'a> {
+        let sanitizers = if self.toolchain_of(unit).kind == ToolchainKind::Device { "" } else { &self.sanitizers };
         let scope = self.platforms[&unit.platform].scope.clone().with("target", &unit.name);
         scope.with("variant", unit.variant.as_deref().unwrap_or_default()).with("sanitizers", sanitizers)
     }
@@ -43,7 +43,7 @@ impl<'a> Build<'a> {
         Ok(unit.directory(&self.root).join(output))
     }
 
-    fn scope_of(&self, unit: &Unit) -> Result<Scope<'a>> {
+    fn scope_of(&self, unit: &Unit) -> Result<VariableScope<'a>> {
         let mut scope = self.own_scope(unit);
         for other in self.units {
             if unit.follows(other) {
@@ -68,7 +68,7 @@ impl<'a> Build<'a> {
     }
 
     /// The defines that the unit's variant sets, each to a list of the source's directories.
-    fn variant_defines(&self, unit: &Unit, scope: &Scope<'_>) -> Result<Vec<(String, String)>> {
+    fn variant_defines(&self, unit: &Unit, scope: &VariableScope<'_>) -> Result<Vec<(String, String)>> {
         let mut defines = Vec::new();
         if let Some(variant) = &unit.variant
             && let Some(lists) = self.recipe.variants[variant].get(&unit.name)
@@ -102,8 +102,9 @@ impl<'a> Build<'a> {
         let path = unit.directory(&self.root);
         let platform = &self.platforms[&unit.platform];
         let env = scope.table(&platform.settings.env)?;
-        let step =
-            |name, words: &[&str]| Step::new(&label, name, &self.here, ["cmake"].iter().chain(words)).with_env(&env);
+        let step = |name, words: &[&str]| {
+            BuildStep::new(&label, name, &self.here, ["cmake"].iter().chain(words)).with_env(&env)
+        };
         let mut configure = step("configure", &["-S", &text(&source), "-B", &text(&path)]);
         let mut compile =
             step("build", &["--build", &text(&path), "--config", &config, "--parallel", &self.jobs.to_string()]);
@@ -137,7 +138,7 @@ impl<'a> Build<'a> {
         match self.shell.run(job.configure.clone()) {
             Err(first) if is_used && first.kind() == ErrorKind::Io => {
                 job.directory.enter(true)?;
-                let again = self.shell.run(Step { step: "configure afresh", ..job.configure.clone() });
+                let again = self.shell.run(BuildStep { step: "configure afresh", ..job.configure.clone() });
                 match again {
                     Ok(()) => {}
                     Err(second) if second.kind() == ErrorKind::Interrupted => return Err(second),

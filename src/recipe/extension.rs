@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::cmake::Job;
 use super::directory::BuildDirectory;
-use super::format::{Method, Table, Wheel};
+use super::format::{InstallMethod, Table, Wheel};
 use super::python::{Python, probe};
 use super::setup::Build;
-use super::shell::{Step, text};
+use super::shell::{BuildStep, text};
 use crate::base::error::{InFile, Result, error};
 use crate::containers::Input;
 use crate::system::files;
@@ -18,7 +18,7 @@ use crate::system::files;
 /// The file that is put in the build directory once the wheel of its stamp has been installed and imported.
 const INSTALLED: &str = "installed";
 
-pub struct Extension<'a> {
+pub struct PythonExtension<'a> {
     build: &'a Build<'a>,
     pub settings: &'a Wheel,
     pub python: &'a Python,
@@ -27,7 +27,7 @@ pub struct Extension<'a> {
     env: Table<String>,
 }
 
-impl<'a> Extension<'a> {
+impl<'a> PythonExtension<'a> {
     pub fn plan(build: &'a Build<'a>, tree: &Path, jobs: &[Job<'_>], commits: &Table<String>) -> Result<Option<Self>> {
         let Some((settings, python)) = build.recipe.wheel.as_ref().zip(build.python.as_ref()) else { return Ok(None) };
         let [platform] = Vec::from_iter(build.platforms.values())[..] else {
@@ -50,7 +50,7 @@ impl<'a> Extension<'a> {
     }
 
     pub fn is_wanted_installed(&self) -> bool {
-        self.build.options.method.unwrap_or(self.settings.install) != Method::None
+        self.build.options.method.unwrap_or(self.settings.install) != InstallMethod::None
     }
 
     /// The module itself is imported, because the package around it may fall back to other code in silence.
@@ -74,9 +74,9 @@ impl<'a> Extension<'a> {
         self.is_wanted_installed() && (is_ours || !self.directory.has_stamp()) && self.import().is_ok()
     }
 
-    fn pip(&self, step: &'static str, arguments: &[&str]) -> Step {
+    fn pip(&self, step: &'static str, arguments: &[&str]) -> BuildStep {
         let words = [&*self.python.path, "-m", "pip", step, "--no-deps", "--no-index", "--disable-pip-version-check"];
-        Step::new("wheel", step, &self.build.here, words.iter().chain(arguments)).with_env(&self.env)
+        BuildStep::new("wheel", step, &self.build.here, words.iter().chain(arguments)).with_env(&self.env)
     }
 
     /// Returns the wheel, which is alone in its directory.

@@ -14,7 +14,7 @@ use crate::ops::job;
 use crate::ops::verify::Severity;
 use crate::packaging::{install, wheel};
 use crate::runtime::loader::ArchiveFile;
-use crate::system::files::{Destination, Kind, Output, Tree};
+use crate::system::files::{Destination, EntryKind, Output, Tree};
 use crate::system::workers::Workers;
 
 impl Build<'_> {
@@ -56,7 +56,7 @@ impl Build<'_> {
         } else if self.recipe.finish == Finish::SplitWheel {
             directory.push("split");
             let package = settings.module.split('.').next().unwrap_or_default();
-            let options = wheel::SplitOptions {
+            let options = wheel::WheelSplitOptions {
                 output: directory.clone(),
                 package_prefix: settings
                     .device_package_prefix
@@ -92,18 +92,18 @@ impl Build<'_> {
     /// Each file enters by a rename, so a program that has the old one mapped runs on. Returns their paths.
     pub fn publish(&self, directory: &Path, group: Option<String>, workers: &Workers<'_>) -> Result<Vec<String>> {
         let tree = Tree::read(directory)?;
-        let files = || tree.entries.iter().filter(|entry| entry.kind != Kind::Directory);
+        let files = || tree.entries.iter().filter(|entry| entry.kind != EntryKind::Directory);
         if let Some(prefix) = &self.prefix {
             let options =
-                install::Options { prefix: prefix.clone(), selection: self.gpus.clone(), ..Default::default() };
+                install::InstallOptions { prefix: prefix.clone(), selection: self.gpus.clone(), ..Default::default() };
             let outcome = install::install(&[text(directory)], &options, workers)?;
             for warning in &outcome.warnings {
                 self.shell.warn(warning);
             }
         } else if self.options.is_piped() {
-            let count = files().filter(|entry| entry.kind == Kind::File).count();
+            let count = files().filter(|entry| entry.kind == EntryKind::File).count();
             ensure!(count == 1, InvalidArgument, "-o - takes one file, and this build makes {count}");
-            for entry in files().filter(|entry| entry.kind == Kind::File) {
+            for entry in files().filter(|entry| entry.kind == EntryKind::File) {
                 (self.shell.tell)(News::Bytes(&tree.map(entry)?));
             }
         } else {

@@ -61,7 +61,7 @@ tables! {
     }
 
     pub struct Toolchain {
-        pub kind: Kind,
+        pub kind: ToolchainKind,
         pub cc: Option<String>,
         pub cxx: Option<String>,
         pub sanitizer_cc: Option<String>,
@@ -97,7 +97,7 @@ tables! {
         pub module: String,
         pub source: Option<String>,
         pub env: Table<Value>,
-        pub install: Method,
+        pub install: InstallMethod,
         pub venv: Option<String>,
         pub device_package_prefix: Option<String>,
         pub overlay_root: Option<String>,
@@ -117,7 +117,7 @@ pub enum Finish {
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum ToolchainKind {
     #[default]
     Host,
     /// One compile makes host and device code.
@@ -127,7 +127,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Method {
+pub enum InstallMethod {
     #[default]
     Auto,
     Global,

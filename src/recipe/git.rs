@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::shell::{Shell, Step, text};
+use super::shell::{BuildStep, Shell, text};
 use crate::base::error::{Result, ensure, error};
 use crate::system::files;
 
@@ -14,8 +14,8 @@ pub struct Checkout<'a> {
 }
 
 impl Checkout<'_> {
-    fn step(&self, step: &'static str, arguments: &[&str]) -> Step {
-        Step::new(self.name, step, &self.directory, ["git"].iter().chain(arguments))
+    fn step(&self, step: &'static str, arguments: &[&str]) -> BuildStep {
+        BuildStep::new(self.name, step, &self.directory, ["git"].iter().chain(arguments))
     }
 
     fn commit_of(&self, revision: &str) -> Option<String> {
@@ -55,7 +55,7 @@ impl Checkout<'_> {
         let parent = self.directory.parent().unwrap_or(&self.directory);
         let clone = |into: &Path| {
             let words = ["git", "clone", "--no-checkout", "--", url, &text(into)];
-            self.shell.run(Step::new(self.name, "clone", parent, words))
+            self.shell.run(BuildStep::new(self.name, "clone", parent, words))
         };
         if self.shell.dry_run {
             return clone(&self.directory);

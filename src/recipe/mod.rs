@@ -23,9 +23,9 @@ mod toolchain;
 mod units;
 mod variables;
 
-pub use format::{Finish, Method};
-pub use options::Options;
+pub use format::{Finish, InstallMethod};
+pub use options::BuildOptions;
 #[cfg(any(test, feature = "internals"))]
 pub use parse::parse;
-pub use run::{Outcome, build};
+pub use run::{BuildOutcome, build};
 pub use shell::News;

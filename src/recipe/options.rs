@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::format::Method;
+use super::format::InstallMethod;
 use crate::gpu::Selection;
 
 #[derive(Default)]
-pub struct Options {
+pub struct BuildOptions {
     pub selection: Selection,
     pub platforms: Vec<String>,
     pub variants: Vec<String>,
@@ -16,7 +16,7 @@ pub struct Options {
     pub sanitizers: String,
     pub rocm: Option<PathBuf>,
     pub python: Option<String>,
-    pub method: Option<Method>,
+    pub method: Option<InstallMethod>,
     pub venv: Option<PathBuf>,
     pub break_system_packages: bool,
     pub build_directory: Option<PathBuf>,
@@ -29,7 +29,7 @@ pub struct Options {
     pub verbose: bool,
 }
 
-impl Options {
+impl BuildOptions {
     /// Whether the build hands its one output to the caller as bytes, and writes no file.
     pub fn is_piped(&self) -> bool {
         self.output.as_deref() == Some(Path::new("-"))

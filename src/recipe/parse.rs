@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 use super::format::{Finish, Recipe, Table, Target, Variable};
 use super::names::{check_name, unknown};
 use super::units::{self, DEFAULT};
-use super::variables::{Part, parts};
+use super::variables::{TemplatePart, parts};
 use crate::base::error::{Error, Result, ensure, error};
 use crate::base::limits;
 use crate::gpu::Selection;
@@ -24,7 +24,7 @@ pub struct Parsed {
     pub uses: BTreeSet<String>,
 }
 
-struct Document<'a> {
+struct TomlDocument<'a> {
     text: &'a str,
     root: Spanned<DeValue<'a>>,
 }
@@ -38,7 +38,7 @@ pub fn parse(text: &str) -> Result<Parsed> {
         at(text, cause.span().map_or(0, |span| span.start), error!(Malformed, "{}", message.trim()))
     };
     let table = DeTable::parse(text).map_err(invalid)?;
-    let document = Document { text, root: Spanned::new(0..0, DeValue::Table(table.into_inner())) };
+    let document = TomlDocument { text, root: Spanned::new(0..0, DeValue::Table(table.into_inner())) };
     // A later version may have other keys.
     let version = document.root.get_ref().get("version").map(|value| &text[value.span()]);
     document.check(version.is_some(), &[], "a recipe starts with `version = 1`")?;
@@ -60,7 +60,7 @@ fn at(text: &str, offset: usize, error: Error) -> Error {
     error.within(format!("line {line}"))
 }
 
-impl Document<'_> {
+impl TomlDocument<'_> {
     /// Where the value at this path starts, or else the nearest table that would hold it.
     fn offset(&self, path: &[&str]) -> usize {
         let mut value = &self.root;
@@ -230,7 +230,7 @@ impl Document<'_> {
                 let here = |error| at(self.text, value.span().start, error);
                 let known = self.known_at(recipe, path);
                 for part in parts(text).map_err(here)? {
-                    let Part::Variable(name) = part else { continue };
+                    let TemplatePart::Variable(name) = part else { continue };
                     let is_from_environment = name.strip_prefix("env.").is_some_and(|rest| !rest.is_empty());
                     if !known.contains(name) && !is_from_environment {
                         return Err(here(unknown("variable", name, &known)));

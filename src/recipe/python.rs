@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::format::{Method, Table};
-use super::options::Options;
-use super::shell::{Shell, Step, text};
+use super::format::{InstallMethod, Table};
+use super::options::BuildOptions;
+use super::shell::{BuildStep, Shell, text};
 use crate::base::error::{ErrorKind, InFile, Result, ensure, error};
 use crate::system::files;
 
@@ -45,7 +45,7 @@ pub fn probe(shell: &Shell<'_>, interpreter: &str, modules: &[String], env: &Tab
     let empty = tempfile::tempdir_in(crate::system::files::temp_dir())?;
     let start = [interpreter, "-c", include_str!("probe.py")];
     let words = start.into_iter().chain(modules.iter().map(String::as_str));
-    let answer = shell.ask(&Step::new(interpreter, "import", empty.path(), words).with_env(env))?;
+    let answer = shell.ask(&BuildStep::new(interpreter, "import", empty.path(), words).with_env(env))?;
     serde_json::from_str(answer.lines().last().unwrap_or_default())
         .map_err(|_| error!(Malformed, "{interpreter} does not answer as Python 3 does"))
 }
@@ -53,9 +53,9 @@ pub fn probe(shell: &Shell<'_>, interpreter: &str, modules: &[String], env: &Tab
 impl Python {
     pub fn choose(
         shell: &Shell<'_>,
-        options: &Options,
+        options: &BuildOptions,
         base: String,
-        method: Method,
+        method: InstallMethod,
         venv: PathBuf,
         modules: &[String],
     ) -> Result<Self> {
@@ -66,7 +66,7 @@ impl Python {
         let inner = text(venv.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" }));
         let existing = || Ok(Self { probe: ask(&inner)?, path: inner.clone(), absent: None, is_managed: false });
         let exists = Path::new(&inner).exists();
-        if method == Method::Venv && exists {
+        if method == InstallMethod::Venv && exists {
             return existing();
         }
         let probe = ask(&base)?;
@@ -76,11 +76,11 @@ impl Python {
         };
         let is_managed = probe.as_ref().is_ok_and(|probe| probe.is_managed);
         let is_barred = is_managed && !options.break_system_packages;
-        if method == Method::Global && is_barred {
+        if method == InstallMethod::Global && is_barred {
             return Err(error!(Refused, "{base} is externally managed, so pip does not install into it")
                 .with_hint("use --venv DIR, or overrule that with --break-system-packages"));
         }
-        let wants_venv = method == Method::Venv || (method == Method::Auto && is_barred);
+        let wants_venv = method == InstallMethod::Venv || (method == InstallMethod::Auto && is_barred);
         if !wants_venv {
             Ok(Self { path: base, probe, absent: None, is_managed })
         } else if exists {
@@ -108,7 +108,7 @@ impl Python {
 
     fn create_venv(&self, shell: &Shell<'_>, here: &Path, venv: &Path, base: &str) -> Result<()> {
         let words = [base, "-m", "venv", "--system-site-packages", &text(venv)];
-        shell.run(Step::new("python", "venv", here, words))?;
+        shell.run(BuildStep::new("python", "venv", here, words))?;
         if shell.dry_run {
             return Ok(());
         }

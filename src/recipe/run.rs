@@ -8,12 +8,12 @@ use serde::Serialize;
 use tempfile::TempDir;
 
 use super::directory::{self, BuildDirectory};
-use super::extension::Extension;
+use super::extension::PythonExtension;
 use super::format::{Finish, Recipe, Table, Value, Variable};
-use super::options::Options;
+use super::options::BuildOptions;
 use super::parse::parse;
 use super::setup::Build;
-use super::shell::{News, Shell, Step, text};
+use super::shell::{BuildStep, News, Shell, text};
 use super::variables::Declared;
 use super::{machine, names, stage, units};
 use crate::base::error::{ErrorKind, InFile, Result, ensure};
@@ -25,13 +25,13 @@ use crate::system::workers::Workers;
 const FILE_NAME: &str = "kpack.toml";
 
 #[derive(Default, Serialize)]
-pub struct Outcome {
+pub struct BuildOutcome {
     pub name: String,
     pub dry_run: bool,
     pub gpus: Vec<String>,
     pub jobs: usize,
     pub commits: Table<String>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<BuildStep>,
     /// `stage`, `pack`, `slim`, `install` or `split-wheel`.
     pub finish: Finish,
     /// The output directory, or the prefix.
@@ -57,7 +57,12 @@ impl Temporary {
     }
 }
 
-pub fn build(path: &Path, options: &Options, progress: &dyn Progress, tell: &dyn Fn(News<'_>)) -> Result<Outcome> {
+pub fn build(
+    path: &Path,
+    options: &BuildOptions,
+    progress: &dyn Progress,
+    tell: &dyn Fn(News<'_>),
+) -> Result<BuildOutcome> {
     let file = if path.is_dir() { path.join(FILE_NAME) } else { path.to_owned() };
     let mut parsed = parse(&files::read_text(&file)?).in_file(&file)?;
     override_variables(&mut parsed.recipe, &options.settings).in_file(&file)?;
@@ -99,7 +104,7 @@ pub fn build(path: &Path, options: &Options, progress: &dyn Progress, tell: &dyn
 
     let build = Build::new(&parsed, options, &declared, platforms, &units, root);
     match build.and_then(|build| build.run()) {
-        Ok(outcome) => Ok(Outcome { steps: shell.steps.take(), ..outcome }),
+        Ok(outcome) => Ok(BuildOutcome { steps: shell.steps.take(), ..outcome }),
         Err(error) => {
             // The message may name a log, which must then outlive the build directory.
             if error.kind() == ErrorKind::Io
@@ -125,7 +130,7 @@ fn override_variables(recipe: &mut Recipe, settings: &[(String, String)]) -> Res
 }
 
 impl Build<'_> {
-    fn run(&self) -> Result<Outcome> {
+    fn run(&self) -> Result<BuildOutcome> {
         let shell = self.shell;
         self.check_prerequisites()?;
         let _lock = if shell.dry_run { None } else { Some(directory::lock(&self.root, shell)?) };
@@ -139,7 +144,7 @@ impl Build<'_> {
         let products = stage::products(&jobs)?;
         let stage = BuildDirectory::new(self.root.join("stage"), serde_json::Value::Null);
         let tree = stage.path.join(self.tree_name());
-        let extension = Extension::plan(self, &tree, &jobs, &commits)?;
+        let extension = PythonExtension::plan(self, &tree, &jobs, &commits)?;
         for job in &jobs {
             job.directory.check_is_ours()?;
         }
@@ -186,9 +191,9 @@ impl Build<'_> {
     }
 
     /// The outcome as far as it is known before anything is compiled.
-    fn planned_outcome(&self, commits: Table<String>, extension: Option<&Extension<'_>>) -> Outcome {
+    fn planned_outcome(&self, commits: Table<String>, extension: Option<&PythonExtension<'_>>) -> BuildOutcome {
         let installed = extension.filter(|extension| extension.is_wanted_installed());
-        Outcome {
+        BuildOutcome {
             name: self.recipe.name.clone(),
             dry_run: self.shell.dry_run,
             gpus: self.gpus.gpus().iter().map(ToString::to_string).collect(),
@@ -198,13 +203,13 @@ impl Build<'_> {
             output: text(self.prefix.as_ref().unwrap_or(&self.output)),
             module: installed.map(|extension| extension.settings.module.clone()),
             python: installed.map(|extension| extension.python.path.clone()),
-            was_installed: !self.options.force && installed.is_some_and(Extension::is_installed),
-            ..Outcome::default()
+            was_installed: !self.options.force && installed.is_some_and(PythonExtension::is_installed),
+            ..BuildOutcome::default()
         }
     }
 
     /// Builds the wheel, finishes and publishes it, and installs it if that is wanted. Returns the published files.
-    fn deliver_extension(&self, extension: &Extension<'_>, workers: &Workers<'_>) -> Result<Vec<String>> {
+    fn deliver_extension(&self, extension: &PythonExtension<'_>, workers: &Workers<'_>) -> Result<Vec<String>> {
         let built = extension.build()?;
         let mut published = Vec::new();
         let wheels: Vec<PathBuf> = if self.shell.dry_run {

@@ -2,32 +2,32 @@
 
 use std::path::{Path, PathBuf};
 
-use super::format::{self, Finish, Method, Table, Value};
+use super::format::{self, Finish, InstallMethod, Table, Value};
 use super::git::{self, Checkout};
-use super::options::Options;
+use super::options::BuildOptions;
 use super::parse::Parsed;
 use super::python::Python;
 use super::shell::{Shell, text};
 use super::units::Unit;
-use super::variables::{Declared, Scope, Substitute};
+use super::variables::{Declared, Substitute, VariableScope};
 use super::{machine, toolchain};
 use crate::base::error::{Result, ensure};
 use crate::gpu::Selection;
 
 pub struct Platform<'a> {
     pub settings: format::Platform,
-    pub scope: Scope<'a>,
+    pub scope: VariableScope<'a>,
     /// Where each pinned checkout is, or what is missing to know that.
     pub pins: Table<Result<PathBuf>>,
 }
 
 pub struct Build<'a> {
     pub recipe: &'a format::Recipe,
-    pub options: &'a Options,
+    pub options: &'a BuildOptions,
     pub shell: &'a Shell<'a>,
     pub units: &'a [Unit],
     pub platforms: Table<Platform<'a>>,
-    scope: Scope<'a>,
+    scope: VariableScope<'a>,
     /// The recipe's directory.
     pub here: PathBuf,
     pub source: PathBuf,
@@ -47,7 +47,7 @@ fn beside(here: &Path, path: String) -> PathBuf {
 }
 
 impl<'a> Platform<'a> {
-    fn new(name: &str, settings: format::Platform, common: &Scope<'a>, here: &Path, root: &Path) -> Self {
+    fn new(name: &str, settings: format::Platform, common: &VariableScope<'a>, here: &Path, root: &Path) -> Self {
         let mut scope = common.clone().with("platform", name);
         let mut pins = Table::new();
         for (name, pin) in &settings.pins {
@@ -66,7 +66,7 @@ impl<'a> Platform<'a> {
 impl<'a> Build<'a> {
     pub fn new(
         Parsed { recipe, uses }: &'a Parsed,
-        options: &'a Options,
+        options: &'a BuildOptions,
         declared: &'a Declared<'a>,
         platforms: Table<format::Platform>,
         units: &'a [Unit],
@@ -84,7 +84,7 @@ impl<'a> Build<'a> {
             shell.warn("HSA_OVERRIDE_GFX_VERSION is set, so GPUs pose as another one; compiling never needs that");
         }
         let jobs = if options.jobs > 0 { options.jobs } else { machine::default_jobs(recipe.memory_per_job_gb) };
-        let scope = Scope::new(declared).with("recipe", text(&here)).with("gpus", names).with("jobs", jobs);
+        let scope = VariableScope::new(declared).with("recipe", text(&here)).with("gpus", names).with("jobs", jobs);
         let mut scope = scope.with("rocm", shell.variable("ROCM_PATH").unwrap_or_default());
 
         let python = choose_python(recipe, uses.contains("python"), &platforms, options, &scope, declared)?;
@@ -204,7 +204,7 @@ impl<'a> Build<'a> {
     }
 
     /// The environment as a stamp has it: without the job count, and without search paths, which differ by terminal.
-    pub fn lasting_env(&self, scope: &Scope<'_>, written: &Table<Value>) -> Result<Table<String>> {
+    pub fn lasting_env(&self, scope: &VariableScope<'_>, written: &Table<Value>) -> Result<Table<String>> {
         let mut env = self.shell.env.clone();
         env.retain(|name, _| name == "ROCM_PATH");
         env.extend(scope.clone().with("jobs", "").table(written)?);
@@ -220,8 +220,8 @@ fn cmake_list(gpus: &Selection) -> String {
 /// Where the build installs its results, if it does.
 fn choose_prefix(
     recipe: &format::Recipe,
-    options: &Options,
-    scope: &Scope<'_>,
+    options: &BuildOptions,
+    scope: &VariableScope<'_>,
     here: &Path,
 ) -> Result<Option<PathBuf>> {
     let prefix = match &options.prefix {
@@ -250,8 +250,8 @@ fn choose_python(
     recipe: &format::Recipe,
     is_mentioned: bool,
     platforms: &Table<format::Platform>,
-    options: &Options,
-    scope: &Scope<'_>,
+    options: &BuildOptions,
+    scope: &VariableScope<'_>,
     Declared { shell, directory: here, .. }: &Declared<'_>,
 ) -> Result<Option<Python>> {
     let mut modules = Vec::new();
@@ -272,7 +272,7 @@ fn choose_python(
         Some(given) => found(given.clone(), &std::env::current_dir()?),
         None => found(scope.optional(&recipe.python)?.unwrap_or("python3".to_owned()), here),
     };
-    let method = recipe.wheel.as_ref().map_or(Method::None, |wheel| options.method.unwrap_or(wheel.install));
+    let method = recipe.wheel.as_ref().map_or(InstallMethod::None, |wheel| options.method.unwrap_or(wheel.install));
     let written = scope.optional(&recipe.wheel.as_ref().and_then(|wheel| wheel.venv.clone()))?;
     let venv = match &options.venv {
         Some(given) => std::path::absolute(given)?,

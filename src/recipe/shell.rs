@@ -23,7 +23,7 @@ const MISLEADING: [&str; 3] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"];
 
 /// An event in a build. A build takes long, so its caller hears of each as it happens.
 pub enum News<'a> {
-    Step(&'a Step),
+    Step(&'a BuildStep),
     /// A line that a step has printed, in a verbose build.
     Output(&'a str),
     Warning(&'a str),
@@ -33,7 +33,7 @@ pub enum News<'a> {
 
 /// One command of a build.
 #[derive(Clone, Serialize)]
-pub struct Step {
+pub struct BuildStep {
     /// What the command works on.
     pub target: String,
     pub step: &'static str,
@@ -43,7 +43,7 @@ pub struct Step {
     pub command: Vec<String>,
 }
 
-impl Step {
+impl BuildStep {
     pub fn new(
         target: &str,
         step: &'static str,
@@ -61,7 +61,7 @@ impl Step {
 }
 
 /// A line that a shell would run to the same effect.
-impl fmt::Display for Step {
+impl fmt::Display for BuildStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut words = Vec::new();
         if !self.env.is_empty() {
@@ -102,7 +102,7 @@ pub struct Shell<'a> {
     pub progress: &'a dyn Progress,
     pub tell: &'a dyn Fn(News<'_>),
     /// The steps that were run, or would be in a dry run.
-    pub steps: RefCell<Vec<Step>>,
+    pub steps: RefCell<Vec<BuildStep>>,
 }
 
 impl Shell<'_> {
@@ -129,7 +129,7 @@ impl Shell<'_> {
     }
 
     /// Runs a command that changes something. Both its streams go to a log of its own.
-    pub fn run(&self, mut step: Step) -> Result<()> {
+    pub fn run(&self, mut step: BuildStep) -> Result<()> {
         step.env = self.env.clone().into_iter().chain(step.env).collect();
         self.steps.borrow_mut().push(step.clone());
         if self.dry_run {
@@ -160,8 +160,8 @@ impl Shell<'_> {
     }
 
     /// Runs a command that changes nothing, also in a dry run, and gives what it prints.
-    pub fn ask(&self, step: &Step) -> Result<String> {
-        let mut step = Step { env: self.env.clone(), ..step.clone() }.with_env(&step.env);
+    pub fn ask(&self, step: &BuildStep) -> Result<String> {
+        let mut step = BuildStep { env: self.env.clone(), ..step.clone() }.with_env(&step.env);
         step.env.insert("PYTHONDONTWRITEBYTECODE".to_owned(), "1".to_owned());
         let mut output = tempfile::tempfile_in(temp_dir())?;
         let mut errors = tempfile::tempfile_in(temp_dir())?;
@@ -176,7 +176,7 @@ impl Shell<'_> {
         Ok(String::from_utf8_lossy(&answer).trim().to_owned())
     }
 
-    fn spawn(&self, step: &Step, output: &File, errors: &File, on_tick: &mut dyn FnMut()) -> Result<ExitStatus> {
+    fn spawn(&self, step: &BuildStep, output: &File, errors: &File, on_tick: &mut dyn FnMut()) -> Result<ExitStatus> {
         let interrupted = || error!(Interrupted, "interrupted");
         if self.progress.cancelled() {
             return Err(interrupted());

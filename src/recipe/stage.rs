@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::cmake::Job;
 use super::format::Table;
 use super::setup::Build;
-use super::shell::{Step, text};
+use super::shell::{BuildStep, text};
 use super::toolchain::Tools;
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::base::open;
@@ -80,7 +80,7 @@ impl Build<'_> {
         if product.job.unit.target.strip == Some(true) {
             let stripper = self.stripper(&product.job.tools).map_or("strip".to_owned(), text);
             let words = [&*stripper, "-s", &text(&to)];
-            self.shell.run(Step::new(&product.job.unit.label(), "strip", &self.here, words))?;
+            self.shell.run(BuildStep::new(&product.job.unit.label(), "strip", &self.here, words))?;
         }
         if self.shell.dry_run {
             return Ok(());

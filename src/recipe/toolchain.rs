@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::format::{Kind, Table, Toolchain};
+use super::format::{Table, Toolchain, ToolchainKind};
 use super::shell::{Shell, quoted, text};
-use super::variables::Scope;
+use super::variables::VariableScope;
 use crate::base::error::{Result, ensure, error};
 
 /// Turns a preset or a list of sanitizers into what `-fsanitize=` takes. Empty for none.
@@ -54,7 +54,7 @@ impl Tools {
     pub fn of(
         toolchain: &Toolchain,
         sanitizers: &str,
-        scope: &Scope<'_>,
+        scope: &VariableScope<'_>,
         shell: &Shell<'_>,
         here: &Path,
     ) -> Result<Self> {
@@ -68,9 +68,9 @@ impl Tools {
             tools.paths.push(path.clone());
             tools.defines.insert(define.clone(), path);
         }
-        let is_sanitized = !sanitizers.is_empty() && toolchain.kind != Kind::Device;
+        let is_sanitized = !sanitizers.is_empty() && toolchain.kind != ToolchainKind::Device;
         // The compilers and flags of the environment are meant for the host.
-        let inherit = |name: &str| if toolchain.kind == Kind::Host { shell.variable(name) } else { None };
+        let inherit = |name: &str| if toolchain.kind == ToolchainKind::Host { shell.variable(name) } else { None };
         for (language, variable, usual, named, pinned) in [
             ("C", "CC", "cc", &toolchain.cc, &toolchain.sanitizer_cc),
             ("CXX", "CXX", "c++", &toolchain.cxx, &toolchain.sanitizer_cxx),
@@ -128,11 +128,11 @@ impl Tools {
 }
 
 /// The defines that turn sanitizers on, for host code only.
-fn sanitizer_flags(kind: Kind, sanitizers: &str) -> Table<String> {
+fn sanitizer_flags(kind: ToolchainKind, sanitizers: &str) -> Table<String> {
     let link = format!("-fsanitize={sanitizers}");
     let compile = format!("{link} -fno-omit-frame-pointer");
     let mut flags = Table::new();
-    if kind == Kind::Hip {
+    if kind == ToolchainKind::Hip {
         let host_only = format!("-Xarch_host {compile}");
         flags.insert("CMAKE_CXX_FLAGS".to_owned(), host_only.clone());
         flags.insert("CMAKE_HIP_FLAGS".to_owned(), host_only);

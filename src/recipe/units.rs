@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::format::{Recipe, Table, Target};
 use super::names::check_known;
-use super::options::Options;
+use super::options::BuildOptions;
 use crate::base::error::{Result, ensure, error};
 use crate::gpu::list;
 
@@ -49,7 +49,7 @@ pub fn target_names(recipe: &Recipe) -> BTreeSet<&String> {
     recipe.platforms.values().flat_map(|platform| platform.targets.keys()).chain(recipe.targets.keys()).collect()
 }
 
-pub fn platforms(recipe: &Recipe, options: &Options) -> Result<BTreeSet<String>> {
+pub fn platforms(recipe: &Recipe, options: &BuildOptions) -> Result<BTreeSet<String>> {
     check_known("platform", &options.platforms, recipe.platforms.keys())?;
     if !options.platforms.is_empty() {
         return Ok(options.platforms.iter().cloned().collect());
@@ -64,7 +64,7 @@ pub fn platforms(recipe: &Recipe, options: &Options) -> Result<BTreeSet<String>>
     }
 }
 
-pub fn choose(recipe: &Recipe, platforms: &BTreeSet<String>, options: &Options) -> Result<Vec<Unit>> {
+pub fn choose(recipe: &Recipe, platforms: &BTreeSet<String>, options: &BuildOptions) -> Result<Vec<Unit>> {
     check_known("variant", &options.variants, recipe.variants.keys())?;
     check_known("target", &options.targets, target_names(recipe))?;
     let is_chosen = |chosen: &[String], name: &String| chosen.is_empty() || chosen.contains(name);

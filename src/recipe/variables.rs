@@ -4,29 +4,29 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 
 use super::format::{Table, Value, Variable};
-use super::shell::{Shell, Step};
+use super::shell::{BuildStep, Shell};
 use crate::base::error::{Result, ensure, error};
 use crate::base::limits;
 
-pub enum Part<'a> {
+pub enum TemplatePart<'a> {
     Text(&'a str),
     Variable(&'a str),
 }
 
 /// `$${` stands for `${`. Any other `$` is itself, as in `$ORIGIN`.
-pub fn parts(mut text: &str) -> Result<Vec<Part<'_>>> {
+pub fn parts(mut text: &str) -> Result<Vec<TemplatePart<'_>>> {
     let mut parts = Vec::new();
     while let Some((before, rest)) = text.split_once("${") {
         if before.ends_with('$') {
-            parts.extend([Part::Text(before), Part::Text("{")]);
+            parts.extend([TemplatePart::Text(before), TemplatePart::Text("{")]);
             text = rest;
         } else {
             let (name, after) = rest.split_once('}').ok_or_else(|| error!(Malformed, "a ${{ is not closed"))?;
-            parts.extend([Part::Text(before), Part::Variable(name)]);
+            parts.extend([TemplatePart::Text(before), TemplatePart::Variable(name)]);
             text = after;
         }
     }
-    parts.push(Part::Text(text));
+    parts.push(TemplatePart::Text(text));
     Ok(parts)
 }
 
@@ -53,12 +53,12 @@ pub struct Substitute {
 }
 
 #[derive(Clone)]
-pub struct Scope<'a> {
+pub struct VariableScope<'a> {
     declared: &'a Declared<'a>,
     built_in: Table<String>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> VariableScope<'a> {
     pub fn new(declared: &'a Declared<'a>) -> Self {
         Self { declared, built_in: Table::new() }
     }
@@ -72,8 +72,8 @@ impl<'a> Scope<'a> {
         let mut expanded = String::new();
         for part in parts(text)? {
             match part {
-                Part::Text(text) => expanded += text,
-                Part::Variable(name) => expanded += &self.variable(name)?,
+                TemplatePart::Text(text) => expanded += text,
+                TemplatePart::Variable(name) => expanded += &self.variable(name)?,
             }
             ensure!(expanded.len() <= limits::RECIPE_BYTES, Malformed, "a value passes {} bytes", limits::RECIPE_BYTES);
         }
@@ -139,7 +139,7 @@ impl<'a> Scope<'a> {
         {
             words[0].clone_from(&substitute.replacement);
         }
-        let step = Step::new(&format!("${{{name}}}"), "its command", &self.declared.directory, words);
+        let step = BuildStep::new(&format!("${{{name}}}"), "its command", &self.declared.directory, words);
         self.declared.shell.ask(&step)
     }
 }

@@ -14,7 +14,7 @@ use libloading::Library;
 
 use super::cases::{Case, Shape};
 use super::mode::{Handle, Mode, Refusal, Setting};
-use super::vendor::{self, Vendor};
+use super::vendor::{self, BlasVendor};
 
 type Opaque = *mut c_void;
 /// An address on the device.
@@ -27,9 +27,9 @@ type GemmEx = unsafe extern "C" fn(
 ) -> i32;
 
 /// A function with its name, for messages.
-struct Named<F>(&'static str, F);
+struct NamedFunction<F>(&'static str, F);
 
-impl<F: Copy> Named<F> {
+impl<F: Copy> NamedFunction<F> {
     fn new(library: &Library, name: &'static str) -> Result<Self, Refusal> {
         let symbol = unsafe { library.get::<F>(name) };
         symbol.map(|symbol| Self(name, *symbol)).map_err(|_| Refusal::new(format!("it has no function {name}")))
@@ -54,40 +54,40 @@ fn open(path: &Path) -> Result<&'static Library, Refusal> {
 }
 
 enum Gemm {
-    Plain(Named<Sgemm>),
-    Typed(Named<GemmEx>),
+    Plain(NamedFunction<Sgemm>),
+    Typed(NamedFunction<GemmEx>),
 }
 
 pub struct Blas {
-    vendor: &'static Vendor,
+    vendor: &'static BlasVendor,
     library: &'static Library,
-    create: Named<unsafe extern "C" fn(&mut Opaque) -> i32>,
-    destroy: Named<unsafe extern "C" fn(Opaque) -> i32>,
-    stream: Named<unsafe extern "C" fn(Opaque, &mut Opaque) -> i32>,
-    query: [Named<unsafe extern "C" fn(Opaque, &mut i32) -> i32>; 2],
-    update: [Named<unsafe extern "C" fn(Opaque, i32) -> i32>; 2],
+    create: NamedFunction<unsafe extern "C" fn(&mut Opaque) -> i32>,
+    destroy: NamedFunction<unsafe extern "C" fn(Opaque) -> i32>,
+    stream: NamedFunction<unsafe extern "C" fn(Opaque, &mut Opaque) -> i32>,
+    query: [NamedFunction<unsafe extern "C" fn(Opaque, &mut i32) -> i32>; 2],
+    update: [NamedFunction<unsafe extern "C" fn(Opaque, i32) -> i32>; 2],
     gemm: Gemm,
-    axpy: Named<unsafe extern "C" fn(Opaque, i32, &f32, Address, i32, Address, i32) -> i32>,
+    axpy: NamedFunction<unsafe extern "C" fn(Opaque, i32, &f32, Address, i32, Address, i32) -> i32>,
 }
 
 impl Blas {
     /// Resolves every function that is used.
-    pub fn load(path: &Path, vendor: &'static Vendor) -> Result<Self, Refusal> {
+    pub fn load(path: &Path, vendor: &'static BlasVendor) -> Result<Self, Refusal> {
         let library = open(path)?;
         Ok(Self {
             vendor,
             library,
-            create: Named::new(library, vendor.create)?,
-            destroy: Named::new(library, vendor.destroy)?,
-            stream: Named::new(library, vendor.stream)?,
-            query: [Named::new(library, vendor.query[0])?, Named::new(library, vendor.query[1])?],
-            update: [Named::new(library, vendor.update[0])?, Named::new(library, vendor.update[1])?],
+            create: NamedFunction::new(library, vendor.create)?,
+            destroy: NamedFunction::new(library, vendor.destroy)?,
+            stream: NamedFunction::new(library, vendor.stream)?,
+            query: [NamedFunction::new(library, vendor.query[0])?, NamedFunction::new(library, vendor.query[1])?],
+            update: [NamedFunction::new(library, vendor.update[0])?, NamedFunction::new(library, vendor.update[1])?],
             gemm: if vendor.is_nvidia {
-                Gemm::Typed(Named::new(library, vendor.gemm)?)
+                Gemm::Typed(NamedFunction::new(library, vendor.gemm)?)
             } else {
-                Gemm::Plain(Named::new(library, vendor.gemm)?)
+                Gemm::Plain(NamedFunction::new(library, vendor.gemm)?)
             },
-            axpy: Named::new(library, vendor.axpy)?,
+            axpy: NamedFunction::new(library, vendor.axpy)?,
         })
     }
 
@@ -98,38 +98,38 @@ impl Blas {
         let pick = |cuda, hip| if self.vendor.is_nvidia { cuda } else { hip };
         let mut device = 0;
         let mut name = [0u8; 256];
-        Named::<unsafe extern "C" fn(u32) -> i32>::new(runtime, pick("cuInit", "hipInit"))?
+        NamedFunction::<unsafe extern "C" fn(u32) -> i32>::new(runtime, pick("cuInit", "hipInit"))?
             .call(|f| unsafe { f(0) })?;
-        Named::<unsafe extern "C" fn(&mut i32, i32) -> i32>::new(runtime, pick("cuDeviceGet", "hipDeviceGet"))?
+        NamedFunction::<unsafe extern "C" fn(&mut i32, i32) -> i32>::new(runtime, pick("cuDeviceGet", "hipDeviceGet"))?
             .call(|f| unsafe { f(&mut device, 0) })?;
-        Named::<unsafe extern "C" fn(*mut c_char, i32, i32) -> i32>::new(
+        NamedFunction::<unsafe extern "C" fn(*mut c_char, i32, i32) -> i32>::new(
             runtime,
             pick("cuDeviceGetName", "hipDeviceGetName"),
         )?
         .call(|f| unsafe { f(name.as_mut_ptr().cast(), 255, device) })?;
         if self.vendor.is_nvidia {
             let mut context = null_mut();
-            Named::<unsafe extern "C" fn(&mut Opaque, i32) -> i32>::new(runtime, "cuDevicePrimaryCtxRetain")?
+            NamedFunction::<unsafe extern "C" fn(&mut Opaque, i32) -> i32>::new(runtime, "cuDevicePrimaryCtxRetain")?
                 .call(|f| unsafe { f(&mut context, device) })?;
-            Named::<unsafe extern "C" fn(Opaque) -> i32>::new(runtime, "cuCtxSetCurrent")?
+            NamedFunction::<unsafe extern "C" fn(Opaque) -> i32>::new(runtime, "cuCtxSetCurrent")?
                 .call(|f| unsafe { f(context) })?;
         }
         Ok(Device {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
-            allocate: Named::new(runtime, pick("cuMemAlloc_v2", "hipMalloc"))?,
-            upload: Named::new(runtime, pick("cuMemcpyHtoD_v2", "hipMemcpyHtoD"))?,
-            download: Named::new(runtime, pick("cuMemcpyDtoH_v2", "hipMemcpyDtoH"))?,
-            is_capturing: Named::new(runtime, pick("cuStreamIsCapturing", "hipStreamIsCapturing"))?,
+            allocate: NamedFunction::new(runtime, pick("cuMemAlloc_v2", "hipMalloc"))?,
+            upload: NamedFunction::new(runtime, pick("cuMemcpyHtoD_v2", "hipMemcpyHtoD"))?,
+            download: NamedFunction::new(runtime, pick("cuMemcpyDtoH_v2", "hipMemcpyDtoH"))?,
+            is_capturing: NamedFunction::new(runtime, pick("cuStreamIsCapturing", "hipStreamIsCapturing"))?,
         })
     }
 }
 
 pub struct Device {
     pub name: String,
-    allocate: Named<unsafe extern "C" fn(&mut Address, usize) -> i32>,
-    upload: Named<unsafe extern "C" fn(Address, *const f32, usize) -> i32>,
-    download: Named<unsafe extern "C" fn(*mut f32, Address, usize) -> i32>,
-    is_capturing: Named<unsafe extern "C" fn(Opaque, &mut i32) -> i32>,
+    allocate: NamedFunction<unsafe extern "C" fn(&mut Address, usize) -> i32>,
+    upload: NamedFunction<unsafe extern "C" fn(Address, *const f32, usize) -> i32>,
+    download: NamedFunction<unsafe extern "C" fn(*mut f32, Address, usize) -> i32>,
+    is_capturing: NamedFunction<unsafe extern "C" fn(Opaque, &mut i32) -> i32>,
 }
 
 impl Device {

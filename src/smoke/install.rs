@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::vendor::{COMPANIONS, VENDORS, Vendor};
+use super::vendor::{BlasVendor, COMPANIONS, VENDORS};
 use crate::base::error::{InFile, Result, error};
 use crate::gpu::list;
-use crate::system::files::{self, Kind, Tree};
+use crate::system::files::{self, EntryKind, Tree};
 
-pub struct Install {
+pub struct TestedInstall {
     /// The tree, or the library's directory, by a path without symlinks.
     pub root: PathBuf,
-    pub vendor: &'static Vendor,
+    pub vendor: &'static BlasVendor,
     pub library: PathBuf,
     is_tree: bool,
     /// Each [companion](COMPANIONS) that the tree has.
@@ -31,12 +31,12 @@ pub fn companion(path: &Path) -> Option<&'static str> {
     COMPANIONS.into_iter().find(|name| *name == stem)
 }
 
-impl Install {
+impl TestedInstall {
     /// `input` is a tree or a library. Without a `vendor`, the first that is there counts.
-    pub fn find(input: &Path, vendor: Option<&'static Vendor>) -> Result<Self> {
+    pub fn find(input: &Path, vendor: Option<&'static BlasVendor>) -> Result<Self> {
         let real = input.canonicalize().in_file(input)?;
         let (root, mut companions) = if real.is_dir() {
-            let entries = Tree::read(&real)?.entries.into_iter().filter(|entry| entry.kind != Kind::Directory);
+            let entries = Tree::read(&real)?.entries.into_iter().filter(|entry| entry.kind != EntryKind::Directory);
             // CUDA's toolkit has libraries there that only serve the linker.
             let entries = entries.filter(|entry| !entry.path.iter().any(|part| part == "stubs"));
             (real.clone(), Vec::from_iter(entries.map(|entry| real.join(entry.path))))
@@ -46,7 +46,7 @@ impl Install {
             (root, neighbours)
         };
         companions.retain(|path| companion(path).is_some() && path.is_file());
-        let candidates = |vendor: &Vendor| -> BTreeSet<_> {
+        let candidates = |vendor: &BlasVendor| -> BTreeSet<_> {
             let named = companions.iter().filter(|path| companion(path) == Some(vendor.name));
             named.filter_map(|path| path.canonicalize().ok()).filter(|path| real.is_dir() || *path == real).collect()
         };

@@ -1,18 +1,18 @@
 //! Turns what each side recorded into a verdict.
 
 use super::cases::{LOW_BIT, Measured};
-use super::install::Install;
+use super::install::TestedInstall;
 use super::mode::Mode;
-use super::report::{Comparison, Report, Side, Verdict};
-use super::side::State;
+use super::report::{Comparison, SideReport, SmokeReport, Verdict};
+use super::side::StepState;
 use super::vendor::PATH_VARIABLES;
 
-fn measurements(side: &Side) -> impl Iterator<Item = (Mode, &Measured)> {
+fn measurements(side: &SideReport) -> impl Iterator<Item = (Mode, &Measured)> {
     side.record.modes.iter().flat_map(|record| record.cases.iter().map(|case| (record.mode, case)))
 }
 
 /// `demanded` says that the user named the modes, so each of them must run.
-pub fn judge(report: &mut Report, installs: &[Install], demanded: bool) {
+pub fn judge(report: &mut SmokeReport, installs: &[TestedInstall], demanded: bool) {
     for number in 0..report.sides.len() {
         check_process(report, number, installs);
         check_modes(report, number, demanded);
@@ -31,8 +31,8 @@ pub fn judge(report: &mut Report, installs: &[Install], demanded: bool) {
 }
 
 /// Checks that a side ran to its end, on its own files and on a GPU.
-fn check_process(report: &mut Report, number: usize, installs: &[Install]) {
-    let Side { input, record, accident, .. } = &report.sides[number];
+fn check_process(report: &mut SmokeReport, number: usize, installs: &[TestedInstall]) {
+    let SideReport { input, record, accident, .. } = &report.sides[number];
     if let Some(accident) = accident {
         report.faults.push(format!("{input}: while {}, it {accident}", record.step));
     }
@@ -51,13 +51,13 @@ fn check_process(report: &mut Report, number: usize, installs: &[Install]) {
 }
 
 /// Reports the modes that a side could not enter. A GPU without the fast mode is no fault.
-fn check_modes(report: &mut Report, number: usize, demanded: bool) {
+fn check_modes(report: &mut SmokeReport, number: usize, demanded: bool) {
     let side = &report.sides[number];
     for record in &side.record.modes {
         let Some(why) = &record.message else { continue };
-        let severity = if record.state == State::Unusable { "unusable" } else { "recoverable" };
+        let severity = if record.state == StepState::Unusable { "unusable" } else { "recoverable" };
         let message = format!("{}: no {} mode ({severity}): {why}", side.input, record.mode);
-        let lacks_fast_mode = record.state == State::Unsupported && record.mode == Mode::Fast;
+        let lacks_fast_mode = record.state == StepState::Unsupported && record.mode == Mode::Fast;
         if !lacks_fast_mode {
             report.faults.push(message);
         } else if demanded {
@@ -69,7 +69,7 @@ fn check_modes(report: &mut Report, number: usize, demanded: bool) {
 }
 
 /// Checks that a side's results are accurate, and the same each time.
-fn check_results(report: &mut Report, number: usize) {
+fn check_results(report: &mut SmokeReport, number: usize) {
     let side = &report.sides[number];
     for (mode, case) in measurements(side) {
         let fault = if !case.within_bound {
@@ -86,12 +86,12 @@ fn check_results(report: &mut Report, number: usize) {
     }
 }
 
-fn find_case<'a>(side: &'a Side, mode: Mode, name: &str) -> Option<&'a Measured> {
+fn find_case<'a>(side: &'a SideReport, mode: Mode, name: &str) -> Option<&'a Measured> {
     let (_, case) = measurements(side).find(|(other, case)| *other == mode && case.name == name)?;
     Some(case)
 }
 
-fn compare(report: &mut Report) {
+fn compare(report: &mut SmokeReport) {
     let first = &report.sides[0];
     let second = report.sides.get(1);
     for (mode, case) in measurements(first) {
@@ -114,7 +114,7 @@ fn compare(report: &mut Report) {
 }
 
 /// Two sides that could not have differed have not been compared.
-fn check_independence(report: &mut Report) {
+fn check_independence(report: &mut SmokeReport) {
     let [first, second] = &report.sides[..] else { return };
     if !report.not_run.is_empty() {
         return;
@@ -132,7 +132,7 @@ fn check_independence(report: &mut Report) {
     }
 }
 
-fn explain(report: &mut Report, is_nvidia: bool) {
+fn explain(report: &mut SmokeReport, is_nvidia: bool) {
     let has_run = |mode| report.results.iter().any(|result| result.mode == mode);
     if !is_nvidia && has_run(Mode::Pedantic) {
         report.notes.push("AMD has no pedantic mode; its default mode without atomics stands in".to_owned());

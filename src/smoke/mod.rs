@@ -14,5 +14,5 @@ pub mod vendor;
 
 pub use install::companion;
 pub use mode::Mode;
-pub use report::{Report, Verdict};
-pub use run::{Options, SIDE_COMMAND, smoke};
+pub use report::{SmokeReport, Verdict};
+pub use run::{SIDE_COMMAND, SmokeOptions, smoke};

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::mode::Mode;
-use super::side::Record;
+use super::side::SideRecord;
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct SmokeReport {
     pub verdict: Verdict,
     pub library: &'static str,
     /// The original, and the changed one if there is one.
-    pub sides: Vec<Side>,
+    pub sides: Vec<SideReport>,
     pub results: Vec<Comparison>,
     /// The environment variables that choose kernels, as far as they are set. Both sides get them.
     pub environment: BTreeMap<&'static str, String>,
@@ -22,11 +22,11 @@ pub struct Report {
 }
 
 #[derive(Serialize)]
-pub struct Side {
+pub struct SideReport {
     pub input: String,
     pub root: String,
     #[serde(flatten)]
-    pub record: Record,
+    pub record: SideRecord,
     /// A crash or a hang.
     pub accident: Option<String>,
     /// The last lines that the process printed.

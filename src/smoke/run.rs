@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use super::install::Install;
+use super::install::TestedInstall;
 use super::judge;
 use super::mode::Mode;
-use super::report::{Report, Side, Verdict};
-use super::side::{self, Record};
-use super::vendor::{self, Vendor};
+use super::report::{SideReport, SmokeReport, Verdict};
+use super::side::{self, SideRecord};
+use super::vendor::{self, BlasVendor};
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::base::progress::Progress;
 use crate::system::files::{Mapped, ScratchDirectory};
@@ -24,8 +24,8 @@ pub const SIDE_COMMAND: &str = "smoke-side";
 /// How much of what a library printed is kept.
 const LAST_LINES: usize = 8;
 
-pub struct Options {
-    pub vendor: Option<&'static Vendor>,
+pub struct SmokeOptions {
+    pub vendor: Option<&'static BlasVendor>,
     /// The modes to run. An empty list means all that the device has.
     pub modes: Vec<Mode>,
     /// How long each side may run.
@@ -33,13 +33,13 @@ pub struct Options {
 }
 
 /// `inputs` are one or two trees, or libraries.
-pub fn smoke(inputs: &[PathBuf], options: &Options, progress: &dyn Progress) -> Result<Report> {
+pub fn smoke(inputs: &[PathBuf], options: &SmokeOptions, progress: &dyn Progress) -> Result<SmokeReport> {
     ensure!(cfg!(target_os = "linux"), Unsupported, "smoke runs only on Linux");
-    let first = Install::find(&inputs[0], options.vendor)?;
+    let first = TestedInstall::find(&inputs[0], options.vendor)?;
     let mut installs = vec![first];
     if let Some(input) = inputs.get(1) {
         let first = &installs[0];
-        let second = Install::find(input, Some(first.vendor))?;
+        let second = TestedInstall::find(input, Some(first.vendor))?;
         let is_same = first.root == second.root && first.library == second.library;
         ensure!(!is_same, InvalidArgument, "both sides are the same tree, so they cannot differ");
         installs.push(second);
@@ -49,7 +49,7 @@ pub fn smoke(inputs: &[PathBuf], options: &Options, progress: &dyn Progress) -> 
     for (input, install) in inputs.iter().zip(&installs) {
         sides.push(run_side(input, install, modes, options.timeout, progress)?);
     }
-    let mut report = Report {
+    let mut report = SmokeReport {
         verdict: Verdict::NotRun,
         library: installs[0].vendor.name,
         sides,
@@ -76,11 +76,11 @@ fn kernel_variables() -> BTreeMap<&'static str, String> {
 /// The sides share sonames, so each needs its own process.
 fn run_side(
     input: &Path,
-    install: &Install,
+    install: &TestedInstall,
     modes: &[Mode],
     timeout: Duration,
     progress: &dyn Progress,
-) -> Result<Side> {
+) -> Result<SideReport> {
     let scratch = ScratchDirectory::new(None)?;
     let record = scratch.root.join("record");
     let log = scratch.root.join("log");
@@ -99,18 +99,24 @@ fn run_side(
     ensure!(!progress.cancelled(), Interrupted, "interrupted");
 
     let record = fs::read(record).ok().and_then(|text| serde_json::from_slice(&text).ok());
-    let record = record.unwrap_or_else(|| Record { step: "starting".to_owned(), ..Record::default() });
+    let record = record.unwrap_or_else(|| SideRecord { step: "starting".to_owned(), ..SideRecord::default() });
     let accident = match status {
         None => Some(format!("hung: it was stopped after {} s", timeout.as_secs())),
         Some(status) if status.success() && (record.step == side::DONE || record.failure.is_some()) => None,
         Some(status) => Some(format!("crashed with {}", process::ending(status))),
     };
     let printed = last_lines(&log)?;
-    Ok(Side { input: input.display().to_string(), root: install.root.display().to_string(), record, accident, printed })
+    Ok(SideReport {
+        input: input.display().to_string(),
+        root: install.root.display().to_string(),
+        record,
+        accident,
+        printed,
+    })
 }
 
 /// `LD_LIBRARY_PATH`, with the install's directories in front.
-fn library_path(install: &Install) -> Result<OsString> {
+fn library_path(install: &TestedInstall) -> Result<OsString> {
     let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let mut directories: Vec<_> = install.directories().into_iter().map(Path::to_owned).collect();
     directories.extend(env::split_paths(&inherited).filter(|path| *path != *""));

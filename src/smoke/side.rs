@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::blas::{Blas, Session};
 use super::cases::{self, Measured};
 use super::mode::{Context, Failure, Mode, Refusal};
-use super::vendor::Vendor;
+use super::vendor::BlasVendor;
 use crate::base::error::{InFile, Result};
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Record {
+pub struct SideRecord {
     /// What the process was doing last.
     pub step: String,
     pub device: Option<String>,
@@ -29,14 +29,14 @@ pub struct Record {
 #[derive(Serialize, Deserialize)]
 pub struct ModeRecord {
     pub mode: Mode,
-    pub state: State,
+    pub state: StepState,
     pub message: Option<String>,
     pub cases: Vec<Measured>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum StepState {
     Entered,
     /// The device lacks the mode. That is recoverable too, and no fault of the library's.
     Unsupported,
@@ -46,14 +46,14 @@ pub enum State {
 
 pub const DONE: &str = "ending";
 
-struct Side<'a> {
-    record: Record,
+struct SideRunner<'a> {
+    record: SideRecord,
     path: &'a Path,
 }
 
 /// Failures of the library go into the record at `record`.
-pub fn run(library: &Path, vendor: &'static Vendor, modes: &[Mode], record: &Path) -> Result<()> {
-    let mut side = Side { record: Record::default(), path: record };
+pub fn run(library: &Path, vendor: &'static BlasVendor, modes: &[Mode], record: &Path) -> Result<()> {
+    let mut side = SideRunner { record: SideRecord::default(), path: record };
     match side.run(library, vendor, modes) {
         Ok(()) => side.record.step = DONE.to_owned(),
         Err(refusal) => side.record.failure = Some(refusal.message),
@@ -61,8 +61,8 @@ pub fn run(library: &Path, vendor: &'static Vendor, modes: &[Mode], record: &Pat
     side.save().in_file(record)
 }
 
-impl Side<'_> {
-    fn run(&mut self, library: &Path, vendor: &'static Vendor, modes: &[Mode]) -> Result<(), Refusal> {
+impl SideRunner<'_> {
+    fn run(&mut self, library: &Path, vendor: &'static BlasVendor, modes: &[Mode]) -> Result<(), Refusal> {
         self.begin("loading the library".to_owned());
         let blas = Blas::load(library, vendor)?;
         self.begin("looking for a GPU".to_owned());
@@ -81,10 +81,10 @@ impl Side<'_> {
             self.begin(format!("changing to {mode} mode"));
             let entered = context.enter(mode);
             let (state, message) = match entered.as_ref().err().cloned() {
-                None => (State::Entered, None),
-                Some(Failure::Recoverable(why)) if why.is_unsupported => (State::Unsupported, Some(why.message)),
-                Some(Failure::Recoverable(why)) => (State::Recoverable, Some(why.message)),
-                Some(Failure::Unusable(why)) => (State::Unusable, Some(why)),
+                None => (StepState::Entered, None),
+                Some(Failure::Recoverable(why)) if why.is_unsupported => (StepState::Unsupported, Some(why.message)),
+                Some(Failure::Recoverable(why)) => (StepState::Recoverable, Some(why.message)),
+                Some(Failure::Unusable(why)) => (StepState::Unusable, Some(why)),
             };
             let position = self.record.modes.len();
             self.record.modes.push(ModeRecord { mode, state, message, cases: Vec::new() });

@@ -2,7 +2,7 @@
 
 use crate::base::error::{Result, error};
 
-pub struct Vendor {
+pub struct BlasVendor {
     /// The library's file is `lib<name>.so`.
     pub name: &'static str,
     pub is_nvidia: bool,
@@ -27,8 +27,8 @@ pub const CUBLAS_COMPUTE_32F: i32 = 68;
 pub const CUBLAS_COMPUTE_32F_PEDANTIC: i32 = 69;
 pub const CUBLAS_GEMM_DEFAULT: i32 = -1;
 
-pub static VENDORS: [Vendor; 3] = [
-    Vendor {
+pub static VENDORS: [BlasVendor; 3] = [
+    BlasVendor {
         name: "rocblas",
         is_nvidia: false,
         create: "rocblas_create_handle",
@@ -43,7 +43,7 @@ pub static VENDORS: [Vendor; 3] = [
         pedantic_math: 0,
         not_supported: 2,
     },
-    Vendor {
+    BlasVendor {
         name: "hipblas",
         is_nvidia: false,
         create: "hipblasCreate",
@@ -59,7 +59,7 @@ pub static VENDORS: [Vendor; 3] = [
         pedantic_math: 0,
         not_supported: 7,
     },
-    Vendor {
+    BlasVendor {
         name: "cublas",
         is_nvidia: true,
         create: "cublasCreate_v2",
@@ -88,7 +88,7 @@ pub const VARIABLES: [&str; 4] =
 pub const PATH_VARIABLES: [&str; 4] =
     ["ROCBLAS_TENSILE_LIBPATH", "HIPBLASLT_TENSILE_LIBPATH", "ROCM_KPACK_PATH", "ROCM_KPACK_PATH_PREFIX"];
 
-pub fn named(name: &str) -> Result<&'static Vendor> {
+pub fn named(name: &str) -> Result<&'static BlasVendor> {
     let found = VENDORS.iter().find(|vendor| vendor.name.eq_ignore_ascii_case(name));
     found.ok_or_else(|| error!(InvalidArgument, "'{name}' is not rocblas, hipblas or cublas"))
 }

@@ -17,7 +17,7 @@ use crate::packaging::artifact::{Config, RecombineOptions, Recombined};
 use crate::system::workers::Workers;
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct RecombineArguments {
     /// Holds one directory of split artifacts for each shard
     #[arg(long, value_name = "DIR")]
     input_shards_dir: PathBuf,
@@ -40,8 +40,8 @@ pub struct Arguments {
     dry_run: bool,
 }
 
-pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Arguments { input_shards_dir, config, output_dir, component, force, archiving, dry_run } = arguments;
+pub fn run(arguments: RecombineArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let RecombineArguments { input_shards_dir, config, output_dir, component, force, archiving, dry_run } = arguments;
     let config = Config::read(&config)?;
     let options = RecombineOptions { output: output_dir, component, force, dry_run };
     let workers = Workers::new(shared.jobs(), status)?;

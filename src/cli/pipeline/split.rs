@@ -16,13 +16,13 @@ use crate::cli::text::Page;
 use crate::gpu::{Selection, database, list};
 use crate::ops::job::Summary;
 use crate::packaging::artifact;
-use crate::packaging::artifact::{GENERIC, MANIFEST, SplitOptions};
+use crate::packaging::artifact::{ArtifactSplitOptions, GENERIC, MANIFEST};
 use crate::system::files;
 use crate::system::workers::Workers;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("input").required(true))]
-pub struct Arguments {
+pub struct SplitArguments {
     /// The artifact to split: a directory with an artifact_manifest.txt
     #[arg(long, value_name = "DIR", group = "input")]
     artifact_dir: Option<PathBuf>,
@@ -44,8 +44,8 @@ pub struct Arguments {
     splitting: Splitting,
 }
 
-pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
-    let Arguments {
+pub fn run(arguments: SplitArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+    let SplitArguments {
         artifact_dir,
         batch_artifact_parent_dir,
         artifact_prefix,
@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
         Selection::parse(&gpu_targets.join(","))?.amd()?.without_features()
     };
     let job = splitting.job(selection);
-    let options = SplitOptions {
+    let options = ArtifactSplitOptions {
         output: splitting.output_dir,
         handlers: split_databases,
         old_loaders: splitting.old_loaders,
@@ -78,7 +78,7 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
 }
 
 struct Splitter<'a> {
-    options: SplitOptions,
+    options: ArtifactSplitOptions,
     archiving: Archiving,
     workers: Workers<'a>,
 }

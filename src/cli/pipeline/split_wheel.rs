@@ -18,7 +18,7 @@ use crate::system::workers::Workers;
 const TORCH_FAT: [&str; 5] = ["rocblas", "hipblaslt", "hipsparselt", "aotriton", "miopen"];
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct SplitWheelArguments {
     /// A .whl file, or an unpacked wheel
     #[arg(long, value_name = "PATH")]
     input: PathBuf,
@@ -39,7 +39,7 @@ pub struct Arguments {
     databases: Option<Vec<String>>,
     /// Whether the results are zipped
     #[arg(long, value_enum, default_value = "wheel")]
-    output_format: Format,
+    output_format: OutputFormat,
     /// Also write the host wheel as a variant wheel (PEP 825)
     #[arg(long)]
     generate_variant_wheel: bool,
@@ -51,12 +51,12 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
+enum OutputFormat {
     Wheel,
     Directory,
 }
 
-pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
+pub fn run(arguments: SplitWheelArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let handlers = match arguments.databases {
         Some(named) => named,
         None if arguments.wheel_type.is_some() => TORCH_FAT.map(str::to_owned).to_vec(),
@@ -68,14 +68,14 @@ pub fn run(arguments: Arguments, shared: &Shared, status: &Status) -> anyhow::Re
             return Err(error!(NoMatch, "no database handler '{name}'").with_hint(hint).into());
         }
     }
-    let options = wheel::SplitOptions {
+    let options = wheel::WheelSplitOptions {
         job: arguments.splitting.job(Selection::default()),
         output: arguments.splitting.output_dir,
         package_prefix: arguments.device_package_prefix,
         overlay_root: arguments.overlay_root,
         requirements: arguments.device_requires_dist,
         handlers,
-        as_directories: arguments.output_format == Format::Directory,
+        as_directories: arguments.output_format == OutputFormat::Directory,
         variant_label: arguments.generate_variant_wheel.then_some(arguments.variant_label),
         scratch: arguments.splitting.tmp_dir,
         old_loaders: arguments.splitting.old_loaders,

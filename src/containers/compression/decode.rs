@@ -2,18 +2,18 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use super::method::Compression;
+use super::method::StreamCompression;
 use crate::base::bytes::{self, size_in_words};
 use crate::base::error::error;
 use crate::base::limits;
 
 /// Also says which method the input has.
-pub fn decoder<'a>(mut input: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a>, Compression)> {
-    let (method, start) = Compression::of_reader(&mut input)?;
+pub fn decoder<'a>(mut input: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a>, StreamCompression)> {
+    let (method, start) = StreamCompression::of_reader(&mut input)?;
     Ok((method.decoder(io::Cursor::new(start).chain(input))?, method))
 }
 
-impl Compression {
+impl StreamCompression {
     pub fn decoder<'a>(self, input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
         use bzip2::bufread::BzDecoder;
         use flate2::bufread::GzDecoder;

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::num::NonZero;
 
 use super::gzip;
-use super::method::Compression;
+use super::method::StreamCompression;
 use crate::base::error::Result;
 use crate::system::stream::{Watched, copy_all};
 use crate::system::workers::Workers;
@@ -12,7 +12,7 @@ use crate::system::workers::Workers;
 /// Beyond this, a decoder needs a larger window than many allow.
 const MOST_ZSTD_LEVEL: i32 = 19;
 
-impl Compression {
+impl StreamCompression {
     pub fn encode(
         self,
         input: &mut dyn Read,
@@ -62,12 +62,12 @@ mod tests {
     fn each_method_gives_back_its_input_and_the_same_bytes_for_any_thread_count() {
         let text: Vec<u8> = (0..220_000u32).flat_map(|number| format!("{number:08}\n\0").into_bytes()).collect();
         for (method, size) in [
-            (Compression::Gzip, 0),
-            (Compression::Gzip, gzip::BLOCK_BYTES),
-            (Compression::Gzip, text.len()),
-            (Compression::Zstd, text.len()),
-            (Compression::Xz, 50_000),
-            (Compression::Bzip2, 50_000),
+            (StreamCompression::Gzip, 0),
+            (StreamCompression::Gzip, gzip::BLOCK_BYTES),
+            (StreamCompression::Gzip, text.len()),
+            (StreamCompression::Zstd, text.len()),
+            (StreamCompression::Xz, 50_000),
+            (StreamCompression::Bzip2, 50_000),
         ] {
             let encoded = [1, 3].map(|jobs| {
                 let mut encoded = Vec::new();

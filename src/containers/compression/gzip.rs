@@ -18,7 +18,7 @@ const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 /// RFC 1951: an empty block that is marked as the last.
 const LAST_BLOCK: [u8; 2] = [3, 0];
 
-struct Block {
+struct DeflateBlock {
     dictionary: Vec<u8>,
     bytes: Vec<u8>,
 }
@@ -40,7 +40,7 @@ pub fn deflate(input: &mut dyn Read, output: &mut dyn Write, workers: &Workers<'
         }
         size = size.wrapping_add(bytes.len() as u32);
         let dictionary = std::mem::replace(&mut window, bytes[bytes.len().saturating_sub(WINDOW_BYTES)..].to_vec());
-        Ok(Some((BLOCK_COST, Block { dictionary, bytes })))
+        Ok(Some((BLOCK_COST, DeflateBlock { dictionary, bytes })))
     };
     let mut checksum = crc32fast::Hasher::new();
     workers.in_order(std::iter::from_fn(|| next_block().transpose()), deflate_block, |(deflated, of_block)| {
@@ -51,7 +51,7 @@ pub fn deflate(input: &mut dyn Read, output: &mut dyn Write, workers: &Workers<'
     Ok([checksum.finalize(), size])
 }
 
-fn deflate_block(Block { dictionary, bytes }: Block) -> Result<(Vec<u8>, crc32fast::Hasher)> {
+fn deflate_block(DeflateBlock { dictionary, bytes }: DeflateBlock) -> Result<(Vec<u8>, crc32fast::Hasher)> {
     let mut compressor = Compress::new(flate2::Compression::default(), false);
     if !dictionary.is_empty() {
         compressor.set_dictionary(&dictionary).map_err(io::Error::other)?;

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Compression {
+pub enum StreamCompression {
     None,
     Gzip,
     Zstd,
@@ -11,7 +11,7 @@ pub enum Compression {
     Bzip2,
 }
 
-impl Compression {
+impl StreamCompression {
     pub fn of(start: &[u8]) -> Self {
         match start {
             [0x1f, 0x8b, 8, ..] => Self::Gzip,

@@ -7,4 +7,4 @@ mod method;
 
 pub use decode::{decoder, window_too_large};
 pub use gzip::deflate;
-pub use method::Compression;
+pub use method::StreamCompression;

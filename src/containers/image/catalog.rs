@@ -14,7 +14,7 @@ use crate::base::digest::Hashing;
 use crate::base::error::{InFile, Result, THROUGH, ensure, error};
 use crate::base::limits;
 use crate::containers::format::digest_in;
-use crate::containers::tarball::{Expected, TarVolume};
+use crate::containers::tarball::{ExpectedDigests, TarVolume};
 use crate::system::stream::Slice;
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Catalog {
     pub layers: Vec<LayerFile>,
     pub images: Vec<Image>,
     /// `index.json`, and what it lists.
-    pub index: Option<(Value, Vec<Reference>)>,
+    pub index: Option<(Value, Vec<ManifestReference>)>,
     /// The entries of `manifest.json`, each with its image.
     pub docker: Option<Vec<(Value, usize)>>,
 }
@@ -56,18 +56,18 @@ pub struct Document {
 }
 
 /// An entry of an index.
-pub struct Reference {
+pub struct ManifestReference {
     pub descriptor: Value,
     pub digest: String,
     /// Set if it is an attachment.
     pub subject: Option<Subject>,
     /// The names of the blobs that it needs, its own among them. Those of an index's entries are theirs.
     pub files: Vec<String>,
-    pub target: Target,
+    pub target: ReferenceTarget,
 }
 
-pub enum Target {
-    Index(Value, Vec<Reference>),
+pub enum ReferenceTarget {
+    Index(Value, Vec<ManifestReference>),
     /// A manifest, and its position in [`Catalog::images`].
     Image(Value, usize),
     /// A SOCI index, with the digests of the layers that it describes.
@@ -79,10 +79,10 @@ pub enum Target {
 }
 
 /// The references, and all below them.
-pub fn flatten(references: &[Reference]) -> Vec<&Reference> {
+pub fn flatten(references: &[ManifestReference]) -> Vec<&ManifestReference> {
     let mut all: Vec<_> = references.iter().collect();
     for reference in references {
-        if let Target::Index(_, entries) = &reference.target {
+        if let ReferenceTarget::Index(_, entries) = &reference.target {
             all.extend(flatten(entries));
         }
     }
@@ -99,11 +99,11 @@ struct ImageLinks {
 
 /// A SOCI index need not name its image. It then belongs to the images that name it, or else to those whose layers it
 /// describes.
-fn attach_layer_indexes(references: &mut [Reference], images: &[ImageLinks]) {
+fn attach_layer_indexes(references: &mut [ManifestReference], images: &[ImageLinks]) {
     for reference in references {
         match &mut reference.target {
-            Target::Index(_, entries) => attach_layer_indexes(entries, images),
-            Target::LayerIndex(described) if reference.subject.is_none() => {
+            ReferenceTarget::Index(_, entries) => attach_layer_indexes(entries, images),
+            ReferenceTarget::LayerIndex(described) if reference.subject.is_none() => {
                 let is_described = |layer: &Value| described.iter().any(|digest| layer["digest"] == **digest);
                 let mut owners =
                     Vec::from_iter(images.iter().filter(|image| image.soci_index.as_ref() == Some(&reference.digest)));
@@ -122,7 +122,7 @@ impl Catalog {
     /// `path` is the file's name in errors.
     pub fn read(files: &Files, path: &Path) -> Result<Self> {
         let is_dockers = files.find(DOCKER_LIST)?.is_some();
-        let mut reader = Reader {
+        let mut reader = CatalogReader {
             files,
             path,
             may_lack_platforms: is_dockers,
@@ -159,7 +159,7 @@ impl Catalog {
     }
 
     /// All entries of all indexes.
-    pub fn references(&self) -> Vec<&Reference> {
+    pub fn references(&self) -> Vec<&ManifestReference> {
         self.index.as_ref().map(|(_, entries)| flatten(entries)).unwrap_or_default()
     }
 
@@ -171,7 +171,7 @@ impl Catalog {
     }
 }
 
-struct Reader<'a> {
+struct CatalogReader<'a> {
     files: &'a Files,
     path: &'a Path,
     /// Docker and containerd save the whole index of an image, but only the platforms that they have pulled.
@@ -209,7 +209,7 @@ fn blobs_of(manifest: &Value) -> Vec<String> {
     descriptors.filter_map(|blob| digits_of(&blob["digest"]).ok()).map(blob_name).collect()
 }
 
-impl Reader<'_> {
+impl CatalogReader<'_> {
     fn has_all(&self, names: &[String]) -> Result<bool> {
         names.iter().try_fold(true, |all, name| Ok(all && self.files.find(name)?.is_some()))
     }
@@ -264,7 +264,7 @@ impl Reader<'_> {
     }
 
     /// `tag` is that of the index itself.
-    fn entries(&mut self, index: &Value, tag: Option<&str>, depth: usize) -> Result<Vec<Reference>> {
+    fn entries(&mut self, index: &Value, tag: Option<&str>, depth: usize) -> Result<Vec<ManifestReference>> {
         ensure!(
             depth < limits::IMAGE_INDEX_DEPTH,
             Malformed,
@@ -274,17 +274,17 @@ impl Reader<'_> {
         list(&index["manifests"], "`manifests`")?.iter().map(|entry| self.reference(entry, tag, depth)).collect()
     }
 
-    fn reference(&mut self, descriptor: &Value, tag: Option<&str>, depth: usize) -> Result<Reference> {
+    fn reference(&mut self, descriptor: &Value, tag: Option<&str>, depth: usize) -> Result<ManifestReference> {
         self.count_manifest()?;
         let digest = digits_of(&descriptor["digest"])?.to_owned();
         let name = blob_name(&digest);
         let subject = attachments::subject_of(descriptor, &Value::Null);
-        let mut reference = Reference {
+        let mut reference = ManifestReference {
             descriptor: descriptor.clone(),
             digest,
             subject,
             files: vec![name.clone()],
-            target: Target::Other,
+            target: ReferenceTarget::Other,
         };
         self.may_lack_platforms |= descriptor::annotation(descriptor, CONTAINERD_NAME).is_some();
         let may_be_unsaved = self.may_lack_platforms && depth > 0;
@@ -293,7 +293,7 @@ impl Reader<'_> {
             return Ok(reference);
         }
         if may_be_unsaved && !self.has_all(&reference.files)? {
-            return Ok(Reference { target: Target::Unsaved, ..reference });
+            return Ok(ManifestReference { target: ReferenceTarget::Unsaved, ..reference });
         }
 
         let document = self.document(&name, Some(descriptor))?.json;
@@ -308,10 +308,10 @@ impl Reader<'_> {
         if document.get("manifests").is_some() {
             let entries = self.entries(&document, tag, depth + 1)?;
             // An index with an image is no attachment, whatever its tag.
-            if flatten(&entries).iter().any(|entry| matches!(entry.target, Target::Image(..))) {
+            if flatten(&entries).iter().any(|entry| matches!(entry.target, ReferenceTarget::Image(..))) {
                 reference.subject = None;
             }
-            reference.target = Target::Index(document, entries);
+            reference.target = ReferenceTarget::Index(document, entries);
             return Ok(reference);
         }
         let config = &document["config"];
@@ -320,13 +320,13 @@ impl Reader<'_> {
             reference.files.extend(blobs_of(&document));
             let described = attachments::layers_indexed_by(&document);
             if !described.is_empty() {
-                reference.target = Target::LayerIndex(described);
+                reference.target = ReferenceTarget::LayerIndex(described);
             }
             return Ok(reference);
         }
         // containerd saves a manifest without its blobs if it lacks one of them. Another platform may have brought some.
         if may_be_unsaved && !self.has_all(&blobs_of(&document))? {
-            return Ok(Reference { target: Target::Unsaved, ..reference });
+            return Ok(ManifestReference { target: ReferenceTarget::Unsaved, ..reference });
         }
         let soci_index = attachments::soci_index_of(descriptor, &document).map(str::to_owned);
         // No index has to list that, and its blobs then belong to the image.
@@ -346,7 +346,7 @@ impl Reader<'_> {
             layers.push((blob_name(digits_of(&layer["digest"])?), layer.clone()));
         }
         let image = self.image(config, &layers, tag)?;
-        reference.target = Target::Image(document, image);
+        reference.target = ReferenceTarget::Image(document, image);
         Ok(reference)
     }
 
@@ -394,7 +394,7 @@ impl Reader<'_> {
             ensure!(agrees, Damaged, "wrong digest: {name} is listed with two different ones");
             return Ok(position);
         }
-        let tarball = TarVolume::new(content, Expected { digest, expanded_digest, crc32: None })?;
+        let tarball = TarVolume::new(content, ExpectedDigests { digest, expanded_digest, crc32: None })?;
         self.layers.insert(name.clone(), self.catalog.layers.len());
         self.catalog.layers.push(LayerFile { name, tarball });
         Ok(self.catalog.layers.len() - 1)

@@ -7,15 +7,15 @@ use serde_json::Value;
 
 use super::catalog::{Catalog, Image};
 use super::descriptor::platform_of;
-use super::files::{Archive, Files};
+use super::files::{Files, ImageTarball};
 use super::journal;
 use super::rewrite::rewrite;
-use super::sink::Home;
+use super::sink::BlobDestination;
 use super::tag::Tag;
 use crate::base::error::{Result, error};
-use crate::containers::compression::Compression;
+use crate::containers::compression::StreamCompression;
 use crate::containers::container::{Container, Rebuild, Rebuilt};
-use crate::containers::members::{Intake, Listing, Stack};
+use crate::containers::members::{Listing, MemberFilter, Stack};
 use crate::system::files::{Store, Tree};
 use crate::system::stream::{Slice, Watched};
 use crate::system::workers::Workers;
@@ -33,7 +33,7 @@ impl ImageFile {
 
     /// `None` if the tarball is no image.
     pub fn in_tarball(file: &Slice, path: &Path, store: &Store, workers: &Workers<'_>) -> Result<Option<Self>> {
-        Archive::open(file, store, workers)?.map(|archive| Self::of(Files::Archive(archive), path)).transpose()
+        ImageTarball::open(file, store, workers)?.map(|archive| Self::of(Files::Archive(archive), path)).transpose()
     }
 
     fn of(files: Files, path: &Path) -> Result<Self> {
@@ -71,25 +71,25 @@ impl Container for ImageFile {
             .collect()
     }
 
-    fn list(&self, volume: usize, intake: &Intake<'_>) -> Result<Listing> {
+    fn list(&self, volume: usize, intake: &MemberFilter<'_>) -> Result<Listing> {
         self.catalog.layers[volume].tarball.list(intake)
     }
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt> {
         let archive = match &self.files {
             Files::Directory(tree) => {
-                return rewrite(&self.catalog, &self.files, Home::Directory(tree, job.place.output), job);
+                return rewrite(&self.catalog, &self.files, BlobDestination::Directory(tree, job.place.output), job);
             }
             Files::Archive(archive) => archive,
         };
         let mut file = job.place.create()?;
         let mut rebuilt = Rebuilt::default();
-        if archive.compression == Compression::None {
-            rebuilt = rewrite(&self.catalog, &self.files, Home::Archive(archive, &mut file), job)?;
+        if archive.compression == StreamCompression::None {
+            rebuilt = rewrite(&self.catalog, &self.files, BlobDestination::Archive(archive, &mut file), job)?;
         } else {
             // A header comes before its file, and is written after it.
             let plain = job.store.add(|plain| {
-                rebuilt = rewrite(&self.catalog, &self.files, Home::Archive(archive, plain), job)?;
+                rebuilt = rewrite(&self.catalog, &self.files, BlobDestination::Archive(archive, plain), job)?;
                 Ok(())
             })?;
             job.workers.expect(plain.size);

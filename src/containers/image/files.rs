@@ -12,10 +12,10 @@ use crate::base::bytes::without_bom;
 use crate::base::error::{Result, ensure, error};
 use crate::base::relative_path::RelativePath;
 use crate::base::{limits, open};
-use crate::containers::compression::{Compression, decoder};
+use crate::containers::compression::{StreamCompression, decoder};
 use crate::containers::format::digest_in;
 use crate::containers::members::{check_name, path_of};
-use crate::containers::tarball::{Form, copy_rest, damaged, walk};
+use crate::containers::tarball::{TarMemberKind, copy_rest, damaged, walk};
 use crate::system::files::{Store, Tree, os, resolve, slashed};
 use crate::system::stream::{Sequential, Slice, Watched};
 use crate::system::workers::Workers;
@@ -26,14 +26,14 @@ pub const DOCKER_LIST: &str = "manifest.json";
 pub const REPOSITORIES: &str = "repositories";
 
 pub enum Files {
-    Archive(Archive),
+    Archive(ImageTarball),
     Directory(Box<Tree>),
 }
 
-pub struct Archive {
+pub struct ImageTarball {
     /// The tarball, expanded.
     pub bytes: Slice,
-    pub compression: Compression,
+    pub compression: StreamCompression,
     pub members: Vec<ArchiveMember>,
     /// The position of the last member of each name.
     by_name: HashMap<String, usize>,
@@ -43,7 +43,7 @@ pub struct ArchiveMember {
     pub name: String,
     /// Its name in the tarball starts with `./`.
     has_dot: bool,
-    pub form: Form,
+    pub form: TarMemberKind,
     /// What a link leads to. That of a hard link starts from the root.
     link: PathBuf,
     /// With its headers.
@@ -96,17 +96,17 @@ fn may_be_image(file: &Slice) -> bool {
     is_found
 }
 
-impl Archive {
+impl ImageTarball {
     /// `None` if the tarball is no image.
     pub fn open(file: &Slice, store: &Store, workers: &Workers<'_>) -> Result<Option<Self>> {
         /// A tarball with more holds something else.
         const MOST_MEMBERS: usize = 16 * limits::IMAGE_LAYERS;
-        let (compression, _) = Compression::of_reader(&mut file.clone())?;
-        if compression != Compression::None && !may_be_image(file) {
+        let (compression, _) = StreamCompression::of_reader(&mut file.clone())?;
+        if compression != StreamCompression::None && !may_be_image(file) {
             return Ok(None);
         }
         let expanded =
-            (compression != Compression::None).then(|| store.add(|to| expand(file, &mut to.writer(), workers)));
+            (compression != StreamCompression::None).then(|| store.add(|to| expand(file, &mut to.writer(), workers)));
         let expanded = expanded.transpose()?;
         let bytes = match &expanded {
             Some(expanded) => Slice::whole(expanded.open()?)?,
@@ -121,8 +121,8 @@ impl Archive {
                 name: slashed(&path_of("", member.name)),
                 has_dot: member.name.starts_with(b"./"),
                 // A file with holes cannot be read where it lies.
-                form: if member.has_holes { Form::Special } else { member.form },
-                link: if member.form == Form::HardLink { Path::new("/").join(link) } else { link },
+                form: if member.has_holes { TarMemberKind::Special } else { member.form },
+                link: if member.form == TarMemberKind::HardLink { Path::new("/").join(link) } else { link },
                 range: member.span.header..member.span.end,
                 content: member.span.data..member.span.data + member.size,
             });
@@ -161,14 +161,15 @@ impl Archive {
     pub fn real_name(&self, name: &str) -> Option<String> {
         let link_at = |path: &Path| {
             let member = &self.members[*self.by_name.get(&slashed(path))?];
-            matches!(member.form, Form::Symlink | Form::HardLink).then(|| member.link.clone())
+            matches!(member.form, TarMemberKind::Symlink | TarMemberKind::HardLink).then(|| member.link.clone())
         };
         Some(slashed(&resolve(name.as_ref(), link_at)?))
     }
 
     /// The regular file that the name leads to.
     pub fn file(&self, name: &str) -> Option<&ArchiveMember> {
-        Some(&self.members[*self.by_name.get(&self.real_name(name)?)?]).filter(|member| member.form == Form::File)
+        Some(&self.members[*self.by_name.get(&self.real_name(name)?)?])
+            .filter(|member| member.form == TarMemberKind::File)
     }
 
     fn find(&self, name: &str) -> Option<(String, Slice)> {

@@ -11,11 +11,11 @@ use super::catalog::Catalog;
 use super::files::{DOCKER_LIST, Files, INDEX, LAYOUT, REPOSITORIES};
 use crate::base::error::{Result, error};
 use crate::base::relative_path::RelativePath;
-use crate::system::files::{Entry, Kind, Tree};
+use crate::system::files::{Entry, EntryKind, Tree};
 
 /// Puts the files and directories that the images need in the place of the symlinks that lead to them.
 pub fn follow_links(tree: &mut Tree) {
-    if tree.entries.iter().all(|entry| entry.kind != Kind::Symlink) {
+    if tree.entries.iter().all(|entry| entry.kind != EntryKind::Symlink) {
         return;
     }
     // Damage is reported when the image is opened.
@@ -27,10 +27,11 @@ pub fn follow_links(tree: &mut Tree) {
     }
     let follow = |path: PathBuf| {
         let metadata = fs::metadata(tree.root.join(&path)).ok()?;
-        let kind = if metadata.is_dir() { Kind::Directory } else { metadata.is_file().then_some(Kind::File)? };
+        let kind =
+            if metadata.is_dir() { EntryKind::Directory } else { metadata.is_file().then_some(EntryKind::File)? };
         Some(Entry { path, kind, metadata, member: None })
     };
-    paths.retain(|path| tree.entry(path).is_none_or(|entry| entry.kind == Kind::Symlink));
+    paths.retain(|path| tree.entry(path).is_none_or(|entry| entry.kind == EntryKind::Symlink));
     let mut entries: Vec<_> = paths.into_iter().filter_map(follow).collect();
     // The sort is stable, so of two entries with one path, the followed one stays.
     entries.append(&mut tree.entries);
@@ -41,7 +42,7 @@ pub fn follow_links(tree: &mut Tree) {
 
 /// Other layouts may need the blobs in a directory that this one only links to.
 pub fn refuse_linked_directory(tree: &Tree) -> Result<()> {
-    let is_linked = |entry: &&Entry| entry.kind == Kind::Directory && tree.path_of(entry).is_symlink();
+    let is_linked = |entry: &&Entry| entry.kind == EntryKind::Directory && tree.path_of(entry).is_symlink();
     let Some(linked) = tree.entries.iter().find(is_linked) else { return Ok(()) };
     let refused = error!(Refused, "it is a symlink to a directory that other images may share, so we do not change it");
     Err(refused.with_hint("write a new layout with -o").in_file(&tree.path_of(linked)))

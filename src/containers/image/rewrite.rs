@@ -6,11 +6,11 @@ use std::io::Read;
 use serde_json::{Value, json};
 
 use super::attachments::{Subject, subject_field};
-use super::catalog::{Catalog, Reference, Target, flatten};
+use super::catalog::{Catalog, ManifestReference, ReferenceTarget, flatten};
 use super::descriptor::{self, CONTAINERD_NAME, REF_NAME, blob_name, retarget, set};
 use super::files::{DOCKER_LIST, Files, INDEX, REPOSITORIES};
 use super::journal;
-use super::sink::{Blob, Home, Sink};
+use super::sink::{Blob, BlobDestination, Sink};
 use super::tag::Tag;
 use crate::base::error::Result;
 use crate::base::limits;
@@ -54,7 +54,12 @@ struct Rewriter<'a> {
     old_digests: Vec<String>,
 }
 
-pub fn rewrite<'a>(catalog: &'a Catalog, files: &Files, home: Home<'a>, job: &'a Rebuild<'a>) -> Result<Rebuilt> {
+pub fn rewrite<'a>(
+    catalog: &'a Catalog,
+    files: &Files,
+    home: BlobDestination<'a>,
+    job: &'a Rebuild<'a>,
+) -> Result<Rebuilt> {
     let is_changed = |image: usize| job.edits[image].iter().any(|edits| !edits.is_empty());
     let mut needed = catalog.files_of((0..catalog.images.len()).filter(|&image| !is_changed(image)));
     for (image, edits) in catalog.images.iter().zip(job.edits) {
@@ -103,9 +108,10 @@ pub fn rewrite<'a>(catalog: &'a Catalog, files: &Files, home: Home<'a>, job: &'a
     Ok(rebuilt)
 }
 
-fn note_on_unsaved(all: &[&Reference]) -> Option<String> {
-    let is_unsaved = |entry: &&&Reference| matches!(entry.target, Target::Unsaved) && entry.subject.is_none();
-    let name = |entry: &&Reference| match descriptor::platform_of(&entry.descriptor["platform"]) {
+fn note_on_unsaved(all: &[&ManifestReference]) -> Option<String> {
+    let is_unsaved =
+        |entry: &&&ManifestReference| matches!(entry.target, ReferenceTarget::Unsaved) && entry.subject.is_none();
+    let name = |entry: &&ManifestReference| match descriptor::platform_of(&entry.descriptor["platform"]) {
         platform if platform.is_empty() => format!("sha256:{}", entry.digest),
         platform => platform,
     };
@@ -116,7 +122,7 @@ fn note_on_unsaved(all: &[&Reference]) -> Option<String> {
 
 /// The digests that no longer hold: those of changed images, of what is attached to a stale one, and of the indexes that
 /// list a stale one. Also counts the signatures and attestations among them.
-fn stale_digests<'a>(all: &[&'a Reference], is_changed: &dyn Fn(usize) -> bool) -> (HashSet<&'a str>, usize) {
+fn stale_digests<'a>(all: &[&'a ManifestReference], is_changed: &dyn Fn(usize) -> bool) -> (HashSet<&'a str>, usize) {
     let mut stale = HashSet::<&str>::new();
     let mut attachments = 0;
     loop {
@@ -125,15 +131,20 @@ fn stale_digests<'a>(all: &[&'a Reference], is_changed: &dyn Fn(usize) -> bool) 
             let is_stale = match (&reference.subject, &reference.target) {
                 (Some(Subject::Digests(digests)), _) => digests.iter().all(|digest| stale.contains(digest.as_str())),
                 (Some(Subject::TheImage), _) => !stale.is_empty(),
-                (None, Target::Image(manifest, image)) => is_changed(*image) || has_stale_subject(manifest, &stale),
-                (None, Target::Index(index, entries)) => {
+                (None, ReferenceTarget::Image(manifest, image)) => {
+                    is_changed(*image) || has_stale_subject(manifest, &stale)
+                }
+                (None, ReferenceTarget::Index(index, entries)) => {
                     has_stale_subject(index, &stale)
                         || entries.iter().any(|entry| stale.contains(entry.digest.as_str()))
                 }
                 (None, _) => false,
             };
             if is_stale && stale.insert(&reference.digest) && reference.subject.is_some() {
-                attachments += usize::from(!matches!(reference.target, Target::Index(..) | Target::LayerIndex(_)));
+                attachments += usize::from(!matches!(
+                    reference.target,
+                    ReferenceTarget::Index(..) | ReferenceTarget::LayerIndex(_)
+                ));
             }
         }
         if stale.len() == count {
@@ -224,7 +235,7 @@ impl Rewriter<'_> {
         Ok(NewLayer { id: id.map_or_else(|| blob.digest.clone(), |id| id.hex()), blob })
     }
 
-    fn write_index(&mut self, index: &Value, entries: &[Reference], stale: &HashSet<&str>) -> Result<()> {
+    fn write_index(&mut self, index: &Value, entries: &[ManifestReference], stale: &HashSet<&str>) -> Result<()> {
         let mut descriptors = self.descriptors(entries, stale)?;
         if let Some(tag) = self.job.labels.tag {
             // All that is no attachment is the one image, under each of its old tags.
@@ -256,9 +267,9 @@ impl Rewriter<'_> {
     /// The new descriptor of each reference that stays.
     fn descriptors<'r>(
         &mut self,
-        references: &'r [Reference],
+        references: &'r [ManifestReference],
         stale: &HashSet<&str>,
-    ) -> Result<Vec<(&'r Reference, Value)>> {
+    ) -> Result<Vec<(&'r ManifestReference, Value)>> {
         let mut descriptors = Vec::new();
         for reference in references {
             let mut descriptor = reference.descriptor.clone();
@@ -276,12 +287,12 @@ impl Rewriter<'_> {
     }
 
     /// Writes a stale manifest or index anew. `None` if it is dropped.
-    fn write_document(&mut self, reference: &Reference, stale: &HashSet<&str>) -> Result<Option<Blob>> {
+    fn write_document(&mut self, reference: &ManifestReference, stale: &HashSet<&str>) -> Result<Option<Blob>> {
         if let Some(blob) = self.documents.get(&reference.digest) {
             return Ok(Some(blob.clone()));
         }
         let mut document = match &reference.target {
-            Target::Image(manifest, image) => {
+            ReferenceTarget::Image(manifest, image) => {
                 let mut manifest = manifest.clone();
                 if let Some(new) = &self.images[*image] {
                     retarget(&mut manifest["config"], &new.config.digest, new.config.size, &self.old_digests);
@@ -293,7 +304,7 @@ impl Rewriter<'_> {
                 }
                 manifest
             }
-            Target::Index(index, entries) if reference.subject.is_none() => {
+            ReferenceTarget::Index(index, entries) if reference.subject.is_none() => {
                 let mut index = index.clone();
                 index["manifests"] =
                     self.descriptors(entries, stale)?.into_iter().map(|(_, descriptor)| descriptor).collect();

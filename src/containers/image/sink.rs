@@ -4,26 +4,26 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use super::files::{Archive, ArchiveMember};
+use super::files::{ArchiveMember, ImageTarball};
 use super::journal;
 use crate::base::digest::Hashing;
 use crate::base::error::{InFile, Result};
 use crate::base::open;
 use crate::base::plan::Piece;
 use crate::containers::format::digest_in;
-use crate::containers::tarball::{END_MARK, Form, Shape, edited, padding};
-use crate::system::files::{Kind, NewFile, Output, Phase, Tree};
+use crate::containers::tarball::{END_MARK, NewMemberKind, TarMemberKind, edited, padding};
+use crate::system::files::{EntryKind, NewFile, Output, Phase, Tree};
 use crate::system::stream::CHUNK_BYTES;
 use crate::system::workers::Workers;
 
-pub enum Home<'a> {
+pub enum BlobDestination<'a> {
     /// The old tarball, and the new one.
-    Archive(&'a Archive, &'a mut NewFile),
+    Archive(&'a ImageTarball, &'a mut NewFile),
     Directory(&'a Tree, &'a Output<'a>),
 }
 
 pub struct Sink<'a> {
-    home: Home<'a>,
+    home: BlobDestination<'a>,
     /// The size of each new file.
     written: HashMap<String, u64>,
     workers: &'a Workers<'a>,
@@ -43,14 +43,14 @@ fn write_hashed(file: &mut NewFile, write: impl FnOnce(&mut dyn Write) -> Result
     Ok((hashing.sum().hex(), hashing.size()))
 }
 
-fn copy(member: &ArchiveMember, old: &Archive, new: &mut NewFile, workers: &Workers<'_>) -> Result<()> {
+fn copy(member: &ArchiveMember, old: &ImageTarball, new: &mut NewFile, workers: &Workers<'_>) -> Result<()> {
     new.splice(&[Piece::Copy(member.range.clone())], &old.bytes.file, workers)
 }
 
 impl<'a> Sink<'a> {
-    pub fn start(mut home: Home<'a>, workers: &'a Workers<'a>) -> Result<Self> {
-        if let Home::Archive(old, new) = &mut home {
-            let mut directories = old.members.iter().filter(|member| member.form == Form::Directory);
+    pub fn start(mut home: BlobDestination<'a>, workers: &'a Workers<'a>) -> Result<Self> {
+        if let BlobDestination::Archive(old, new) = &mut home {
+            let mut directories = old.members.iter().filter(|member| member.form == TarMemberKind::Directory);
             directories.try_for_each(|member| copy(member, old, new, workers))?;
         }
         Ok(Self { home, written: HashMap::new(), workers })
@@ -72,11 +72,11 @@ impl<'a> Sink<'a> {
         // It has the length and the directory of the real name.
         let draft_name = name_for(&"0".repeat(64));
         let blob = match &mut self.home {
-            Home::Archive(old, file) => {
+            BlobDestination::Archive(old, file) => {
                 let model = old.file(replaced).expect("it has been read");
                 let old_headers = old.headers_of(model)?;
                 let headers = |name: &str, size| {
-                    edited(&old_headers, Some(old.name_like(model, name).as_bytes()), Shape::File { size })
+                    edited(&old_headers, Some(old.name_like(model, name).as_bytes()), NewMemberKind::File { size })
                 };
                 let start = file.size();
                 file.write_bytes(&headers(&draft_name, 0)?)?;
@@ -91,7 +91,7 @@ impl<'a> Sink<'a> {
                 }
                 Blob { name, digest, size }
             }
-            Home::Directory(tree, output) => {
+            BlobDestination::Directory(tree, output) => {
                 let model_path = tree.root.join(replaced);
                 let model = open::regular_file(&model_path).in_file(&model_path)?;
                 let draft = Path::new(&draft_name).with_file_name("new-blob");
@@ -114,9 +114,12 @@ impl<'a> Sink<'a> {
         let stays = |name: &String| !obsolete.contains(name) && !written.contains_key(name);
         let is_gone = |name: &String| obsolete.contains(name) && !written.contains_key(name);
         match home {
-            Home::Archive(old, new) => {
-                let kept: Vec<_> =
-                    old.members.iter().filter(|member| member.form != Form::Directory && stays(&member.name)).collect();
+            BlobDestination::Archive(old, new) => {
+                let kept: Vec<_> = old
+                    .members
+                    .iter()
+                    .filter(|member| member.form != TarMemberKind::Directory && stays(&member.name))
+                    .collect();
                 workers.expect(kept.iter().map(|member| member.range.end - member.range.start).sum());
                 for member in kept {
                     let Some(gone) = old.real_name(&member.name).filter(is_gone) else {
@@ -128,8 +131,8 @@ impl<'a> Sink<'a> {
                         let from_root = old.name_like(member, successor);
                         let from_link = "../".repeat(member.name.matches('/').count()) + successor;
                         let shape = match member.form {
-                            Form::HardLink => Shape::HardLink(from_root.as_bytes()),
-                            _ => Shape::Symlink(from_link.as_bytes()),
+                            TarMemberKind::HardLink => NewMemberKind::HardLink(from_root.as_bytes()),
+                            _ => NewMemberKind::Symlink(from_link.as_bytes()),
                         };
                         new.write_bytes(&edited(&old.headers_of(member)?, None, shape)?)?;
                     }
@@ -137,12 +140,12 @@ impl<'a> Sink<'a> {
                 new.write_bytes(&END_MARK)?;
                 Ok(new.size())
             }
-            Home::Directory(tree, output) => {
+            BlobDestination::Directory(tree, output) => {
                 let mut size = written.values().sum();
                 workers
                     .expect(tree.entries.iter().filter(|entry| stays(&entry.name())).map(|entry| entry.size()).sum());
                 journal::write(output, obsolete.iter().chain(written.keys()))?;
-                for entry in tree.entries.iter().filter(|entry| entry.kind != Kind::Directory) {
+                for entry in tree.entries.iter().filter(|entry| entry.kind != EntryKind::Directory) {
                     let name = entry.name();
                     if stays(&name) && name != journal::NAME {
                         output.keep(entry, workers)?;

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::changes::{Change, Changes, Fingerprint, added_to};
-use super::ledger::Ledger;
+use super::ledger::FileManifest;
 use crate::base::bytes::without_bom;
 use crate::base::error::{Result, error};
 
@@ -44,7 +44,7 @@ fn enter(fingerprint: &Fingerprint, row: &mut Value) {
     row["size_in_bytes"] = fingerprint.size.into();
 }
 
-impl Ledger for CondaMeta {
+impl FileManifest for CondaMeta {
     fn files(&self) -> Vec<String> {
         self.files.clone()
     }

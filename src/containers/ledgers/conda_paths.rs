@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::changes::{Change, Changes, added_to};
 use super::conda_meta::from_root;
-use super::ledger::Ledger;
+use super::ledger::FileManifest;
 use crate::base::bytes::without_bom;
 
 pub struct CondaPaths {
@@ -29,7 +29,7 @@ impl CondaPaths {
     }
 }
 
-impl Ledger for CondaPaths {
+impl FileManifest for CondaPaths {
     fn files(&self) -> Vec<String> {
         self.files.clone().unwrap_or_default()
     }

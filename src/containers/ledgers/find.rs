@@ -8,47 +8,47 @@ use std::path::{Path, PathBuf};
 use super::changes::{Change, Changes, added_beside};
 use super::conda_meta::CondaMeta;
 use super::conda_paths::CondaPaths;
-use super::kind::LedgerKind;
-use super::ledger::Ledger;
+use super::kind::ManifestKind;
+use super::ledger::FileManifest;
 use super::lines::Lines;
-use super::record::{self, Record};
+use super::record::{self, PythonRecord};
 use super::unreadable::Unreadable;
 use crate::base::digest::Wanted;
 use crate::base::error::{Result, error};
 use crate::base::limits;
-use crate::system::files::{Entry, Kind, Tree, name_of, slashed};
+use crate::system::files::{Entry, EntryKind, Tree, name_of, slashed};
 
 /// All ledgers of a tree.
 #[derive(Default)]
-pub struct Ledgers {
-    by_path: HashMap<PathBuf, Found>,
+pub struct FileManifests {
+    by_path: HashMap<PathBuf, ManifestFile>,
     /// The digests that ledgers give for each file that could change.
     wanted: HashMap<String, Wanted>,
 }
 
 /// A ledger in its tree.
-pub struct Found {
-    pub ledger: Box<dyn Ledger>,
+pub struct ManifestFile {
+    pub ledger: Box<dyn FileManifest>,
     /// The real path of each directory that it names through a symlink, as dpkg does `lib` for `usr/lib`.
     real_directories: HashMap<String, String>,
     /// The file that each listed symlink leads to, if the ledger gives that one's digest for it.
     real_files: HashMap<String, String>,
 }
 
-impl Ledgers {
+impl FileManifests {
     pub fn read(tree: &Tree) -> Result<Self> {
         let mut ledgers = Self::default();
         for entry in &tree.entries {
-            let Some(kind) = LedgerKind::of(entry) else { continue };
+            let Some(kind) = ManifestKind::of(entry) else { continue };
             let ledger = open(tree, entry, kind).map_err(|error| error.in_file(&tree.path_of(entry)))?;
             let names = ledger.files();
             let is_link = |name: &&String| {
-                kind == LedgerKind::CondaPaths
-                    && tree.entry(name.as_ref()).is_some_and(|entry| entry.kind == Kind::Symlink)
+                kind == ManifestKind::CondaPaths
+                    && tree.entry(name.as_ref()).is_some_and(|entry| entry.kind == EntryKind::Symlink)
             };
             let real_file = |name: &String| Some((name.clone(), slashed(&tree.resolve(name.as_ref())?)));
             let real_files = names.iter().filter(is_link).filter_map(real_file).collect();
-            let found = Found { real_directories: real_directories(tree, &names), real_files, ledger };
+            let found = ManifestFile { real_directories: real_directories(tree, &names), real_files, ledger };
             for name in names.into_iter().filter(|_| kind.digests() != Wanted::NONE) {
                 let name = found.real_name(&name).unwrap_or(name);
                 // A container that has been opened is not among the entries.
@@ -62,7 +62,7 @@ impl Ledgers {
     }
 
     /// The ledger that this entry is, if any.
-    pub fn at(&self, entry: &Entry) -> Option<&Found> {
+    pub fn at(&self, entry: &Entry) -> Option<&ManifestFile> {
         self.by_path.get(&entry.path)
     }
 
@@ -71,7 +71,7 @@ impl Ledgers {
     }
 }
 
-impl Found {
+impl ManifestFile {
     fn real_name(&self, listed: &str) -> Option<String> {
         if let Some(real) = self.real_files.get(listed) {
             return Some(real.clone());
@@ -116,7 +116,7 @@ fn real_directories(tree: &Tree, names: &[String]) -> HashMap<String, String> {
     directories.into_iter().filter_map(real).collect()
 }
 
-fn open(tree: &Tree, entry: &Entry, kind: LedgerKind) -> Result<Box<dyn Ledger>> {
+fn open(tree: &Tree, entry: &Entry, kind: ManifestKind) -> Result<Box<dyn FileManifest>> {
     if entry.size() > limits::RECORD_BYTES {
         let too_large = error!(Malformed, "it is larger than {} bytes", limits::RECORD_BYTES);
         return Ok(Box::new(Unreadable::new(too_large, None)));
@@ -129,18 +129,18 @@ fn open(tree: &Tree, entry: &Entry, kind: LedgerKind) -> Result<Box<dyn Ledger>>
     parse(tree, entry, kind, read()?).or_else(|error| Ok(Box::new(Unreadable::new(error, Some(read()?)))))
 }
 
-fn parse(tree: &Tree, entry: &Entry, kind: LedgerKind, text: Vec<u8>) -> Result<Box<dyn Ledger>> {
+fn parse(tree: &Tree, entry: &Entry, kind: ManifestKind, text: Vec<u8>) -> Result<Box<dyn FileManifest>> {
     let name = entry.name();
     let base = name.rmatch_indices('/').nth(kind.depth()).map_or("", |(at, _)| &name[..=at]).to_owned();
     Ok(match kind {
-        LedgerKind::Record => {
+        ManifestKind::Record => {
             let rows = record::rows(&text, &base)?;
             let installer = tree.entry(&entry.path.with_file_name("INSTALLER")).filter(|file| file.has_content());
-            Box::new(Record { name, base, text, rows, installer: installer.map(|file| tree.location_of(file)) })
+            Box::new(PythonRecord { name, base, text, rows, installer: installer.map(|file| tree.location_of(file)) })
         }
-        LedgerKind::CondaMeta => Box::new(CondaMeta::parse(text, base)?),
-        LedgerKind::CondaPaths => Box::new(CondaPaths::new(text, base)),
-        LedgerKind::CondaFiles | LedgerKind::DpkgList => Box::new(Lines::new(text, base, false)),
-        LedgerKind::PackageSums | LedgerKind::DpkgSums => Box::new(Lines::new(text, base, true)),
+        ManifestKind::CondaMeta => Box::new(CondaMeta::parse(text, base)?),
+        ManifestKind::CondaPaths => Box::new(CondaPaths::new(text, base)),
+        ManifestKind::CondaFiles | ManifestKind::DpkgList => Box::new(Lines::new(text, base, false)),
+        ManifestKind::PackageSums | ManifestKind::DpkgSums => Box::new(Lines::new(text, base, true)),
     })
 }

@@ -8,7 +8,7 @@ use crate::system::files::Entry;
 
 /// In the order of updating, since a later kind may list a file of an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum LedgerKind {
+pub enum ManifestKind {
     /// `*.dist-info/RECORD`
     Record,
     /// `info/paths.json` and `info/files`, in a conda package.
@@ -23,7 +23,7 @@ pub enum LedgerKind {
     DpkgList,
 }
 
-impl LedgerKind {
+impl ManifestKind {
     pub fn of(entry: &Entry) -> Option<Self> {
         Self::at(&entry.path).filter(|_| entry.has_content())
     }

@@ -3,7 +3,7 @@
 use super::changes::Changes;
 use crate::base::error::Result;
 
-pub trait Ledger: Sync {
+pub trait FileManifest: Sync {
     /// The files that it lists, by their paths from the root of the tree.
     fn files(&self) -> Vec<String>;
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::changes::{Change, Changes, Fingerprint, added_to};
-use super::ledger::Ledger;
+use super::ledger::FileManifest;
 use crate::base::bytes::{hex, without_bom};
 
 const MD5_DIGITS: usize = 32;
@@ -87,7 +87,7 @@ fn emptied<'a>(names: &'a [String], changes: &Changes) -> HashSet<&'a str> {
     emptied
 }
 
-impl Ledger for Lines {
+impl FileManifest for Lines {
     fn files(&self) -> Vec<String> {
         self.parse().0.into_iter().map(|line| line.name).collect()
     }

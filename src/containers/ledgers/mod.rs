@@ -12,5 +12,5 @@ mod unreadable;
 pub mod variant;
 
 pub use changes::{Change, Changes, Fingerprint};
-pub use find::Ledgers;
-pub use kind::LedgerKind;
+pub use find::FileManifests;
+pub use kind::ManifestKind;

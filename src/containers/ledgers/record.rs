@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::changes::{Change, Changes, Fingerprint, added_beside};
-use super::ledger::Ledger;
+use super::ledger::FileManifest;
 use crate::base::bytes::without_bom;
 use crate::base::error::{Result, ensure, error};
 use crate::system::files::read_text;
 
-pub struct Row {
+pub struct RecordRow {
     /// Where the row lies in the text, without the line's end.
     range: Range<usize>,
     /// The path as it is written.
@@ -20,7 +20,7 @@ pub struct Row {
     is_whole: bool,
 }
 
-impl Row {
+impl RecordRow {
     /// What is wrong with the row, if it is neither whole nor blank.
     pub fn complaint(&self) -> Option<String> {
         let is_broken = !self.is_whole && !self.path.trim().is_empty();
@@ -30,7 +30,7 @@ impl Row {
 }
 
 /// `base` is the directory, from the root, that the paths start from.
-pub fn rows(text: &[u8], base: &str) -> Result<Vec<Row>> {
+pub fn rows(text: &[u8], base: &str) -> Result<Vec<RecordRow>> {
     let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
     ensure!(!text.contains(&0), Malformed, "it is not UTF-8 text, as a RECORD must be");
     let start = text.len() - without_bom(text).len();
@@ -53,14 +53,14 @@ pub fn rows(text: &[u8], base: &str) -> Result<Vec<Row>> {
                 _ => parts.push(part),
             }
         }
-        rows.push(Row { range, name: parts.join("/"), path, is_whole: fields.len() >= 3 });
+        rows.push(RecordRow { range, name: parts.join("/"), path, is_whole: fields.len() >= 3 });
         position = end;
     }
     Ok(rows)
 }
 
 /// Every byte but those of the changed rows stays.
-pub fn updated(text: &[u8], rows: &[Row], changes: &Changes) -> Vec<u8> {
+pub fn updated(text: &[u8], rows: &[RecordRow], changes: &Changes) -> Vec<u8> {
     let mut new = Vec::new();
     let mut position = 0;
     for row in rows {
@@ -118,18 +118,18 @@ fn row_text(path: &str, fingerprint: Option<&Fingerprint>) -> String {
 }
 
 /// A Python package's `RECORD`.
-pub(super) struct Record {
+pub(super) struct PythonRecord {
     /// Its own path from the root of the tree.
     pub name: String,
     /// The start of the path of each file that is installed beside the package.
     pub base: String,
     pub text: Vec<u8>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<RecordRow>,
     /// The file that names the program which installed the package.
     pub installer: Option<PathBuf>,
 }
 
-impl Ledger for Record {
+impl FileManifest for PythonRecord {
     fn files(&self) -> Vec<String> {
         self.rows.iter().map(|row| row.name.clone()).collect()
     }
@@ -145,7 +145,7 @@ impl Ledger for Record {
     }
 
     fn complaint(&self) -> Option<String> {
-        self.rows.iter().find_map(Row::complaint)
+        self.rows.iter().find_map(RecordRow::complaint)
     }
 
     fn cache_command(&self) -> Option<&'static str> {

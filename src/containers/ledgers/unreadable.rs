@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::changes::{Change, Changes};
-use super::ledger::Ledger;
+use super::ledger::FileManifest;
 use crate::base::error::{Error, Result};
 
 pub struct Unreadable {
@@ -18,7 +18,7 @@ impl Unreadable {
     }
 }
 
-impl Ledger for Unreadable {
+impl FileManifest for Unreadable {
     fn files(&self) -> Vec<String> {
         Vec::new()
     }

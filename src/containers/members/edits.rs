@@ -8,7 +8,7 @@ use crate::system::files::Stored;
 /// The keys are ordinals.
 #[derive(Clone, Default, PartialEq)]
 pub struct Edits {
-    pub actions: BTreeMap<usize, Action>,
+    pub actions: BTreeMap<usize, MemberAction>,
     /// New files. Each comes before a member, and gets that one's owner, mode and time.
     pub beside: BTreeMap<usize, Added>,
     /// A new file that follows all members.
@@ -16,7 +16,7 @@ pub struct Edits {
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Action {
+pub enum MemberAction {
     Drop,
     /// The member becomes a regular file with this content.
     Fill(Stored),
@@ -45,7 +45,7 @@ impl Edits {
         for (&ordinal, action) in &self.actions {
             let span = listing.members[ordinal].span;
             size -= span.end - span.data;
-            if let Action::Fill(content) = action {
+            if let MemberAction::Fill(content) = action {
                 size += content.size;
             }
         }

@@ -5,14 +5,14 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::listing::{Listing, What, path_of};
+use super::listing::{Listing, MemberKind, path_of};
 use super::merge::View;
 use crate::base::error::{Error, Result, ensure};
 use crate::base::limits;
-use crate::containers::format::Format;
-use crate::containers::ledgers::LedgerKind;
+use crate::containers::format::ContainerFormat;
+use crate::containers::ledgers::ManifestKind;
 use crate::containers::slim_record::SlimRecord;
-use crate::formats::content::{self, Content, DataSearch, Kind, Search};
+use crate::formats::content::{self, Content, ContentKind, DataSearch, SearchOptions};
 use crate::formats::hip::{self, Runtime};
 use crate::formats::kpack::marker;
 use crate::formats::region::DoneWith;
@@ -41,13 +41,13 @@ impl Needs {
     fn by_name(self, path: &Path) -> bool {
         let name = name_of(path);
         marker::is_archive_path(&slashed(path))
-            || LedgerKind::is_needed_for_one(path)
+            || ManifestKind::is_needed_for_one(path)
             || SlimRecord::may_be_at(path)
             || Runtime::may_be_named(&name)
             || hip::may_be_comgr(&name)
             // It shows which tarballs are the layers of an unpacked image.
             || name == "manifest.json"
-            || (self.containers && Format::may_be_named(path))
+            || (self.containers && ContainerFormat::may_be_named(path))
     }
 
     /// The volume and ordinal of each member that was passed over, but is needed under the name of a hard link to it.
@@ -55,7 +55,8 @@ impl Needs {
         let is_passed_over = move |path: &Path| !self.databases && database::of(&slashed(path)).is_some();
         view.nodes.iter().filter(|node| node.target.is_some()).filter_map(move |link| {
             let holder = &view.nodes[link.holder];
-            let is_unread = matches!(view.member(link.holder, listings).what, What::File { body: Body::Unread, .. });
+            let is_unread =
+                matches!(view.member(link.holder, listings).what, MemberKind::File { body: Body::Unread, .. });
             let is_needed = !is_passed_over(&link.path) && (self.by_name(&link.path) || is_passed_over(&holder.path));
             (is_unread && is_needed).then(|| (view.volume_of(link.holder), holder.ordinal))
         })
@@ -94,7 +95,7 @@ pub fn check_name(name: &[u8], link: &[u8]) -> Result<()> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Intake<'a> {
+pub struct MemberFilter<'a> {
     pub store: &'a Store,
     pub allowance: &'a Allowance,
     pub needs: Needs,
@@ -109,7 +110,7 @@ pub struct Intake<'a> {
 
 type Damaged<'a> = &'a dyn Fn(io::Error) -> Error;
 
-impl Intake<'_> {
+impl MemberFilter<'_> {
     /// To be called for each member.
     pub fn count(&self, name: &[u8], link: &[u8], size: u64) -> Result<()> {
         check_name(name, link)?;
@@ -176,12 +177,15 @@ impl Intake<'_> {
 
     /// What is worth remembering of a file that has no device code. `None` if it has some, or may have.
     fn without_code(&self, data: &[u8], done_with: DoneWith<'_>) -> Option<Body> {
-        let content = Content::read(data, Search { instructions: false, data: self.needs.data_search }, done_with);
+        let content =
+            Content::read(data, SearchOptions { instructions: false, data: self.needs.data_search }, done_with);
         let is_empty = content.regions.is_empty() && content.damage.is_empty() && content.packed().is_none();
         match content.kind {
-            Kind::Other if is_empty => Some(Body::Unread),
-            Kind::Host(_) if is_empty && content.embedded.is_empty() && !content.seems_to_embed => Some(Body::HostOnly),
-            Kind::Host(_) | Kind::BrokenHost(_) | Kind::ThinLibrary if is_empty => None,
+            ContentKind::Other if is_empty => Some(Body::Unread),
+            ContentKind::Host(_) if is_empty && content.embedded.is_empty() && !content.seems_to_embed => {
+                Some(Body::HostOnly)
+            }
+            ContentKind::Host(_) | ContentKind::BrokenHost(_) | ContentKind::ThinLibrary if is_empty => None,
             _ => {
                 self.has_code.store(true, Relaxed);
                 None

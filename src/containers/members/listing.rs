@@ -6,21 +6,21 @@ use crate::system::files::{Body, os};
 
 pub struct Listing {
     /// In the volume's order. A member's position here is its *ordinal*.
-    pub members: Vec<Listed>,
+    pub members: Vec<ListedMember>,
     /// Where the last member of a tarball ends.
     pub end: u64,
     /// The zeros that a tarball should end with, and does not.
     pub lacking_zeros: u64,
 }
 
-pub struct Listed {
+pub struct ListedMember {
     /// As the volume has it.
     pub name: Box<[u8]>,
-    pub what: What,
-    pub span: Span,
+    pub what: MemberKind,
+    pub span: MemberSpan,
 }
 
-pub enum What {
+pub enum MemberKind {
     File { size: u64, body: Body },
     Directory,
     Symlink(Box<[u8]>),
@@ -30,7 +30,7 @@ pub enum What {
 
 /// Where a member lies in its expanded tarball.
 #[derive(Clone, Copy, Default)]
-pub struct Span {
+pub struct MemberSpan {
     pub header: u64,
     pub data: u64,
     pub end: u64,

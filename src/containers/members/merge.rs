@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use super::listing::{Listed, Listing, What, path_of};
+use super::listing::{ListedMember, Listing, MemberKind, path_of};
 use crate::base::error::Result;
 use crate::system::files::{os, resolve};
 use crate::system::workers::Workers;
@@ -92,7 +92,7 @@ impl View {
         self.stack.layers[self.nodes[node].layer].volume
     }
 
-    pub fn member<'a>(&self, node: usize, listings: &'a [Listing]) -> &'a Listed {
+    pub fn member<'a>(&self, node: usize, listings: &'a [Listing]) -> &'a ListedMember {
         &listings[self.volume_of(node)].members[self.nodes[node].ordinal]
     }
 }
@@ -115,7 +115,7 @@ impl Merger {
         path.parent().zip(path.file_name()).and_then(real).unwrap_or(path)
     }
 
-    fn add(&mut self, layer: usize, ordinal: usize, member: &Listed, mount: &str, is_image: bool) {
+    fn add(&mut self, layer: usize, ordinal: usize, member: &ListedMember, mount: &str, is_image: bool) {
         let own = self.nodes.len();
         let path = self.landing_place(mount, &member.name);
         let mut node = Node {
@@ -130,7 +130,7 @@ impl Merger {
         };
         let mut link_text = None;
         match &member.what {
-            What::HardLink(name) => {
+            MemberKind::HardLink(name) => {
                 let named = self.landing_place(mount, name);
                 node.target = self.visible.get(&named).copied();
                 node.holder = node.target.map_or(own, |target| self.nodes[target].holder);
@@ -138,7 +138,7 @@ impl Merger {
                 node.is_mark = node.target.is_none() || named == path;
                 link_text = self.symlinks.get(&named).cloned();
             }
-            What::Symlink(text) => link_text = Some(os::path_of_bytes(text)),
+            MemberKind::Symlink(text) => link_text = Some(os::path_of_bytes(text)),
             _ => {}
         }
 
@@ -165,7 +165,7 @@ impl Merger {
                 self.nodes[shadowed].hidden_by = Some(own);
                 self.symlinks.remove(&path);
             }
-            if !matches!(member.what, What::Directory) {
+            if !matches!(member.what, MemberKind::Directory) {
                 self.hide(Bound::Excluded(&path), &path, own, |_| true);
             }
             self.symlinks.extend(link_text.map(|text| (path, text)));

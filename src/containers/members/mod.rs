@@ -11,10 +11,10 @@ mod sharing;
 mod translate;
 mod trees;
 
-pub use edits::{Action, Edits};
-pub use intake::{Allowance, Intake, Needs, check_name};
-pub use listing::{Listed, Listing, Span, What, path_of};
+pub use edits::{Edits, MemberAction};
+pub use intake::{Allowance, MemberFilter, Needs, check_name};
+pub use listing::{ListedMember, Listing, MemberKind, MemberSpan, path_of};
 pub use merge::{Stack, View};
 pub use sharing::share_layers;
 pub use translate::{Fetched, translate};
-pub use trees::{Planter, Plot};
+pub use trees::{EntryBuilder, MemberTree};

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use super::edits::{Action, Added, Edits};
-use super::listing::{Listing, What};
+use super::edits::{Added, Edits, MemberAction};
+use super::listing::{Listing, MemberKind};
 use super::merge::{View, WHITEOUT};
-use super::trees::Plot;
+use super::trees::MemberTree;
 use crate::base::error::Result;
 use crate::containers::slim_record;
 use crate::system::files::{Body, Replaced, Store, Stored};
@@ -19,7 +19,7 @@ pub type Fetched = BTreeMap<(usize, usize), Option<Stored>>;
 pub fn translate(
     view: &View,
     listings: &[Listing],
-    plots: &[(&Plot, &Replaced)],
+    plots: &[(&MemberTree, &Replaced)],
     fetched: &mut Fetched,
     store: &Store,
 ) -> Result<Vec<Edits>> {
@@ -59,14 +59,14 @@ struct Translator<'a> {
 }
 
 impl Translator<'_> {
-    fn act(&mut self, node: usize, action: Action) {
+    fn act(&mut self, node: usize, action: MemberAction) {
         let node = &self.view.nodes[node];
         self.edits[node.layer].actions.insert(node.ordinal, action);
     }
 
     fn is_dropped(&self, node: usize) -> bool {
         let node = &self.view.nodes[node];
-        matches!(self.edits[node.layer].actions.get(&node.ordinal), Some(Action::Drop))
+        matches!(self.edits[node.layer].actions.get(&node.ordinal), Some(MemberAction::Drop))
     }
 
     /// Adds a file in the directory of `model`.
@@ -87,14 +87,14 @@ impl Translator<'_> {
         let mut filled = HashMap::<(usize, usize), usize>::new();
         for (position, node) in nodes.iter().enumerate().filter(|(_, node)| changed.contains(&node.holder)) {
             if node.is_mark {
-                self.act(position, Action::Drop);
+                self.act(position, MemberAction::Drop);
                 continue;
             }
             let outcome = self.outcomes.get(&position).copied();
             let fares_alike = |other: &usize| self.outcomes.get(other).copied() == outcome;
             let is_in_place = |other: &usize| nodes[*other].hidden_by.is_none_or(|later| later > position);
             if matches!(outcome, Some(None)) {
-                self.act(position, Action::Drop);
+                self.act(position, MemberAction::Drop);
                 continue;
             }
             if node.target.filter(fares_alike).is_some() || (node.target.is_none() && outcome.is_none()) {
@@ -103,19 +103,19 @@ impl Translator<'_> {
             // Docker takes no link to another layer, so none is added.
             let earlier = filled.get(&(node.holder, node.layer)).copied().filter(fares_alike).filter(is_in_place);
             let action = match (earlier, outcome.flatten(), &view.member(node.holder, self.listings).what) {
-                (Some(earlier), ..) => Action::HardLink(view.member(earlier, self.listings).name.clone()),
-                (None, Some(content), _) | (None, None, What::File { body: Body::Stored(content), .. }) => {
-                    Action::Fill(content.clone())
+                (Some(earlier), ..) => MemberAction::HardLink(view.member(earlier, self.listings).name.clone()),
+                (None, Some(content), _) | (None, None, MemberKind::File { body: Body::Stored(content), .. }) => {
+                    MemberAction::Fill(content.clone())
                 }
-                (None, None, What::Symlink(text)) => Action::Symlink(text.clone()),
+                (None, None, MemberKind::Symlink(text)) => MemberAction::Symlink(text.clone()),
                 (None, None, _) => {
                     match fetched.entry((view.volume_of(node.holder), nodes[node.holder].ordinal)).or_default() {
-                        Some(content) => Action::Fill(content.clone()),
+                        Some(content) => MemberAction::Fill(content.clone()),
                         None => continue,
                     }
                 }
             };
-            if let Action::Fill(_) = action {
+            if let MemberAction::Fill(_) = action {
                 filled.insert((node.holder, node.layer), position);
             }
             self.act(position, action);
@@ -145,7 +145,7 @@ impl Translator<'_> {
                 if self.is_dropped(lower) || !view.stack.is_image || nodes[lower].layer == nodes[top].layer {
                     // Old code that comes back is better than a link to nothing.
                     if !linked.contains(&nodes[lower].holder) {
-                        self.act(lower, Action::Drop);
+                        self.act(lower, MemberAction::Drop);
                     }
                     waiting.extend(hidden_by.remove(&lower).unwrap_or_default());
                     continue;
@@ -176,10 +176,10 @@ impl Translator<'_> {
         let mut staying = Vec::new();
         for (position, node) in view.nodes.iter().enumerate() {
             let edits = &self.edits[node.layer];
-            let is_directory = matches!(view.member(position, self.listings).what, What::Directory);
+            let is_directory = matches!(view.member(position, self.listings).what, MemberKind::Directory);
             // One that has replaced a file or a symlink must go on doing that.
             let replaces =
-                node.shadowed.is_some_and(|old| !matches!(view.member(old, self.listings).what, What::Directory));
+                node.shadowed.is_some_and(|old| !matches!(view.member(old, self.listings).what, MemberKind::Directory));
             if is_directory && !replaces && !edits.is_empty() && emptied.contains(&*node.path) {
                 candidates.push(position);
             } else if !self.is_dropped(position) || edits.beside.contains_key(&node.ordinal) {
@@ -193,7 +193,7 @@ impl Translator<'_> {
         }
         for position in candidates {
             if emptied.contains(&*view.nodes[position].path) {
-                self.act(position, Action::Drop);
+                self.act(position, MemberAction::Drop);
             }
         }
     }

@@ -5,21 +5,21 @@ use std::fs::Metadata;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::listing::{Listing, What};
+use super::listing::{Listing, MemberKind};
 use super::merge::View;
-use crate::containers::ledgers::LedgerKind;
+use crate::containers::ledgers::ManifestKind;
 use crate::containers::slim_record::SlimRecord;
-use crate::system::files::{Body, Entry, Kind, Member, Via, os};
+use crate::system::files::{Body, Entry, EntryKind, Member, Via, os};
 
 /// The nodes of one tree.
-pub struct Plot {
+pub struct MemberTree {
     pub view: usize,
     pub is_hidden: bool,
     /// Files and symlinks, in the order of their paths.
     nodes: Vec<usize>,
 }
 
-impl Plot {
+impl MemberTree {
     /// The visible one comes first.
     pub fn all_of(number: usize, view: &View, listings: &[Listing]) -> Vec<Self> {
         let mut visible = Vec::new();
@@ -27,7 +27,8 @@ impl Plot {
         let mut repeats = HashMap::<_, usize>::new();
         let mut hidden = BTreeMap::<_, Vec<usize>>::new();
         for (position, node) in view.nodes.iter().enumerate() {
-            if node.is_mark || !matches!(view.member(node.holder, listings).what, What::File { .. } | What::Symlink(_))
+            if node.is_mark
+                || !matches!(view.member(node.holder, listings).what, MemberKind::File { .. } | MemberKind::Symlink(_))
             {
                 continue;
             }
@@ -53,7 +54,7 @@ impl Plot {
 }
 
 /// Makes the entries of one container's trees.
-pub struct Planter<'a> {
+pub struct EntryBuilder<'a> {
     views: &'a [View],
     listings: &'a [Listing],
     /// For each volume and ordinal, how many entries have that member's content.
@@ -63,7 +64,7 @@ pub struct Planter<'a> {
     metadata: &'a Metadata,
 }
 
-impl<'a> Planter<'a> {
+impl<'a> EntryBuilder<'a> {
     /// `number` tells the container from the command's others. If that has several names, so has each member.
     pub fn new(
         views: &'a [View],
@@ -83,21 +84,21 @@ impl<'a> Planter<'a> {
     }
 
     /// `vias` has the way to each layer of the plot's view.
-    pub fn entries(&self, plot: &Plot, vias: &[Arc<Via>]) -> Vec<Entry> {
+    pub fn entries(&self, plot: &MemberTree, vias: &[Arc<Via>]) -> Vec<Entry> {
         let view = &self.views[plot.view];
         let entry = |&position: &usize| {
             let node = &view.nodes[position];
             let (kind, size, body) = match &view.member(node.holder, self.listings).what {
-                What::File { size, body } => (Kind::File, *size, body.clone()),
-                What::Symlink(text) => (Kind::Symlink, 0, Body::Link(os::path_of_bytes(text))),
+                MemberKind::File { size, body } => (EntryKind::File, *size, body.clone()),
+                MemberKind::Symlink(text) => (EntryKind::Symlink, 0, Body::Link(os::path_of_bytes(text))),
                 _ => unreachable!("a plot has only files and symlinks"),
             };
             let volume = view.volume_of(node.holder);
             let ordinal = view.nodes[node.holder].ordinal;
             // Each name of a ledger is updated by itself.
-            let is_shared = kind == Kind::File
+            let is_shared = kind == EntryKind::File
                 && self.uses[volume][ordinal] > 1
-                && LedgerKind::at(&node.path).is_none()
+                && ManifestKind::at(&node.path).is_none()
                 && !SlimRecord::may_be_at(&node.path);
             let inode = is_shared.then_some((self.device, (volume as u64) << 32 | ordinal as u64));
             let member = Member { via: vias[node.layer].clone(), size, inode, body };

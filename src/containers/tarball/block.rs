@@ -74,9 +74,9 @@ fn octal(field: &[u8]) -> Option<i64> {
 }
 
 #[derive(Clone)]
-pub struct Block(pub [u8; BLOCK_BYTES]);
+pub struct TarBlock(pub [u8; BLOCK_BYTES]);
 
-impl Block {
+impl TarBlock {
     pub fn is_zeros(&self) -> bool {
         self.0 == [0; BLOCK_BYTES]
     }

@@ -17,10 +17,10 @@ use crate::base::error::Result;
 pub const SPARSE_PREFIX: &[u8] = b"GNU.sparse.";
 
 /// The key and the value of a PAX record.
-pub type Record = (Vec<u8>, Vec<u8>);
+pub type PaxRecord = (Vec<u8>, Vec<u8>);
 
 /// Each record is `LENGTH KEY=VALUE\n`. Only the length says where it ends, since a value may hold newlines.
-pub fn parse_records(mut text: &[u8]) -> Result<Vec<Record>> {
+pub fn parse_records(mut text: &[u8]) -> Result<Vec<PaxRecord>> {
     let mut records = Vec::new();
     let mut next = || {
         let space = memchr::memchr(b' ', text)?;
@@ -50,7 +50,7 @@ fn seconds(text: &[u8]) -> Option<i64> {
 }
 
 /// Go or GNU tar fails at a value that makes no sense, and Python reads on.
-fn check_record((key, value): &Record) -> Result<()> {
+fn check_record((key, value): &PaxRecord) -> Result<()> {
     let is_valid = match &key[..] {
         b"size" | b"uid" | b"gid" => decimal(value).is_some(),
         b"mtime" | b"atime" | b"ctime" => seconds(value).is_some(),
@@ -61,23 +61,23 @@ fn check_record((key, value): &Record) -> Result<()> {
 }
 
 /// Of several records with one key, all readers take the last.
-pub fn value_of<'a>(records: &'a [Record], key: &str) -> Option<&'a [u8]> {
+pub fn value_of<'a>(records: &'a [PaxRecord], key: &str) -> Option<&'a [u8]> {
     records.iter().rfind(|(own, _)| own == key.as_bytes()).map(|(_, value)| &value[..])
 }
 
-pub fn is_about_holes((key, _): &Record) -> bool {
+pub fn is_about_holes((key, _): &PaxRecord) -> bool {
     key.starts_with(SPARSE_PREFIX)
 }
 
-struct Extension {
+struct ExtensionHeader {
     flag: u8,
     /// A long name or link counts as the one record `path` or `linkpath`.
-    records: Vec<Record>,
+    records: Vec<PaxRecord>,
 }
 
 /// Those of one member, in their order.
 #[derive(Default)]
-pub struct Extensions(Vec<Extension>);
+pub struct Extensions(Vec<ExtensionHeader>);
 
 impl Extensions {
     pub fn takes(flag: u8) -> bool {
@@ -95,23 +95,24 @@ impl Extensions {
             _ => parse_records(content)?,
         };
         let shapes_members =
-            |record: &&Record| is_about_holes(record) || matches!(&record.0[..], b"path" | b"linkpath" | b"size");
+            |record: &&PaxRecord| is_about_holes(record) || matches!(&record.0[..], b"path" | b"linkpath" | b"size");
         if let Some((key, _)) = records.iter().find(shapes_members).filter(|_| flag == flag::GLOBAL_PAX) {
             return Err(disputed(format!("a global PAX header sets '{}', which Go ignores", key.escape_ascii())));
         }
-        self.0.push(Extension { flag, records });
+        self.0.push(ExtensionHeader { flag, records });
         Ok(())
     }
 
     /// Those that Go still knows of when it reaches the member.
-    fn since_global(&self) -> &[Extension] {
+    fn since_global(&self) -> &[ExtensionHeader] {
         self.0.rsplit(|extension| extension.flag == flag::GLOBAL_PAX).next().unwrap_or_default()
     }
 
     /// The member's `path`, `linkpath` or `size`. `own` is what its own header says.
     pub fn agreed<'a>(&'a self, key: &str, own: &'a [u8]) -> Result<&'a [u8]> {
-        let from_pax = |all: &'a [Extension]| value_of(&all.iter().rfind(|one| one.flag == flag::PAX)?.records, key);
-        let from_long = |all: &'a [Extension]| {
+        let from_pax =
+            |all: &'a [ExtensionHeader]| value_of(&all.iter().rfind(|one| one.flag == flag::PAX)?.records, key);
+        let from_long = |all: &'a [ExtensionHeader]| {
             all.iter().rev().filter(|one| one.flag != flag::PAX).find_map(|one| value_of(&one.records, key))
         };
         let gnu = from_pax(&self.0).or(from_long(&self.0)).unwrap_or(own);
@@ -126,8 +127,8 @@ impl Extensions {
     }
 
     /// The PAX records, if they describe holes.
-    pub fn sparse_records(&self) -> Result<Option<&[Record]>> {
-        let has_holes = |extension: &&Extension| extension.records.iter().any(is_about_holes);
+    pub fn sparse_records(&self) -> Result<Option<&[PaxRecord]>> {
+        let has_holes = |extension: &&ExtensionHeader| extension.records.iter().any(is_about_holes);
         let last = self.since_global().iter().rfind(|one| one.flag == flag::PAX).filter(has_holes);
         if self.0.iter().filter(has_holes).count() > usize::from(last.is_some()) {
             return Err(disputed("another PAX header follows the one that describes its holes"));

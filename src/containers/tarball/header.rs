@@ -2,8 +2,8 @@
 
 use tar::{EntryType, Header};
 
-use super::block::{BLOCK_BYTES, Block, PREFIX, flag};
-use super::extensions::{Extensions, Record, is_about_holes, parse_records, value_of};
+use super::block::{BLOCK_BYTES, PREFIX, TarBlock, flag};
+use super::extensions::{Extensions, PaxRecord, is_about_holes, parse_records, value_of};
 use crate::base::error::{Result, error};
 
 pub const END_MARK: [u8; 2 * BLOCK_BYTES] = [0; _];
@@ -18,7 +18,7 @@ pub fn padding(size: u64) -> &'static [u8] {
 
 /// What a member is to be.
 #[derive(Clone, Copy)]
-pub enum Shape<'a> {
+pub enum NewMemberKind<'a> {
     File { size: u64 },
     HardLink(&'a [u8]),
     Symlink(&'a [u8]),
@@ -31,15 +31,15 @@ pub fn new_header(name: &[u8], size: u64) -> Result<Vec<u8>> {
     header.set_uid(0);
     header.set_gid(0);
     header.set_mtime(0);
-    edited(header.as_bytes(), Some(name), Shape::File { size })
+    edited(header.as_bytes(), Some(name), NewMemberKind::File { size })
 }
 
 /// Gives each header that extends a member's own to `visit`, with its content, and returns the member's own.
-fn split(mut headers: &[u8], mut visit: impl FnMut(&Block, &[u8]) -> Result<()>) -> Result<Block> {
+fn split(mut headers: &[u8], mut visit: impl FnMut(&TarBlock, &[u8]) -> Result<()>) -> Result<TarBlock> {
     let changed = || error!(Io, "it has changed since it was read");
     loop {
         let (bytes, rest) = headers.split_first_chunk().ok_or_else(changed)?;
-        let block = Block(*bytes);
+        let block = TarBlock(*bytes);
         if !Extensions::takes(block.flag()) {
             return Ok(block);
         }
@@ -64,7 +64,7 @@ pub fn globals(old: &[u8]) -> Result<Vec<u8>> {
 
 /// `old` is all that comes before a member's content: records with long names and PAX attributes, the header, and the
 /// rest of a map of holes. The result has no holes.
-pub fn edited(old: &[u8], name: Option<&[u8]>, shape: Shape<'_>) -> Result<Vec<u8>> {
+pub fn edited(old: &[u8], name: Option<&[u8]>, shape: NewMemberKind<'_>) -> Result<Vec<u8>> {
     // A sparse member's other names are made up, so they go with its holes.
     let mut has_made_up_name = false;
     split(old, |block, content| {
@@ -79,7 +79,7 @@ pub fn edited(old: &[u8], name: Option<&[u8]>, shape: Shape<'_>) -> Result<Vec<u
             flag::PAX => {
                 let kept = parse_records(content)?.into_iter().filter_map(|(key, value)| match &key[..] {
                     b"size" | b"linkpath" => None,
-                    key if is_digest_of_content(key) && matches!(shape, Shape::File { .. }) => None,
+                    key if is_digest_of_content(key) && matches!(shape, NewMemberKind::File { .. }) => None,
                     b"path" if !keeps_name => None,
                     key if key == SPARSE_NAME.as_bytes() && name.is_none() => Some((b"path".to_vec(), value)),
                     _ => Some((key, value)).filter(|record| !is_about_holes(record)),
@@ -110,9 +110,9 @@ pub fn edited(old: &[u8], name: Option<&[u8]>, shape: Shape<'_>) -> Result<Vec<u
     // Several types stand for a file, and a file that stays one keeps its own.
     let keeps_type = keeps_name && !matches!(own.flag(), flag::SPARSE | flag::HARD_LINK | flag::SYMLINK);
     let (kind, size, link) = match shape {
-        Shape::File { size } => (if keeps_type { own.flag() } else { flag::FILE }, size, &[][..]),
-        Shape::HardLink(link) => (flag::HARD_LINK, 0, link),
-        Shape::Symlink(link) => (flag::SYMLINK, 0, link),
+        NewMemberKind::File { size } => (if keeps_type { own.flag() } else { flag::FILE }, size, &[][..]),
+        NewMemberKind::HardLink(link) => (flag::HARD_LINK, 0, link),
+        NewMemberKind::Symlink(link) => (flag::SYMLINK, 0, link),
     };
     set_text(&mut new, &mut header.as_old_mut().linkname, EntryType::GNULongLink, link);
     header.as_old_mut().linkflag = [kind];
@@ -130,7 +130,7 @@ fn is_digest_of_content(key: &[u8]) -> bool {
 }
 
 /// A record starts with its length, which counts its own digits.
-fn record_text((key, value): Record) -> Vec<u8> {
+fn record_text((key, value): PaxRecord) -> Vec<u8> {
     let rest = [b" ", &key[..], b"=", &value, b"\n"].concat();
     let digits = (rest.len() + rest.len().to_string().len()).to_string().len();
     [(rest.len() + digits).to_string().into_bytes(), rest].concat()

@@ -13,9 +13,9 @@ mod volume;
 mod walk;
 
 pub use container::Tarball;
-pub use header::{END_MARK, Shape, edited, padding};
+pub use header::{END_MARK, NewMemberKind, edited, padding};
 pub use name::stem;
 pub use pack::pack;
 pub use unpack::unpack;
-pub use volume::{Expected, TarVolume};
-pub use walk::{Form, copy_rest, damaged, starts_tarball, walk};
+pub use volume::{ExpectedDigests, TarVolume};
+pub use walk::{TarMemberKind, copy_rest, damaged, starts_tarball, walk};

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 
 use crate::base::error::{InFile, Result};
-use crate::system::files::{Entry, Kind, Tree, os};
+use crate::system::files::{Entry, EntryKind, Tree, os};
 use crate::system::stream::Watched;
 use crate::system::workers::Workers;
 
@@ -25,18 +25,18 @@ fn append_all<W: Write>(tree: &Tree, entries: &[&Entry], output: W, workers: &Wo
         let mut header = tar::Header::new_gnu();
         header.set_metadata_in_mode(&entry.metadata, tar::HeaderMode::Deterministic);
         match entry.kind {
-            Kind::File => {
+            EntryKind::File => {
                 header.set_mode(os::mode(&entry.metadata));
                 let content = Watched::new(tree.open(entry)?, |bytes| workers.step(bytes.len() as u64));
                 builder.append_data(&mut header, &entry.path, content)?;
             }
-            Kind::Symlink => {
+            EntryKind::Symlink => {
                 let path = tree.path_of(entry);
                 let target = fs::read_link(&path).in_file(&path)?;
                 builder.append_link(&mut header, &entry.path, target)?;
             }
-            Kind::Directory => builder.append_data(&mut header, &entry.path, io::empty())?,
-            Kind::Special => {}
+            EntryKind::Directory => builder.append_data(&mut header, &entry.path, io::empty())?,
+            EntryKind::Special => {}
         }
         workers.step(0)?;
     }

@@ -4,8 +4,8 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
-use super::block::{self, BLOCK_BYTES, Block, disputed};
-use super::extensions::{Record, SPARSE_PREFIX, decimal, value_of};
+use super::block::{self, BLOCK_BYTES, TarBlock, disputed};
+use super::extensions::{PaxRecord, SPARSE_PREFIX, decimal, value_of};
 use crate::base::error::{Result, ensure, error};
 use crate::base::limits;
 
@@ -31,7 +31,7 @@ fn number(text: &[u8]) -> Result<u64> {
 
 impl Sparse {
     /// GNU's old form. The header has room for four stretches, and `next_block` gives the blocks with the others.
-    pub fn of_header(header: &Block, mut next_block: impl FnMut() -> Result<Block>) -> Result<Self> {
+    pub fn of_header(header: &TarBlock, mut next_block: impl FnMut() -> Result<TarBlock>) -> Result<Self> {
         const FIELD_BYTES: usize = 12;
         if !header.is_gnu() {
             return Err(disputed("it has GNU's type for a sparse file, but its header is not in GNU's format"));
@@ -55,7 +55,7 @@ impl Sparse {
         }
     }
 
-    pub fn of_records(records: &[Record]) -> Result<Self> {
+    pub fn of_records(records: &[PaxRecord]) -> Result<Self> {
         let value = |key: &str| value_of(records, &format!("GNU.sparse.{key}"));
         let has_map_in_data = match (value("major"), value("minor")) {
             (None, None) | (Some(b"0"), Some(b"0" | b"1")) => false,

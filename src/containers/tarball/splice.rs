@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, VecDeque, btree_set};
 use std::io::{self, Cursor, Read};
 
-use super::header::{self, Shape, new_header, padding};
+use super::header::{self, NewMemberKind, new_header, padding};
 use crate::base::error::Result;
-use crate::containers::members::{Action, Edits, Listing};
+use crate::containers::members::{Edits, Listing, MemberAction};
 use crate::system::files::Stored;
 use crate::system::stream::{Stream, ends_early};
 
@@ -27,8 +27,9 @@ impl<'a> Spliced<'a> {
     pub fn new(old: Box<dyn Stream + 'a>, listing: &'a Listing, edits: &'a Edits) -> Self {
         let mut stops: BTreeSet<_> = edits.actions.keys().chain(edits.beside.keys()).copied().collect();
         stops.insert(listing.members.len());
-        let stays =
-            |ordinal: &usize| edits.actions.get(ordinal) != Some(&Action::Drop) || edits.beside.contains_key(ordinal);
+        let stays = |ordinal: &usize| {
+            edits.actions.get(ordinal) != Some(&MemberAction::Drop) || edits.beside.contains_key(ordinal)
+        };
         let last_staying = (0..listing.members.len() + usize::from(edits.last.is_some())).rfind(stays);
         Self {
             old,
@@ -55,7 +56,7 @@ impl<'a> Spliced<'a> {
         self.old.read_exact(&mut old)?;
         self.position = span.data;
         if let Some(added) = edits.beside.get(&stop) {
-            let new = header::edited(&old, Some(&added.name), Shape::File { size: added.content.size })?;
+            let new = header::edited(&old, Some(&added.name), NewMemberKind::File { size: added.content.size })?;
             self.push(new, Some(&added.content))?;
         }
         let Some(action) = edits.actions.get(&stop) else { return self.push(old, None) };
@@ -63,13 +64,13 @@ impl<'a> Spliced<'a> {
         self.position = span.end;
         match action {
             // Python fails at a global header that no member follows.
-            Action::Drop if self.last_staying.is_none_or(|last| last < stop) => Ok(()),
-            Action::Drop => self.push(header::globals(&old)?, None),
-            Action::Fill(content) => {
-                self.push(header::edited(&old, None, Shape::File { size: content.size })?, Some(content))
+            MemberAction::Drop if self.last_staying.is_none_or(|last| last < stop) => Ok(()),
+            MemberAction::Drop => self.push(header::globals(&old)?, None),
+            MemberAction::Fill(content) => {
+                self.push(header::edited(&old, None, NewMemberKind::File { size: content.size })?, Some(content))
             }
-            Action::HardLink(link) => self.push(header::edited(&old, None, Shape::HardLink(link))?, None),
-            Action::Symlink(link) => self.push(header::edited(&old, None, Shape::Symlink(link))?, None),
+            MemberAction::HardLink(link) => self.push(header::edited(&old, None, NewMemberKind::HardLink(link))?, None),
+            MemberAction::Symlink(link) => self.push(header::edited(&old, None, NewMemberKind::Symlink(link))?, None),
         }
     }
 

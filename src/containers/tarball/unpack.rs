@@ -7,11 +7,11 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::walk::{Form, Found, damaged, drain, walk};
+use super::walk::{TarMember, TarMemberKind, damaged, drain, walk};
 use crate::base::bytes;
 use crate::base::error::{Result, ensure, error};
 use crate::base::relative_path::RelativePath;
-use crate::containers::compression::{Compression, decoder};
+use crate::containers::compression::{StreamCompression, decoder};
 use crate::system::files::os;
 use crate::system::stream::{CHUNK_BYTES, Sequential, Watched};
 use crate::system::workers::Workers;
@@ -21,7 +21,7 @@ pub fn unpack(input: impl Read, directory: &Path, workers: &Workers<'_>) -> Resu
     let (decoded, compression) = decoder(input).map_err(damaged)?;
     let mut stream = Sequential::new(Watched::new(decoded, |_| workers.step(0)));
     fs::create_dir_all(directory)?;
-    let mut unpacker = Unpacker {
+    let mut unpacker = TarUnpacker {
         directory,
         links: HashSet::new(),
         directories: HashSet::new(),
@@ -31,10 +31,10 @@ pub fn unpack(input: impl Read, directory: &Path, workers: &Workers<'_>) -> Resu
     let end = walk(&mut stream, |member| unpacker.unpack(member).map(ControlFlow::Continue))?;
     drain(&mut stream)?;
     // Half of a download must not be installed, though other readers would unpack it.
-    if compression == Compression::None { end.check_mark() } else { end.check_last_block() }
+    if compression == StreamCompression::None { end.check_mark() } else { end.check_last_block() }
 }
 
-struct Unpacker<'a> {
+struct TarUnpacker<'a> {
     directory: &'a Path,
     /// The symlinks that have been unpacked so far, and the directories that are known to be real ones.
     links: HashSet<PathBuf>,
@@ -43,7 +43,7 @@ struct Unpacker<'a> {
     workers: &'a Workers<'a>,
 }
 
-impl Unpacker<'_> {
+impl TarUnpacker<'_> {
     /// Checks that a path stays inside the directory. Its last part may be a symlink.
     fn inside(&self, name: &[u8]) -> Result<PathBuf> {
         let path = os::path_of_bytes(name);
@@ -68,10 +68,10 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    fn unpack(&mut self, member: Found<'_>) -> Result<()> {
+    fn unpack(&mut self, member: TarMember<'_>) -> Result<()> {
         let relative = self.inside(member.name)?;
         let path = self.directory.join(&relative);
-        let linked = if member.form == Form::HardLink { Some(self.inside(member.link)?) } else { None };
+        let linked = if member.form == TarMemberKind::HardLink { Some(self.inside(member.link)?) } else { None };
         // GNU tar stores a file that is named twice as a link to itself.
         if linked.as_ref() == Some(&relative) {
             return Ok(());
@@ -80,14 +80,14 @@ impl Unpacker<'_> {
         if fs::remove_file(&path).is_ok() {
             self.links.remove(&relative);
         }
-        if member.form == Form::Directory {
+        if member.form == TarMemberKind::Directory {
             return self.create_directory(&relative);
         }
         self.create_directory(relative.parent().unwrap_or(&relative))?;
         match (member.form, linked) {
             (_, Some(linked)) => fs::hard_link(self.directory.join(linked), &path)?,
-            (Form::Symlink, _) => os::symlink(&os::path_of_bytes(member.link), &path)?,
-            (Form::File, _) => return self.unpack_file(member, &path),
+            (TarMemberKind::Symlink, _) => os::symlink(&os::path_of_bytes(member.link), &path)?,
+            (TarMemberKind::File, _) => return self.unpack_file(member, &path),
             _ => return Err(error!(Refused, "it is a device, a pipe or another special file")),
         }
         // A hard link to a symlink is a symlink too.
@@ -97,7 +97,7 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    fn unpack_file(&mut self, member: Found<'_>, path: &Path) -> Result<()> {
+    fn unpack_file(&mut self, member: TarMember<'_>, path: &Path) -> Result<()> {
         let mut file = File::create_new(path)?;
         for start in (0..member.size).step_by(CHUNK_BYTES) {
             let part = &mut self.buffer[..(member.size - start).min(CHUNK_BYTES as u64) as usize];

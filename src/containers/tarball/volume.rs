@@ -6,35 +6,35 @@ use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 
 use super::splice::Spliced;
-use super::walk::{End, Form, damaged, drain, walk};
+use super::walk::{TarEnd, TarMemberKind, damaged, drain, walk};
 use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{Result, ensure};
-use crate::containers::compression::{Compression, decoder};
-use crate::containers::members::{Action, Edits, Intake, Listed, Listing, What};
+use crate::containers::compression::{StreamCompression, decoder};
+use crate::containers::members::{Edits, ListedMember, Listing, MemberAction, MemberFilter, MemberKind};
 use crate::system::stream::{Sequential, Slice, Stream, Watched, read_ahead};
 use crate::system::workers::Workers;
 
 pub struct TarVolume {
     pub bytes: Slice,
-    pub compression: Compression,
-    pub expected: Expected,
+    pub compression: StreamCompression,
+    pub expected: ExpectedDigests,
 }
 
 /// What the container says of the tarball. Digests are SHA-256, in hexadecimal.
 #[derive(Default)]
-pub struct Expected {
+pub struct ExpectedDigests {
     pub digest: Option<String>,
     pub expanded_digest: Option<String>,
     pub crc32: Option<u32>,
 }
 
 impl TarVolume {
-    pub fn new(bytes: Slice, expected: Expected) -> Result<Self> {
-        Ok(Self { compression: Compression::of_reader(&mut bytes.clone())?.0, bytes, expected })
+    pub fn new(bytes: Slice, expected: ExpectedDigests) -> Result<Self> {
+        Ok(Self { compression: StreamCompression::of_reader(&mut bytes.clone())?.0, bytes, expected })
     }
 
     fn is_plain(&self) -> bool {
-        self.compression == Compression::None
+        self.compression == StreamCompression::None
     }
 
     /// A plain tarball is hashed only once, as it is read from the file.
@@ -42,8 +42,8 @@ impl TarVolume {
         self.expected.expanded_digest.is_some() && !self.is_plain()
     }
 
-    pub fn list(&self, intake: &Intake<'_>) -> Result<Listing> {
-        let Expected { digest, expanded_digest, crc32 } = &self.expected;
+    pub fn list(&self, intake: &MemberFilter<'_>) -> Result<Listing> {
+        let ExpectedDigests { digest, expanded_digest, crc32 } = &self.expected;
         let workers = intake.workers;
         let mut members = Vec::new();
         if self.is_plain() && digest.is_none() && expanded_digest.is_none() && crc32.is_none() {
@@ -139,29 +139,34 @@ impl TarVolume {
             let size = self.bytes.size().min(FOOTER_BYTES);
             self.bytes.part(self.bytes.size() - size, size)?.read_to_end(&mut footer)?;
             let is_landmark =
-                |member: &Listed| matches!(&*member.name, b".prefetch.landmark" | b".no.prefetch.landmark");
+                |member: &ListedMember| matches!(&*member.name, b".prefetch.landmark" | b".no.prefetch.landmark");
             if memchr::memmem::find(&footer, b"STARGZ").is_some() || listing.members.iter().any(is_landmark) {
-                edits.to_mut().actions.insert(listing.members.len() - 1, Action::Drop);
+                edits.to_mut().actions.insert(listing.members.len() - 1, MemberAction::Drop);
             }
         }
         Ok(edits)
     }
 }
 
-fn list_members(stream: &mut dyn Stream, intake: &Intake<'_>, members: &mut Vec<Listed>, reports: bool) -> Result<End> {
+fn list_members(
+    stream: &mut dyn Stream,
+    intake: &MemberFilter<'_>,
+    members: &mut Vec<ListedMember>,
+    reports: bool,
+) -> Result<TarEnd> {
     walk(stream, |found| {
         intake.count(found.name, found.link, found.size)?;
         let what = match found.form {
-            Form::File => {
+            TarMemberKind::File => {
                 let body = intake.take(members.len(), found.name, found.size, found.content, &damaged)?;
-                What::File { size: found.size, body }
+                MemberKind::File { size: found.size, body }
             }
-            Form::Directory => What::Directory,
-            Form::Symlink => What::Symlink(found.link.into()),
-            Form::HardLink => What::HardLink(found.link.into()),
-            Form::Special => What::Special,
+            TarMemberKind::Directory => MemberKind::Directory,
+            TarMemberKind::Symlink => MemberKind::Symlink(found.link.into()),
+            TarMemberKind::HardLink => MemberKind::HardLink(found.link.into()),
+            TarMemberKind::Special => MemberKind::Special,
         };
-        members.push(Listed { name: found.name.into(), what, span: found.span });
+        members.push(ListedMember { name: found.name.into(), what, span: found.span });
         intake.workers.step(if reports { found.span.end - found.span.header } else { 0 })?;
         Ok(ControlFlow::Continue(()))
     })

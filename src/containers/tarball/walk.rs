@@ -6,17 +6,17 @@
 use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 
-use super::block::{BLOCK_BYTES, Block, disputed, flag};
+use super::block::{BLOCK_BYTES, TarBlock, disputed, flag};
 use super::extensions::{Extensions, decimal};
 use super::header::{END_MARK, padding};
 use super::sparse::Sparse;
 use crate::base::error::{self, Error, Result, ensure, error};
 use crate::base::limits;
-use crate::containers::members::Span;
+use crate::containers::members::MemberSpan;
 use crate::system::stream::{Stream, copy_all, ends_early};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
+pub enum TarMemberKind {
     File,
     Directory,
     Symlink,
@@ -25,9 +25,9 @@ pub enum Form {
     Special,
 }
 
-pub struct Found<'a> {
+pub struct TarMember<'a> {
     pub name: &'a [u8],
-    pub form: Form,
+    pub form: TarMemberKind,
     /// What a link leads to.
     pub link: &'a [u8],
     pub mode: u32,
@@ -37,17 +37,17 @@ pub struct Found<'a> {
     pub size: u64,
     pub has_holes: bool,
     pub content: &'a mut dyn Read,
-    pub span: Span,
+    pub span: MemberSpan,
 }
 
-pub struct End {
+pub struct TarEnd {
     /// Where the last member ends.
     pub offset: u64,
     /// How many zeros the tarball lacks at its end.
     pub lacking_zeros: u64,
 }
 
-impl End {
+impl TarEnd {
     /// Without a compressor or a digest, only the zeros at its end show that a tarball is whole.
     pub fn check_mark(&self) -> Result<()> {
         ensure!(self.lacking_zeros == 0, Damaged, "the tarball is truncated: it has no end mark");
@@ -68,21 +68,21 @@ pub fn damaged(cause: io::Error) -> Error {
 
 /// Whether the bytes start with a header whose checksum is right.
 pub fn starts_tarball(start: &[u8]) -> bool {
-    start.first_chunk().is_some_and(|bytes| Block(*bytes).has_right_checksum())
+    start.first_chunk().is_some_and(|bytes| TarBlock(*bytes).has_right_checksum())
 }
 
 /// What all headers of one member say together.
 struct Description {
     name: Vec<u8>,
     /// `None` for the label of a volume, which is no member.
-    form: Option<Form>,
+    form: Option<TarMemberKind>,
     link: Vec<u8>,
     /// How many bytes follow the headers.
     stored: u64,
     sparse: Option<Sparse>,
 }
 
-struct Reader<'a> {
+struct TarReader<'a> {
     stream: &'a mut dyn Stream,
     position: u64,
     /// Where the headers of the current member start.
@@ -90,15 +90,15 @@ struct Reader<'a> {
     has_ended: bool,
 }
 
-impl Reader<'_> {
+impl TarReader<'_> {
     /// `None` at the end of the stream.
-    fn next_block(&mut self) -> Result<Option<Block>> {
+    fn next_block(&mut self) -> Result<Option<TarBlock>> {
         let bytes = self.header_bytes(BLOCK_BYTES as u64)?;
         self.has_ended = bytes.is_empty();
         if self.has_ended {
             return Ok(None);
         }
-        bytes.try_into().map(|bytes| Some(Block(bytes))).map_err(|_| damaged(ends_early()))
+        bytes.try_into().map(|bytes| Some(TarBlock(bytes))).map_err(|_| damaged(ends_early()))
     }
 
     /// Gives fewer bytes if the stream ends.
@@ -111,7 +111,7 @@ impl Reader<'_> {
     }
 
     /// The next member's own header, and the ones before it. `None` at the end of the tarball.
-    fn next_header(&mut self) -> Result<Option<(Block, Extensions)>> {
+    fn next_header(&mut self) -> Result<Option<(TarBlock, Extensions)>> {
         self.start = self.position;
         let mut extensions = Extensions::default();
         while let Some(header) = self.next_block()?.filter(|block| !block.is_zeros()) {
@@ -133,17 +133,17 @@ impl Reader<'_> {
     }
 
     /// All readers stop at two blocks of zeros. After one, Go fails if more follows, and the others stop.
-    fn finish(mut self, lacking_padding: u64) -> Result<End> {
+    fn finish(mut self, lacking_padding: u64) -> Result<TarEnd> {
         if self.has_ended {
-            return Ok(End { offset: self.start, lacking_zeros: lacking_padding + END_MARK.len() as u64 });
+            return Ok(TarEnd { offset: self.start, lacking_zeros: lacking_padding + END_MARK.len() as u64 });
         }
         if self.next_block()?.is_some_and(|block| !block.is_zeros()) {
             return Err(disputed("more data follows a single block of zeros"));
         }
-        Ok(End { offset: self.start, lacking_zeros: 0 })
+        Ok(TarEnd { offset: self.start, lacking_zeros: 0 })
     }
 
-    fn describe(&mut self, header: &Block, extensions: &Extensions) -> Result<Description> {
+    fn describe(&mut self, header: &TarBlock, extensions: &Extensions) -> Result<Description> {
         let mut sparse = None;
         if let Some(records) = extensions.sparse_records()? {
             if !header.is_ustar() || !matches!(header.flag(), flag::FILE | flag::OLD_FILE) {
@@ -158,13 +158,13 @@ impl Reader<'_> {
             None => name_of(header, extensions)?,
         };
         let form = form_of(header, &name)?;
-        let is_link = matches!(form, Some(Form::Symlink | Form::HardLink));
+        let is_link = matches!(form, Some(TarMemberKind::Symlink | TarMemberKind::HardLink));
         let link = if is_link { extensions.agreed("linkpath", header.link())?.to_vec() } else { Vec::new() };
         Ok(Description { stored: stored_size(header, extensions, form)?, name, form, link, sparse })
     }
 
     /// Passes over the `unread` rest of a member's content, and its padding. Returns how much of that padding is missing.
-    fn leave(&mut self, unread: u64, span: Span, stored: u64) -> Result<u64> {
+    fn leave(&mut self, unread: u64, span: MemberSpan, stored: u64) -> Result<u64> {
         self.stream.skip(unread).map_err(damaged)?;
         let zeros = padding(stored).len() as u64;
         self.position = span.end;
@@ -172,23 +172,23 @@ impl Reader<'_> {
     }
 }
 
-fn name_of(header: &Block, extensions: &Extensions) -> Result<Vec<u8>> {
+fn name_of(header: &TarBlock, extensions: &Extensions) -> Result<Vec<u8>> {
     Ok(extensions.agreed("path", &header.name()?)?.to_vec())
 }
 
-fn form_of(header: &Block, name: &[u8]) -> Result<Option<Form>> {
+fn form_of(header: &TarBlock, name: &[u8]) -> Result<Option<TarMemberKind>> {
     Ok(Some(match header.flag() {
         flag::LABEL => return Ok(None),
         flag::SOLARIS_PAX => return Err(disputed("it is a Solaris extended header, which Go takes for a file")),
         flag::CONTINUED => return Err(error!(Unsupported, "it is the rest of a file from another volume")),
-        flag::DIRECTORY | flag::DUMPED_DIRECTORY => Form::Directory,
-        flag::SYMLINK => Form::Symlink,
-        flag::HARD_LINK => Form::HardLink,
-        flag::CHARACTER_DEVICE | flag::BLOCK_DEVICE | flag::PIPE => Form::Special,
+        flag::DIRECTORY | flag::DUMPED_DIRECTORY => TarMemberKind::Directory,
+        flag::SYMLINK => TarMemberKind::Symlink,
+        flag::HARD_LINK => TarMemberKind::HardLink,
+        flag::CHARACTER_DEVICE | flag::BLOCK_DEVICE | flag::PIPE => TarMemberKind::Special,
         // POSIX says that a type which the reader does not know is a file. Python looks for the slash in the short name.
         other => match (name.ends_with(b"/"), other == flag::OLD_FILE && header.short_name().ends_with(b"/")) {
-            (true, true) => Form::Directory,
-            (false, false) => Form::File,
+            (true, true) => TarMemberKind::Directory,
+            (false, false) => TarMemberKind::File,
             _ => return Err(disputed("it has the type of a file, and the name of a directory")),
         },
     }))
@@ -196,14 +196,14 @@ fn form_of(header: &Block, name: &[u8]) -> Result<Option<Form>> {
 
 /// Only a file has content. A directory or a hard link may state a size all the same, and no reader skips that much. For
 /// other members, GNU tar skips it if it does not extract the member, and so disagrees even with itself.
-fn stored_size(header: &Block, extensions: &Extensions, form: Option<Form>) -> Result<u64> {
+fn stored_size(header: &TarBlock, extensions: &Extensions, form: Option<TarMemberKind>) -> Result<u64> {
     let own = match header.flag() {
         flag::DIRECTORY => return Ok(0),
         flag::HARD_LINK => 0,
         _ => header.size()?,
     };
     let size = decimal(extensions.agreed("size", own.to_string().as_bytes())?).expect("records have been checked");
-    if size > 0 && form.is_some_and(|form| form != Form::File) && header.flag() != flag::DUMPED_DIRECTORY {
+    if size > 0 && form.is_some_and(|form| form != TarMemberKind::File) && header.flag() != flag::DUMPED_DIRECTORY {
         return Err(disputed(format!(
             "it is no file but has a size, {size}, and only `tar --list` skips that many bytes"
         )));
@@ -215,8 +215,11 @@ fn about(name: &[u8]) -> String {
     format!("member '{}'", String::from_utf8_lossy(name))
 }
 
-pub fn walk(stream: &mut dyn Stream, mut visit: impl FnMut(Found<'_>) -> Result<ControlFlow<()>>) -> Result<End> {
-    let mut reader = Reader { stream, position: 0, start: 0, has_ended: false };
+pub fn walk(
+    stream: &mut dyn Stream,
+    mut visit: impl FnMut(TarMember<'_>) -> Result<ControlFlow<()>>,
+) -> Result<TarEnd> {
+    let mut reader = TarReader { stream, position: 0, start: 0, has_ended: false };
     let mut previous: Option<Vec<u8>> = None;
     let (mut count, mut total, mut lacking_padding) = (0, 0u64, 0);
     loop {
@@ -242,10 +245,12 @@ pub fn walk(stream: &mut dyn Stream, mut visit: impl FnMut(Found<'_>) -> Result<
         );
 
         let data = reader.position;
-        let span = Span { header: reader.start, data, end: data + stored.next_multiple_of(BLOCK_BYTES as u64) };
+        let span = MemberSpan { header: reader.start, data, end: data + stored.next_multiple_of(BLOCK_BYTES as u64) };
         let (mode, time, has_holes) = (header.mode(), extensions.time().unwrap_or(header.time()), sparse.is_some());
         let mut show = |content: &mut dyn Read| match form {
-            Some(form) => visit(Found { name: &name, form, link: &link, mode, time, size, has_holes, content, span }),
+            Some(form) => {
+                visit(TarMember { name: &name, form, link: &link, mode, time, size, has_holes, content, span })
+            }
             None => Ok(ControlFlow::Continue(())),
         };
         let mut content = reader.stream.take(stored);
@@ -254,7 +259,7 @@ pub fn walk(stream: &mut dyn Stream, mut visit: impl FnMut(Found<'_>) -> Result<
             None => show(&mut content),
         };
         if flow.map_err(|error| error.within(about(&name)))?.is_break() {
-            return Ok(End { offset: span.end, lacking_zeros: 0 });
+            return Ok(TarEnd { offset: span.end, lacking_zeros: 0 });
         }
         let unread = content.limit();
         lacking_padding = reader.leave(unread, span, stored).map_err(|error| error.within(about(&name)))?;

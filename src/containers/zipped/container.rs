@@ -3,43 +3,45 @@
 use std::collections::HashSet;
 use std::io::{self, Read, Write};
 
-use super::member::{Headers, Member};
+use super::member::{Headers, ZipMember};
 use super::read::{Zipped, damaged};
 use super::signatures::{is_jar_manifest, is_signature, without_digests};
 use super::write::{Summed, ZipWriter};
 use crate::base::error::{InFile, Result, THROUGH, ensure};
 use crate::base::limits;
 use crate::containers::container::{Container, Rebuild, Rebuilt};
-use crate::containers::members::{Action, Edits, Intake, Listed, Listing, Span, Stack, What};
+use crate::containers::members::{
+    Edits, ListedMember, Listing, MemberAction, MemberFilter, MemberKind, MemberSpan, Stack,
+};
 use crate::system::files::{Store, Stored};
 use crate::system::stream::{Slice, Watched};
 
 impl Zipped {
-    fn path_of(&self, member: &Member) -> String {
+    fn path_of(&self, member: &ZipMember) -> String {
         format!("{}{THROUGH}{}", self.path.display(), member.name)
     }
 
-    fn list_member(&self, file: &Slice, member: &Member, intake: &Intake<'_>) -> Result<Listed> {
+    fn list_member(&self, file: &Slice, member: &ZipMember, intake: &MemberFilter<'_>) -> Result<ListedMember> {
         let name = member.name.as_bytes();
         intake.count(name, &[], member.size)?;
         let what = if member.is_directory() {
-            What::Directory
+            MemberKind::Directory
         } else if member.is_symlink() && !self.is_wheel {
             // pip installs a symlink as a file.
             let mut text = Vec::new();
             member.content(file)?.take(limits::MEMBER_NAME_BYTES as u64).read_to_end(&mut text)?;
             intake.allowance.spend(0, 0, text.len() as u64)?;
-            What::Symlink(text.into())
+            MemberKind::Symlink(text.into())
         } else {
             let body = intake.take(member.index, name, member.size, &mut member.content(file)?, &damaged)?;
-            What::File { size: member.size, body }
+            MemberKind::File { size: member.size, body }
         };
         intake.workers.step(member.size)?;
-        Ok(Listed { name: name.into(), what, span: Span::default() })
+        Ok(ListedMember { name: name.into(), what, span: MemberSpan::default() })
     }
 
     /// The members in the order of their places in the file, which need not be that of the directory.
-    pub(in crate::containers) fn members_in_file(&self) -> Vec<&Member> {
+    pub(in crate::containers) fn members_in_file(&self) -> Vec<&ZipMember> {
         let mut members = Vec::from_iter(&self.members);
         members.sort_by_key(|member| member.whole.start);
         members
@@ -58,7 +60,7 @@ impl Zipped {
             read().in_file(self.path_of(member))?;
             let new = without_digests(&old, |name| changed.contains(name));
             if new != old {
-                edits.actions.insert(member.index, Action::Fill(store.add(|file| file.write_bytes(&new))?));
+                edits.actions.insert(member.index, MemberAction::Fill(store.add(|file| file.write_bytes(&new))?));
             }
         }
         Ok(edits)
@@ -68,7 +70,7 @@ impl Zipped {
 /// Writes a member at the place of `model`, and with its method.
 fn compress(
     zip: &mut ZipWriter<'_>,
-    model: &Member,
+    model: &ZipMember,
     headers: Headers,
     content: &Stored,
     job: &Rebuild<'_>,
@@ -93,9 +95,9 @@ impl Container for Zipped {
         vec![Stack::of_package(&[""])]
     }
 
-    fn list(&self, _: usize, intake: &Intake<'_>) -> Result<Listing> {
+    fn list(&self, _: usize, intake: &MemberFilter<'_>) -> Result<Listing> {
         let file = self.file()?;
-        let list = |member: &Member| self.list_member(&file, member, intake).in_file(self.path_of(member));
+        let list = |member: &ZipMember| self.list_member(&file, member, intake).in_file(self.path_of(member));
         let members = intake.workers.map_largest_first(&self.members, |member| member.size, list)?;
         Ok(Listing { members, end: 0, lacking_zeros: 0 })
     }
@@ -114,7 +116,7 @@ impl Container for Zipped {
                 compress(&mut zip, member, member.headers.beside(file_name), &added.content, job)?;
             }
             match edits.actions.get(&member.index) {
-                Some(Action::Fill(content)) => compress(&mut zip, member, member.headers.clone(), content, job)?,
+                Some(MemberAction::Fill(content)) => compress(&mut zip, member, member.headers.clone(), content, job)?,
                 // A zip file has no hard links, so the member is dropped.
                 Some(_) => {}
                 None if is_signature(&member.name) => signatures.push(&member.name),

@@ -9,11 +9,11 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::member::{Headers, Member, decode_name};
-use super::method::Method;
+use super::member::{Headers, ZipMember, decode_name};
+use super::method::ZipMethod;
 use super::records::{
-    DirectoryHeader, End, End64, IN_ZIP64, LocalHeader, disputed, extra, find_extra, flag, signature, split_extra,
-    unreadable, widened,
+    DirectoryHeader, EndRecord, IN_ZIP64, LocalHeader, Zip64EndRecord, disputed, extra, find_extra, flag, signature,
+    split_extra, unreadable, widened,
 };
 use crate::base::error::{Result, damaged, ensure, error};
 use crate::base::limits;
@@ -46,12 +46,12 @@ fn rest_from(file: &Slice, offset: u64) -> Result<Slice> {
 }
 
 /// The position of the last end record, that record, and all that follows it.
-fn find_end(file: &Slice) -> Result<(u64, End, Vec<u8>)> {
-    let size = file.size().min(size_of::<End>() as u64 + u64::from(u16::MAX));
+fn find_end(file: &Slice) -> Result<(u64, EndRecord, Vec<u8>)> {
+    let size = file.size().min(size_of::<EndRecord>() as u64 + u64::from(u16::MAX));
     let mut bytes = read_bytes(&mut rest_from(file, file.size() - size)?, size as usize)?;
-    let searched = &bytes[..(bytes.len() + signature::END.len()).saturating_sub(size_of::<End>())];
+    let searched = &bytes[..(bytes.len() + signature::END.len()).saturating_sub(size_of::<EndRecord>())];
     let at = memchr::memmem::rfind(searched, &signature::END).ok_or_else(|| unreadable("it has no end record"))?;
-    let tail = bytes.split_off(at + size_of::<End>());
+    let tail = bytes.split_off(at + size_of::<EndRecord>());
     Ok((file.size() - size + at as u64, bytemuck::pod_read_unaligned(&bytes[at..]), tail))
 }
 
@@ -76,10 +76,10 @@ fn find_directory(file: &Slice) -> Result<Directory> {
     }
     let mut values = [end.count.get().into(), end.directory_size.get().into(), end.directory_offset.get().into()];
     let mut is_split = ![0, u16::MAX].contains(&end.disk.get());
-    let before = stop.checked_sub(size_of::<End64>() as u64);
-    let end64 = before.map(|start| read_record::<End64>(&mut rest_from(file, start)?)).transpose()?;
+    let before = stop.checked_sub(size_of::<Zip64EndRecord>() as u64);
+    let end64 = before.map(|start| read_record::<Zip64EndRecord>(&mut rest_from(file, start)?)).transpose()?;
     if let Some(end64) = end64.filter(|end64| end64.locator_signature == signature::LOCATOR) {
-        stop -= size_of::<End64>() as u64;
+        stop -= size_of::<Zip64EndRecord>() as u64;
         if end64.signature != signature::END64 || end64.own_offset.get() != stop {
             return Err(disputed("its Zip64 end record is not where both Go and Python look for it"));
         }
@@ -103,7 +103,7 @@ fn find_directory(file: &Slice) -> Result<Directory> {
 }
 
 /// The members are in the order of the directory.
-pub fn read(file: &Slice) -> Result<(Vec<Member>, Surroundings)> {
+pub fn read(file: &Slice) -> Result<(Vec<ZipMember>, Surroundings)> {
     let Directory { range, count, mut surroundings } = find_directory(file)?;
     let mut input = BufReader::with_capacity(64 << 10, rest_from(file, range.start)?).take(range.end - range.start);
     let mut members = Vec::new();
@@ -150,7 +150,7 @@ fn read_headers(input: &mut impl Read) -> Result<Headers> {
     Ok(Headers { fixed, name, extra, local_extra: Vec::new(), comment })
 }
 
-fn read_member(file: &Slice, index: usize, mut headers: Headers, origin: u64) -> Result<Member> {
+fn read_member(file: &Slice, index: usize, mut headers: Headers, origin: u64) -> Result<ZipMember> {
     let fields = headers.fixed.fields;
     check_name(&headers)?;
     if split_extra(&headers.extra).1.len() >= 4 {
@@ -169,7 +169,7 @@ fn read_member(file: &Slice, index: usize, mut headers: Headers, origin: u64) ->
     let flags = fields.flags.get() | local.fields.flags.get();
     ensure!(flags & flag::ENCRYPTED == 0, Unsupported, "it is encrypted");
     ensure!(flags & flag::PATCH == 0, Unsupported, "it is a patch for another file");
-    let method = Method::of(fields.method.get())?;
+    let method = ZipMethod::of(fields.method.get())?;
     check_local_header(&local, &local_name, &headers, stored_size)?;
 
     let data_start = start + (size_of::<LocalHeader>() + local_name.len() + headers.local_extra.len()) as u64;
@@ -183,7 +183,7 @@ fn read_member(file: &Slice, index: usize, mut headers: Headers, origin: u64) ->
     /// A descriptor has no more than this. The next member may start sooner.
     const DESCRIPTOR_BYTES: u64 = 24;
     let whole = start..data.end + if flags & flag::DESCRIPTOR != 0 { DESCRIPTOR_BYTES } else { 0 };
-    let member = Member { index, name: decode_name(&headers.name), size, headers, method, data, whole };
+    let member = ZipMember { index, name: decode_name(&headers.name), size, headers, method, data, whole };
     check_size_and_type(&member)?;
     Ok(member)
 }
@@ -224,13 +224,13 @@ fn check_local_header(local: &LocalHeader, name: &[u8], headers: &Headers, store
     }
 }
 
-fn check_size_and_type(member: &Member) -> Result<()> {
+fn check_size_and_type(member: &ZipMember) -> Result<()> {
     /// Deflate expands no further.
     const EXPANSION: u64 = 1040;
     let stored_size = member.data.end - member.data.start;
     let is_possible = match member.method {
-        Method::STORED => member.size == stored_size,
-        Method::Deflate => member.size / EXPANSION <= stored_size,
+        ZipMethod::STORED => member.size == stored_size,
+        ZipMethod::Deflate => member.size / EXPANSION <= stored_size,
         _ => true,
     };
     if !is_possible || member.size >= 1 << 40 {

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use super::member::Member;
+use super::member::ZipMember;
 use super::read::Zipped;
 use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{InFile, Result, error};
@@ -30,7 +30,12 @@ impl Zipped {
     }
 }
 
-fn expand(mut contents: impl Read, member: &Member, root: &Path, workers: &Workers<'_>) -> Result<Option<Sha256Sum>> {
+fn expand(
+    mut contents: impl Read,
+    member: &ZipMember,
+    root: &Path,
+    workers: &Workers<'_>,
+) -> Result<Option<Sha256Sum>> {
     let path = root.join(&member.name);
     if member.is_directory() {
         fs::create_dir_all(path)?;

@@ -4,21 +4,21 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use super::method::Method;
+use super::method::ZipMethod;
 use super::records::{DirectoryHeader, ZipTime, extra, flag, signature, with_extra};
 
 const UNIX: u8 = 3;
 const FILE_TYPE: u32 = 0o170000;
 
 #[derive(Clone)]
-pub struct Member {
+pub struct ZipMember {
     /// Its position in the directory.
     pub index: usize,
     /// For paths and messages. The headers have the bytes that were stored.
     pub name: String,
     pub size: u64,
     pub(super) headers: Headers,
-    pub(super) method: Method,
+    pub(super) method: ZipMethod,
     /// Its compressed content in the file.
     pub(super) data: Range<u64>,
     /// The same with its local header before it, and its descriptor after it.
@@ -35,7 +35,7 @@ pub struct Headers {
     pub comment: Vec<u8>,
 }
 
-impl Member {
+impl ZipMember {
     /// With the bits for its type. `None` unless it was zipped on Unix.
     pub fn unix_mode(&self) -> Option<u32> {
         const MACOS: u8 = 19;
@@ -53,7 +53,7 @@ impl Member {
 
     /// Where its content lies in the file, unless that is compressed.
     pub fn plain_range(&self) -> Option<Range<u64>> {
-        (self.method == Method::STORED).then(|| self.data.clone())
+        (self.method == ZipMethod::STORED).then(|| self.data.clone())
     }
 
     pub fn is_directory(&self) -> bool {
@@ -85,7 +85,7 @@ impl Headers {
         };
         fixed.fields.version_needed = u16::from(DEFLATE_VERSION).into();
         fixed.fields.flags = if name.is_ascii() { 0 } else { flag::UTF8 }.into();
-        fixed.fields.method = Method::DEFLATE_CODE.into();
+        fixed.fields.method = ZipMethod::DEFLATE_CODE.into();
         fixed.fields.time = time;
         Self { fixed, name: name.into(), extra: Vec::new(), local_extra: Vec::new(), comment: Vec::new() }
     }

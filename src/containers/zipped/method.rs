@@ -6,33 +6,33 @@ use lzma_rust2::{LzmaOptions, LzmaReader, LzmaWriter};
 
 use crate::base::error::{Result, error};
 use crate::base::limits;
-use crate::containers::compression::{Compression, deflate, window_too_large};
+use crate::containers::compression::{StreamCompression, deflate, window_too_large};
 use crate::system::stream::{Slice, copy_all};
 use crate::system::workers::Workers;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Method {
+pub enum ZipMethod {
     Deflate,
     Lzma,
     /// The content has the form of a whole compressed file.
-    Whole(Compression),
+    Whole(StreamCompression),
 }
 
 /// LZMA data starts with the version of its writer, and with the size of the properties that follow.
 const LZMA_START: [u8; 4] = [9, 4, 5, 0];
 
-impl Method {
-    pub const STORED: Self = Self::Whole(Compression::None);
+impl ZipMethod {
+    pub const STORED: Self = Self::Whole(StreamCompression::None);
     pub const DEFLATE_CODE: u16 = 8;
 
     pub fn of(code: u16) -> Result<Self> {
         let name = match code {
             0 => return Ok(Self::STORED),
             Self::DEFLATE_CODE => return Ok(Self::Deflate),
-            12 => return Ok(Self::Whole(Compression::Bzip2)),
+            12 => return Ok(Self::Whole(StreamCompression::Bzip2)),
             14 => return Ok(Self::Lzma),
-            93 => return Ok(Self::Whole(Compression::Zstd)),
-            95 => return Ok(Self::Whole(Compression::Xz)),
+            93 => return Ok(Self::Whole(StreamCompression::Zstd)),
+            95 => return Ok(Self::Whole(StreamCompression::Xz)),
             9 => "Deflate64".to_owned(),
             98 => "PPMd".to_owned(),
             _ => format!("number {code}"),

@@ -15,8 +15,8 @@ mod wheel;
 mod write;
 
 pub(super) use directory::bytes_after_end;
-pub use member::Member;
+pub use member::ZipMember;
 pub use read::Zipped;
 pub use records::ZipTime;
-pub use wheel::{Draft, Item, Source};
+pub use wheel::{ItemSource, WheelDraft, WheelItem};
 pub(super) use write::ZipWriter;

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::directory::{self, Surroundings};
-use super::member::Member;
+use super::member::ZipMember;
 use crate::base::error::{Error, InFile, Result, ensure};
 use crate::base::relative_path::RelativePath;
 use crate::base::{error, open};
@@ -17,7 +17,7 @@ pub struct Zipped {
     /// Where it is on this machine.
     pub location: PathBuf,
     /// In the order of its directory. Several may have one name.
-    pub members: Vec<Member>,
+    pub members: Vec<ZipMember>,
     pub is_wheel: bool,
     pub(super) surroundings: Surroundings,
 }
@@ -44,7 +44,7 @@ impl Zipped {
     pub fn check_is_wheel(&self) -> Result<()> {
         let check = || {
             ensure!(self.is_wheel, Malformed, "a zip file, but not a wheel: it has no .dist-info/WHEEL");
-            for Member { name, .. } in &self.members {
+            for ZipMember { name, .. } in &self.members {
                 let is_inside = RelativePath::from_canonical(name.strip_suffix('/').unwrap_or(name)).is_some();
                 ensure!(is_inside, Malformed, "the member '{name}' would land outside the wheel");
             }
@@ -58,7 +58,7 @@ impl Zipped {
     }
 }
 
-impl Member {
+impl ZipMember {
     /// Reading to the end checks the size and the checksum. `file` is the whole zip file.
     pub fn content(&self, file: &Slice) -> Result<impl Read + use<>> {
         let data = file.part(self.data.start, self.data.end - self.data.start);

@@ -67,7 +67,7 @@ pub struct DirectoryHeader {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct End {
+pub struct EndRecord {
     pub signature: [u8; 4],
     pub disk: Le16,
     pub directory_disk: Le16,
@@ -81,7 +81,7 @@ pub struct End {
 /// Zip64's end record and its locator, which come right before [`End`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct End64 {
+pub struct Zip64EndRecord {
     pub signature: [u8; 4],
     pub rest_size: Le64,
     pub version_made_by: Le16,

@@ -7,10 +7,10 @@ use std::ops::Range;
 use bytemuck::{Zeroable, bytes_of};
 
 use super::directory::Surroundings;
-use super::member::{Headers, Member};
-use super::method::Method;
+use super::member::{Headers, ZipMember};
+use super::method::ZipMethod;
 use super::read::Zipped;
-use super::records::{End, End64, Fields, IN_ZIP64, LocalHeader, extra, flag, signature, with_extra};
+use super::records::{EndRecord, Fields, IN_ZIP64, LocalHeader, Zip64EndRecord, extra, flag, signature, with_extra};
 use crate::base::error::{Result, ensure, error};
 use crate::base::plan::Piece;
 use crate::system::files::NewFile;
@@ -85,7 +85,7 @@ impl<'a> ZipWriter<'a> {
     }
 
     /// Copies a member of the zip file `input`, still compressed. `place` sorts the directory.
-    pub fn copy(&mut self, place: usize, member: &Member, input: &Slice) -> Result<()> {
+    pub fn copy(&mut self, place: usize, member: &ZipMember, input: &Slice) -> Result<()> {
         let leads_to_it = |(other, range): &(Slice, Range<u64>)| {
             std::sync::Arc::ptr_eq(&other.file, &input.file) && range.end == member.whole.start
         };
@@ -101,7 +101,7 @@ impl<'a> ZipWriter<'a> {
     /// Gives a member that is not compressed the content that `write` writes.
     pub fn replace_plain(
         &mut self,
-        member: &Member,
+        member: &ZipMember,
         most_size: u64,
         write: impl FnOnce(&mut dyn Write) -> Result<()>,
     ) -> Result<()> {
@@ -122,7 +122,7 @@ impl<'a> ZipWriter<'a> {
         self.copy_waiting()?;
         let is_large = most_size > SURELY_SMALL;
         let fields = &mut headers.fixed.fields;
-        let end_mark = if Method::of(fields.method.get())? == Method::Lzma { flag::END_MARK } else { 0 };
+        let end_mark = if ZipMethod::of(fields.method.get())? == ZipMethod::Lzma { flag::END_MARK } else { 0 };
         fields.flags = (fields.flags.get() & !flag::DESCRIPTOR | end_mark).into();
         if is_large {
             require_zip64(fields);
@@ -178,7 +178,7 @@ impl<'a> ZipWriter<'a> {
         self.directory.iter().for_each(|(_, header)| bytes.extend_from_slice(header));
         let (offset, size) = (self.file.size() - self.surroundings.origin, bytes.len() as u64);
         if count >= u16::MAX.into() || offset.max(size) >= IN_ZIP64 {
-            bytes.extend(bytes_of(&End64 {
+            bytes.extend(bytes_of(&Zip64EndRecord {
                 signature: signature::END64,
                 rest_size: 44.into(),
                 version_made_by: ZIP64_VERSION.into(),
@@ -195,7 +195,7 @@ impl<'a> ZipWriter<'a> {
         }
         let count = u16::try_from(count).unwrap_or(u16::MAX).into();
         let [directory_size, directory_offset] = [size, offset].map(|value| (value.min(IN_ZIP64) as u32).into());
-        bytes.extend(bytes_of(&End {
+        bytes.extend(bytes_of(&EndRecord {
             signature: signature::END,
             count_on_disk: count,
             count,

@@ -19,21 +19,21 @@ const WINDOW_LOG_MAX: u32 = 31;
 pub type Hash = [u8; 8];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Method {
+pub enum CompressionMethod {
     Zlib = 0,
     Zstd = 1,
 }
 
 /// How a bundle is compressed. The runtime that goes with a binary may read no other form than its own.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Form {
+pub struct CompressionForm {
     pub version: u16,
-    pub method: Method,
+    pub method: CompressionMethod,
 }
 
 #[derive(Clone, Debug)]
 pub struct Compressed {
-    pub form: Form,
+    pub form: CompressionForm,
     /// The hash of the plain bundle, if its producer computed that.
     pub hash: Hash,
     /// Where the compressed data lies in the file.
@@ -60,8 +60,8 @@ impl Compressed {
             _ => return Err(unknown(format!("unknown compressed bundle version {version}; 1 to 3 are known"))),
         };
         let method = match method {
-            0 => Method::Zlib,
-            1 => Method::Zstd,
+            0 => CompressionMethod::Zlib,
+            1 => CompressionMethod::Zstd,
             _ => return Err(unknown(format!("unknown compression method {method}; 0 (zlib) and 1 (zstd) are known"))),
         };
         let most = limits::EXPANDED_BUNDLE_BYTES;
@@ -76,7 +76,7 @@ impl Compressed {
         ensure!(possible, Malformed, "{total_size} bytes cannot expand to {expanded_size}");
         let hash = bytes::read(data, header_size - 8, what)?;
         Ok(Self {
-            form: Form { version, method },
+            form: CompressionForm { version, method },
             hash,
             stream: start + header_size..start + total_size,
             expanded_size,
@@ -91,8 +91,8 @@ impl Compressed {
     pub fn decoder<'data>(&self, file: &'data [u8]) -> Result<Box<dyn Read + 'data>> {
         let stream = self.stream(file)?;
         Ok(match self.form.method {
-            Method::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stream)),
-            Method::Zstd => {
+            CompressionMethod::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stream)),
+            CompressionMethod::Zstd => {
                 let mut decoder = zstd::stream::read::Decoder::with_buffer(stream)?;
                 decoder.window_log_max(WINDOW_LOG_MAX)?;
                 Box::new(decoder)
@@ -105,14 +105,14 @@ impl Compressed {
     pub fn expand(&self, file: &[u8], output: &mut [u8], wanted: u64) -> Result<()> {
         let wanted = wanted as usize;
         match self.form.method {
-            Method::Zlib => {
+            CompressionMethod::Zlib => {
                 let mut decoder = self.decoder(file)?;
                 decoder.read_exact(&mut output[..wanted]).map_err(damaged)?;
                 // zlib checks its sum on reaching the end of the stream.
                 let _count = decoder.read(&mut [0]).map_err(damaged)?;
                 Ok(())
             }
-            Method::Zstd => expand_zstd(self.stream(file)?, output, wanted),
+            CompressionMethod::Zstd => expand_zstd(self.stream(file)?, output, wanted),
         }
     }
 
@@ -151,12 +151,12 @@ fn expand_zstd(stream: &[u8], output: &mut [u8], wanted: usize) -> Result<()> {
 }
 
 /// Version 1 records no total size, so the stream must say where it ends.
-fn stream_size(method: Method, data: &[u8], expanded_size: u64) -> Result<u64> {
+fn stream_size(method: CompressionMethod, data: &[u8], expanded_size: u64) -> Result<u64> {
     match method {
-        Method::Zstd => zstd_safe::find_frame_compressed_size(data)
+        CompressionMethod::Zstd => zstd_safe::find_frame_compressed_size(data)
             .map(|size| size as u64)
             .map_err(|code| damaged(zstd_safe::get_error_name(code))),
-        Method::Zlib => {
+        CompressionMethod::Zlib => {
             let mut decoder = flate2::bufread::ZlibDecoder::new(data).take(expanded_size + 1);
             let size = io::copy(&mut decoder, &mut io::sink()).map_err(damaged)?;
             ensure!(size == expanded_size, Damaged, "it does not expand to the {expanded_size} bytes of its header");

@@ -7,7 +7,7 @@ use md5::{Digest, Md5};
 use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective as Directive;
 use zstd::zstd_safe::{self, CCtx, CParameter, InBuffer, OutBuffer};
 
-use super::compressed::{Form, Hash, MAGIC, Method, hash_from};
+use super::compressed::{CompressionForm, CompressionMethod, Hash, MAGIC, hash_from};
 use crate::base::bytes;
 use crate::base::error::{Error, Result, error};
 use crate::base::plan::{Piece, Plan};
@@ -24,7 +24,7 @@ pub const LONG_MATCH: u32 = 256;
 
 #[derive(Clone, Copy)]
 pub struct Compressor {
-    pub form: Form,
+    pub form: CompressionForm,
     pub level: i32,
     /// A result of more bytes than this is tried again with stronger settings.
     pub room: u64,
@@ -37,12 +37,12 @@ pub struct Compressor {
 /// Learns of each range of the source that has been compressed, and may stop the work.
 pub type Passed<'a> = &'a dyn Fn(Range<u64>) -> Result<()>;
 
-impl Form {
+impl CompressionForm {
     /// The oldest form that HIP reads and that fits a plain bundle of this size.
     pub fn oldest_for(size: u64) -> Self {
         // Code that does not shrink grows a little, and its total size must fit too.
         let fits_32_bits = size + size / 128 + 1024 <= u64::from(u32::MAX);
-        Self { version: if fits_32_bits { 2 } else { 3 }, method: Method::Zstd }
+        Self { version: if fits_32_bits { 2 } else { 3 }, method: CompressionMethod::Zstd }
     }
 
     fn header(self, total_size: u64, plain_size: u64, hash: Hash) -> Result<Vec<u8>> {
@@ -60,14 +60,14 @@ impl Form {
 }
 
 impl Compressor {
-    pub fn new(form: Form, level: i32, threads: usize) -> Self {
+    pub fn new(form: CompressionForm, level: i32, threads: usize) -> Self {
         Self { form, level, room: u64::MAX, threads, imitates_clang: false }
     }
 
     /// The settings to try after these.
     fn stronger(self) -> Option<Self> {
         // zlib has no settings of ours, so it would only give the same bytes again.
-        if self.imitates_clang && self.form.method == Method::Zstd {
+        if self.imitates_clang && self.form.method == CompressionMethod::Zstd {
             return Some(Self { imitates_clang: false, ..self });
         }
         [9, 19].into_iter().find(|&level| level > self.level).map(|level| Self { level, ..self })
@@ -146,7 +146,7 @@ enum Encoder {
 impl Encoder {
     fn new(settings: Compressor, size: u64, output: Vec<u8>) -> Result<Self> {
         let Compressor { form, level, threads, imitates_clang, .. } = settings;
-        if form.method == Method::Zlib {
+        if form.method == CompressionMethod::Zlib {
             let level = if level < 9 { flate2::Compression::default() } else { flate2::Compression::best() };
             return Ok(Self::Zlib(flate2::write::ZlibEncoder::new(output, level)));
         }
@@ -211,7 +211,7 @@ mod tests {
             plan.push(Piece::Zeros(70_000));
         }
         let [one, three] = [1, 3].map(|threads| {
-            let compressor = Compressor::new(Form::oldest_for(plan.size()), 1, threads);
+            let compressor = Compressor::new(CompressionForm::oldest_for(plan.size()), 1, threads);
             compressor.compress(&plan, &source, &|_| Ok(())).unwrap().0
         });
         assert!(one == three);
@@ -225,7 +225,7 @@ mod tests {
     fn version_2_is_written_while_both_sizes_are_sure_to_fit() {
         for size in (4000 << 20..4200 << 20).step_by(1 << 20) {
             let worst = 24 + zstd_safe::compress_bound(size as usize) as u64;
-            let form = Form::oldest_for(size);
+            let form = CompressionForm::oldest_for(size);
             assert!(form.header(worst, size, Hash::default()).is_ok(), "{size}");
             assert!(form.version == 2 || size > 4050 << 20, "{size}");
         }

@@ -10,7 +10,7 @@ pub mod samples;
 pub mod table;
 pub mod write;
 
-pub use compressed::{Compressed, Form};
+pub use compressed::{Compressed, CompressionForm};
 pub use compressor::Compressor;
 #[cfg(any(test, feature = "internals"))]
 pub use compressor::LONG_MATCH;

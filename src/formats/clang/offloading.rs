@@ -17,7 +17,7 @@ const MOST_STRINGS: u64 = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Header {
+struct OffloadHeader {
     magic: [u8; 4],
     version: Le32,
     size: Le64,
@@ -27,7 +27,7 @@ struct Header {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Entry {
+struct OffloadEntry {
     image_kind: Le16,
     _producer_and_flags: [u8; 6],
     strings_offset: Le64,
@@ -36,7 +36,7 @@ struct Entry {
     code_size: Le64,
 }
 
-pub struct Image {
+pub struct OffloadImage {
     /// In the file, with the header.
     pub range: Range<u64>,
     /// Within the image.
@@ -47,7 +47,7 @@ pub struct Image {
     pub is_ptx: bool,
 }
 
-pub fn read_all(file: &[u8], section: Range<u64>) -> Result<Vec<Image>> {
+pub fn read_all(file: &[u8], section: Range<u64>) -> Result<Vec<OffloadImage>> {
     let data = &file[..section.end as usize];
     let mut images = Vec::new();
     let mut offset = section.start;
@@ -61,12 +61,12 @@ pub fn read_all(file: &[u8], section: Range<u64>) -> Result<Vec<Image>> {
     Ok(images)
 }
 
-fn read(data: &[u8], start: u64) -> Result<Image> {
-    let header: Header = bytes::read(data, start, "its header")?;
+fn read(data: &[u8], start: u64) -> Result<OffloadImage> {
+    let header: OffloadHeader = bytes::read(data, start, "its header")?;
     ensure!(header.magic == MAGIC, Obstacle, "these bytes are not an offloading image");
     ensure!(header.version.get() == 1, Obstacle, "its format has the unknown version {}", header.version.get());
     let image = bytes::slice(data, start, header.size.get(), "it")?;
-    let entry: Entry = bytes::read(image, header.entry_offset.get(), "its entry")?;
+    let entry: OffloadEntry = bytes::read(image, header.entry_offset.get(), "its entry")?;
     let code = bytes::slice(image, entry.code_offset.get(), entry.code_size.get(), "its code")?;
 
     let text_at = |offset: Le64| {
@@ -81,7 +81,7 @@ fn read(data: &[u8], start: u64) -> Result<Image> {
     )?;
     let pairs: &[[Le64; 2]] = bytemuck::cast_slice(table);
     let arch = pairs.iter().find(|[key, _]| text_at(*key) == b"arch").map_or(&[][..], |[_, value]| text_at(*value));
-    Ok(Image {
+    Ok(OffloadImage {
         range: start..start + image.len() as u64,
         code: entry.code_offset.get()..entry.code_offset.get() + code.len() as u64,
         arch: String::from_utf8_lossy(arch).into_owned(),

@@ -13,7 +13,7 @@ pub const MAGIC: &[u8; 24] = b"__CLANG_OFFLOAD_BUNDLE__";
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Header {
+pub struct BundleHeader {
     pub magic: [u8; 24],
     pub count: Le64,
 }
@@ -27,25 +27,25 @@ pub struct Descriptor {
     pub id_size: Le64,
 }
 
-pub struct Row {
+pub struct TableEntry {
     pub id: String,
     /// Where the entry lies in the plain bundle.
     pub range: Range<u64>,
 }
 
 /// The entries of a plain bundle that has at most `available` bytes, and its size.
-pub fn read(mut input: impl Read, available: u64) -> Result<(Vec<Row>, u64)> {
+pub fn read(mut input: impl Read, available: u64) -> Result<(Vec<TableEntry>, u64)> {
     let mut fill = |buffer: &mut [u8]| {
         input.read_exact(buffer).map_err(|cause| error!(Malformed, "its entry table is truncated or damaged: {cause}"))
     };
-    let mut header = Header::zeroed();
+    let mut header = BundleHeader::zeroed();
     fill(bytemuck::bytes_of_mut(&mut header))?;
     ensure!(&header.magic == MAGIC, Malformed, "it does not expand to an offload bundle");
     let count = header.count.get();
     ensure!(count <= limits::BUNDLE_ENTRIES, Malformed, "{count} entries; the limit is {}", limits::BUNDLE_ENTRIES);
 
     let mut entries = Vec::new();
-    let mut table_size = size_of::<Header>() as u64;
+    let mut table_size = size_of::<BundleHeader>() as u64;
     for _ in 0..count {
         let mut descriptor = Descriptor::zeroed();
         fill(bytemuck::bytes_of_mut(&mut descriptor))?;
@@ -60,7 +60,7 @@ pub fn read(mut input: impl Read, available: u64) -> Result<(Vec<Row>, u64)> {
         let end = offset.checked_add(size).filter(|&end| end <= available).ok_or_else(|| {
             error!(Malformed, "truncated: {id} needs {size} bytes at offset {offset}, but only {available} are there")
         })?;
-        entries.push(Row { id, range: offset..end });
+        entries.push(TableEntry { id, range: offset..end });
     }
 
     // Overlapping entries would let a small file ask for a thousand times its size in work.

@@ -1,6 +1,6 @@
 //! Plans plain bundles. The entries' bytes are pieces, so they may come from a file, from memory or from an archive.
 
-use super::table::{Descriptor, Header, MAGIC};
+use super::table::{BundleHeader, Descriptor, MAGIC};
 use crate::base::error::{Result, ensure};
 use crate::base::plan::{Piece, Plan};
 use crate::gpu::Target;
@@ -31,7 +31,7 @@ pub fn alignment_of(offsets: impl IntoIterator<Item = u64>) -> u64 {
 }
 
 fn table_size<'a>(ids: impl Iterator<Item = &'a str>) -> u64 {
-    ids.map(|id| size_of::<Descriptor>() + id.len()).sum::<usize>() as u64 + size_of::<Header>() as u64
+    ids.map(|id| size_of::<Descriptor>() + id.len()).sum::<usize>() as u64 + size_of::<BundleHeader>() as u64
 }
 
 /// A bundle with these entries, one after the other.
@@ -51,7 +51,7 @@ pub fn aligned(entries: Vec<(&str, impl Into<Plan>)>, alignment: u64) -> Result<
 pub fn placed(entries: Vec<(&str, u64, impl Into<Plan>)>) -> Result<Plan> {
     let mut entries: Vec<(_, _, Plan)> =
         entries.into_iter().map(|(id, at, content)| (id, at, content.into())).collect();
-    let mut table = bytemuck::bytes_of(&Header { magic: *MAGIC, count: (entries.len() as u64).into() }).to_vec();
+    let mut table = bytemuck::bytes_of(&BundleHeader { magic: *MAGIC, count: (entries.len() as u64).into() }).to_vec();
     for (id, offset, content) in &entries {
         let descriptor =
             Descriptor { offset: (*offset).into(), size: content.size().into(), id_size: (id.len() as u64).into() };

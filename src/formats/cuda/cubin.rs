@@ -17,9 +17,9 @@ const REGISTERS: u8 = 0x2f;
 /// An attribute in `.nv.compat`, which from CUDA 13 on stands for the suffix `a`.
 const IS_FOR_ONE_GPU: u8 = 0x09;
 
-type Sections<'data> = SectionTable<'data, FileHeader64<LE>>;
+type CubinSections<'data> = SectionTable<'data, FileHeader64<LE>>;
 
-pub struct Kernel<'data> {
+pub struct KernelSection<'data> {
     pub name: &'data [u8],
     pub registers: u64,
     pub shared: u64,
@@ -75,7 +75,7 @@ pub fn end(data: &[u8]) -> Option<usize> {
 }
 
 /// `None` unless `data` is a cubin whose tables can be read.
-pub fn kernels(data: &[u8]) -> Option<Vec<Kernel<'_>>> {
+pub fn kernels(data: &[u8]) -> Option<Vec<KernelSection<'_>>> {
     let sections = header(data)?.sections(LE, data).ok()?;
     let symbols = sections.symbols(LE, data, elf::SHT_SYMTAB).ok()?;
     let mut values = HashMap::new();
@@ -102,13 +102,13 @@ pub fn kernels(data: &[u8]) -> Option<Vec<Kernel<'_>>> {
         let value =
             |code| values.get(&(code, number.0)).filter(|&&value| value != u32::MAX).map_or(0, |&value| value.into());
         let shared = shared.get(&home.0).copied().unwrap_or(0);
-        kernels.push(Kernel { name, registers: value(REGISTERS), shared, stack: value(STACK_SIZE) });
+        kernels.push(KernelSection { name, registers: value(REGISTERS), shared, stack: value(STACK_SIZE) });
     }
     Some(kernels)
 }
 
 /// The content of a section of attributes. One that is absent is empty.
-fn table<'data>(sections: &Sections<'data>, data: &'data [u8], name: &[u8]) -> &'data [u8] {
+fn table<'data>(sections: &CubinSections<'data>, data: &'data [u8], name: &[u8]) -> &'data [u8] {
     /// These tables come right behind those of names and symbols, and behind debug information.
     const MOST_BEFORE: usize = 64;
     let is_named =

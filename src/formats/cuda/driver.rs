@@ -24,7 +24,7 @@ impl Driver {
     pub const GROUPS: Self = Self(13, 4);
 
     /// The first driver that compiles this PTX. `None` if that is older than CUDA 10, or not known.
-    pub fn for_ptx(version: ptx::Version) -> Option<Self> {
+    pub fn for_ptx(version: ptx::PtxVersion) -> Option<Self> {
         match (version.major, version.minor) {
             (6, minor @ 3..=5) => Some(Self(10, minor - 3)),
             // CUDA 12.6 brought no new PTX.
@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn ptx_versions_have_their_drivers() {
-        let driver = |major, minor| Driver::for_ptx(ptx::Version { major, minor }).map(|driver| driver.to_string());
+        let driver = |major, minor| Driver::for_ptx(ptx::PtxVersion { major, minor }).map(|driver| driver.to_string());
         assert_eq!(driver(7, 8).unwrap(), "NVIDIA driver 520 (CUDA 11.8)");
         assert_eq!(driver(8, 5).unwrap(), "NVIDIA driver 555 (CUDA 12.5)");
         assert_eq!(driver(8, 7).unwrap(), "NVIDIA driver 570 (CUDA 12.8)");

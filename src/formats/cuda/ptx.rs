@@ -12,12 +12,12 @@ use crate::gpu::nvidia::Capability;
 const HEAD_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version {
+pub struct PtxVersion {
     pub major: u16,
     pub minor: u16,
 }
 
-impl fmt::Display for Version {
+impl fmt::Display for PtxVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.major, self.minor)
     }
@@ -31,13 +31,13 @@ pub fn may_start(start: &[u8]) -> bool {
 }
 
 /// The version and the target, if the text starts with those two directives, as all PTX does.
-pub fn header(data: &[u8]) -> Option<(Version, Target)> {
+pub fn header(data: &[u8]) -> Option<(PtxVersion, Target)> {
     let mut words = Words(bytes::without_bom(&data[..data.len().min(HEAD_BYTES)]));
     let mut value_of = |directive: &[u8]| {
         str::from_utf8(words.next().filter(|word| *word == directive).and_then(|_| words.next())?).ok()
     };
     let (major, minor) = value_of(b".version")?.split_once('.')?;
-    let version = Version { major: major.parse().ok()?, minor: minor.parse().ok()? };
+    let version = PtxVersion { major: major.parse().ok()?, minor: minor.parse().ok()? };
     let capability = Capability::parse(value_of(b".target")?)?;
     Some((version, Capability { is_ptx: true, ..capability }.into()))
 }

@@ -1,7 +1,7 @@
-//! Writes containers, and entries with zstd as nvcc's `--compress-mode=size` writes them.
+//! Writes fatbins, and entries with zstd as nvcc's `--compress-mode=size` writes them.
 
-use super::container::{ALIGNMENT, CODECS, Coding, EntryHeader, FIXED_SIZE, MAGIC, ZSTD};
 use super::cubin;
+use super::fatbin::{ALIGNMENT, CODECS, Coding, EntryHeader, FIXED_SIZE, MAGIC, ZSTD};
 use crate::base::bytes;
 use crate::base::error::{Result, error};
 use crate::base::plan::{Piece, Plan};
@@ -9,8 +9,8 @@ use crate::base::plan::{Piece, Plan};
 /// With this level, zstd 1.6 gives the very bytes of nvcc 13.5.
 pub const NVCC_LEVEL: i32 = 19;
 
-/// A container of these entries, each with its header.
-pub fn container(entries: &[Plan]) -> Plan {
+/// A fatbin of these entries, each with its header.
+pub fn fatbin(entries: &[Plan]) -> Plan {
     let size: u64 = entries.iter().map(Plan::size).sum();
     let mut plan = Plan::from(Piece::from([&MAGIC[..], &size.to_le_bytes()].concat()));
     entries.iter().for_each(|entry| plan.append(entry));

@@ -26,14 +26,14 @@ const TILE_WRAPPERS: &[u8] = b".nvFatBinSegmentAlt";
 
 /// Which section of device code is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Device {
+pub enum DeviceSection {
     Hip,
     Cuda,
     /// What `-rdc` code was linked from, which the driver links again for a GPU that has no linked code.
     CudaRelocatable,
 }
 
-impl Device {
+impl DeviceSection {
     pub const ALL: [Self; 3] = [Self::Hip, Self::Cuda, Self::CudaRelocatable];
 
     pub fn vendor(self) -> Vendor {
@@ -164,15 +164,15 @@ impl Edit {
     }
 }
 
-pub struct Image<'data> {
+pub struct HostImage<'data> {
     pub sections: Sections,
     /// All sections of the device section's name. An edit around pinned bundles leaves several.
     pub device_sections: Vec<Span>,
-    device: Device,
-    format: Format<'data>,
+    device: DeviceSection,
+    format: HostFormat<'data>,
 }
 
-enum Format<'data> {
+enum HostFormat<'data> {
     Elf(elf::Elf<'data>),
     Pe(pe::Pe<'data>),
 }
@@ -196,21 +196,21 @@ pub fn may_be_image(start: &[u8]) -> bool {
     start.starts_with(b"\x7fELF") || start.starts_with(b"MZ")
 }
 
-impl<'data> Image<'data> {
+impl<'data> HostImage<'data> {
     /// Parses a file that an earlier scan has found to be a host binary.
-    pub fn parse_again(data: &'data [u8], device: Device) -> Result<Self> {
+    pub fn parse_again(data: &'data [u8], device: DeviceSection) -> Result<Self> {
         Self::parse(data, device)?.ok_or_else(|| error!(Io, "the file changed while it was being read"))
     }
 
     /// `None` if the data is neither ELF nor PE. A kind of file whose sections we cannot read is refused.
-    pub fn parse(data: &'data [u8], device: Device) -> Result<Option<Self>> {
+    pub fn parse(data: &'data [u8], device: DeviceSection) -> Result<Option<Self>> {
         let (format, sections, device_sections) = if data.starts_with(b"\x7fELF") {
             let (elf, sections) = elf::Elf::parse(data, device)?;
             let all = elf.device_sections();
-            (Format::Elf(elf), sections, all)
+            (HostFormat::Elf(elf), sections, all)
         } else {
             let Some((pe, sections)) = pe::Pe::parse(data, device)? else { return Ok(None) };
-            (Format::Pe(pe), sections, Vec::from_iter(sections.device))
+            (HostFormat::Pe(pe), sections, Vec::from_iter(sections.device))
         };
         let most = limits::DEVICE_SECTIONS;
         ensure!(device_sections.len() <= most, Obstacle, "it has more than {most} device sections");
@@ -229,16 +229,16 @@ impl<'data> Image<'data> {
 
     fn data(&self) -> &'data [u8] {
         match &self.format {
-            Format::Elf(elf) => elf.data,
-            Format::Pe(pe) => pe.data,
+            HostFormat::Elf(elf) => elf.data,
+            HostFormat::Pe(pe) => pe.data,
         }
     }
 
     /// The sections that hold this, and that lie inside the file.
     fn sections_with(&self, holds: Holds) -> Vec<Span> {
         let mut spans = match &self.format {
-            Format::Elf(elf) => elf.sections_with(holds),
-            Format::Pe(pe) => pe.sections_with(holds),
+            HostFormat::Elf(elf) => elf.sections_with(holds),
+            HostFormat::Pe(pe) => pe.sections_with(holds),
         };
         // Overlapping sections would multiply the work of reading them.
         spans.sort_by_key(|span| span.offset);
@@ -260,7 +260,7 @@ impl<'data> Image<'data> {
 
     /// The range of the file that an ELF section of this name has.
     pub fn range_of(&self, name: &[u8]) -> Option<Range<u64>> {
-        let Format::Elf(elf) = &self.format else { return None };
+        let HostFormat::Elf(elf) = &self.format else { return None };
         let section = elf.sections[elf.find(name)?];
         crate::base::bytes::slice(elf.data, section.sh_offset, section.sh_size, "").ok().map(|_| section.range())
     }
@@ -270,8 +270,8 @@ impl<'data> Image<'data> {
         /// Code is read in steps, so that the pages behind can be released.
         const STEP: u64 = 8 << 20;
         let machine = match &self.format {
-            Format::Elf(elf) => elf.machine(),
-            Format::Pe(pe) => pe.machine(),
+            HostFormat::Elf(elf) => elf.machine(),
+            HostFormat::Pe(pe) => pe.machine(),
         };
         let Some(machine) = machine else { return Vec::new() };
         let is_near = |span: &Span, target: u64| {
@@ -294,8 +294,9 @@ impl<'data> Image<'data> {
 
     /// The addresses whose use may concern the device section: its own, and those just beside it that hold no other data.
     fn watched(&self, device: Span) -> Span {
-        let end_is_others = matches!(&self.format, Format::Elf(elf) if elf.has_data_at(device.address + device.size));
-        let gap = if let Format::Elf(elf) = &self.format { elf.gap_before(device.address) } else { 0 };
+        let end_is_others =
+            matches!(&self.format, HostFormat::Elf(elf) if elf.has_data_at(device.address + device.size));
+        let gap = if let HostFormat::Elf(elf) = &self.format { elf.gap_before(device.address) } else { 0 };
         // The gap's first address is the end of the section before it.
         let lead = gap.saturating_sub(1).min(LEAD_BYTES).min(device.offset);
         Span {
@@ -318,56 +319,56 @@ impl<'data> Image<'data> {
 
     /// Sorted ranges of the file that no planner looks at. A PE file's checksum takes in all of it.
     pub fn unread(&self) -> Vec<Range<u64>> {
-        if let Format::Elf(elf) = &self.format { elf.unread() } else { Vec::new() }
+        if let HostFormat::Elf(elf) = &self.format { elf.unread() } else { Vec::new() }
     }
 
     pub fn build_id(&self) -> Option<String> {
-        let Format::Elf(elf) = &self.format else { return None };
+        let HostFormat::Elf(elf) = &self.format else { return None };
         elf.build_id().map(crate::base::bytes::hex)
     }
 
     /// The file's own name as a library, and the names of those that it needs.
     pub fn library_names(&self) -> Vec<&'data [u8]> {
         match &self.format {
-            Format::Elf(elf) => elf.library_names(),
-            Format::Pe(pe) => pe.library_names().unwrap_or_default(),
+            HostFormat::Elf(elf) => elf.library_names(),
+            HostFormat::Pe(pe) => pe.library_names().unwrap_or_default(),
         }
     }
 
     /// The bytes that our edits have cut from behind this section. Their addresses stay unused, which shows how many.
     pub fn bytes_cut(&self, section: Span) -> u64 {
         match &self.format {
-            Format::Elf(elf) => elf.bytes_cut(section),
-            Format::Pe(pe) => pe.bytes_cut(section),
+            HostFormat::Elf(elf) => elf.bytes_cut(section),
+            HostFormat::Pe(pe) => pe.bytes_cut(section),
         }
     }
 
     /// The bytes of long gaps between sections, which linkers leave to align segments.
     pub fn padding(&self) -> u64 {
-        if let Format::Elf(elf) = &self.format { elf.padding() } else { 0 }
+        if let HostFormat::Elf(elf) = &self.format { elf.padding() } else { 0 }
     }
 
     /// Whether, once packed, it is sure to have a header left for the code to come back under.
     pub fn has_header_to_spare(&self) -> bool {
-        matches!(&self.format, Format::Elf(elf) if elf::keeps_a_note(elf))
+        matches!(&self.format, HostFormat::Elf(elf) if elf::keeps_a_note(elf))
     }
 
     /// A rewrite loses the signature.
     pub fn is_signed(&self) -> bool {
-        matches!(&self.format, Format::Pe(pe) if pe.certificate().is_some())
+        matches!(&self.format, HostFormat::Pe(pe) if pe.certificate().is_some())
     }
 
     /// What is mapped from the file, and whether it is x86-64 code.
     pub fn mapped(&self) -> Vec<(Span, bool)> {
         match &self.format {
-            Format::Elf(elf) => elf.mapped(),
-            Format::Pe(pe) => pe.mapped(),
+            HostFormat::Elf(elf) => elf.mapped(),
+            HostFormat::Pe(pe) => pe.mapped(),
         }
     }
 
     /// Finds the wrappers and follows their pointers.
     pub fn links(&self) -> Result<Links> {
-        if let Format::Elf(elf) = &self.format {
+        if let HostFormat::Elf(elf) = &self.format {
             elf.check_linked()?;
         }
         let data = self.data();
@@ -376,7 +377,7 @@ impl<'data> Image<'data> {
         tables.sort_by_key(|table| table.address);
         let mut wrappers = Vec::new();
         for table in tables {
-            let records = WrapperRecord::read_all(table.bytes(data), self.device != Device::Hip)?;
+            let records = WrapperRecord::read_all(table.bytes(data), self.device != DeviceSection::Hip)?;
             wrappers.extend(records.into_iter().map(|(at, record)| Wrapper {
                 offset: table.offset + at,
                 slot: table.address + at + WrapperRecord::POINTER_OFFSET,
@@ -392,7 +393,7 @@ impl<'data> Image<'data> {
         // One table serves all of a vendor's sections. A HIP wrapper that leads into none concerns each.
         let is_inside = |wrapper: &Wrapper| {
             let is_astray = !self.device_sections.iter().any(|span| span.holds(wrapper.target));
-            (self.device == Device::Hip && is_astray)
+            (self.device == DeviceSection::Hip && is_astray)
                 || self.sections.device.is_some_and(|span| span.holds(wrapper.target))
         };
         if links.wrappers.iter().all(is_inside) {
@@ -412,8 +413,8 @@ impl<'data> Image<'data> {
         // AMD's tool leaves scraps of the device section behind.
         let device = self.sections.device.filter(|_| !links.are_packed()).map(|device| self.watched(device));
         match &self.format {
-            Format::Elf(elf) => elf.follow_relocations(device, &mut links)?,
-            Format::Pe(pe) => pe.follow_relocations(device, &mut links)?,
+            HostFormat::Elf(elf) => elf.follow_relocations(device, &mut links)?,
+            HostFormat::Pe(pe) => pe.follow_relocations(device, &mut links)?,
         }
         Ok(links)
     }
@@ -436,8 +437,8 @@ impl<'data> Image<'data> {
             "it has a marker section beside its device code"
         );
         match &self.format {
-            Format::Elf(elf) => elf::rewrite(elf, self.sections.device, links, edit),
-            Format::Pe(pe) => pe::rewrite(pe, links, edit),
+            HostFormat::Elf(elf) => elf::rewrite(elf, self.sections.device, links, edit),
+            HostFormat::Pe(pe) => pe::rewrite(pe, links, edit),
         }
     }
 }

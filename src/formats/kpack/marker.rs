@@ -93,7 +93,7 @@ impl WrapperRecord {
     pub const FAT: u32 = 0x4849_5046;
     /// The magic of a wrapper that points at a marker.
     pub const PACKED: u32 = 0x4b50_4948;
-    /// The magic of a wrapper that points at a CUDA container. In version 2, `index` is a pointer too.
+    /// The magic of a wrapper that points at a CUDA fatbin. In version 2, `index` is a pointer too.
     pub const CUDA: u32 = 0x4662_43b1;
     pub const POINTER_OFFSET: u64 = 8;
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Result, ensure, error};
 use crate::base::{bytes, limits};
-use crate::formats::clang::Form;
+use crate::formats::clang::CompressionForm;
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker};
 
 const MAGIC: &[u8; 4] = b"KPRS";
@@ -20,7 +20,7 @@ const VERSION: u32 = 1;
 pub const EXTENSION: &str = "restore";
 
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct RestoreRecord {
     /// The size of the binary as it was packed.
     pub packed_size: u64,
     /// BLAKE3 of the original, leaving out its compressed bundles, which may come back as other bytes.
@@ -28,14 +28,14 @@ pub struct Record {
     /// BLAKE3 of the original's compressed bundles.
     pub compressed_digest: String,
     /// The steps that give the original, from its start.
-    pub steps: Vec<Step>,
+    pub steps: Vec<RestoreStep>,
     #[serde(skip)]
     pub bytes: Vec<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Step {
+pub enum RestoreStep {
     /// An offset in the packed binary, and a size.
     Same(u64, u64),
     /// An offset in the packed binary and a size, with the record's next bytes XORed in. Renumbered symbol tables thus
@@ -44,16 +44,16 @@ pub enum Step {
     /// This many of the record's next bytes.
     Literal(u64),
     Zeros(u64),
-    Bundle(Framing),
+    Bundle(BundleFraming),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Framing {
+pub struct BundleFraming {
     /// The number of a wrapper that points at the bundle.
     pub wrapper: u32,
     /// The bundle's size in the file.
     pub size: u64,
-    pub compressed: Option<(Form, [u8; 8])>,
+    pub compressed: Option<(CompressionForm, [u8; 8])>,
     /// Each ID with its offset and size.
     pub entries: Vec<(String, u64, u64)>,
 }
@@ -64,7 +64,7 @@ pub fn path_for(marker: &Marker) -> PathBuf {
     Path::new(ARCHIVE_DIRECTORY).join(format!("{}.{EXTENSION}", &hash[..16]))
 }
 
-impl Record {
+impl RestoreRecord {
     pub fn to_bytes(&self) -> Result<Option<Vec<u8>>> {
         let content =
             [rmp_serde::to_vec_named(self).expect("strings and numbers always encode"), self.bytes.clone()].concat();
@@ -92,20 +92,20 @@ impl Record {
         let mut total = 0u64;
         for step in &record.steps {
             let (offset, size) = match step {
-                Step::Same(offset, size) | Step::Changed(offset, size) => (Some(*offset), *size),
-                Step::Literal(size) | Step::Zeros(size) => (None, *size),
-                Step::Bundle(framing) => (None, framing.size),
+                RestoreStep::Same(offset, size) | RestoreStep::Changed(offset, size) => (Some(*offset), *size),
+                RestoreStep::Literal(size) | RestoreStep::Zeros(size) => (None, *size),
+                RestoreStep::Bundle(framing) => (None, framing.size),
             };
             let fits =
                 offset.is_none_or(|offset| offset.checked_add(size).is_some_and(|end| end <= record.packed_size));
             let is_sane =
                 |(_, offset, size): &(String, u64, u64)| offset.saturating_add(*size) <= limits::EXPANDED_BUNDLE_BYTES;
-            let entries = if let Step::Bundle(framing) = step { &framing.entries[..] } else { &[] };
+            let entries = if let RestoreStep::Bundle(framing) = step { &framing.entries[..] } else { &[] };
             total = total.saturating_add(size);
             if !fits || total > MOST || !entries.iter().all(is_sane) {
                 return Err(damaged(&"a step is impossible"));
             }
-            if matches!(step, Step::Changed(..) | Step::Literal(_)) {
+            if matches!(step, RestoreStep::Changed(..) | RestoreStep::Literal(_)) {
                 own += size;
             }
         }

@@ -10,12 +10,12 @@ use crate::base::error::{Error, InFile, Result, error};
 use crate::containers::{Contents, Input, Opening, Part, Role, Unopened};
 use crate::formats::content::DataSearch;
 use crate::formats::kpack::marker;
-use crate::formats::region::Place;
+use crate::formats::region::RegionPlace;
 use crate::gpu::{self, Selection, Target, Vendor};
 use crate::ops::job::Options;
-use crate::ops::keep::{Keep, Method};
-use crate::ops::listing::{Listing, Object};
-use crate::ops::scan::{self, Location, Scanned, Scope};
+use crate::ops::keep::{Decisions, Method};
+use crate::ops::listing::{CodeListing, ListedCode};
+use crate::ops::scan::{self, Location, ScannedFile, Scope};
 use crate::system::files::{Destination, Output, slashed};
 use crate::system::workers::Workers;
 
@@ -52,11 +52,11 @@ pub struct Extracted {
     pub size: u64,
 }
 
-struct Found<'a> {
+struct CodeToExtract<'a> {
     /// The start of the file's name.
     stem: PathBuf,
     key: String,
-    object: Object<'a>,
+    object: ListedCode<'a>,
 }
 
 pub fn extract(path: &Path, options: &ExtractOptions, workers: &Workers<'_>) -> Result<Extraction> {
@@ -89,7 +89,7 @@ fn write_parts(
     let job = Options { selection: options.selection.clone(), ..Options::default() };
     let mut found = Vec::new();
     for (part, scanned) in parts.iter().zip(&scans) {
-        found.extend(find(&Keep::decide(scanned, Method::Slim, &job), &part.directory, warnings)?);
+        found.extend(find(&Decisions::decide(scanned, Method::Slim, &job), &part.directory, warnings)?);
     }
     if found.is_empty() {
         return Err(warnings.pop().unwrap_or_else(|| {
@@ -100,7 +100,7 @@ fn write_parts(
     let mut taken = HashSet::new();
     let mut items = Vec::new();
     let mut extracted = Vec::new();
-    for Found { stem, key, object } in choose(found, options).in_file(&input.name)? {
+    for CodeToExtract { stem, key, object } in choose(found, options).in_file(&input.name)? {
         let path = free_name(&stem, &object, &mut taken);
         extracted.push(Extracted { path: slashed(&path), key, arch: object.arch, size: 0 });
         items.push((object.location, (path, items.len())));
@@ -118,7 +118,7 @@ fn write_parts(
 }
 
 /// The object's file name, with a number in it if another object has that name already.
-fn free_name(stem: &Path, object: &Object<'_>, taken: &mut HashSet<PathBuf>) -> PathBuf {
+fn free_name(stem: &Path, object: &ListedCode<'_>, taken: &mut HashSet<PathBuf>) -> PathBuf {
     let spelling = Target::parse(&object.arch).map_or_else(|| escape(&object.arch), |target| target.file_name());
     let extension = match object.arch.split(['_', '-']).next() {
         _ if object.traits.is_bitcode => "bc",
@@ -137,14 +137,14 @@ fn free_name(stem: &Path, object: &Object<'_>, taken: &mut HashSet<PathBuf>) -> 
 }
 
 /// Archived code is named after its binary if that is in the input, so fat and packed trees give the same files.
-fn find<'a>(keep: &Keep<'a>, directory: &Path, warnings: &mut Vec<Error>) -> Result<Vec<Found<'a>>> {
+fn find<'a>(keep: &Decisions<'a>, directory: &Path, warnings: &mut Vec<Error>) -> Result<Vec<CodeToExtract<'a>>> {
     let (archives, binaries): (Vec<_>, Vec<_>) =
         keep.files.iter().partition(|decision| decision.file.archive.is_some());
     let mut found = Vec::new();
     let mut reached = HashSet::new();
     for decision in binaries.into_iter().chain(archives) {
         let file = decision.file;
-        let mut listing = Listing::of(decision, &keep.options.selection)?;
+        let mut listing = CodeListing::of(decision, &keep.options.selection)?;
         if let Some(error) = listing.errors.pop() {
             return Err(error);
         }
@@ -158,18 +158,18 @@ fn find<'a>(keep: &Keep<'a>, directory: &Path, warnings: &mut Vec<Error>) -> Res
             };
             let key = object.key.clone().unwrap_or_else(|| marker::key(&file.entry.name(), object.index));
             if file.archive.is_none() {
-                found.push(Found { stem: directory.join(&file.entry.path), key, object });
+                found.push(CodeToExtract { stem: directory.join(&file.entry.path), key, object });
             } else if is_new {
                 let binary: PathBuf = marker::split_key(&key).0.split('/').map(escape).collect();
-                found.push(Found { stem: directory.join(binary), key, object });
+                found.push(CodeToExtract { stem: directory.join(binary), key, object });
             }
         }
     }
     Ok(found)
 }
 
-fn warn_of_unreachable_code(file: &Scanned<'_>, listing: &Listing<'_>, warnings: &mut Vec<Error>) {
-    for region in file.content.regions.iter().filter(|region| region.place == Place::Unknown) {
+fn warn_of_unreachable_code(file: &ScannedFile<'_>, listing: &CodeListing<'_>, warnings: &mut Vec<Error>) {
+    for region in file.content.regions.iter().filter(|region| region.place == RegionPlace::Unknown) {
         let what = if region.vendor == Vendor::Nvidia { "its CUDA code" } else { "its code" };
         if let Some(obstacle) = &region.obstacle {
             warnings.push(error!(Refused, "{what} cannot be read: {obstacle}").in_file(&file.path()));
@@ -183,7 +183,7 @@ fn warn_of_unreachable_code(file: &Scanned<'_>, listing: &Listing<'_>, warnings:
     }
 }
 
-fn choose<'a>(mut found: Vec<Found<'a>>, options: &ExtractOptions) -> Result<Vec<Found<'a>>> {
+fn choose<'a>(mut found: Vec<CodeToExtract<'a>>, options: &ExtractOptions) -> Result<Vec<CodeToExtract<'a>>> {
     if let Some(given) = options.key.as_deref().map(|key| key.trim_start_matches("./")) {
         let exists = |wanted: &String| found.iter().any(|found| found.key == *wanted);
         let Some(wanted) = [given.to_owned(), marker::key(given, 0)].into_iter().find(exists) else {

@@ -9,8 +9,8 @@ use crate::base::error::THROUGH;
 use crate::containers::Part;
 use crate::formats::amdgpu::code_object;
 use crate::formats::bare::demangle;
-use crate::formats::content::Kind;
-use crate::ops::keep::{Decision, Fate};
+use crate::formats::content::ContentKind;
+use crate::ops::keep::{FileAction, FileDecision};
 use crate::runtime::loader;
 
 /// What a file is.
@@ -102,19 +102,21 @@ pub struct KernelReport {
 
 impl FileReport {
     /// The report without its code objects. `None` for a file of no kind that we know.
-    pub fn new(decision: &Decision<'_>, part: &Part<'_>, device_size: u64) -> Option<Self> {
+    pub fn new(decision: &FileDecision<'_>, part: &Part<'_>, device_size: u64) -> Option<Self> {
         let file = decision.file;
         let kind = match &file.content.kind {
-            Kind::Other | Kind::ThinLibrary => return None,
-            Kind::Host(host) if host.packed.is_some() => FileKind::Packed,
-            Kind::Host(_) if !file.content.regions.is_empty() || !file.content.embedded.is_empty() => FileKind::Fat,
-            Kind::Host(_) | Kind::BrokenHost(_) => FileKind::Host,
-            Kind::Bundles => FileKind::Bundle,
-            Kind::CodeObject(_) => FileKind::CodeObject,
-            Kind::Archive => FileKind::Archive,
+            ContentKind::Other | ContentKind::ThinLibrary => return None,
+            ContentKind::Host(host) if host.packed.is_some() => FileKind::Packed,
+            ContentKind::Host(_) if !file.content.regions.is_empty() || !file.content.embedded.is_empty() => {
+                FileKind::Fat
+            }
+            ContentKind::Host(_) | ContentKind::BrokenHost(_) => FileKind::Host,
+            ContentKind::Bundles => FileKind::Bundle,
+            ContentKind::CodeObject(_) => FileKind::CodeObject,
+            ContentKind::Archive => FileKind::Archive,
         };
         let obstacle = match &decision.fate {
-            Fate::LeftAlone(obstacle) => Some(obstacle),
+            FileAction::LeftAlone(obstacle) => Some(obstacle),
             _ => file.content.regions.iter().find_map(|region| region.obstacle.as_ref()),
         };
         let marker = file.content.packed().map(|packed| MarkerReport {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Serialize;
 
 use crate::base::error::THROUGH;
-use crate::containers::{Holder, LayerFacts};
+use crate::containers::{LayerFacts, OpenContainer};
 use crate::system::files::{Entry, os};
 
 #[derive(Serialize)]
@@ -18,12 +18,12 @@ pub struct LayerReport {
 
 /// Adds up device code by the way to each member.
 #[derive(Default)]
-pub struct DeviceSizes<'a> {
+pub struct LayerCodeSizes<'a> {
     by_way: BTreeMap<&'a str, u64>,
     counted: HashSet<(&'a str, os::Inode)>,
 }
 
-impl<'a> DeviceSizes<'a> {
+impl<'a> LayerCodeSizes<'a> {
     pub fn add(&mut self, entry: &'a Entry, bytes: u64) {
         if let Some(member) = entry.member.as_ref().filter(|_| bytes > 0)
             && member.inode.is_none_or(|inode| self.counted.insert((&member.via.path, inode)))
@@ -33,12 +33,12 @@ impl<'a> DeviceSizes<'a> {
     }
 
     /// A layer also has what is in the containers in it.
-    pub fn of_layers(&self, holders: &[Holder]) -> Vec<LayerReport> {
+    pub fn of_layers(&self, holders: &[OpenContainer]) -> Vec<LayerReport> {
         let report = |facts: LayerFacts| {
             let way = facts.path.clone() + THROUGH;
             let inside = self.by_way.range(way.as_str()..).take_while(|(other, _)| other.starts_with(&way));
             LayerReport { device_size: inside.map(|(_, bytes)| bytes).sum(), facts }
         };
-        holders.iter().flat_map(Holder::layers).map(report).collect()
+        holders.iter().flat_map(OpenContainer::layers).map(report).collect()
     }
 }

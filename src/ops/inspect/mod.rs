@@ -8,5 +8,5 @@ mod totals;
 
 pub use file_report::{FileKind, FileReport, MarkerReport};
 pub use layers::LayerReport;
-pub use report::{DebugSearch, Report, Request, inspect};
+pub use report::{DebugSearch, InspectReport, InspectRequest, inspect};
 pub use totals::{TargetTotal, Totals};

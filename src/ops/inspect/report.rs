@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::file_report::{CodeObjectReport, FileReport, KernelReport};
-use super::layers::{DeviceSizes, LayerReport};
+use super::layers::{LayerCodeSizes, LayerReport};
 use super::saving;
 use super::totals::Totals;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -14,20 +14,20 @@ use crate::containers::slim_record::Slimming;
 use crate::containers::{Contents, Input, Opening, Part, Unopened};
 use crate::formats::amdgpu::debug;
 use crate::formats::bare;
-use crate::formats::content::{DataSearch, Search};
+use crate::formats::content::{DataSearch, SearchOptions};
 use crate::formats::cuda::Driver;
 use crate::formats::hip::Release;
 use crate::gpu::Selection;
 use crate::ops::job::{Options, Patterns, Profiles, Summary};
-use crate::ops::keep::{Decision, Keep, Method, Needs};
-use crate::ops::listing::Listing;
+use crate::ops::keep::{Decisions, FileDecision, Method, RuntimeRequirements};
+use crate::ops::listing::CodeListing;
 use crate::ops::scan::{self, CodeUse, Location, Scope};
 use crate::ops::{keep, slim};
-use crate::system::files::Kind;
+use crate::system::files::EntryKind;
 use crate::system::workers::Workers;
 
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct InspectReport {
     pub files: Vec<FileReport>,
     pub totals: Totals,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -69,7 +69,7 @@ pub struct Report {
 
 /// What to report.
 #[derive(Default)]
-pub struct Request {
+pub struct InspectRequest {
     pub selection: Selection,
     pub patterns: Patterns,
     pub profiles: Profiles,
@@ -93,8 +93,8 @@ pub enum DebugSearch {
 }
 
 /// An input that cannot be read is among the report's errors, and the others are reported all the same.
-pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> Result<Report> {
-    let mut report = Report::default();
+pub fn inspect(paths: &[PathBuf], request: &InspectRequest, workers: &Workers<'_>) -> Result<InspectReport> {
+    let mut report = InspectReport::default();
     let mut inputs = Vec::new();
     for path in paths {
         inputs.extend(report.carry_on(Input::piped_or(path, Input::open_allowed, workers))?);
@@ -118,7 +118,7 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     report.has_containers = !contents.holders.is_empty();
     let parts = &contents.parts;
     let is_forecast = !request.selection.is_everything() || request.compress;
-    let search = Search { instructions: is_forecast, data: data_search };
+    let search = SearchOptions { instructions: is_forecast, data: data_search };
     let mut all_files = scan::scan_parts(parts, Scope { search, ..Scope::EVERYTHING }, workers)?;
     let options = Options {
         selection: request.selection.clone(),
@@ -131,7 +131,7 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     }
     .for_slim();
     report.carry_on(scan::add_digests_for(&mut all_files, &options, workers))?;
-    let mut keep = Keep::decide(&all_files, Method::Slim, &options);
+    let mut keep = Decisions::decide(&all_files, Method::Slim, &options);
     if report.errors.is_empty() {
         keep.check_profiles_match().map_err(|error| report.unopened.explain(error).in_file(&paths[0]))?;
     }
@@ -144,12 +144,12 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
         report.saving_is_estimate = report.carry_on(forecast)?.unwrap_or(true);
         report.saving = (!parts.is_empty()).then(|| keep.saving());
         report.matches_gpus = keep.matches_gpus();
-        let needs = Needs::of(&keep);
+        let needs = RuntimeRequirements::of(&keep);
         report.oldest_hip = needs.oldest_hip().filter(|_| request.compress);
         report.oldest_driver = needs.oldest_driver.filter(|_| request.compress);
     }
     let mut rest = &keep.files[..];
-    let mut device_sizes = DeviceSizes::default();
+    let mut device_sizes = LayerCodeSizes::default();
     for part in parts {
         let decisions = rest.split_off(..part.tree.entries.len()).expect("each entry has its decision");
         let added = report.add(part, decisions, request, &mut device_sizes, workers);
@@ -172,7 +172,7 @@ pub fn inspect(paths: &[PathBuf], request: &Request, workers: &Workers<'_>) -> R
     Ok(report)
 }
 
-impl Report {
+impl InspectReport {
     /// Notes a failure, and goes on unless the user wants to stop.
     fn carry_on<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
@@ -188,9 +188,9 @@ impl Report {
     fn add<'a>(
         &mut self,
         part: &Part<'_>,
-        decisions: &[Decision<'a>],
-        request: &Request,
-        device_sizes: &mut DeviceSizes<'a>,
+        decisions: &[FileDecision<'a>],
+        request: &InspectRequest,
+        device_sizes: &mut LayerCodeSizes<'a>,
         workers: &Workers<'_>,
     ) -> Result<()> {
         // Each selected object, with the position of its file in the report and its own position there.
@@ -198,10 +198,10 @@ impl Report {
         let mut strippable = Vec::new();
         for decision in decisions {
             let file = decision.file;
-            if file.entry.kind != Kind::File {
+            if file.entry.kind != EntryKind::File {
                 continue;
             }
-            let listing = Listing::of(decision, &request.selection);
+            let listing = CodeListing::of(decision, &request.selection);
             let listed = self
                 .carry_on(listing)?
                 .and_then(|listing| Some((FileReport::new(decision, part, listing.device_size)?, listing)));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::gpu::{Target, members_of};
-use crate::ops::listing::Listing;
+use crate::ops::listing::CodeListing;
 
 #[derive(Default, Serialize)]
 pub struct Totals {
@@ -53,7 +53,7 @@ impl Totals {
         *self.databases.entry(owner).or_default() += size;
     }
 
-    pub(super) fn add(&mut self, size: u64, listing: &Listing<'_>) {
+    pub(super) fn add(&mut self, size: u64, listing: &CodeListing<'_>) {
         self.files += 1;
         self.size += size;
         self.host += size - listing.device_size - listing.padding;

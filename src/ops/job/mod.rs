@@ -10,4 +10,4 @@ pub use guard::Guard;
 pub use options::Options;
 pub use patterns::Patterns;
 pub use profiles::Profiles;
-pub use summary::{ArchiveSummary, BinarySummary, Cause, Outcome, Share, Summary};
+pub use summary::{ArchiveSummary, BinarySummary, Cause, Disposition, Share, Summary};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::base::error::{Result, error};
 use crate::base::glob::Glob;
 use crate::gpu::database::{ARCH, ArchGlob, Database, Mention};
-use crate::system::files::{Entry, Kind, Tree};
+use crate::system::files::{Entry, EntryKind, Tree};
 
 /// Each pattern comes after its flag as the user typed it.
 #[derive(Clone, Debug, Default)]
@@ -50,7 +50,7 @@ impl Patterns {
     /// excluding that name excludes the library too.
     pub fn excluded_in(&self, tree: &Tree) -> impl Fn(&Entry) -> bool + Sync + use<'_> {
         let is_named = |entry: &Entry| !self.exclude.is_empty() && self.excludes(&entry.name());
-        let links = tree.entries.iter().filter(|entry| entry.kind == Kind::Symlink && is_named(entry));
+        let links = tree.entries.iter().filter(|entry| entry.kind == EntryKind::Symlink && is_named(entry));
         let targets: HashSet<PathBuf> = links.flat_map(|link| tree.chain(link)).collect();
         let is_target = move |path: &Path| !targets.is_empty() && path.ancestors().any(|path| targets.contains(path));
         move |entry| is_named(entry) || is_target(&entry.path)

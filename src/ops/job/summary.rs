@@ -11,7 +11,7 @@ use crate::containers::Unopened;
 use crate::formats::cuda::Driver;
 use crate::formats::hip::Release;
 use crate::gpu::{self, nvidia};
-use crate::system::files::{Entry, Kind, Loss, Tree, name_of, os};
+use crate::system::files::{Entry, EntryKind, Loss, Tree, name_of, os};
 
 /// What a job did. Serialised, it is the `--json` output of the command.
 #[derive(Debug, Default, Serialize)]
@@ -108,7 +108,7 @@ pub struct Layers {
 /// One row of `slim`'s table.
 #[derive(Debug, Serialize)]
 pub struct Share {
-    pub outcome: Outcome,
+    pub outcome: Disposition,
     pub cause: Cause,
     pub bytes: u64,
     pub files: u64,
@@ -122,7 +122,7 @@ pub struct Share {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum Disposition {
     Removed,
     Kept,
     NotRemoved,
@@ -163,10 +163,10 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub fn outcome(self) -> Outcome {
+    pub fn outcome(self) -> Disposition {
         match self {
             Self::UnneededCode | Self::UnneededFiles | Self::UnusedCode | Self::UnusedFiles | Self::Compression => {
-                Outcome::Removed
+                Disposition::Removed
             }
             Self::NeededCode
             | Self::OtherVendor
@@ -174,13 +174,13 @@ impl Cause {
             | Self::KeepProprietary
             | Self::Excluded
             | Self::OptionalModules
-            | Self::Other => Outcome::Kept,
+            | Self::Other => Disposition::Kept,
             Self::UnsafeToRewrite
             | Self::WouldNotShrink
             | Self::Embedded
             | Self::Unreadable
             | Self::NotUnderstood
-            | Self::NoRule => Outcome::NotRemoved,
+            | Self::NoRule => Disposition::NotRemoved,
         }
     }
 }
@@ -290,10 +290,10 @@ impl Summary {
 
     pub(crate) fn add_unchanged(&mut self, tree: &Tree, entry: &Entry, options: &Options) {
         match entry.kind {
-            Kind::Special if !options.is_in_place() => {
+            EntryKind::Special if !options.is_in_place() => {
                 self.warn(tree.name_of(entry), "left out: it is a pipe, a socket or a device")
             }
-            Kind::Directory => {}
+            EntryKind::Directory => {}
             _ => self.other_files += 1,
         }
         if entry.inode().is_none_or(|inode| self.counted.insert(inode)) {

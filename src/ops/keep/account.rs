@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::decision::{Decision, Fate, Keep, Method, Reason};
+use super::decision::{Decisions, FileAction, FileDecision, Method, WhyKept};
 use crate::base::limits;
-use crate::containers::LedgerKind;
+use crate::containers::ManifestKind;
 use crate::formats::bundle::Bundle;
 use crate::gpu::{self, Target, Vendor};
 use crate::ops::job::{Options, Summary};
 
-impl Keep<'_> {
+impl Decisions<'_> {
     /// Enters every file. All must have been planned.
     pub fn account(&self, summary: &mut Summary) {
         self.warn_of_archived_modules(summary);
@@ -20,29 +20,29 @@ impl Keep<'_> {
     }
 }
 
-impl Decision<'_> {
+impl FileDecision<'_> {
     pub fn account(&self, options: &Options, summary: &mut Summary) {
         let tree = self.file.tree;
         let entry = self.file.entry;
         match &self.fate {
-            Fate::Stays(Reason::OptionalModule) => {
+            FileAction::Stays(WhyKept::OptionalModule) => {
                 let has_code = |gpu: &&Target| self.file.content.has_code_of(gpu.vendor());
                 let gpus = gpu::list(options.selection.gpus().iter().filter(has_code));
                 summary.warn(self.file.name(), format!("has no code for {gpus}, so it stays as it is"));
                 summary.add_unchanged(tree, entry, options);
             }
-            Fate::Stays(_) => summary.add_unchanged(tree, entry, options),
-            Fate::LeftAlone(obstacle) => summary.add_left_alone(tree, entry, obstacle, options),
-            Fate::Removed => {
+            FileAction::Stays(_) => summary.add_unchanged(tree, entry, options),
+            FileAction::LeftAlone(obstacle) => summary.add_left_alone(tree, entry, obstacle, options),
+            FileAction::Removed => {
                 self.count_dropped_records(summary);
                 summary.add_removed(tree, entry);
             }
-            Fate::Rewritten(rewrite) if self.file.is_tensile_library => {
+            FileAction::Rewritten(rewrite) if self.file.is_tensile_library => {
                 summary.bytes_after += rewrite.size;
                 summary.emptied_files.push(self.file.name());
             }
-            Fate::Linked(_) if self.file.is_tensile_library => summary.emptied_files.push(self.file.name()),
-            Fate::Rewritten(rewrite) => {
+            FileAction::Linked(_) if self.file.is_tensile_library => summary.emptied_files.push(self.file.name()),
+            FileAction::Rewritten(rewrite) => {
                 summary.add_stripped(rewrite.debug_removed);
                 if let Some(archive) = &rewrite.archive {
                     self.count_dropped_records(summary);
@@ -57,16 +57,16 @@ impl Decision<'_> {
                     summary.add_binary(tree, entry, rewrite.size, None, was_signed);
                 }
             }
-            Fate::Linked(rewrite) if rewrite.archive.is_some() => {}
-            Fate::Linked(rewrite) => summary.add_link(tree, entry, rewrite.size, None),
-            Fate::Updated(size) => {
+            FileAction::Linked(rewrite) if rewrite.archive.is_some() => {}
+            FileAction::Linked(rewrite) => summary.add_link(tree, entry, rewrite.size, None),
+            FileAction::Updated(size) => {
                 summary.bytes_after += size;
-                if let Some(kind) = LedgerKind::of(entry) {
+                if let Some(kind) = ManifestKind::of(entry) {
                     *summary.record_counts.entry(kind.noun()).or_default() += 1;
                     summary.records.push(self.file.name());
                 }
             }
-            Fate::ToPlan | Fate::ToLink => unreachable!("every file is planned before it is counted"),
+            FileAction::ToPlan | FileAction::ToLink => unreachable!("every file is planned before it is counted"),
         }
     }
 
@@ -95,7 +95,7 @@ impl Decision<'_> {
             let mut total = 0;
             for decided in self.bundles() {
                 let bundle = decided.bundle;
-                // nvcc leaves empty containers of its own.
+                // nvcc leaves empty fatbins of its own.
                 let is_placeholder = bundle.vendor == Vendor::Nvidia && bundle.entries.is_empty();
                 if bundle.vendor == gpu.vendor() && !is_placeholder && !bundle.is_pinned {
                     total += 1;

@@ -7,11 +7,11 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::databases::Owners;
-use super::decision::{Decision, Fate, Reason, RegionDecision};
-use super::verdict::{Hindrance, Storage, Verdict};
+use super::decision::{FileAction, FileDecision, RegionDecision, WhyKept};
+use super::verdict::{CodeAction, Storage, WhyUncompressed};
 use crate::base::error::Obstacle;
 use crate::formats::bundle::{Bundle, Framing, Purpose};
-use crate::formats::content::Kind;
+use crate::formats::content::ContentKind;
 use crate::formats::cuda::Coding;
 use crate::formats::hip::Release;
 use crate::formats::region::Region;
@@ -26,7 +26,7 @@ pub fn storage_of(targets: &[&Target], hip_major: Option<u32>, options: &Options
     }
     let has_code_for = |gpu: &Target| targets.iter().any(|code| code.may_run_on(gpu));
     if gpus_in_use(options).with_bases().any(|(gpu, base)| !has_code_for(gpu) && has_code_for(&base)) {
-        return Storage::Plain(Hindrance::StandsIn);
+        return Storage::Plain(WhyUncompressed::StandsIn);
     }
     let is_portable = |code: &Target| code.is_generic() || code.is_spirv();
     let has_own = |gpu: &Target| targets.iter().any(|code| !is_portable(code) && code.may_run_on(gpu));
@@ -37,7 +37,7 @@ pub fn storage_of(targets: &[&Target], hip_major: Option<u32>, options: &Options
     if !targets.iter().any(|code| is_portable(code) && is_depended_on(code)) {
         Storage::Compressed(Release::COMPRESSED)
     } else if hip_major.is_some_and(|major| major < Release::COMPRESSED_PORTABLE.major) {
-        Storage::Plain(Hindrance::Portable)
+        Storage::Plain(WhyUncompressed::Portable)
     } else {
         Storage::Compressed(Release::COMPRESSED_PORTABLE)
     }
@@ -53,18 +53,18 @@ fn gpus_in_use(options: &Options) -> Selection {
 }
 
 /// Takes the files of one tree, with the fates that they would have without `--compress`.
-pub fn decide(decisions: &mut [Decision<'_>], options: &Options) {
+pub fn decide(decisions: &mut [FileDecision<'_>], options: &Options) {
     let stand_ins = stand_ins(decisions, options);
     for decision in decisions {
         match decision.fate {
-            Fate::ToPlan | Fate::Stays(Reason::NothingToDrop) if decision.file.database.is_none() => {}
-            Fate::Stays(reason @ (Reason::Database | Reason::Spared)) if decision.is_loaded_by_hip() => {
+            FileAction::ToPlan | FileAction::Stays(WhyKept::NothingToDrop) if decision.file.database.is_none() => {}
+            FileAction::Stays(reason @ (WhyKept::Database | WhyKept::Spared)) if decision.is_loaded_by_hip() => {
                 if decision.file.damage_for(&options.selection).is_some() {
-                    decision.fate = Fate::Stays(Reason::Damaged);
+                    decision.fate = FileAction::Stays(WhyKept::Damaged);
                     continue;
                 }
-                if let Kind::BrokenHost(error) = &decision.file.content.kind {
-                    decision.fate = Fate::LeftAlone(Obstacle::new(error.cause()));
+                if let ContentKind::BrokenHost(error) = &decision.file.content.kind {
+                    decision.fate = FileAction::LeftAlone(Obstacle::new(error.cause()));
                     continue;
                 }
                 decision.hold_whole(reason);
@@ -77,15 +77,15 @@ pub fn decide(decisions: &mut [Decision<'_>], options: &Options) {
 }
 
 /// The files that another GPU than their own may load.
-fn stand_ins<'a>(decisions: &[Decision<'a>], options: &Options) -> HashSet<&'a Path> {
+fn stand_ins<'a>(decisions: &[FileDecision<'a>], options: &Options) -> HashSet<&'a Path> {
     let mut databases = HashMap::<&str, Owners<'_>>::new();
     // For each path that a symlink leads through, the GPU that the symlink is named for.
     let mut linked = HashMap::<&Path, Vec<String>>::new();
-    for Decision { file, fate, .. } in decisions {
+    for FileDecision { file, fate, .. } in decisions {
         if let Some(database) = &file.database {
             databases.entry(&database.directory).or_default().add(&database.owner, file.link.is_none());
         }
-        if let Some(link) = file.link.as_ref().filter(|_| !matches!(fate, Fate::Removed))
+        if let Some(link) = file.link.as_ref().filter(|_| !matches!(fate, FileAction::Removed))
             && let Some(processor) = database::named_processor(&files::name_of(&file.entry.path))
         {
             for path in &link.chain {
@@ -98,12 +98,12 @@ fn stand_ins<'a>(decisions: &[Decision<'a>], options: &Options) -> HashSet<&'a P
         for (directory, owners) in &databases {
             let verdicts = owners.verdicts(&Selection::of(gpu.clone())).into_iter();
             fallbacks
-                .extend(verdicts.filter(|(_, verdict)| *verdict == Verdict::Fallback).map(|(o, _)| (*directory, o)));
+                .extend(verdicts.filter(|(_, verdict)| *verdict == CodeAction::Fallback).map(|(o, _)| (*directory, o)));
         }
     }
 
     let mut paths = HashSet::new();
-    for Decision { file, .. } in decisions {
+    for FileDecision { file, .. } in decisions {
         let path = file.entry.path.as_path();
         let bundles = || file.content.bundles().chain(file.content.wrapped.iter().flat_map(|region| &region.bundles));
         if bundles().next().is_none() {
@@ -128,10 +128,10 @@ fn is_plain_and_free(bundle: &Bundle) -> bool {
     bundle.framing == Framing::Clang && bundle.compressed.is_none() && !bundle.is_pinned
 }
 
-impl<'a> Decision<'a> {
+impl<'a> FileDecision<'a> {
     /// The driver decodes each entry by its own header, so any that it chooses among may get zstd.
     pub(super) fn choose_cuda_storage(&mut self) {
-        if !matches!(self.fate, Fate::ToPlan | Fate::Stays(Reason::NothingToDrop)) {
+        if !matches!(self.fate, FileAction::ToPlan | FileAction::Stays(WhyKept::NothingToDrop)) {
             return;
         }
         for decided_region in self.regions.iter_mut().filter(|decided| decided.is_concerned) {
@@ -139,14 +139,14 @@ impl<'a> Decision<'a> {
             for decided in &mut decided_region.bundles {
                 let is_free = decided.bundle.framing == Framing::Cuda
                     && !decided.bundle.is_pinned
-                    && decided.entries().all(|(_, verdict)| verdict != Verdict::NotUnderstood);
+                    && decided.entries().all(|(_, verdict)| verdict != CodeAction::NotUnderstood);
                 if is_free && decided.kept().any(|entry| entry.coding.as_ref().is_some_and(Coding::is_compressible)) {
                     decided.storage = Storage::Zstd;
                     has_work = true;
                 }
             }
-            if has_work && !matches!(self.fate, Fate::LeftAlone(_)) {
-                self.fate = decided_region.region.obstacle.clone().map_or(Fate::ToPlan, Fate::LeftAlone);
+            if has_work && !matches!(self.fate, FileAction::LeftAlone(_)) {
+                self.fate = decided_region.region.obstacle.clone().map_or(FileAction::ToPlan, FileAction::LeftAlone);
             }
         }
     }
@@ -154,15 +154,15 @@ impl<'a> Decision<'a> {
     /// Whether HIP itself is given the bytes of this file, which stays whole. Any other reader may know only ELF.
     fn is_loaded_by_hip(&self) -> bool {
         match (&self.file.content.kind, &self.file.database) {
-            (Kind::Host(_), _) => self.file.content.hip_section().is_some(),
+            (ContentKind::Host(_), _) => self.file.content.hip_section().is_some(),
             (_, Some(database)) => database.is_loaded_as_module,
-            (Kind::Bundles, None) => matches!(self.fate, Fate::Stays(Reason::Spared)),
+            (ContentKind::Bundles, None) => matches!(self.fate, FileAction::Stays(WhyKept::Spared)),
             _ => false,
         }
     }
 
     /// The file goes or stays as a whole, so it keeps every entry.
-    fn hold_whole(&mut self, reason: Reason) {
+    fn hold_whole(&mut self, reason: WhyKept) {
         let content = &self.file.content;
         let keeping_all = |region: &'a Region| RegionDecision::new(region, &Selection::default());
         self.regions = content.regions.iter().chain(content.wrapped.as_deref()).map(keeping_all).collect();
@@ -180,20 +180,20 @@ impl<'a> Decision<'a> {
                 let is_hips = decided.kept().all(|entry| entry.purpose == Purpose::Host || entry.is_for_hip());
                 let targets: Vec<_> = decided.kept_code().map(|(target, _)| target).collect();
                 decided.storage = if !is_hips {
-                    Storage::Plain(Hindrance::NotHips)
+                    Storage::Plain(WhyUncompressed::NotHips)
                 } else if stands_in {
-                    Storage::Plain(Hindrance::StandsIn)
+                    Storage::Plain(WhyUncompressed::StandsIn)
                 } else {
                     storage_of(&targets, hip_major, judged_for)
                 };
                 has_work |= decided.is_to_compress();
             }
             // A bare code object that is not compressed is not wrapped either.
-            let is_bare = matches!(self.file.content.kind, Kind::CodeObject(_));
+            let is_bare = matches!(self.file.content.kind, ContentKind::CodeObject(_));
             if !has_work || (is_bare && !decided_region.bundles[0].is_to_compress()) {
                 continue;
             }
-            self.fate = decided_region.region.obstacle.clone().map_or(Fate::ToPlan, Fate::LeftAlone);
+            self.fate = decided_region.region.obstacle.clone().map_or(FileAction::ToPlan, FileAction::LeftAlone);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::verdict::{self, Verdict};
+use super::verdict::{self, CodeAction};
 use crate::gpu::{Selection, Target, Vendor, database};
 
 /// The targets and families that one database has files for.
@@ -21,36 +21,36 @@ impl<'a> Owners<'a> {
         }
     }
 
-    pub fn verdicts(&self, selection: &Selection) -> BTreeMap<&'a str, Verdict> {
+    pub fn verdicts(&self, selection: &Selection) -> BTreeMap<&'a str, CodeAction> {
         let loaded = self.loaded_by_nvidia_gpus(selection);
         let verdict = |owner: &str| match Target::parse(owner).filter(Target::is_nvidia) {
-            Some(_) if !selection.names_vendor(Vendor::Nvidia) => Verdict::OtherVendor,
-            Some(target) if loaded.contains(&target) => Verdict::Needed,
-            Some(_) => Verdict::Unneeded,
+            Some(_) if !selection.names_vendor(Vendor::Nvidia) => CodeAction::OtherVendor,
+            Some(target) if loaded.contains(&target) => CodeAction::Needed,
+            Some(_) => CodeAction::Unneeded,
             None => self.verdict_for_amd(owner, selection),
         };
         self.all.iter().map(|owner| (*owner, verdict(owner))).collect()
     }
 
-    fn verdict_for_amd(&self, owner: &str, selection: &Selection) -> Verdict {
+    fn verdict_for_amd(&self, owner: &str, selection: &Selection) -> CodeAction {
         if !selection.covers(Vendor::Amd) {
-            return Verdict::OtherVendor;
+            return CodeAction::OtherVendor;
         }
         if Target::bare(owner).is_unnamed() {
-            return Verdict::NotUnderstood;
+            return CodeAction::NotUnderstood;
         }
         if database::is_needed(owner, selection) {
-            return Verdict::Needed;
+            return CodeAction::Needed;
         }
         for (gpu, base) in selection.with_bases() {
             // Generic kernels come beside each GPU's own files, and do not replace them.
             let has_own =
                 self.with_files.iter().any(|other| !other.ends_with("-generic") && database::is_needed_by(other, gpu));
             if !has_own && database::is_needed_by(owner, &base) {
-                return Verdict::Fallback;
+                return CodeAction::Fallback;
             }
         }
-        Verdict::Unneeded
+        CodeAction::Unneeded
     }
 
     fn loaded_by_nvidia_gpus(&self, selection: &Selection) -> Vec<Target> {

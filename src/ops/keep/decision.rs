@@ -2,26 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use super::evidence::{Doubt, Evidence};
-use super::verdict::{BundleDecision, Verdict};
+use super::evidence::{Evidence, WhyUnusedIsKept};
+use super::verdict::{BundleDecision, CodeAction};
 use crate::base::digest::Digests;
 use crate::base::error::Obstacle;
 use crate::base::plan::{Piece, Plan};
 use crate::containers::profile::CodeByFile;
 use crate::containers::slim_record::ProfileRecord;
 use crate::formats::bundle::{Bundle, BundleEntry};
-use crate::formats::content::Kind;
+use crate::formats::content::ContentKind;
 use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::region::Region;
 use crate::formats::tensile;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::job::{ArchiveSummary, Options};
-use crate::ops::scan::Scanned;
+use crate::ops::scan::ScannedFile;
 
-pub struct Keep<'a> {
+pub struct Decisions<'a> {
     pub options: &'a Options,
     /// One decision for each scanned file, in the same order.
-    pub files: Vec<Decision<'a>>,
+    pub files: Vec<FileDecision<'a>>,
     /// For each file that stays under several names, the positions of those. The first stands for all.
     pub links: Vec<Vec<usize>>,
     /// The size of the records that the job adds.
@@ -44,26 +44,26 @@ pub enum Method {
     Compress,
 }
 
-pub struct Decision<'a> {
-    pub file: &'a Scanned<'a>,
+pub struct FileDecision<'a> {
+    pub file: &'a ScannedFile<'a>,
     pub method: Method,
-    pub fate: Fate,
+    pub fate: FileAction,
     /// What marks the whole file as one GPU's, if anything does.
-    pub claim: Option<Box<Claim>>,
+    pub claim: Option<Box<FileOwner>>,
     /// Why the file keeps all its code, if it would stay as it is but for `--compress`.
-    pub held_whole: Option<Reason>,
+    pub held_whole: Option<WhyKept>,
     /// Sizes count under only one of a file's names.
     pub is_counted: bool,
     /// The verdicts take effect only if the file is rewritten or removed.
     pub regions: Vec<RegionDecision<'a>>,
     /// For an archive, each of its entries.
-    pub archived: Vec<(&'a IndexEntry, Verdict)>,
+    pub archived: Vec<(&'a IndexEntry, CodeAction)>,
     /// What profiles say about the file, if it is of a kind that they speak of.
-    pub usage: Option<Box<Usage>>,
+    pub usage: Option<Box<ProfileUse>>,
 }
 
 #[derive(Default)]
-pub struct Usage {
+pub struct ProfileUse {
     /// The used code in the file, by the binary that it belongs to.
     pub code: CodeByFile,
     pub is_opened: bool,
@@ -72,18 +72,18 @@ pub struct Usage {
     /// The file goes whole, or is emptied, because it was not used.
     pub is_unused_file: bool,
     /// Why unused code stays, and in which binary or database.
-    pub doubts: BTreeSet<(Doubt, String)>,
+    pub doubts: BTreeSet<(WhyUnusedIsKept, String)>,
 }
 
-pub struct Claim {
-    pub basis: Basis,
+pub struct FileOwner {
+    pub basis: OwnerSource,
     /// The target or family that the file is for.
     pub owner: String,
-    pub verdict: Verdict,
+    pub verdict: CodeAction,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub enum Basis {
+pub enum OwnerSource {
     /// One of our rules for kernel databases.
     Rule,
     /// A `--drop`.
@@ -102,8 +102,8 @@ pub struct RegionDecision<'a> {
 }
 
 #[derive(Clone)]
-pub enum Fate {
-    Stays(Reason),
+pub enum FileAction {
+    Stays(WhyKept),
     /// The file has something to lose, but rewriting it might break it.
     LeftAlone(Obstacle),
     Removed,
@@ -118,7 +118,7 @@ pub enum Fate {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reason {
+pub enum WhyKept {
     NothingToDrop,
     /// The file is whole for a chosen GPU, or for all GPUs, or is a database of a vendor that was not named.
     Database,
@@ -155,7 +155,7 @@ impl<'a> RegionDecision<'a> {
     }
 }
 
-impl<'a> Decision<'a> {
+impl<'a> FileDecision<'a> {
     /// The bundles of the vendors that the job is about.
     pub fn bundles(&self) -> impl Iterator<Item = &BundleDecision<'a>> {
         self.regions.iter().filter(|region| region.is_concerned).flat_map(|region| &region.bundles)
@@ -163,7 +163,7 @@ impl<'a> Decision<'a> {
 
     /// Whether the verdicts on the file's code take effect, as far as is known yet.
     pub fn is_changed(&self) -> bool {
-        matches!(self.fate, Fate::Removed | Fate::ToPlan | Fate::Rewritten(_))
+        matches!(self.fate, FileAction::Removed | FileAction::ToPlan | FileAction::Rewritten(_))
     }
 
     /// Whether a planned file is worth writing: it is smaller, or it is without what the user asked to strip.
@@ -179,11 +179,11 @@ impl<'a> Decision<'a> {
     pub fn size_after(&self) -> u64 {
         let before = self.size_before();
         match &self.fate {
-            Fate::Stays(_) | Fate::LeftAlone(_) => before,
-            Fate::Removed | Fate::ToLink | Fate::Linked(_) => 0,
-            Fate::ToPlan => before.saturating_sub(self.bytes_with(|verdict| !verdict.stays())),
-            Fate::Rewritten(rewrite) => rewrite.size,
-            Fate::Updated(size) => *size,
+            FileAction::Stays(_) | FileAction::LeftAlone(_) => before,
+            FileAction::Removed | FileAction::ToLink | FileAction::Linked(_) => 0,
+            FileAction::ToPlan => before.saturating_sub(self.bytes_with(|verdict| !verdict.stays())),
+            FileAction::Rewritten(rewrite) => rewrite.size,
+            FileAction::Updated(size) => *size,
         }
     }
 
@@ -195,7 +195,7 @@ impl<'a> Decision<'a> {
     }
 
     /// The bytes that the file's code with this verdict takes now.
-    pub fn bytes_with(&self, is_meant: impl Fn(Verdict) -> bool) -> u64 {
+    pub fn bytes_with(&self, is_meant: impl Fn(CodeAction) -> bool) -> u64 {
         let bundles = self.regions.iter().flat_map(|region| &region.bundles);
         let mut total: u64 = bundles.map(|decided| decided.bytes_with(&is_meant)).sum();
         if let Some(archive) = &self.file.archive {
@@ -215,7 +215,8 @@ impl<'a> Decision<'a> {
 
     /// For an unused file that its library cannot do without, what takes the place of its content.
     pub fn stand_in(&self) -> Option<Plan> {
-        let is_emptied = self.file.is_tensile_library && self.is_unused_file() && !matches!(self.fate, Fate::Removed);
+        let is_emptied =
+            self.file.is_tensile_library && self.is_unused_file() && !matches!(self.fate, FileAction::Removed);
         is_emptied.then(|| Piece::from(tensile::EMPTY_LIBRARY.to_vec()).into())
     }
 
@@ -228,45 +229,47 @@ impl<'a> Decision<'a> {
         if usage.is_opened {
             record.files.insert(self.file.entry.name());
         }
-        if self.is_changed() || matches!(self.fate, Fate::Linked(_)) {
+        if self.is_changed() || matches!(self.fate, FileAction::Linked(_)) {
             record.thinned.extend(usage.thinned.iter().cloned());
         }
     }
 
     /// The targets and families whose code the file loses because they were not chosen.
     pub fn lost_targets(&self) -> BTreeSet<String> {
-        if !self.is_changed() && !matches!(self.fate, Fate::Linked(_)) {
+        if !self.is_changed() && !matches!(self.fate, FileAction::Linked(_)) {
             return BTreeSet::new();
         }
-        if let Some(claim) = self.claim.as_ref().filter(|_| matches!(self.fate, Fate::Removed)) {
+        if let Some(claim) = self.claim.as_ref().filter(|_| matches!(self.fate, FileAction::Removed)) {
             return BTreeSet::from_iter((!claim.verdict.stays()).then(|| claim.owner.clone()));
         }
         let entries = self.bundles().flat_map(BundleDecision::entries);
         let in_bundles: BTreeSet<_> = entries
-            .filter(|(_, verdict)| *verdict == Verdict::Unneeded)
+            .filter(|(_, verdict)| *verdict == CodeAction::Unneeded)
             .filter_map(|(entry, _)| entry.target())
             .collect();
-        let archived =
-            self.archived.iter().filter(|(entry, verdict)| *verdict == Verdict::Unneeded && entry.alias_of.is_none());
+        let archived = self
+            .archived
+            .iter()
+            .filter(|(entry, verdict)| *verdict == CodeAction::Unneeded && entry.alias_of.is_none());
         in_bundles.into_iter().map(Target::to_string).chain(archived.map(|(entry, _)| entry.arch.clone())).collect()
     }
 }
 
 /// The targets that the changed files among these had code for.
-pub fn targets_of_changed<'d, 'a: 'd>(decisions: impl Iterator<Item = &'d Decision<'a>>) -> BTreeSet<String> {
+pub fn targets_of_changed<'d, 'a: 'd>(decisions: impl Iterator<Item = &'d FileDecision<'a>>) -> BTreeSet<String> {
     let bundles =
         decisions.filter(|decision| decision.is_changed()).flat_map(|decision| decision.file.content.bundles());
     let targets: BTreeSet<_> = bundles.flat_map(Bundle::device_entries).map(|(target, _)| target).collect();
     targets.into_iter().map(Target::to_string).collect()
 }
 
-impl Keep<'_> {
+impl Decisions<'_> {
     /// The files that show what the input is for. Hidden ones count only if no other has device code.
-    fn telling_files(&self) -> impl Iterator<Item = &Decision<'_>> {
-        let has_code = |file: &Scanned<'_>| {
+    fn telling_files(&self) -> impl Iterator<Item = &FileDecision<'_>> {
+        let has_code = |file: &ScannedFile<'_>| {
             file.database.is_some()
                 || file.archive.is_some()
-                || matches!(file.content.kind, Kind::CodeObject(_))
+                || matches!(file.content.kind, ContentKind::CodeObject(_))
                 || !file.content.regions.is_empty()
         };
         let has_visible_code = self.files.iter().any(|decision| !decision.file.is_hidden && has_code(decision.file));
@@ -284,7 +287,7 @@ impl Keep<'_> {
             }
             targets
                 .extend(file.content.bundles().flat_map(|bundle| &bundle.entries).filter_map(BundleEntry::lto_target));
-            if let Kind::CodeObject(target) = &file.content.kind {
+            if let ContentKind::CodeObject(target) = &file.content.kind {
                 targets.insert(target.clone());
             }
             if let Some(archive) = &file.archive {
@@ -304,9 +307,11 @@ impl Keep<'_> {
         let selection = &self.options.selection;
         let has_kept_database = self.telling_files().any(|decision| {
             decision.claim.as_ref().is_some_and(|claim| match claim.basis {
-                Basis::Rule => selection.covers(Vendor::Amd) && (claim.verdict.stays() || self.options.keep_databases),
-                Basis::UserRule => claim.verdict.is_for_chosen_gpus(),
-                Basis::Content | Basis::Name(_) => false,
+                OwnerSource::Rule => {
+                    selection.covers(Vendor::Amd) && (claim.verdict.stays() || self.options.keep_databases)
+                }
+                OwnerSource::UserRule => claim.verdict.is_for_chosen_gpus(),
+                OwnerSource::Content | OwnerSource::Name(_) => false,
             })
         });
         has_kept_database || self.targets().iter().any(|target| selection.may_use(target))
@@ -314,8 +319,8 @@ impl Keep<'_> {
 
     /// By how many bytes the input shrinks. It is exact once every file is planned.
     pub fn saving(&self) -> u64 {
-        let before: u64 = self.files.iter().map(Decision::size_before).sum();
-        let after: u64 = self.files.iter().map(Decision::size_after).sum();
+        let before: u64 = self.files.iter().map(FileDecision::size_before).sum();
+        let after: u64 = self.files.iter().map(FileDecision::size_after).sum();
         before.saturating_sub(after + self.added_bytes)
     }
 }

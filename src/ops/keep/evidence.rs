@@ -10,12 +10,12 @@ use crate::containers::profile::Root;
 use crate::formats::tensile;
 use crate::gpu::database::{self, Database};
 use crate::ops::job::Profiles;
-use crate::ops::scan::Scanned;
+use crate::ops::scan::ScannedFile;
 use crate::system::files::slashed;
 
 /// Why code stays that no profile has used.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Doubt {
+pub enum WhyUnusedIsKept {
     /// It lacks something that a profile has used of it.
     OtherBuild,
     /// It was not below the root that was recorded.
@@ -37,7 +37,7 @@ pub struct Evidence {
     /// The paths of binaries that have the name of a used one, and none of its code.
     namesakes: HashSet<String>,
     /// By the database's place.
-    doubted_databases: HashMap<PathBuf, Doubt>,
+    doubted_databases: HashMap<PathBuf, WhyUnusedIsKept>,
 }
 
 /// What the input has of one kernel database.
@@ -49,7 +49,7 @@ struct DatabaseFacts {
 }
 
 /// The members of all containers have one root, so their databases of one directory count as one.
-fn place_of(file: &Scanned<'_>, database: &Database) -> PathBuf {
+fn place_of(file: &ScannedFile<'_>, database: &Database) -> PathBuf {
     file.tree.root.join(&database.directory)
 }
 
@@ -59,7 +59,7 @@ fn tensile_problem(path: &str) -> Option<(&'static str, String, String)> {
 }
 
 impl Evidence {
-    pub fn of(files: &[Scanned<'_>], profiles: &Profiles) -> Self {
+    pub fn of(files: &[ScannedFile<'_>], profiles: &Profiles) -> Self {
         let mut evidence = Self {
             inventory: Inventory::of(files.iter()),
             used_code: HashSet::new(),
@@ -97,37 +97,40 @@ impl Evidence {
         self.used_code.contains(&digests.exact) || self.used_code.contains(&digests.stripped)
     }
 
-    pub fn is_opened(&self, file: &Scanned<'_>) -> bool {
+    pub fn is_opened(&self, file: &ScannedFile<'_>) -> bool {
         self.opened_files.contains(&identity(&file.entry.name()))
     }
 
     /// Whether the file is a table of Tensile's for a kind of problem that has used other files. If it were emptied, a call
     /// that it should answer could get one of their kernels in silence.
-    pub fn is_rival_of_used_table(&self, file: &Scanned<'_>) -> bool {
+    pub fn is_rival_of_used_table(&self, file: &ScannedFile<'_>) -> bool {
         file.is_tensile_library
             && tensile_problem(&file.entry.name()).is_some_and(|problem| self.used_problems.contains(&problem))
     }
 
-    pub fn doubt_about_binary(&self, path: &str) -> Option<Doubt> {
+    pub fn doubt_about_binary(&self, path: &str) -> Option<WhyUnusedIsKept> {
         let identity = identity(path);
         if self.other_builds.contains(&identity) || self.namesakes.contains(path) {
-            return Some(Doubt::OtherBuild);
+            return Some(WhyUnusedIsKept::OtherBuild);
         }
-        self.watched_binaries.as_ref().filter(|watched| !watched.contains(&identity)).map(|_| Doubt::NotWatched)
+        self.watched_binaries
+            .as_ref()
+            .filter(|watched| !watched.contains(&identity))
+            .map(|_| WhyUnusedIsKept::NotWatched)
     }
 
-    pub fn doubt_about_database(&self, file: &Scanned<'_>, database: &Database) -> Option<Doubt> {
+    pub fn doubt_about_database(&self, file: &ScannedFile<'_>, database: &Database) -> Option<WhyUnusedIsKept> {
         self.doubted_databases.get(&place_of(file, database)).copied()
     }
 
     /// Finds out which of the input's binaries the roots speak for.
-    fn compare_binaries(&mut self, roots: &[&Root], files: &[Scanned<'_>]) {
+    fn compare_binaries(&mut self, roots: &[&Root], files: &[ScannedFile<'_>]) {
         let mut was_used = HashMap::<_, bool>::new();
         for (path, code) in roots.iter().flat_map(|root| &root.binaries) {
             *was_used.entry(path).or_default() |= !code.is_empty();
         }
         let mut has_used_code = HashMap::<_, bool>::new();
-        for code in files.iter().flat_map(Scanned::loadable_code) {
+        for code in files.iter().flat_map(ScannedFile::loadable_code) {
             if let Some(digests) = code.digests() {
                 *has_used_code.entry(code.binary()).or_default() |= self.is_used(&digests);
             }
@@ -146,10 +149,10 @@ impl Evidence {
     /// `other_builds` are the handlers of the databases that lack something.
     fn doubt_databases(
         &self,
-        files: &[Scanned<'_>],
+        files: &[ScannedFile<'_>],
         profiles: &Profiles,
         other_builds: &HashSet<&str>,
-    ) -> HashMap<PathBuf, Doubt> {
+    ) -> HashMap<PathBuf, WhyUnusedIsKept> {
         let mut databases = HashMap::<_, DatabaseFacts>::new();
         for file in files {
             let Some(database) = &file.database else { continue };
@@ -168,11 +171,11 @@ impl Evidence {
         let mut doubts = HashMap::new();
         for (place, facts) in &databases {
             let doubt = if other_builds.contains(facts.handler) {
-                Doubt::OtherBuild
+                WhyUnusedIsKept::OtherBuild
             } else if !watched.iter().all(|places| places.contains(place)) {
-                Doubt::NotWatched
+                WhyUnusedIsKept::NotWatched
             } else if facts.used_code != facts.opened_code {
-                Doubt::NoFileListed
+                WhyUnusedIsKept::NoFileListed
             } else {
                 continue;
             };

@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::decision::{Fate, Keep, Reason};
+use super::decision::{Decisions, FileAction, WhyKept};
 use crate::base::error::{Obstacle, Result, error};
 use crate::gpu::{self, Target, Vendor, names};
 use crate::ops::job::{Guard, Options};
 
-impl Keep<'_> {
+impl Decisions<'_> {
     /// Stops on the first file that the job concerns and cannot read.
     pub fn check_damage(&self) -> Result<()> {
-        let mut damaged = self.files.iter().filter(|decision| matches!(decision.fate, Fate::Stays(Reason::Damaged)));
+        let mut damaged =
+            self.files.iter().filter(|decision| matches!(decision.fate, FileAction::Stays(WhyKept::Damaged)));
         match damaged.find_map(|decision| decision.file.damage_for(&self.options.selection)) {
             Some(damage) => Err(damage.error.clone()),
             None => Ok(()),
@@ -27,7 +28,7 @@ impl Keep<'_> {
     /// Stops a strict job if a file is left alone.
     pub fn check_strict(&self) -> Result<()> {
         for decision in &self.files {
-            if let Fate::LeftAlone(obstacle) = &decision.fate {
+            if let FileAction::LeftAlone(obstacle) = &decision.fate {
                 check_may_leave_alone(&decision.file.path(), obstacle, self.options)?;
             }
         }

@@ -9,7 +9,7 @@ use crate::base::digest::Sha256Sum;
 use crate::containers::profile::NamedProfile;
 use crate::formats::tensile;
 use crate::gpu::{Selection, Target, database};
-use crate::ops::scan::{Loadable, Scanned};
+use crate::ops::scan::{Loadable, ScannedFile};
 
 /// What stays the same about a path wherever the file is installed. What is used of one file stays in all with
 /// its identity.
@@ -38,7 +38,7 @@ pub struct Inventory {
 }
 
 /// A file that a profile has used, and that the input does not have as it was.
-pub struct Lack<'a> {
+pub struct MissingFile<'a> {
     /// Its path in the profile.
     pub path: &'a str,
     /// The input has such a library or database, with code for the profile's GPUs.
@@ -46,7 +46,7 @@ pub struct Lack<'a> {
 }
 
 impl Inventory {
-    pub fn of<'a>(files: impl Iterator<Item = &'a Scanned<'a>>) -> Self {
+    pub fn of<'a>(files: impl Iterator<Item = &'a ScannedFile<'a>>) -> Self {
         let mut inventory = Self::default();
         for file in files.filter(|file| !file.is_hidden) {
             let all_code = file.loadable_code();
@@ -102,7 +102,7 @@ impl Inventory {
             || profile.files.iter().any(|path| self.has_file(path))
     }
 
-    pub fn lacks_of<'p>(&self, named: &'p NamedProfile) -> Vec<Lack<'p>> {
+    pub fn lacks_of<'p>(&self, named: &'p NamedProfile) -> Vec<MissingFile<'p>> {
         let mut gpus = Selection::default();
         gpus.add(named.gpus.iter().cloned());
         let profile = &named.profile;
@@ -113,7 +113,7 @@ impl Inventory {
             Some(database) => self.databases.contains(&(database.handler, database::base_name(&database.owner))),
             None => self.binaries.get(&identity(path)).is_some_and(|all| all.iter().any(|code| gpus.may_use(code))),
         };
-        paths.into_iter().map(|path| Lack { path, has_other_build: has_other_build(path) }).collect()
+        paths.into_iter().map(|path| MissingFile { path, has_other_build: has_other_build(path) }).collect()
     }
 }
 

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::decision::{Decision, Fate, Keep, Method, Reason};
+use super::decision::{Decisions, FileAction, FileDecision, Method, WhyKept};
 use crate::system::files::os;
 
 /// Lets the first name that stays stand for the others. Gives the positions of the names that stay, for each file that
 /// keeps several.
-pub fn join(decisions: &mut [Decision<'_>]) -> Vec<Vec<usize>> {
+pub fn join(decisions: &mut [FileDecision<'_>]) -> Vec<Vec<usize>> {
     let mut links = Vec::new();
     for names in names_by_file(decisions) {
         let staying: Vec<_> =
-            names.iter().copied().filter(|&name| !matches!(decisions[name].fate, Fate::Removed)).collect();
+            names.iter().copied().filter(|&name| !matches!(decisions[name].fate, FileAction::Removed)).collect();
         let first = staying.first().copied().unwrap_or(names[0]);
         for &name in &names {
             decisions[name].is_counted = name == first;
@@ -21,11 +21,11 @@ pub fn join(decisions: &mut [Decision<'_>]) -> Vec<Vec<usize>> {
         }
         // A name that must stay as it is, such as an excluded one, holds the others too.
         let holding =
-            staying.iter().map(|&name| &decisions[name].fate).find(|fate| !matches!(fate, Fate::ToPlan)).cloned();
+            staying.iter().map(|&name| &decisions[name].fate).find(|fate| !matches!(fate, FileAction::ToPlan)).cloned();
         for &name in &staying {
             match (&decisions[name].fate, &holding) {
-                (Fate::ToPlan, Some(fate)) => decisions[name].fate = fate.clone(),
-                (Fate::ToPlan, None) if name != first => decisions[name].fate = Fate::ToLink,
+                (FileAction::ToPlan, Some(fate)) => decisions[name].fate = fate.clone(),
+                (FileAction::ToPlan, None) if name != first => decisions[name].fate = FileAction::ToLink,
                 _ => {}
             }
         }
@@ -35,7 +35,7 @@ pub fn join(decisions: &mut [Decision<'_>]) -> Vec<Vec<usize>> {
 }
 
 /// The positions of each file's names, for the files that have several in the input.
-fn names_by_file(decisions: &[Decision<'_>]) -> Vec<Vec<usize>> {
+fn names_by_file(decisions: &[FileDecision<'_>]) -> Vec<Vec<usize>> {
     let mut by_inode = HashMap::<_, Vec<usize>>::new();
     for (position, decision) in decisions.iter().enumerate() {
         // Each name of a ledger lists the files beside it, and is updated by itself.
@@ -48,18 +48,18 @@ fn names_by_file(decisions: &[Decision<'_>]) -> Vec<Vec<usize>> {
     files
 }
 
-impl Keep<'_> {
+impl Decisions<'_> {
     /// Gives each further name the fate of its file, once that is planned. Returns the positions of those names.
     pub fn settle_links(&mut self) -> Vec<usize> {
         let mut settled = Vec::new();
         for names in &self.links {
             let fate = match &self.files[names[0]].fate {
-                Fate::Rewritten(rewrite) => Fate::Linked(rewrite.clone()),
-                Fate::Stays(reason) => Fate::Stays(*reason),
-                _ => Fate::Stays(Reason::NothingToDrop),
+                FileAction::Rewritten(rewrite) => FileAction::Linked(rewrite.clone()),
+                FileAction::Stays(reason) => FileAction::Stays(*reason),
+                _ => FileAction::Stays(WhyKept::NothingToDrop),
             };
             for &name in &names[1..] {
-                if let Fate::ToLink = self.files[name].fate {
+                if let FileAction::ToLink = self.files[name].fate {
                     self.files[name].fate = fate.clone();
                     settled.push(name);
                 }
@@ -74,12 +74,12 @@ impl Keep<'_> {
         for inode in self.files.iter().filter_map(|decision| decision.file.entry.inode()) {
             *names_inside.entry(inode).or_default() += 1;
         }
-        let lives_on = |decision: &&Decision<'_>| {
+        let lives_on = |decision: &&FileDecision<'_>| {
             let entry = decision.file.entry;
             decision.is_changed()
                 && entry.member.is_none()
                 && entry.inode().is_some_and(|inode| names_inside[&inode] < os::link_count(&entry.metadata))
         };
-        self.files.iter().filter(lives_on).map(Decision::size_before).sum()
+        self.files.iter().filter(lives_on).map(FileDecision::size_before).sum()
     }
 }

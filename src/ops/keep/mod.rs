@@ -24,10 +24,10 @@ mod verdict;
 mod whole_files;
 
 pub use compression::storage_of;
-pub use decision::{Decision, Fate, Keep, Method, Reason, RegionDecision, Rewrite, targets_of_changed};
+pub use decision::{Decisions, FileAction, FileDecision, Method, RegionDecision, Rewrite, WhyKept, targets_of_changed};
 pub use guards::{BinaryCode, check_gpus_are_real, check_gpus_are_supported, check_may_leave_alone};
 pub use inventory::{Inventory, identity};
 pub use profiles::some_of;
 pub use remarks::unmatched_patterns;
-pub use runtimes::{Needs, RuntimeProblem};
-pub use verdict::{BundleDecision, Storage, Verdict};
+pub use runtimes::{RuntimeProblem, RuntimeRequirements};
+pub use verdict::{BundleDecision, CodeAction, Storage};

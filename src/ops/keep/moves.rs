@@ -9,20 +9,20 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::containers::profile::Root;
-use crate::ops::scan::{Loadable, Scanned};
+use crate::ops::scan::{Loadable, ScannedFile};
 
 /// What was below `from` in the recording is below `to` in the input.
 #[derive(PartialEq, Eq, Hash)]
-struct Move {
+struct DirectoryMove {
     from: PathBuf,
     to: PathBuf,
 }
 
 /// The places at which the input would have the databases that were watched.
-pub fn watched_databases(root: &Root, files: &[Scanned<'_>]) -> HashSet<PathBuf> {
+pub fn watched_databases(root: &Root, files: &[ScannedFile<'_>]) -> HashSet<PathBuf> {
     let used: HashSet<_> = root.binaries.values().flatten().collect();
     let mut holders = HashMap::<_, BTreeSet<_>>::new();
-    for code in files.iter().flat_map(Scanned::loadable_code) {
+    for code in files.iter().flat_map(ScannedFile::loadable_code) {
         if let Some(digests) = code.digests().filter(|digests| used.contains(&digests.stripped)) {
             holders.entry(digests.stripped).or_default().insert(place_of_binary(&code));
         }
@@ -31,7 +31,7 @@ pub fn watched_databases(root: &Root, files: &[Scanned<'_>]) -> HashSet<PathBuf>
     let moves: HashSet<_> = root
         .binaries
         .iter()
-        .filter_map(|(path, code)| Move::of(&recorded(path), holders.get(code.first()?)?))
+        .filter_map(|(path, code)| DirectoryMove::of(&recorded(path), holders.get(code.first()?)?))
         .collect();
 
     let mut places = HashSet::new();
@@ -48,7 +48,7 @@ fn place_of_binary(code: &Loadable<'_>) -> PathBuf {
     file.tree.root.join(base.unwrap_or("".as_ref())).join(code.binary())
 }
 
-impl Move {
+impl DirectoryMove {
     /// By the copy whose path ends most like the recorded one. `None` if two are equally like it.
     fn of(recorded: &Path, copies: &BTreeSet<PathBuf>) -> Option<Self> {
         let common = |copy: &Path| recorded.iter().rev().zip(copy.iter().rev()).take_while(|(a, b)| a == b).count();

@@ -7,9 +7,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::decision::{Decision, Fate, Keep, Reason, RegionDecision};
+use super::decision::{Decisions, FileAction, FileDecision, RegionDecision, WhyKept};
 use super::guards::{BinaryCode, check_gpus_are_supported, is_most};
-use super::verdict::{BundleDecision, Verdict};
+use super::verdict::{BundleDecision, CodeAction};
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::formats::bundle::Bundle;
@@ -17,13 +17,13 @@ use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::kpack::marker;
 use crate::gpu::{self, Target, Vendor};
 use crate::ops::job::Summary;
-use crate::ops::scan::{OwnArchive, Scanned};
+use crate::ops::scan::{OwnArchive, ScannedFile};
 use crate::runtime::loader::ArchiveFile;
 
 /// One binary's entries in one archive. The string is the binary's kernel name.
-type Share<'a> = (*const ArchiveFile, &'a str);
+type ArchivePart<'a> = (*const ArchiveFile, &'a str);
 
-fn share_of<'a>(archive: &OwnArchive, entry: &'a IndexEntry) -> Share<'a> {
+fn share_of<'a>(archive: &OwnArchive, entry: &'a IndexEntry) -> ArchivePart<'a> {
     (Arc::as_ptr(&archive.file), marker::split_key(&entry.key).0)
 }
 
@@ -32,7 +32,7 @@ struct ArchivedBinary<'a> {
     /// The position of the binary among the files, or of one of its archives if the input does not have the binary.
     position: usize,
     code: BinaryCode,
-    shares: Vec<Share<'a>>,
+    shares: Vec<ArchivePart<'a>>,
 }
 
 /// Whether these regions have code, and all of it is for other GPUs.
@@ -44,9 +44,9 @@ fn are_for_other_gpus<'d, 'a: 'd>(regions: impl Iterator<Item = &'d RegionDecisi
     let mut has_code = false;
     for (entry, verdict) in regions.flat_map(|decided| &decided.bundles).flat_map(BundleDecision::entries) {
         match verdict {
-            Verdict::Unneeded | Verdict::Pinned => has_code = true,
-            Verdict::Host => {}
-            Verdict::NotUnderstood if entry.target().is_none() => {}
+            CodeAction::Unneeded | CodeAction::Pinned => has_code = true,
+            CodeAction::Host => {}
+            CodeAction::NotUnderstood if entry.target().is_none() => {}
             _ => return false,
         }
     }
@@ -54,27 +54,30 @@ fn are_for_other_gpus<'d, 'a: 'd>(regions: impl Iterator<Item = &'d RegionDecisi
 }
 
 /// Keeps the archived code of each packed binary that has none for the chosen GPUs. Archives must not have fates yet.
-pub fn spare_archived_code(decisions: &mut [Decision<'_>]) {
+pub fn spare_archived_code(decisions: &mut [FileDecision<'_>]) {
     let lacking = archived_binaries(decisions).into_iter().filter(|binary| binary.code.is_for_other_gpus);
     let shares: HashSet<_> = lacking.flat_map(|binary| binary.shares).collect();
     for decision in decisions {
         let Some(archive) = &decision.file.archive else { continue };
         for (entry, verdict) in &mut decision.archived {
             if shares.contains(&share_of(archive, entry)) {
-                *verdict = Verdict::Optional;
+                *verdict = CodeAction::Optional;
             }
         }
     }
 }
 
-impl Decision<'_> {
+impl FileDecision<'_> {
     pub(super) fn spare_if_optional(&mut self) {
-        let may_change = matches!(self.fate, Fate::ToPlan | Fate::LeftAlone(_) | Fate::Stays(Reason::NothingToDrop));
+        let may_change = matches!(
+            self.fate,
+            FileAction::ToPlan | FileAction::LeftAlone(_) | FileAction::Stays(WhyKept::NothingToDrop)
+        );
         if may_change
             && !self.file.is_hidden
             && are_for_other_gpus(self.regions.iter().filter(|decided| decided.is_concerned))
         {
-            self.fate = Fate::Stays(Reason::OptionalModule);
+            self.fate = FileAction::Stays(WhyKept::OptionalModule);
         }
     }
 
@@ -91,11 +94,11 @@ impl Decision<'_> {
 
     /// Whether the file is a part of the install that the user asks about.
     fn tells_of_support(&self) -> bool {
-        !self.file.is_hidden && self.is_counted && !matches!(self.fate, Fate::Stays(Reason::Excluded))
+        !self.file.is_hidden && self.is_counted && !matches!(self.fate, FileAction::Stays(WhyKept::Excluded))
     }
 }
 
-impl Keep<'_> {
+impl Decisions<'_> {
     /// Stops a job in place if the input was built for other GPUs.
     pub fn check_gpus_are_supported(&self) -> Result<()> {
         if !self.options.spares_optional_modules() {
@@ -141,9 +144,9 @@ impl Keep<'_> {
     }
 }
 
-fn archived_binaries<'a>(decisions: &[Decision<'a>]) -> Vec<ArchivedBinary<'a>> {
+fn archived_binaries<'a>(decisions: &[FileDecision<'a>]) -> Vec<ArchivedBinary<'a>> {
     // For each share: the size of its code, and whether all of that is for other GPUs.
-    let mut facts = HashMap::<Share<'a>, (u64, bool)>::new();
+    let mut facts = HashMap::<ArchivePart<'a>, (u64, bool)>::new();
     // The shares by their archives' group and their kernel name, each with the position of its archive.
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
     for (position, decision) in decisions.iter().enumerate() {
@@ -155,10 +158,10 @@ fn archived_binaries<'a>(decisions: &[Decision<'a>]) -> Vec<ArchivedBinary<'a>> 
                 (0, true)
             });
             *bytes += entry.size.unwrap_or(0).min(limits::CODE_OBJECT_BYTES);
-            *is_for_other_gpus &= matches!(verdict, Verdict::Unneeded | Verdict::Optional);
+            *is_for_other_gpus &= matches!(verdict, CodeAction::Unneeded | CodeAction::Optional);
         }
     }
-    let describe = |position: usize, name: String, bytes_cut: u64, shares: Vec<Share<'a>>| {
+    let describe = |position: usize, name: String, bytes_cut: u64, shares: Vec<ArchivePart<'a>>| {
         let bytes: u64 = shares.iter().filter_map(|share| facts.get(share)).map(|(bytes, _)| bytes).sum();
         // An archive outside the input keeps all that it has.
         let is_for_other_gpus =
@@ -167,7 +170,7 @@ fn archived_binaries<'a>(decisions: &[Decision<'a>]) -> Vec<ArchivedBinary<'a>> 
     };
 
     let mut binaries = Vec::new();
-    for (position, Decision { file, .. }) in decisions.iter().enumerate() {
+    for (position, FileDecision { file, .. }) in decisions.iter().enumerate() {
         if let Some(packed) = file.content.packed() {
             binaries.push(describe(position, file.name(), packed.bytes_cut, shares_of_packed_binary(file)));
         }
@@ -184,7 +187,7 @@ fn archived_binaries<'a>(decisions: &[Decision<'a>]) -> Vec<ArchivedBinary<'a>> 
 }
 
 /// The shares that the binary's marker leads to. A binary that is not packed has none.
-fn shares_of_packed_binary<'a>(file: &'a Scanned<'_>) -> Vec<Share<'a>> {
+fn shares_of_packed_binary<'a>(file: &'a ScannedFile<'_>) -> Vec<ArchivePart<'a>> {
     let Some(packed) = file.content.packed() else { return Vec::new() };
     let name = packed.marker.kernel_name.as_str();
     let prefix = format!("{name}#");

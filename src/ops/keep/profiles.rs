@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::decision::{Fate, Keep, Reason};
-use super::evidence::Doubt;
+use super::decision::{Decisions, FileAction, WhyKept};
+use super::evidence::WhyUnusedIsKept;
 use super::unused::unrecorded_gpus;
 use crate::base::error::{Result, error};
 use crate::gpu::{self, Vendor};
@@ -22,7 +22,7 @@ pub fn some_of(names: &BTreeSet<&str>) -> String {
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
 }
 
-impl Keep<'_> {
+impl Decisions<'_> {
     /// Stops if a profile has nothing to do with the input. All code would look unused.
     pub fn check_profiles_match(&self) -> Result<()> {
         let Some(evidence) = &self.evidence else { return Ok(()) };
@@ -90,18 +90,19 @@ impl Keep<'_> {
 
         let mut held = BTreeMap::<_, BTreeSet<_>>::new();
         for decision in self.files.iter().filter(|decision| !decision.file.is_hidden) {
-            let usage = decision.usage.iter().filter(|_| !matches!(decision.fate, Fate::Stays(Reason::Excluded)));
+            let usage =
+                decision.usage.iter().filter(|_| !matches!(decision.fate, FileAction::Stays(WhyKept::Excluded)));
             for (doubt, subject) in usage.flat_map(|usage| &usage.doubts) {
                 held.entry(doubt).or_default().insert(subject.as_str());
             }
         }
         for (doubt, subjects) in held {
             let cause = match doubt {
-                Doubt::OtherBuild => "it is not the build that was recorded",
-                Doubt::NotWatched => {
+                WhyUnusedIsKept::OtherBuild => "it is not the build that was recorded",
+                WhyUnusedIsKept::NotWatched => {
                     "it was not below the root that was recorded, or lay behind a symlink, or the run changed it"
                 }
-                Doubt::NoFileListed => "its code was loaded, but from no file that a profile lists",
+                WhyUnusedIsKept::NoFileListed => "its code was loaded, but from no file that a profile lists",
             };
             summary.notes.push(format!("unused code stays in {}, since {cause}", some_of(&subjects)));
         }

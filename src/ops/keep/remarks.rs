@@ -2,24 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use super::decision::{Basis, Decision, Fate, Keep, Reason};
+use super::decision::{Decisions, FileAction, FileDecision, OwnerSource, WhyKept};
 use super::profiles::some_of;
-use super::verdict::Verdict;
+use super::verdict::CodeAction;
 use crate::gpu::{self, Target, database};
 use crate::ops::job::{Options, Patterns, Summary};
-use crate::ops::scan::Scanned;
+use crate::ops::scan::ScannedFile;
 use crate::system::files;
 
 /// Each `--exclude` and `--drop` that matches nothing, with the warning about it.
 pub fn unmatched_patterns<'a>(
-    files: impl Iterator<Item = &'a Scanned<'a>> + Clone,
+    files: impl Iterator<Item = &'a ScannedFile<'a>> + Clone,
     options: &Options,
 ) -> Vec<(String, &'static str)> {
     let unmatched = options.patterns.unmatched(files.map(|file| file.entry.name()));
     unmatched.into_iter().map(|flag| (flag, Patterns::UNMATCHED)).collect()
 }
 
-impl Keep<'_> {
+impl Decisions<'_> {
     /// All files must have been planned.
     pub fn add_remarks(&self, summary: &mut Summary) {
         for (flag, message) in unmatched_patterns(self.files.iter().map(|decision| decision.file), self.options) {
@@ -69,9 +69,12 @@ impl Keep<'_> {
     }
 
     fn note_sources(&self, summary: &mut Summary) {
-        let is_spared_source = |decision: &&Decision<'_>| {
-            matches!(decision.fate, Fate::Stays(Reason::NothingToDrop))
-                && decision.claim.as_ref().is_some_and(|claim| claim.basis == Basis::UserRule && !claim.verdict.stays())
+        let is_spared_source = |decision: &&FileDecision<'_>| {
+            matches!(decision.fate, FileAction::Stays(WhyKept::NothingToDrop))
+                && decision
+                    .claim
+                    .as_ref()
+                    .is_some_and(|claim| claim.basis == OwnerSource::UserRule && !claim.verdict.stays())
         };
         if let Some(source) = self.files.iter().find(is_spared_source) {
             summary
@@ -94,7 +97,7 @@ impl Keep<'_> {
     }
 
     fn note_relocatable_code(&self, summary: &mut Summary) {
-        let loses_some = |decision: &&Decision<'_>| {
+        let loses_some = |decision: &&FileDecision<'_>| {
             decision.is_changed() && decision.bundles().any(|decided| decided.bundle.is_unlinked && decided.drops_any())
         };
         if let Some(first) = self.files.iter().find(loses_some) {
@@ -120,7 +123,7 @@ impl Keep<'_> {
     }
 }
 
-impl Decision<'_> {
+impl FileDecision<'_> {
     fn loses_code_of(&self, gpu: &Target) -> bool {
         let base = gpu::base_of(&gpu.processor).map(Target::bare);
         let could_use = |owner: &String| {
@@ -135,13 +138,16 @@ impl Decision<'_> {
         let is_base = |name: &str| database::is_needed_by(name, base);
         let mut entries = self.bundles().flat_map(|bundle| bundle.entries());
         match &self.claim {
-            Some(claim) if !matches!(claim.basis, Basis::Name(_)) => {
-                claim.verdict == Verdict::Fallback && is_base(&claim.owner)
+            Some(claim) if !matches!(claim.basis, OwnerSource::Name(_)) => {
+                claim.verdict == CodeAction::Fallback && is_base(&claim.owner)
             }
             _ => {
                 entries.any(|(entry, verdict)| {
-                    verdict == Verdict::Fallback && entry.target().is_some_and(|code| code.may_run_on(base))
-                }) || self.archived.iter().any(|(entry, verdict)| *verdict == Verdict::Fallback && is_base(&entry.arch))
+                    verdict == CodeAction::Fallback && entry.target().is_some_and(|code| code.may_run_on(base))
+                }) || self
+                    .archived
+                    .iter()
+                    .any(|(entry, verdict)| *verdict == CodeAction::Fallback && is_base(&entry.arch))
             }
         }
     }

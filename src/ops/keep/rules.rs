@@ -2,24 +2,24 @@
 
 use std::collections::HashMap;
 
-use super::decision::{Decision, Fate, Keep, Method, Reason, RegionDecision};
+use super::decision::{Decisions, FileAction, FileDecision, Method, RegionDecision, WhyKept};
 use super::evidence::Evidence;
 use super::unused::Judge;
-use super::verdict::{BundleDecision, Verdict};
+use super::verdict::{BundleDecision, CodeAction};
 use super::{compression, links, optional, whole_files};
 use crate::base::error::Obstacle;
 use crate::formats::bundle::{Bundle, Purpose};
-use crate::formats::content::Kind;
-use crate::formats::region::Place;
+use crate::formats::content::ContentKind;
+use crate::formats::region::RegionPlace;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::ops::job::Options;
-use crate::ops::scan::Scanned;
+use crate::ops::scan::ScannedFile;
 
-impl<'a> Keep<'a> {
+impl<'a> Decisions<'a> {
     /// `files` may come from several trees, one after the other.
-    pub fn decide(files: &'a [Scanned<'a>], method: Method, options: &'a Options) -> Self {
+    pub fn decide(files: &'a [ScannedFile<'a>], method: Method, options: &'a Options) -> Self {
         let mut decisions: Vec<_> =
-            files.iter().map(|file| Decision::of_code(file, method, &options.selection)).collect();
+            files.iter().map(|file| FileDecision::of_code(file, method, &options.selection)).collect();
         keep_archived_fallbacks(&mut decisions, &options.selection);
         let evidence = (!options.profiles.is_empty()).then(|| Evidence::of(files, &options.profiles));
         let judge = evidence.as_ref().map(|evidence| Judge::new(evidence, options));
@@ -33,7 +33,7 @@ impl<'a> Keep<'a> {
             let is_excluded = options.patterns.excluded_in(tree[0].file.tree);
             for decision in tree.iter_mut() {
                 decision.fate = if is_excluded(decision.file.entry) {
-                    Fate::Stays(Reason::Excluded)
+                    FileAction::Stays(WhyKept::Excluded)
                 } else {
                     decision.fate_by_content(options)
                 };
@@ -44,15 +44,15 @@ impl<'a> Keep<'a> {
             }
             whole_files::remove_dangling_links(tree);
             if options.spares_optional_modules() {
-                tree.iter_mut().for_each(Decision::spare_if_optional);
+                tree.iter_mut().for_each(FileDecision::spare_if_optional);
             }
             if options.compresses() {
                 compression::decide(tree, options);
             }
             if options.compress && method == Method::Slim {
-                tree.iter_mut().for_each(Decision::choose_cuda_storage);
+                tree.iter_mut().for_each(FileDecision::choose_cuda_storage);
             }
-            tree.iter_mut().for_each(Decision::leave_alone_if_pinned);
+            tree.iter_mut().for_each(FileDecision::leave_alone_if_pinned);
             spare_thin_members(tree);
         }
         let links = links::join(&mut decisions);
@@ -61,27 +61,27 @@ impl<'a> Keep<'a> {
 }
 
 /// A thin library needs each file that it names, and in another library it needs the members where they are.
-fn spare_thin_members(decisions: &mut [Decision<'_>]) {
+fn spare_thin_members(decisions: &mut [FileDecision<'_>]) {
     let members = decisions.iter().map(|decision| decision.file).flat_map(|file| &file.thin_members);
     let is_nested: HashMap<_, _> = members.map(|member| (&member.path, member.is_nested)).collect();
     if is_nested.is_empty() {
         return;
     }
     for decision in decisions {
-        if let (Fate::Removed, Some(_)) | (Fate::ToPlan, Some(true)) =
+        if let (FileAction::Removed, Some(_)) | (FileAction::ToPlan, Some(true)) =
             (&decision.fate, is_nested.get(&decision.file.entry.path))
         {
-            decision.fate = Fate::LeftAlone(Obstacle::new("a thin library depends on it as it is"));
+            decision.fate = FileAction::LeftAlone(Obstacle::new("a thin library depends on it as it is"));
         }
     }
 }
 
 /// One wrapper's alternatives are spread over the archives of a group, so they are judged together here.
-fn keep_archived_fallbacks(decisions: &mut [Decision<'_>], selection: &Selection) {
+fn keep_archived_fallbacks(decisions: &mut [FileDecision<'_>], selection: &Selection) {
     if selection.with_bases().next().is_none() {
         return;
     }
-    let mut by_key = HashMap::<_, Vec<(Target, &mut Verdict)>>::new();
+    let mut by_key = HashMap::<_, Vec<(Target, &mut CodeAction)>>::new();
     for decision in decisions {
         let Some(archive) = &decision.file.archive else { continue };
         for (entry, verdict) in &mut decision.archived {
@@ -92,23 +92,23 @@ fn keep_archived_fallbacks(decisions: &mut [Decision<'_>], selection: &Selection
     }
     for alternatives in by_key.into_values() {
         let verdicts =
-            Verdict::of_alternatives(&Vec::from_iter(alternatives.iter().map(|(target, _)| target)), selection);
+            CodeAction::of_alternatives(&Vec::from_iter(alternatives.iter().map(|(target, _)| target)), selection);
         for ((_, verdict), new) in alternatives.into_iter().zip(verdicts) {
             *verdict = new;
         }
     }
 }
 
-impl<'a> Decision<'a> {
+impl<'a> FileDecision<'a> {
     /// The verdict on each piece of the file's code, without its fate yet.
-    fn of_code(file: &'a Scanned<'a>, method: Method, selection: &Selection) -> Self {
+    fn of_code(file: &'a ScannedFile<'a>, method: Method, selection: &Selection) -> Self {
         let all = Selection::default();
         let selection = if method == Method::Compress { &all } else { selection };
         let regions = file.content.regions.iter().map(|region| RegionDecision::new(region, selection)).collect();
         let mut decision = Self {
             file,
             method,
-            fate: Fate::ToPlan,
+            fate: FileAction::ToPlan,
             claim: None,
             held_whole: None,
             is_counted: true,
@@ -118,24 +118,25 @@ impl<'a> Decision<'a> {
         };
         if let Some(archive) = &file.archive {
             let entries = archive.file.entries().iter();
-            decision.archived = entries.map(|entry| (entry, Verdict::of_name(&entry.arch, selection))).collect();
+            decision.archived = entries.map(|entry| (entry, CodeAction::of_name(&entry.arch, selection))).collect();
         }
         decision
     }
 
-    fn fate_by_content(&self, options: &Options) -> Fate {
+    fn fate_by_content(&self, options: &Options) -> FileAction {
         if options.keep_proprietary && self.file.is_proprietary() {
-            return Fate::Stays(Reason::Proprietary);
+            return FileAction::Stays(WhyKept::Proprietary);
         }
         // Packing changes no bare bundle, so damage to one is not its concern.
-        if matches!(self.method, Method::Pack | Method::Split) && matches!(self.file.content.kind, Kind::Bundles) {
-            return Fate::Stays(Reason::NothingToDrop);
+        if matches!(self.method, Method::Pack | Method::Split) && matches!(self.file.content.kind, ContentKind::Bundles)
+        {
+            return FileAction::Stays(WhyKept::NothingToDrop);
         }
         if self.file.damage_for(&options.selection).is_some() {
-            return Fate::Stays(Reason::Damaged);
+            return FileAction::Stays(WhyKept::Damaged);
         }
-        if let Kind::BrokenHost(error) = &self.file.content.kind {
-            return Fate::LeftAlone(Obstacle::new(error.cause()));
+        if let ContentKind::BrokenHost(error) = &self.file.content.kind {
+            return FileAction::LeftAlone(Obstacle::new(error.cause()));
         }
         match (&self.file.archive, self.method) {
             (Some(archive), Method::Slim) if archive.is_for_markers => self.fate_of_archive(options),
@@ -144,29 +145,29 @@ impl<'a> Decision<'a> {
         }
     }
 
-    fn fate_of_archive(&self, options: &Options) -> Fate {
+    fn fate_of_archive(&self, options: &Options) -> FileAction {
         let dropped = self.archived.iter().filter(|(_, verdict)| !verdict.stays()).count();
         if dropped > 0 && dropped == self.archived.len() {
-            Fate::Removed
+            FileAction::Removed
         } else if dropped > 0 || options.strips_debug() {
-            Fate::ToPlan
+            FileAction::ToPlan
         } else {
-            Fate::Stays(Reason::NothingToDrop)
+            FileAction::Stays(WhyKept::NothingToDrop)
         }
     }
 
-    fn fate_when_slimmed(&self, options: &Options) -> Fate {
-        let mut fate = Fate::Stays(Reason::NothingToDrop);
+    fn fate_when_slimmed(&self, options: &Options) -> FileAction {
+        let mut fate = FileAction::Stays(WhyKept::NothingToDrop);
         for RegionDecision { region, bundles, .. } in self.regions.iter().filter(|region| region.is_concerned) {
             let drops_any = bundles.iter().any(BundleDecision::drops_any);
             if let Some(obstacle) = &region.obstacle
-                && (drops_any || region.place == Place::Unknown)
+                && (drops_any || region.place == RegionPlace::Unknown)
             {
-                return Fate::LeftAlone(obstacle.clone());
+                return FileAction::LeftAlone(obstacle.clone());
             }
             // Only planning shows whether there is debug information.
             if drops_any || (options.strips_debug() && region.vendor == Vendor::Amd) {
-                fate = Fate::ToPlan;
+                fate = FileAction::ToPlan;
             }
         }
         fate
@@ -174,40 +175,45 @@ impl<'a> Decision<'a> {
 
     /// A file whose bundles are all pinned may have something to lose, and cannot.
     fn leave_alone_if_pinned(&mut self) {
-        if let (Fate::Stays(Reason::NothingToDrop), Method::Slim) = (&self.fate, self.method)
+        if let (FileAction::Stays(WhyKept::NothingToDrop), Method::Slim) = (&self.fate, self.method)
             && self.bundles().all(|decided| decided.bundle.is_pinned)
             && let Some(reason) = self.why_pinned()
         {
-            self.fate = Fate::LeftAlone(reason.clone());
+            self.fate = FileAction::LeftAlone(reason.clone());
         }
     }
 
     /// Why the file keeps some code that it does not need, if it does.
     fn why_pinned(&self) -> Option<&'a Obstacle> {
         let holds_pinned = |decided: &&RegionDecision<'_>| {
-            decided.bundles.iter().flat_map(BundleDecision::entries).any(|(_, verdict)| verdict == Verdict::Pinned)
+            decided.bundles.iter().flat_map(BundleDecision::entries).any(|(_, verdict)| verdict == CodeAction::Pinned)
         };
         self.regions.iter().find(holds_pinned)?.region.why_pinned.as_ref()
     }
 
-    fn fate_when_packed(&self, selection: &Selection) -> Fate {
+    fn fate_when_packed(&self, selection: &Selection) -> FileAction {
         let mut regions = self.file.content.regions.iter().filter(|region| region.vendor == Vendor::Amd);
-        let Some(region) = regions.next() else { return Fate::Stays(Reason::NothingToDrop) };
+        let Some(region) = regions.next() else { return FileAction::Stays(WhyKept::NothingToDrop) };
         if let Some(object) = &region.object {
-            return Fate::LeftAlone(Obstacle::new(match object.member {
+            return FileAction::LeftAlone(Obstacle::new(match object.member {
                 Some(_) => "it is a static library, whose code has not been linked yet",
                 None => "it is an object file that has not been linked",
             }));
         }
         if regions.next().is_some() {
-            return Fate::LeftAlone(Obstacle::new("it has two device sections"));
+            return FileAction::LeftAlone(Obstacle::new("it has two device sections"));
         }
         // A binary with nothing to archive would look in vain for an archive.
         if region.obstacle.is_none() && region.bundles.iter().all(Bundle::is_host_only) {
-            return Fate::Stays(Reason::NothingToDrop);
+            return FileAction::Stays(WhyKept::NothingToDrop);
         }
         let of_bundles = || region.bundles.iter().find_map(|bundle| obstacle_to_archiving(bundle, selection));
-        region.obstacle.clone().or(region.why_pinned.clone()).or_else(of_bundles).map_or(Fate::ToPlan, Fate::LeftAlone)
+        region
+            .obstacle
+            .clone()
+            .or(region.why_pinned.clone())
+            .or_else(of_bundles)
+            .map_or(FileAction::ToPlan, FileAction::LeftAlone)
     }
 }
 

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::decision::{Fate, Keep};
-use super::verdict::{BundleDecision, Hindrance, Storage};
+use super::decision::{Decisions, FileAction};
+use super::verdict::{BundleDecision, Storage, WhyUncompressed};
 use crate::base::error::{Result, error};
-use crate::formats::clang::Form;
+use crate::formats::clang::CompressionForm;
 use crate::formats::cuda::Driver;
 use crate::formats::hip::{FAULTY_COMGR, Release};
 use crate::ops::job::{Guard, Options, Summary};
-use crate::ops::scan::Scanned;
+use crate::ops::scan::ScannedFile;
 
 #[derive(Default)]
-pub struct Needs<'a> {
+pub struct RuntimeRequirements<'a> {
     /// The oldest release that reads what this job compresses.
     by_this_job: Option<Release>,
     /// The oldest release that reads what was compressed before.
@@ -22,12 +22,12 @@ pub struct Needs<'a> {
     /// The oldest driver that reads the CUDA code that stays.
     pub oldest_driver: Option<Driver>,
     /// The binaries that are compressed, though they are linked to a HIP that is too old.
-    linked_to_old: Vec<(&'a Scanned<'a>, u32)>,
+    linked_to_old: Vec<(&'a ScannedFile<'a>, u32)>,
     /// The files in which code stays plain.
-    hindered: BTreeMap<Hindrance, Vec<&'a Scanned<'a>>>,
+    hindered: BTreeMap<WhyUncompressed, Vec<&'a ScannedFile<'a>>>,
 }
 
-fn is_last(list: Option<&Scanned<'_>>, file: &Scanned<'_>) -> bool {
+fn is_last(list: Option<&ScannedFile<'_>>, file: &ScannedFile<'_>) -> bool {
     list.is_some_and(|last| std::ptr::eq(last.entry, file.entry))
 }
 
@@ -41,11 +41,11 @@ fn oldest_driver(decided: &BundleDecision<'_>, is_rewritten: bool) -> Option<Dri
     drivers.max()
 }
 
-impl<'a> Needs<'a> {
+impl<'a> RuntimeRequirements<'a> {
     /// Before planning, this takes every planned file to be rewritten.
-    pub fn of(keep: &Keep<'a>) -> Self {
+    pub fn of(keep: &Decisions<'a>) -> Self {
         let mut needs = Self::default();
-        for decision in keep.files.iter().filter(|decision| !matches!(decision.fate, Fate::Removed)) {
+        for decision in keep.files.iter().filter(|decision| !matches!(decision.fate, FileAction::Removed)) {
             for decided in decision.bundles() {
                 needs.oldest_driver = needs.oldest_driver.max(oldest_driver(decided, decision.is_changed()));
                 if let Some(compressed) = &decided.bundle.compressed {
@@ -58,12 +58,12 @@ impl<'a> Needs<'a> {
         needs
     }
 
-    pub fn add_compressed(&mut self, form: Form) {
+    pub fn add_compressed(&mut self, form: CompressionForm) {
         self.from_before = self.from_before.max(Some(Release::for_form(form)));
     }
 
     /// Enters one bundle. A file's bundles come one after the other.
-    pub fn add(&mut self, file: &'a Scanned<'a>, storage: Storage) {
+    pub fn add(&mut self, file: &'a ScannedFile<'a>, storage: Storage) {
         match storage {
             Storage::AsItWas => {}
             Storage::Zstd => self.oldest_driver = self.oldest_driver.max(Some(Driver::ZSTD)),
@@ -92,9 +92,9 @@ impl<'a> Needs<'a> {
     }
 
     /// Why the compressed code might not run, each time with the path and the name of the file that is the cause.
-    fn problems(&self, files: &[Scanned<'_>], options: &Options) -> Vec<(PathBuf, String, RuntimeProblem)> {
+    fn problems(&self, files: &[ScannedFile<'_>], options: &Options) -> Vec<(PathBuf, String, RuntimeProblem)> {
         let mut problems = Vec::new();
-        let mut add = |file: &Scanned<'_>, problem| problems.push((file.path(), file.name(), problem));
+        let mut add = |file: &ScannedFile<'_>, problem| problems.push((file.path(), file.name(), problem));
         for (file, major) in &self.linked_to_old {
             add(file, RuntimeProblem::LinkedToOld(*major));
         }
@@ -116,12 +116,12 @@ impl<'a> Needs<'a> {
     }
 
     /// Stops a job whose result would not run, or would run the wrong kernels.
-    pub fn check(&self, files: &[Scanned<'_>], options: &Options) -> Result<()> {
+    pub fn check(&self, files: &[ScannedFile<'_>], options: &Options) -> Result<()> {
         self.problems(files, options).iter().try_for_each(|(path, _, problem)| problem.check(path, &options.allow))
     }
 
     /// All files must have been planned.
-    pub fn account(&self, files: &[Scanned<'_>], options: &Options, summary: &mut Summary) {
+    pub fn account(&self, files: &[ScannedFile<'_>], options: &Options, summary: &mut Summary) {
         if !options.compress {
             return;
         }
@@ -178,10 +178,10 @@ impl fmt::Display for RuntimeProblem {
     }
 }
 
-fn why(hindrance: Hindrance) -> &'static str {
+fn why(hindrance: WhyUncompressed) -> &'static str {
     match hindrance {
-        Hindrance::StandsIn => "a GPU borrows it from a relative, and runtimes allow that only for plain code",
-        Hindrance::Portable => "HIP 6 finds generic code and SPIR-V only in plain bundles",
-        Hindrance::NotHips => "not all of it is code that HIP loads",
+        WhyUncompressed::StandsIn => "a GPU borrows it from a relative, and runtimes allow that only for plain code",
+        WhyUncompressed::Portable => "HIP 6 finds generic code and SPIR-V only in plain bundles",
+        WhyUncompressed::NotHips => "not all of it is code that HIP loads",
     }
 }

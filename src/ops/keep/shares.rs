@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::decision::{Basis, Decision, Fate, Keep, Reason};
-use super::verdict::{BundleDecision, Verdict};
-use crate::formats::region::Place;
+use super::decision::{Decisions, FileAction, FileDecision, OwnerSource, WhyKept};
+use super::verdict::{BundleDecision, CodeAction};
+use crate::formats::region::RegionPlace;
 use crate::gpu::{Selection, Vendor};
-use crate::ops::job::{Cause, Outcome, Share};
+use crate::ops::job::{Cause, Disposition, Share};
 
-impl Keep<'_> {
+impl Decisions<'_> {
     /// The rows add up to the size of the input. All files must have been planned.
     pub fn shares(&self) -> Vec<Share> {
         let mut rows = BTreeMap::new();
@@ -33,7 +33,7 @@ impl Keep<'_> {
                 let row = rows.entry((cause, pattern)).or_insert(empty);
                 row.bytes += bytes;
                 row.files += 1;
-                if row.outcome == Outcome::NotRemoved {
+                if row.outcome == Disposition::NotRemoved {
                     row.paths.push((bytes, decision.file.name()));
                 }
             }
@@ -47,11 +47,11 @@ impl Keep<'_> {
     }
 }
 
-impl Decision<'_> {
+impl FileDecision<'_> {
     /// The `--drop` that would take this file, if it is only named for another GPU.
     fn suggested_drop(&self) -> Option<&str> {
         let claim = self.claim.as_ref().filter(|claim| !claim.verdict.stays())?;
-        if let Basis::Name(pattern) = &claim.basis { Some(pattern) } else { None }
+        if let OwnerSource::Name(pattern) = &claim.basis { Some(pattern) } else { None }
     }
 
     /// The file's bytes by cause. What these leave over is host code or other data.
@@ -64,18 +64,18 @@ impl Decision<'_> {
             return vec![(cause, size)];
         }
         let unneeded = self.bytes_with(|verdict| !verdict.stays());
-        let mut needed = self.bytes_with(Verdict::is_for_chosen_gpus);
-        let mut unsafe_bytes = self.bytes_with(|verdict| verdict == Verdict::Pinned);
+        let mut needed = self.bytes_with(CodeAction::is_for_chosen_gpus);
+        let mut unsafe_bytes = self.bytes_with(|verdict| verdict == CodeAction::Pinned);
         let has_pins = self.bundles().any(|decided| decided.bundle.is_pinned);
         let mut shares = Vec::new();
         match &self.fate {
-            Fate::Rewritten(rewrite) => {
+            FileAction::Rewritten(rewrite) => {
                 let removed = size.saturating_sub(rewrite.size);
                 let loses_code = rewrite.debug_removed > 0
                     || self.bundles().any(|decided| decided.drops_any())
                     || self.archived.iter().any(|(_, verdict)| !verdict.stays());
                 let by_compression = if loses_code { rewrite.compression_saved.min(removed) } else { removed };
-                let unused = self.bytes_with(|verdict| verdict == Verdict::Unused).min(removed - by_compression);
+                let unused = self.bytes_with(|verdict| verdict == CodeAction::Unused).min(removed - by_compression);
                 shares.push((Cause::UnneededCode, removed - by_compression - unused));
                 shares.push((Cause::UnusedCode, unused));
                 shares.push((Cause::Compression, by_compression));
@@ -94,29 +94,29 @@ impl Decision<'_> {
                     needed = if is_compressed { left } else { left.min(needed) };
                 }
             }
-            Fate::Stays(Reason::WouldNotShrink) if !has_pins => shares.push((Cause::WouldNotShrink, unneeded)),
-            Fate::Stays(Reason::OptionalModule) => {
+            FileAction::Stays(WhyKept::WouldNotShrink) if !has_pins => shares.push((Cause::WouldNotShrink, unneeded)),
+            FileAction::Stays(WhyKept::OptionalModule) => {
                 shares.push((Cause::OptionalModules, unneeded + std::mem::take(&mut unsafe_bytes)));
             }
             _ => unsafe_bytes += unneeded,
         }
         shares.push((Cause::UnsafeToRewrite, unsafe_bytes));
-        shares.push((Cause::OptionalModules, self.bytes_with(|verdict| verdict == Verdict::Optional)));
+        shares.push((Cause::OptionalModules, self.bytes_with(|verdict| verdict == CodeAction::Optional)));
         let embedded: Vec<_> =
             self.file.content.embedded.iter().map(|bundle| BundleDecision::new(bundle, selection)).collect();
         let embedded_with =
-            |is_meant: fn(Verdict) -> bool| embedded.iter().map(|decided| decided.bytes_with(is_meant)).sum::<u64>();
-        needed += embedded_with(Verdict::is_for_chosen_gpus);
+            |is_meant: fn(CodeAction) -> bool| embedded.iter().map(|decided| decided.bytes_with(is_meant)).sum::<u64>();
+        needed += embedded_with(CodeAction::is_for_chosen_gpus);
         shares.push((
             Cause::Embedded,
-            embedded_with(|verdict| matches!(verdict, Verdict::Pinned | Verdict::NotUnderstood)),
+            embedded_with(|verdict| matches!(verdict, CodeAction::Pinned | CodeAction::NotUnderstood)),
         ));
-        let other_vendors = |verdict| verdict == Verdict::OtherVendor;
-        let is_spared = self.held_whole == Some(Reason::Spared);
+        let other_vendors = |verdict| verdict == CodeAction::OtherVendor;
+        let is_spared = self.held_whole == Some(WhyKept::Spared);
         shares.push((if is_spared { Cause::KeepDatabases } else { Cause::NeededCode }, needed));
         shares.push((Cause::OtherVendor, self.bytes_with(other_vendors) + embedded_with(other_vendors)));
         let is_ours = self.file.archive.is_some() || self.regions.iter().any(|region| region.is_concerned);
-        let not_understood = self.bytes_with(|verdict| verdict == Verdict::NotUnderstood);
+        let not_understood = self.bytes_with(|verdict| verdict == CodeAction::NotUnderstood);
         shares.push((if is_ours { Cause::NotUnderstood } else { Cause::OtherVendor }, not_understood));
         shares
     }
@@ -136,23 +136,24 @@ impl Decision<'_> {
     /// `None` if parts of the file fare differently.
     fn cause_of_all(&self) -> Option<Cause> {
         let is_unreadable =
-            self.regions.is_empty() || self.regions.iter().any(|decided| decided.region.place == Place::Unknown);
+            self.regions.is_empty() || self.regions.iter().any(|decided| decided.region.place == RegionPlace::Unknown);
         let claimed =
-            self.claim.as_ref().filter(|claim| !matches!(claim.basis, Basis::Name(_))).map(|claim| claim.verdict);
-        let is_unused_archive = self.archived.iter().any(|(_, verdict)| *verdict == Verdict::Unused);
+            self.claim.as_ref().filter(|claim| !matches!(claim.basis, OwnerSource::Name(_))).map(|claim| claim.verdict);
+        let is_unused_archive = self.archived.iter().any(|(_, verdict)| *verdict == CodeAction::Unused);
         match (&self.fate, claimed) {
-            (Fate::Removed, _) if is_unused_archive => Some(Cause::UnusedFiles),
-            (Fate::Removed, _) => Some(Cause::UnneededFiles),
-            (Fate::Stays(Reason::Excluded), _) => Some(Cause::Excluded),
-            (Fate::Stays(Reason::Proprietary), _) => Some(Cause::KeepProprietary),
-            (Fate::Stays(Reason::Spared), _) => Some(Cause::KeepDatabases),
-            (Fate::Stays(_), Some(Verdict::OtherVendor)) => Some(Cause::OtherVendor),
-            (Fate::Stays(_), Some(Verdict::NotUnderstood)) => Some(Cause::NotUnderstood),
-            (Fate::Stays(Reason::Database), _) | (Fate::Stays(_), Some(Verdict::Needed | Verdict::Fallback)) => {
-                Some(Cause::NeededCode)
+            (FileAction::Removed, _) if is_unused_archive => Some(Cause::UnusedFiles),
+            (FileAction::Removed, _) => Some(Cause::UnneededFiles),
+            (FileAction::Stays(WhyKept::Excluded), _) => Some(Cause::Excluded),
+            (FileAction::Stays(WhyKept::Proprietary), _) => Some(Cause::KeepProprietary),
+            (FileAction::Stays(WhyKept::Spared), _) => Some(Cause::KeepDatabases),
+            (FileAction::Stays(_), Some(CodeAction::OtherVendor)) => Some(Cause::OtherVendor),
+            (FileAction::Stays(_), Some(CodeAction::NotUnderstood)) => Some(Cause::NotUnderstood),
+            (FileAction::Stays(WhyKept::Database), _)
+            | (FileAction::Stays(_), Some(CodeAction::Needed | CodeAction::Fallback)) => Some(Cause::NeededCode),
+            (FileAction::Stays(_) | FileAction::LeftAlone(_), _) if self.suggested_drop().is_some() => {
+                Some(Cause::NoRule)
             }
-            (Fate::Stays(_) | Fate::LeftAlone(_), _) if self.suggested_drop().is_some() => Some(Cause::NoRule),
-            (Fate::LeftAlone(_), _) if is_unreadable => Some(Cause::Unreadable),
+            (FileAction::LeftAlone(_), _) if is_unreadable => Some(Cause::Unreadable),
             _ => None,
         }
     }

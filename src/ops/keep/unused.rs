@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::decision::{Decision, Fate, Reason, Usage};
-use super::evidence::{Doubt, Evidence};
-use super::verdict::Verdict;
+use super::decision::{FileAction, FileDecision, ProfileUse, WhyKept};
+use super::evidence::{Evidence, WhyUnusedIsKept};
+use super::verdict::CodeAction;
 use crate::base::digest::CodeDigests;
 use crate::formats::bundle::BundleEntry;
-use crate::formats::content::Kind;
+use crate::formats::content::ContentKind;
 use crate::formats::kpack::marker;
 use crate::formats::tensile;
 use crate::gpu::{Selection, Target, database};
 use crate::ops::job::Options;
-use crate::ops::scan::{Loadable, Location, Scanned};
+use crate::ops::scan::{Loadable, Location, ScannedFile};
 use crate::system::files;
 
 pub struct Judge<'a> {
@@ -43,7 +43,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Gives the code in binaries and archives its verdicts, before any file has its fate.
-    pub fn judge_code(&self, decisions: &mut [Decision<'_>]) {
+    pub fn judge_code(&self, decisions: &mut [FileDecision<'_>]) {
         // A file has one content, so a doubt about any of its names holds all of them.
         let mut doubts = HashMap::new();
         for file in decisions.iter().map(|decision| decision.file).filter(|file| !file.digests.is_empty()) {
@@ -53,17 +53,17 @@ impl<'a> Judge<'a> {
             let file = decision.file;
             if file.archive.is_some() {
                 self.judge_archive(decision);
-            } else if matches!(file.content.kind, Kind::Host(_)) && !file.digests.is_empty() {
+            } else if matches!(file.content.kind, ContentKind::Host(_)) && !file.digests.is_empty() {
                 let of_links = file.entry.inode().and_then(|inode| doubts.get(&inode).copied());
                 self.judge_binary(decision, self.evidence.doubt_about_binary(&file.entry.name()).or(of_links));
             }
         }
     }
 
-    fn judge_binary(&self, decision: &mut Decision<'_>, doubt: Option<Doubt>) {
+    fn judge_binary(&self, decision: &mut FileDecision<'_>, doubt: Option<WhyUnusedIsKept>) {
         let file = decision.file;
         let name = file.entry.name();
-        let mut usage = Usage::default();
+        let mut usage = ProfileUse::default();
         for decided in decision.regions.iter_mut().flat_map(|region| &mut region.bundles) {
             let bundle = decided.bundle;
             let digests_of = |entry: &BundleEntry| file.digests_at(&Location::in_bundle(file, bundle, entry));
@@ -81,10 +81,10 @@ impl<'a> Judge<'a> {
         decision.usage = Some(Box::new(usage));
     }
 
-    fn judge_archive(&self, decision: &mut Decision<'_>) {
+    fn judge_archive(&self, decision: &mut FileDecision<'_>) {
         let file = decision.file;
         let Some(archive) = &file.archive else { return };
-        let mut usage = Usage::default();
+        let mut usage = ProfileUse::default();
         for (entry, verdict) in &mut decision.archived {
             let digests = file.digests_at(&Location::Archive(archive.file.clone(), (*entry).clone()));
             let Some((target, digests)) = Target::parse(&entry.arch).zip(digests) else { continue };
@@ -101,9 +101,9 @@ impl<'a> Judge<'a> {
         binary: &str,
         target: &Target,
         digests: CodeDigests,
-        if_unused: Option<Option<Doubt>>,
-        verdict: &mut Verdict,
-        usage: &mut Usage,
+        if_unused: Option<Option<WhyUnusedIsKept>>,
+        verdict: &mut CodeAction,
+        usage: &mut ProfileUse,
     ) {
         if !verdict.is_for_chosen_gpus() {
             return;
@@ -118,7 +118,7 @@ impl<'a> Judge<'a> {
                 usage.doubts.insert((doubt, binary.to_owned()));
             }
             Some(None) => {
-                *verdict = Verdict::Unused;
+                *verdict = CodeAction::Unused;
                 usage.thinned.insert(binary.to_owned());
             }
         }
@@ -129,19 +129,20 @@ impl<'a> Judge<'a> {
     }
 
     /// Removes a database file or a bare code file that was not used, and keeps one that was.
-    pub fn judge_whole_file(&self, decision: &mut Decision<'_>) {
+    pub fn judge_whole_file(&self, decision: &mut FileDecision<'_>) {
         let file = decision.file;
-        let is_whole = file.database.is_some() || matches!(file.content.kind, Kind::CodeObject(_) | Kind::Bundles);
-        if !is_whole || file.entry.kind != files::Kind::File {
+        let is_whole =
+            file.database.is_some() || matches!(file.content.kind, ContentKind::CodeObject(_) | ContentKind::Bundles);
+        if !is_whole || file.entry.kind != files::EntryKind::File {
             return;
         }
-        let mut usage = Usage { is_opened: self.evidence.is_opened(file), ..Usage::default() };
-        if matches!(decision.fate, Fate::Removed) {
+        let mut usage = ProfileUse { is_opened: self.evidence.is_opened(file), ..ProfileUse::default() };
+        if matches!(decision.fate, FileAction::Removed) {
             // A library may read a file that is named for another GPU.
             if !usage.is_opened || self.is_for_gpu_left_out(decision) {
                 return;
             }
-            decision.fate = Fate::Stays(Reason::Database);
+            decision.fate = FileAction::Stays(WhyKept::Database);
         }
         let all_code = file.loadable_code();
         let chosen = all_code.iter().filter(|code| self.options.selection.may_use(&code.target));
@@ -158,23 +159,24 @@ impl<'a> Judge<'a> {
             } else {
                 usage.is_unused_file = true;
                 if !file.is_tensile_library {
-                    decision.fate = Fate::Removed;
+                    decision.fate = FileAction::Removed;
                 } else if file.entry.size() > tensile::EMPTY_LIBRARY.len() as u64 {
-                    decision.fate = Fate::ToPlan;
+                    decision.fate = FileAction::ToPlan;
                 }
             }
         }
         decision.usage = Some(Box::new(usage));
     }
 
-    fn is_for_gpu_left_out(&self, decision: &Decision<'_>) -> bool {
+    fn is_for_gpu_left_out(&self, decision: &FileDecision<'_>) -> bool {
         let left_out = self.options.profiles.gpus_left_out_of(&self.options.selection);
         decision.claim.iter().any(|claim| left_out.iter().any(|gpu| database::is_needed_by(&claim.owner, gpu)))
     }
 
-    fn may_go_whole(&self, decision: &Decision<'_>) -> bool {
+    fn may_go_whole(&self, decision: &FileDecision<'_>) -> bool {
         let file = decision.file;
-        let is_free = matches!(decision.fate, Fate::ToPlan | Fate::Stays(Reason::Database | Reason::NothingToDrop));
+        let is_free =
+            matches!(decision.fate, FileAction::ToPlan | FileAction::Stays(WhyKept::Database | WhyKept::NothingToDrop));
         if !is_free || self.options.keep_databases || !file.tree.is_directory() {
             return false;
         }
@@ -193,9 +195,9 @@ impl<'a> Judge<'a> {
     }
 
     /// Whether a profile would show the use of any code in this bare file that would stay.
-    fn is_all_accounted_for(&self, decision: &Decision<'_>) -> bool {
-        let file: &Scanned<'_> = decision.file;
-        if let Kind::CodeObject(target) = &file.content.kind {
+    fn is_all_accounted_for(&self, decision: &FileDecision<'_>) -> bool {
+        let file: &ScannedFile<'_> = decision.file;
+        if let ContentKind::CodeObject(target) = &file.content.kind {
             return !file.digests.is_empty() && !self.is_for_unrecorded_gpu(target);
         }
         let mut bundles = decision.regions.iter().flat_map(|region| &region.bundles);

@@ -5,7 +5,7 @@ use crate::formats::hip::Release;
 use crate::gpu::{Selection, Target, Vendor, nvidia};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum CodeAction {
     /// One of the chosen GPUs would load the code.
     Needed,
     /// A chosen GPU has no code of its own here, and some runtimes give it this relative's.
@@ -26,7 +26,7 @@ pub enum Verdict {
     Optional,
 }
 
-impl Verdict {
+impl CodeAction {
     /// For code that is loaded whenever it fits the GPU, as AMD's is.
     pub fn of_target(target: &Target, selection: &Selection) -> Self {
         if selection.keeps(target) {
@@ -77,14 +77,14 @@ pub enum Storage {
     AsItWas,
     /// The plain bundle is compressed, and then needs this release of HIP.
     Compressed(Release),
-    /// The CUDA container's entries that are stored plain or with LZ4 get zstd.
+    /// The CUDA fatbin's entries that are stored plain or with LZ4 get zstd.
     Zstd,
     /// The bundle stays plain in spite of `--compress`.
-    Plain(Hindrance),
+    Plain(WhyUncompressed),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hindrance {
+pub enum WhyUncompressed {
     /// A GPU takes a relative's code from it, which the patched runtimes do only for plain code.
     StandsIn,
     /// A GPU depends on its generic code or SPIR-V, and its binary is linked to a HIP that would not find those.
@@ -96,37 +96,37 @@ pub enum Hindrance {
 pub struct BundleDecision<'a> {
     pub bundle: &'a Bundle,
     /// One for each entry.
-    verdicts: Vec<Verdict>,
+    verdicts: Vec<CodeAction>,
     pub storage: Storage,
 }
 
 impl<'a> BundleDecision<'a> {
     pub fn new(bundle: &'a Bundle, selection: &Selection) -> Self {
         let mut verdicts = if bundle.framing == Framing::Cuda && selection.names_vendor(Vendor::Nvidia) {
-            of_cuda_container(bundle, selection)
+            of_cuda_fatbin(bundle, selection)
         } else {
             let targets: Vec<_> = bundle.device_entries().map(|(target, _)| target).collect();
-            let mut of_code = Verdict::of_alternatives(&targets, selection).into_iter();
+            let mut of_code = CodeAction::of_alternatives(&targets, selection).into_iter();
             let verdict = |entry: &BundleEntry| match &entry.purpose {
                 Purpose::Device(_) => of_code.next().expect("each target has its verdict"),
-                Purpose::Host => Verdict::Host,
-                Purpose::Lto(_) | Purpose::TileIr if selection.is_everything() => Verdict::Needed,
-                Purpose::Lto(_) | Purpose::TileIr => Verdict::OtherVendor,
-                Purpose::Unknown => Verdict::NotUnderstood,
+                Purpose::Host => CodeAction::Host,
+                Purpose::Lto(_) | Purpose::TileIr if selection.is_everything() => CodeAction::Needed,
+                Purpose::Lto(_) | Purpose::TileIr => CodeAction::OtherVendor,
+                Purpose::Unknown => CodeAction::NotUnderstood,
             };
             bundle.entries.iter().map(verdict).collect()
         };
         for verdict in verdicts.iter_mut().filter(|verdict| bundle.is_pinned && !verdict.stays()) {
-            *verdict = Verdict::Pinned;
+            *verdict = CodeAction::Pinned;
         }
         Self { bundle, verdicts, storage: Storage::AsItWas }
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (&'a BundleEntry, Verdict)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&'a BundleEntry, CodeAction)> {
         self.bundle.entries.iter().zip(self.verdicts.iter().copied())
     }
 
-    pub fn entries_mut(&mut self) -> impl Iterator<Item = (&'a BundleEntry, &mut Verdict)> {
+    pub fn entries_mut(&mut self) -> impl Iterator<Item = (&'a BundleEntry, &mut CodeAction)> {
         self.bundle.entries.iter().zip(&mut self.verdicts)
     }
 
@@ -136,7 +136,7 @@ impl<'a> BundleDecision<'a> {
 
     /// The entries for GPUs that stay, apart from those that only a pin holds.
     pub fn kept_code(&self) -> impl Iterator<Item = (&'a Target, &'a BundleEntry)> {
-        let wanted = self.entries().filter(|(_, verdict)| verdict.stays() && *verdict != Verdict::Pinned);
+        let wanted = self.entries().filter(|(_, verdict)| verdict.stays() && *verdict != CodeAction::Pinned);
         wanted.filter_map(|(entry, _)| Some((entry.target()?, entry)))
     }
 
@@ -156,7 +156,7 @@ impl<'a> BundleDecision<'a> {
     }
 
     /// The bytes that the entries with this verdict take now.
-    pub fn bytes_with(&self, is_meant: impl Fn(Verdict) -> bool) -> u64 {
+    pub fn bytes_with(&self, is_meant: impl Fn(CodeAction) -> bool) -> u64 {
         self.entries().filter(|(_, verdict)| is_meant(*verdict)).map(|(entry, _)| self.bundle.stored_size(entry)).sum()
     }
 
@@ -167,27 +167,29 @@ impl<'a> BundleDecision<'a> {
 
 /// The driver loads only the best entry that runs, so the others that would run go too. With an entry that we do not
 /// understand, we cannot tell which is the best, and all stay.
-fn of_cuda_container(container: &Bundle, selection: &Selection) -> Vec<Verdict> {
+fn of_cuda_fatbin(fatbin: &Bundle, selection: &Selection) -> Vec<CodeAction> {
     // A linker chooses among LTO-IR as the driver does among PTX. What a driver does beside LTO-IR is not known.
-    let knows_lto = container.is_unlinked || container.is_pinned;
+    let knows_lto = fatbin.is_unlinked || fatbin.is_pinned;
     let code_of = |entry: &BundleEntry| entry.target().or(entry.lto_target().as_ref())?.capability();
     let is_lto = |entry: &BundleEntry| matches!(entry.purpose, Purpose::Lto(_));
-    let entries = container.entries.iter();
+    let entries = fatbin.entries.iter();
     let is_tile_ir = |entry: &BundleEntry| entry.purpose == Purpose::TileIr;
     if entries.clone().any(|entry| (code_of(entry).is_none() && !is_tile_ir(entry)) || (is_lto(entry) && !knows_lto)) {
         let runs = |entry| code_of(entry).is_some_and(|code| selection.keeps(&code.into()));
-        return entries.map(|entry| if runs(entry) { Verdict::Needed } else { Verdict::NotUnderstood }).collect();
+        return entries.map(|entry| if runs(entry) { CodeAction::Needed } else { CodeAction::NotUnderstood }).collect();
     }
     let [loadable, lto] = [false, true].map(|of_lto| {
         let codes: Vec<_> = entries.clone().filter(|entry| is_lto(entry) == of_lto).filter_map(code_of).collect();
         let mut best = loaded_by(&codes, selection);
-        let gpus = selection.gpus().iter().filter_map(Target::capability).filter(|_| container.is_relocatable);
+        let gpus = selection.gpus().iter().filter_map(Target::capability).filter(|_| fatbin.is_relocatable);
         best.extend(gpus.flat_map(|gpu| nvidia::linked(&codes, gpu)));
         best
     });
     let is_best =
         |entry| code_of(entry).is_some_and(|code| if is_lto(entry) { &lto } else { &loadable }.contains(&code));
-    entries.map(|entry| if is_best(entry) || is_tile_ir(entry) { Verdict::Needed } else { Verdict::Unneeded }).collect()
+    entries
+        .map(|entry| if is_best(entry) || is_tile_ir(entry) { CodeAction::Needed } else { CodeAction::Unneeded })
+        .collect()
 }
 
 /// The alternatives that the chosen NVIDIA GPUs would load, and the PTX that the user has asked for beside those.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::path::Path;
 
-use super::hosts::File;
-use super::items::Item;
+use super::hosts::PackFile;
+use super::items::ArchiveItem;
 use crate::base::error::Result;
 use crate::formats::kpack::archive::{Compression, Frame, Notes};
 use crate::gpu::Target;
 use crate::ops::job::{ArchiveSummary, Options, Summary};
-use crate::ops::new_archive::{self, Label, Name, NewArchive};
+use crate::ops::new_archive::{self, ArchiveLabel, EntryName, NewArchive};
 use crate::ops::scan::{self, Location};
 use crate::system::files::{Output, Phase, os};
 use crate::system::workers::Workers;
@@ -20,9 +20,9 @@ pub struct Packer<'a> {
     pub options: &'a Options,
     pub output: &'a Output<'a>,
     /// The archive that each target's code goes into.
-    pub archive_of: &'a dyn Fn(&Target) -> Label,
+    pub archive_of: &'a dyn Fn(&Target) -> ArchiveLabel,
     /// An archive that is written even if no code goes there.
-    pub required: Option<Label>,
+    pub required: Option<ArchiveLabel>,
 }
 
 /// The archives that are being written, by their paths.
@@ -37,9 +37,9 @@ impl Packer<'_> {
     /// Writes the archives, while `write` sees to each file and returns the bytes that it adds beside that.
     pub fn write(
         &self,
-        items: &[(Location<'_>, Item)],
-        files: &[&File<'_>],
-        write: impl Fn(&File<'_>, &Workers<'_>) -> Result<u64> + Sync,
+        items: &[(Location<'_>, ArchiveItem)],
+        files: &[&PackFile<'_>],
+        write: impl Fn(&PackFile<'_>, &Workers<'_>) -> Result<u64> + Sync,
         summary: &mut Summary,
         workers: &Workers<'_>,
     ) -> Result<()> {
@@ -61,7 +61,7 @@ impl Packer<'_> {
 
     fn write_archives(
         &self,
-        items: &[(Location<'_>, Item)],
+        items: &[(Location<'_>, ArchiveItem)],
         summary: &mut Summary,
         workers: &Workers<'_>,
     ) -> Result<Vec<ArchiveSummary>> {
@@ -70,7 +70,8 @@ impl Packer<'_> {
             self.open(label.clone(), &mut open)?;
         }
         let options = self.options;
-        let encode = |code: &[u8], _: &Item| new_archive::encode(code, options.strips_debug(), options.compression);
+        let encode =
+            |code: &[u8], _: &ArchiveItem| new_archive::encode(code, options.strips_debug(), options.compression);
         scan::read_each(
             items,
             workers,
@@ -90,7 +91,7 @@ impl Packer<'_> {
         Ok(summaries)
     }
 
-    fn open<'a>(&self, label: Label, open: &'a mut OpenArchives) -> Result<&'a mut NewArchive> {
+    fn open<'a>(&self, label: ArchiveLabel, open: &'a mut OpenArchives) -> Result<&'a mut NewArchive> {
         match open.entry(label.path.clone()) {
             Entry::Occupied(archive) => Ok(archive.into_mut()),
             Entry::Vacant(vacant) => {
@@ -101,14 +102,14 @@ impl Packer<'_> {
     }
 
     /// An alias shares the record if it is in the same archive, and repeats it otherwise.
-    fn add(&self, item: &Item, frame: &Frame, open: &mut OpenArchives) -> Result<()> {
+    fn add(&self, item: &ArchiveItem, frame: &Frame, open: &mut OpenArchives) -> Result<()> {
         let mut by_archive = BTreeMap::new();
         for target in std::iter::once(&item.target).chain(&item.aliases) {
             let label = (self.archive_of)(target);
             let (_, names) = by_archive.entry(label.path.clone()).or_insert((label, Vec::new()));
             let alias_of = (*target != item.target).then(|| item.target.to_string());
             let notes = Notes { alias_of, origin: item.origin.clone() };
-            names.extend(item.owner.keys.iter().map(|key| Name {
+            names.extend(item.owner.keys.iter().map(|key| EntryName {
                 key,
                 arch: target.to_string(),
                 notes: notes.clone(),

@@ -6,14 +6,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::hosts::File;
-use super::names::Names;
+use super::hosts::PackFile;
+use super::names::ArchiveNames;
 use crate::base::error::{Result, error};
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::{self, ARCHIVE_DIRECTORY};
-use crate::ops::scan::{self, Scanned, Scope};
+use crate::ops::scan::{self, ScannedFile, Scope};
 use crate::runtime::loader::ArchiveFile;
-use crate::system::files::{self, Kind, Output, Tree};
+use crate::system::files::{self, EntryKind, Output, Tree};
 use crate::system::workers::Workers;
 
 pub struct EarlierArchive {
@@ -28,8 +28,8 @@ pub struct EarlierArchive {
 /// The archives of this run's group, the input's first.
 pub fn find(
     tree: &Tree,
-    files: &[File<'_>],
-    names: &Names,
+    files: &[PackFile<'_>],
+    names: &ArchiveNames,
     in_place: bool,
     output: &Output<'_>,
     workers: &Workers<'_>,
@@ -81,7 +81,7 @@ fn kernel_names(archive: &ArchiveFile) -> impl Iterator<Item = &str> {
 }
 
 /// The paths, from `root`, of the archives there that this run's markers lead to.
-fn claimed(root: &Path, names: &Names) -> Result<Vec<PathBuf>> {
+fn claimed(root: &Path, names: &ArchiveNames) -> Result<Vec<PathBuf>> {
     let directory = root.join(ARCHIVE_DIRECTORY);
     let Ok(metadata) = fs::symlink_metadata(&directory) else { return Ok(Vec::new()) };
     if !metadata.is_dir() {
@@ -99,7 +99,7 @@ fn check_others(
     others: &Tree,
     input: &Tree,
     replaced: &HashSet<String>,
-    names: &Names,
+    names: &ArchiveNames,
     workers: &Workers<'_>,
 ) -> Result<()> {
     let staying = others.subset(|entry| input.entry(&entry.path).is_none());
@@ -108,7 +108,8 @@ fn check_others(
 
 /// An archive of the input that is copied as it is must not take the place of one that other binaries need.
 fn check_copied_archives(tree: &Tree, rewritten: &[EarlierArchive], merged: &Path) -> Result<()> {
-    for entry in tree.entries.iter().filter(|entry| entry.kind == Kind::File && entry.name().ends_with(EXTENSION)) {
+    for entry in tree.entries.iter().filter(|entry| entry.kind == EntryKind::File && entry.name().ends_with(EXTENSION))
+    {
         if rewritten.iter().any(|archive| archive.path == entry.path) {
             continue;
         }
@@ -125,15 +126,15 @@ fn check_copied_archives(tree: &Tree, rewritten: &[EarlierArchive], merged: &Pat
 }
 
 /// The kernel names of the binaries that this run packs.
-fn new_kernel_names(files: &[File<'_>]) -> HashSet<String> {
-    files.iter().filter_map(File::packed).map(|(_, marker)| marker.kernel_name.clone()).collect()
+fn new_kernel_names(files: &[PackFile<'_>]) -> HashSet<String> {
+    files.iter().filter_map(PackFile::packed).map(|(_, marker)| marker.kernel_name.clone()).collect()
 }
 
 /// A packed library that was renamed still has its old key. A new library at the old path must not take that over.
 fn check_keys_are_free<'a>(
-    files: impl Iterator<Item = &'a Scanned<'a>>,
+    files: impl Iterator<Item = &'a ScannedFile<'a>>,
     new: &HashSet<String>,
-    names: &Names,
+    names: &ArchiveNames,
 ) -> Result<()> {
     for file in files {
         if let Some(packed) = file.content.packed()

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::base::error::{InFile, Obstacle, Result, ensure};
 use crate::base::plan::{Piece, Plan};
-use crate::formats::host::{Device, Edit, Image};
+use crate::formats::host::{DeviceSection, Edit, HostImage};
 use crate::formats::kpack::marker::Marker;
 use crate::formats::region::Region;
 use crate::gpu::Vendor;
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{Decision, Fate, Keep, Rewrite};
-use crate::ops::scan::Scanned;
+use crate::ops::keep::{Decisions, FileAction, FileDecision, Rewrite};
+use crate::ops::scan::ScannedFile;
 use crate::system::budget;
 use crate::system::files::Entry;
 use crate::system::workers::Workers;
@@ -22,9 +22,9 @@ use crate::system::workers::Workers;
 const KEPT_PLAN_BYTES: u64 = 32 << 20;
 
 /// A file of the input, with its settled fate.
-pub struct File<'a> {
+pub struct PackFile<'a> {
     pub entry: &'a Entry,
-    pub decision: &'a Decision<'a>,
+    pub decision: &'a FileDecision<'a>,
     packing: Option<Box<Packing>>,
 }
 
@@ -38,15 +38,15 @@ struct Packing {
 
 /// Settles every fate and meets the guards. `marker_of` says what a binary's marker would be.
 pub fn plan_hosts<'a>(
-    keep: &'a mut Keep<'_>,
+    keep: &'a mut Decisions<'_>,
     marker_of: impl Fn(&Entry) -> Marker + Sync,
     workers: &Workers<'_>,
-) -> Result<Vec<File<'a>>> {
+) -> Result<Vec<PackFile<'a>>> {
     let room = AtomicU64::new(KEPT_PLAN_BYTES);
     // A program finds archives from the name that it has opened, so a file with several names gets a path from each.
     let names_of = |names: &Vec<usize>| Vec::from_iter(names.iter().map(|&name| keep.files[name].file.entry));
     let links: HashMap<_, _> = keep.links.iter().map(names_of).map(|names| (&names[0].path, names)).collect();
-    let pack = |file: &Scanned<'_>| -> Result<Box<Packing>> {
+    let pack = |file: &ScannedFile<'_>| -> Result<Box<Packing>> {
         let mut marker = marker_of(file.entry);
         for path in links.get(&file.entry.path).into_iter().flatten().flat_map(|name| marker_of(name).search_paths) {
             if !marker.search_paths.contains(&path) {
@@ -64,7 +64,7 @@ pub fn plan_hosts<'a>(
         &keep.files,
         |decision| decision.file.entry.size(),
         |decision| match decision.fate {
-            Fate::ToPlan if decision.stand_in().is_none() => {
+            FileAction::ToPlan if decision.stand_in().is_none() => {
                 Obstacle::catch(pack(decision.file)).map(Some).in_file(decision.file.path())
             }
             _ => Ok(None),
@@ -73,12 +73,13 @@ pub fn plan_hosts<'a>(
     for (decision, planned) in keep.files.iter_mut().zip(&planned) {
         match planned {
             Some(Ok(packing)) => {
-                decision.fate = Fate::Rewritten(Box::new(Rewrite { size: packing.size, ..Rewrite::default() }))
+                decision.fate = FileAction::Rewritten(Box::new(Rewrite { size: packing.size, ..Rewrite::default() }))
             }
-            Some(Err(obstacle)) => decision.fate = Fate::LeftAlone(obstacle.clone()),
+            Some(Err(obstacle)) => decision.fate = FileAction::LeftAlone(obstacle.clone()),
             None => {
                 if let Some(plan) = decision.stand_in() {
-                    decision.fate = Fate::Rewritten(Box::new(Rewrite { size: plan.size(), ..Rewrite::default() }));
+                    decision.fate =
+                        FileAction::Rewritten(Box::new(Rewrite { size: plan.size(), ..Rewrite::default() }));
                 }
             }
         }
@@ -90,23 +91,23 @@ pub fn plan_hosts<'a>(
         .files
         .iter()
         .zip(packings)
-        .map(|(decision, packing)| File { entry: decision.file.entry, decision, packing })
+        .map(|(decision, packing)| PackFile { entry: decision.file.entry, decision, packing })
         .collect())
 }
 
-impl<'a> File<'a> {
+impl<'a> PackFile<'a> {
     /// The section that the binary gives up and the marker that it gets, if it is packed.
     pub fn packed(&self) -> Option<(&'a Region, &Marker)> {
         Some((self.decision.file.content.hip_section()?, &self.packing.as_ref()?.marker))
     }
 
     pub fn is_removed(&self) -> bool {
-        matches!(self.decision.fate, Fate::Removed)
+        matches!(self.decision.fate, FileAction::Removed)
     }
 
     /// Whether this is a further name of a binary that is packed.
     pub fn is_linked(&self) -> bool {
-        matches!(self.decision.fate, Fate::Linked(_))
+        matches!(self.decision.fate, FileAction::Linked(_))
     }
 
     /// The binary without its device code, if it is packed.
@@ -119,18 +120,18 @@ impl<'a> File<'a> {
     }
 }
 
-fn plan_host(file: &Scanned<'_>, marker: &Marker) -> Result<Plan> {
+fn plan_host(file: &ScannedFile<'_>, marker: &Marker) -> Result<Plan> {
     ensure!(file.entry.path.to_str().is_some(), Obstacle, "its path is not UTF-8, which a marker must be");
     let wrappers = file.content.hip_section().map_or(0, |region| region.wrappers.len());
     let data = file.map()?;
-    let image = Image::parse_again(&data, Device::Hip)?;
+    let image = HostImage::parse_again(&data, DeviceSection::Hip)?;
     image.rewrite(&image.links()?, &Edit::marker(marker.to_bytes(), wrappers))
 }
 
 /// Plans the way back for the binary that `plan` packs, unless that is sure to work.
-fn try_unpacking(file: &Scanned<'_>, plan: &Plan) -> Result<()> {
+fn try_unpacking(file: &ScannedFile<'_>, plan: &Plan) -> Result<()> {
     let data = file.map()?;
-    let original = Image::parse_again(&data, Device::Hip)?;
+    let original = HostImage::parse_again(&data, DeviceSection::Hip)?;
     if original.has_header_to_spare() {
         return Ok(());
     }
@@ -138,14 +139,14 @@ fn try_unpacking(file: &Scanned<'_>, plan: &Plan) -> Result<()> {
     let unread_bytes: u64 = unread.iter().map(|range| range.end - range.start).sum();
     let _admission = budget::admit(file.entry.size().saturating_sub(unread_bytes).min(plan.size()));
     let packed = plan.sketch(&data, &unread);
-    let image = Image::parse_again(&packed, Device::Hip)?;
+    let image = HostImage::parse_again(&packed, DeviceSection::Hip)?;
     let links = image.links()?;
     let edit = Edit::new(Piece::Zeros(1).into(), vec![0..1; links.wrappers.len()]);
     image.rewrite(&links, &edit).map(drop)
 }
 
 /// Enters each file in the summary, with the warnings that only packing has.
-pub fn account(files: &[&File<'_>], options: &Options, summary: &mut Summary) {
+pub fn account(files: &[&PackFile<'_>], options: &Options, summary: &mut Summary) {
     let mut already_packed = 0;
     for file in files {
         let scanned = file.decision.file;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::earlier::EarlierArchive;
-use super::hosts::File;
+use super::hosts::PackFile;
 use super::old_loader;
 use crate::base::error::{InFile, Result, error};
 use crate::formats::kpack::archive::{BinaryFacts, IndexEntry, Origin};
@@ -13,7 +13,7 @@ use crate::gpu::Target;
 use crate::ops::scan::Location;
 
 /// The wrappers that share one bundle's worth of code.
-pub struct Owner {
+pub struct CodeKeys {
     pub kernel_name: String,
     /// The key of each wrapper.
     pub keys: Vec<String>,
@@ -21,8 +21,8 @@ pub struct Owner {
 }
 
 /// How one code object is filed.
-pub struct Item {
-    pub owner: Arc<Owner>,
+pub struct ArchiveItem {
+    pub owner: Arc<CodeKeys>,
     pub target: Target,
     /// Other targets to file the same code under, for old loaders.
     pub aliases: Vec<Target>,
@@ -33,53 +33,53 @@ pub struct Item {
 }
 
 /// Whether to add [entries for old loaders](old_loader).
-pub enum Aliases<'a> {
+pub enum AliasPolicy<'a> {
     /// Adds them, also for these targets, which are listed without code.
     Add(&'a [String]),
     /// Reports each instead: the target that shadows, and the one that it hides.
     Report(&'a mut BTreeSet<(Target, Target)>),
 }
 
-struct Source<'a> {
+struct CodeSource<'a> {
     location: Location<'a>,
     id: Option<String>,
     origin: Option<Origin>,
 }
 
-type OwnedCode<'a> = (Owner, BTreeMap<Target, Source<'a>>);
+type KeyedCode<'a> = (CodeKeys, BTreeMap<Target, CodeSource<'a>>);
 
 /// The order depends on keys and targets alone.
 pub fn list<'a>(
-    files: &[File<'a>],
+    files: &[PackFile<'a>],
     earlier: &[EarlierArchive],
-    aliases: Aliases<'_>,
-) -> Result<Vec<(Location<'a>, Item)>> {
+    aliases: AliasPolicy<'_>,
+) -> Result<Vec<(Location<'a>, ArchiveItem)>> {
     let mut all = carried_over(earlier)?;
     all.extend(files.iter().flat_map(code_of_binary));
     all.sort_by(|(a, _), (b, _)| marker::split_key(&a.keys[0]).cmp(&marker::split_key(&b.keys[0])));
 
     let mut target_lists: BTreeSet<Vec<Target>> = all.iter().map(|(_, code)| code.keys().cloned().collect()).collect();
-    if let Aliases::Add(listed) = &aliases {
+    if let AliasPolicy::Add(listed) = &aliases {
         target_lists.insert(listed.iter().filter_map(|arch| Target::parse(arch)).collect());
     }
     let mut needed = old_loader::aliases(target_lists);
-    if let Aliases::Report(found) = aliases {
+    if let AliasPolicy::Report(found) = aliases {
         found.extend(needed.values_mut().flat_map(std::mem::take));
     }
     let mut items = Vec::new();
     for (owner, code) in all {
         let owner = Arc::new(owner);
         let needed = &needed[&Vec::from_iter(code.keys().cloned())];
-        for (target, Source { location, id, origin }) in code {
+        for (target, CodeSource { location, id, origin }) in code {
             let aliases = needed.iter().filter(|(_, real)| **real == target).map(|(alias, _)| alias.clone()).collect();
-            items.push((location, Item { owner: owner.clone(), target, aliases, id, origin }));
+            items.push((location, ArchiveItem { owner: owner.clone(), target, aliases, id, origin }));
         }
     }
     Ok(items)
 }
 
 /// The kept code of each bundle, if the file is packed.
-fn code_of_binary<'a>(file: &File<'a>) -> Vec<OwnedCode<'a>> {
+fn code_of_binary<'a>(file: &PackFile<'a>) -> Vec<KeyedCode<'a>> {
     let Some((region, marker)) = file.packed() else { return Vec::new() };
     let scanned = file.decision.file;
     let mut keys = vec![Vec::new(); region.bundles.len()];
@@ -103,15 +103,15 @@ fn code_of_binary<'a>(file: &File<'a>) -> Vec<OwnedCode<'a>> {
         let mut code = BTreeMap::new();
         for (target, entry) in decided.kept_code() {
             let location = Location::in_bundle(scanned, decided.bundle, entry);
-            code.insert(target.clone(), Source { location, id: Some(entry.id.clone()), origin: None });
+            code.insert(target.clone(), CodeSource { location, id: Some(entry.id.clone()), origin: None });
         }
-        all.push((Owner { kernel_name: marker.kernel_name.clone(), keys, facts: Some(facts.clone()) }, code));
+        all.push((CodeKeys { kernel_name: marker.kernel_name.clone(), keys, facts: Some(facts.clone()) }, code));
     }
     all
 }
 
 /// The code in earlier archives, but for that of the binaries that this run replaces.
-fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<OwnedCode<'a>>> {
+fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<KeyedCode<'a>>> {
     // For each key and target: the position of its archive, and its entry there.
     let mut by_key = BTreeMap::<_, BTreeMap<Target, (usize, &IndexEntry)>>::new();
     let mut origins = Vec::new();
@@ -128,7 +128,7 @@ fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<OwnedCode<'a>>> {
         }
     }
     // Keys that name the same records shared one bundle.
-    let mut by_records = BTreeMap::<_, OwnedCode<'a>>::new();
+    let mut by_records = BTreeMap::<_, KeyedCode<'a>>::new();
     for ((name, _), entries) in by_key {
         let records: Vec<_> =
             entries.iter().map(|(target, (archive, entry))| (target.clone(), *archive, entry.ordinal)).collect();
@@ -138,10 +138,10 @@ fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<OwnedCode<'a>>> {
             for (target, (archive, entry)) in entries {
                 let location = Location::Archive(earlier[archive].file.clone(), entry.clone());
                 let origin = origins[archive].remove(&(entry.key.to_string(), entry.arch.clone()));
-                code.insert(target, Source { location, id: None, origin });
+                code.insert(target, CodeSource { location, id: None, origin });
             }
             let facts = earlier[first_archive].file.facts(name).cloned().map(Arc::new);
-            (Owner { kernel_name: name.to_owned(), keys: Vec::new(), facts }, code)
+            (CodeKeys { kernel_name: name.to_owned(), keys: Vec::new(), facts }, code)
         });
         owner.keys.push(first.key.to_string());
     }

@@ -13,9 +13,9 @@ mod run;
 mod splitting;
 
 pub use archives::Packer;
-pub use hosts::{File, account, plan_hosts};
+pub use hosts::{PackFile, account, plan_hosts};
 pub use names::check_label;
 pub use run::pack;
 pub use splitting::{decide_to_split, items_to_split};
 
-pub use super::new_archive::Label;
+pub use super::new_archive::ArchiveLabel;

@@ -7,11 +7,11 @@ use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::gpu::Target;
 use crate::ops::job::Options;
-use crate::ops::new_archive::Label;
-use crate::ops::scan::Scanned;
+use crate::ops::new_archive::ArchiveLabel;
+use crate::ops::scan::ScannedFile;
 use crate::system::files::Tree;
 
-pub struct Names {
+pub struct ArchiveNames {
     pub group: String,
     /// With a family there is one archive; without, one for each processor.
     pub family: Option<String>,
@@ -32,8 +32,8 @@ pub fn check_label(label: &str) -> Result<()> {
     Ok(())
 }
 
-impl Names {
-    pub fn new(tree: &Tree, files: &[Scanned<'_>], options: &Options) -> Result<Self> {
+impl ArchiveNames {
+    pub fn new(tree: &Tree, files: &[ScannedFile<'_>], options: &Options) -> Result<Self> {
         for label in options.group.iter().chain(&options.family) {
             check_label(label)?;
         }
@@ -61,9 +61,9 @@ impl Names {
         (file_name == self.file_name(target)).then(|| [ARCHIVE_DIRECTORY, file_name].iter().collect())
     }
 
-    pub fn label(&self, processor: &str, listed: &[String]) -> Label {
+    pub fn label(&self, processor: &str, listed: &[String]) -> ArchiveLabel {
         let family = self.family.as_deref().unwrap_or(processor).to_owned();
-        Label { path: self.archive_for(processor), group: self.group.clone(), family, listed: listed.to_vec() }
+        ArchiveLabel { path: self.archive_for(processor), group: self.group.clone(), family, listed: listed.to_vec() }
     }
 
     pub fn marker_at(&self, path: &str) -> Marker {
@@ -72,7 +72,7 @@ impl Names {
 }
 
 /// The digest lets two trees called `usr` be overlaid. Packed binaries count, so a second run finds the same name.
-fn default_group(tree: &Tree, files: &[Scanned<'_>]) -> String {
+fn default_group(tree: &Tree, files: &[ScannedFile<'_>]) -> String {
     let mut digest = blake3::Hasher::new();
     for file in files.iter().filter(|file| file.content.hip_section().is_some() || file.content.packed().is_some()) {
         digest.update(file.entry.name().as_bytes()).update(b"\0");

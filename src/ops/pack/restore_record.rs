@@ -6,15 +6,15 @@ use crate::base::error::Result;
 use crate::base::plan::{Piece, Plan};
 use crate::base::{bytes, limits};
 use crate::formats::bundle::Purpose;
-use crate::formats::kpack::restore::{Framing, Record, Step};
+use crate::formats::kpack::restore::{BundleFraming, RestoreRecord, RestoreStep};
 use crate::formats::region::Region;
 use crate::system::files::Mapped;
 use crate::system::workers::Workers;
 
 /// Where a range of the original can be had again.
-enum Source<'a> {
+enum RangeSource<'a> {
     Packed { offset: u64, changed_to: Option<&'a [u8]> },
-    Bundle(Framing),
+    Bundle(BundleFraming),
 }
 
 /// `None` if the original cannot be described within a record's limit.
@@ -23,9 +23,9 @@ pub fn make(original: &Mapped, region: &Region, plan: &Plan, workers: &Workers<'
     let mut offset = 0;
     for piece in plan.pieces() {
         match piece {
-            Piece::Copy(range) => sources.push((range.clone(), Source::Packed { offset, changed_to: None })),
+            Piece::Copy(range) => sources.push((range.clone(), RangeSource::Packed { offset, changed_to: None })),
             Piece::Patch(at, new) => {
-                sources.push((*at..at + piece.size(), Source::Packed { offset, changed_to: Some(new) }))
+                sources.push((*at..at + piece.size(), RangeSource::Packed { offset, changed_to: Some(new) }))
             }
             _ => {}
         }
@@ -43,13 +43,13 @@ pub fn make(original: &Mapped, region: &Region, plan: &Plan, workers: &Workers<'
             let compressed = bundle.compressed.as_ref().map(|compressed| (compressed.form, compressed.hash));
             sources.push((
                 bundle.range.clone(),
-                Source::Bundle(Framing { wrapper, size: bundle.size(), compressed, entries }),
+                RangeSource::Bundle(BundleFraming { wrapper, size: bundle.size(), compressed, entries }),
             ));
         }
     }
     sources.sort_by_key(|(range, _)| range.start);
 
-    let mut record = Record {
+    let mut record = RestoreRecord {
         packed_size: plan.size(),
         digest: String::new(),
         compressed_digest: String::new(),
@@ -65,16 +65,16 @@ pub fn make(original: &Mapped, region: &Region, plan: &Plan, workers: &Workers<'
         record.add_literal(original, position..range.start)?;
         let size = range.end - range.start;
         record.steps.push(match source {
-            Source::Packed { offset, changed_to: None } => Step::Same(offset, size),
-            Source::Packed { offset, changed_to: Some(new) } => {
+            RangeSource::Packed { offset, changed_to: None } => RestoreStep::Same(offset, size),
+            RangeSource::Packed { offset, changed_to: Some(new) } => {
                 record.bytes.extend(
                     bytes::slice(original, range.start, size, "a table")?.iter().zip(new).map(|(old, new)| old ^ new),
                 );
-                Step::Changed(offset, size)
+                RestoreStep::Changed(offset, size)
             }
-            Source::Bundle(framing) => {
+            RangeSource::Bundle(framing) => {
                 compressed.extend(framing.compressed.map(|_| range.clone()));
-                Step::Bundle(framing)
+                RestoreStep::Bundle(framing)
             }
         });
         position = range.end;
@@ -97,13 +97,13 @@ pub fn make(original: &Mapped, region: &Region, plan: &Plan, workers: &Workers<'
     record.to_bytes()
 }
 
-impl Record {
+impl RestoreRecord {
     fn add_literal(&mut self, original: &Mapped, range: Range<u64>) -> Result<()> {
         original.stream(range, |part| {
             if bytes::first_nonzero(part).is_none() {
-                self.steps.push(Step::Zeros(part.len() as u64));
+                self.steps.push(RestoreStep::Zeros(part.len() as u64));
             } else if self.bytes.len() as u64 <= limits::RESTORE_RECORD_BYTES {
-                self.steps.push(Step::Literal(part.len() as u64));
+                self.steps.push(RestoreStep::Literal(part.len() as u64));
                 self.bytes.extend(part);
             }
             Ok(())

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use super::archives::Packer;
-use super::hosts::{self, File};
-use super::items::{self, Aliases, Item};
-use super::names::Names;
+use super::hosts::{self, PackFile};
+use super::items::{self, AliasPolicy, ArchiveItem};
+use super::names::ArchiveNames;
 use super::{earlier, restore_record};
 use crate::base::error::{InFile, Result};
 use crate::base::progress::Progress;
@@ -16,8 +16,8 @@ use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::restore;
 use crate::gpu::{self, Target, Vendor, database};
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{Keep, Method, RuntimeProblem, targets_of_changed};
-use crate::ops::scan::{self, Location, Scanned, Scope};
+use crate::ops::keep::{Decisions, Method, RuntimeProblem, targets_of_changed};
+use crate::ops::scan::{self, Location, ScannedFile, Scope};
 use crate::system::files::{Output, Tree};
 use crate::system::workers::Workers;
 
@@ -54,18 +54,18 @@ fn write_tree(
     scope.opens_archives = !options.profiles.is_empty();
     let mut scanned = scan::scan(tree, scope, workers)?;
     scan::add_digests_for(&mut scanned, options, workers)?;
-    let mut keep = Keep::decide(&scanned, Method::Pack, options);
+    let mut keep = Decisions::decide(&scanned, Method::Pack, options);
     keep.check_damage()?;
     keep.check_gpus_are_real().in_file(&tree.path)?;
     let explain = |error| Slimming::explain(&Slimming::all_of([tree]).0, &options.selection, error);
     check_matches(&keep).map_err(explain).in_file(&tree.path)?;
     keep.check_gpus_are_supported().and_then(|()| keep.check_profiles()).in_file(&tree.path)?;
-    let names = Names::new(tree, &scanned, options)?;
+    let names = ArchiveNames::new(tree, &scanned, options)?;
     let files = hosts::plan_hosts(&mut keep, |entry| names.marker_at(&entry.name()), workers)?;
 
     // Archives and restore records of an earlier run that this one writes anew.
     let earlier = earlier::find(tree, &files, &names, options.is_in_place(), output, workers)?;
-    let records = files.iter().filter_map(File::packed).map(|(_, marker)| restore::path_for(marker));
+    let records = files.iter().filter_map(PackFile::packed).map(|(_, marker)| restore::path_for(marker));
     let mut replaced: HashSet<_> = earlier.iter().map(|archive| archive.path.clone()).chain(records).collect();
     if !options.profiles.is_empty() {
         summary.bytes_after += write_slim_record(tree, &files, options, output)?;
@@ -73,7 +73,7 @@ fn write_tree(
     }
     let others: Vec<_> = files.iter().filter(|file| !replaced.contains(&file.entry.path)).collect();
     hosts::account(&others, options, summary);
-    let items = items::list(&files, &earlier, Aliases::Add(&options.listed))?;
+    let items = items::list(&files, &earlier, AliasPolicy::Add(&options.listed))?;
     add_warnings(tree, &items, &names, options, summary);
     if !items.is_empty() {
         check_runtimes(&scanned, options, summary)?;
@@ -98,7 +98,7 @@ fn write_tree(
         }
     }
 
-    let regions: Vec<_> = files.iter().filter_map(File::packed).map(|(region, _)| region).collect();
+    let regions: Vec<_> = files.iter().filter_map(PackFile::packed).map(|(region, _)| region).collect();
     let were_compressed = regions.iter().flat_map(|region| &region.bundles).any(|bundle| bundle.compressed.is_some());
     let bundle_bytes = regions.iter().map(|region| region.size()).sum();
     if were_compressed && summary.archives.iter().map(|archive| archive.size).sum::<u64>() > bundle_bytes {
@@ -110,7 +110,7 @@ fn write_tree(
 }
 
 /// Says which profiles the tree is for, since `verify` would otherwise miss the unused code. Returns the record's size.
-fn write_slim_record(tree: &Tree, files: &[File<'_>], options: &Options, output: &Output<'_>) -> Result<u64> {
+fn write_slim_record(tree: &Tree, files: &[PackFile<'_>], options: &Options, output: &Output<'_>) -> Result<u64> {
     let path = Path::new(slim_record::AT_ROOT);
     let mut record = match tree.entry(path) {
         Some(earlier) => SlimRecord::read(tree, earlier)
@@ -120,7 +120,7 @@ fn write_slim_record(tree: &Tree, files: &[File<'_>], options: &Options, output:
     record.note_kept_gpus(&options.selection, &targets_of_changed(files.iter().map(|file| file.decision)));
     record.device_debug_stripped |= options.strips_debug();
     let mut used = ProfileRecord::new(options.profiles.iter(), record.profile.take());
-    for File { decision, .. } in files {
+    for PackFile { decision, .. } in files {
         record.removed.extend(decision.lost_targets());
         decision.add_usage_to(&mut used);
     }
@@ -131,7 +131,7 @@ fn write_slim_record(tree: &Tree, files: &[File<'_>], options: &Options, output:
 }
 
 /// A tree that is packed already may hold the wanted code in its archives, which `pack` leaves as they are.
-fn check_matches(keep: &Keep<'_>) -> Result<()> {
+fn check_matches(keep: &Decisions<'_>) -> Result<()> {
     let selection = &keep.options.selection;
     let mut present = keep.targets();
     present.retain(|target| target.vendor() == Vendor::Amd);
@@ -140,7 +140,13 @@ fn check_matches(keep: &Keep<'_>) -> Result<()> {
     if matches || selection.is_everything() { Ok(()) } else { Err(selection.no_match(&present)) }
 }
 
-fn add_warnings(tree: &Tree, items: &[(Location<'_>, Item)], names: &Names, options: &Options, summary: &mut Summary) {
+fn add_warnings(
+    tree: &Tree,
+    items: &[(Location<'_>, ArchiveItem)],
+    names: &ArchiveNames,
+    options: &Options,
+    summary: &mut Summary,
+) {
     if summary.already_packed > Some(0) && (!options.selection.is_everything() || options.strip_device_debug) {
         summary
             .warn(ARCHIVE_DIRECTORY, "binaries that are packed already keep all their code; `kpack slim` trims that");
@@ -160,7 +166,7 @@ fn add_warnings(tree: &Tree, items: &[(Location<'_>, Item)], names: &Names, opti
     }
 }
 
-fn check_runtimes(files: &[Scanned<'_>], options: &Options, summary: &mut Summary) -> Result<()> {
+fn check_runtimes(files: &[ScannedFile<'_>], options: &Options, summary: &mut Summary) -> Result<()> {
     for file in files.iter().filter(|file| file.runtime.is_some_and(|runtime| !runtime.loads_archives)) {
         RuntimeProblem::NoArchives.check(&file.path(), &options.allow)?;
         summary.warn(file.name(), RuntimeProblem::NoArchives.to_string());
@@ -175,7 +181,7 @@ fn check_runtimes(files: &[Scanned<'_>], options: &Options, summary: &mut Summar
 }
 
 /// Returns the size of the restore record, if it writes one.
-fn write_file(file: &File<'_>, options: &Options, output: &Output<'_>, workers: &Workers<'_>) -> Result<u64> {
+fn write_file(file: &PackFile<'_>, options: &Options, output: &Output<'_>, workers: &Workers<'_>) -> Result<u64> {
     let scanned = file.decision.file;
     let Some(((region, marker), plan)) = file.packed().zip(file.plan()?) else {
         if file.is_removed() {

@@ -2,23 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use super::hosts::File;
-use super::items::{self, Aliases, Item};
+use super::hosts::PackFile;
+use super::items::{self, AliasPolicy, ArchiveItem};
 use crate::base::error::{Result, error};
 use crate::gpu::Vendor;
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{Keep, Method};
-use crate::ops::scan::{self, Location, Scanned};
+use crate::ops::keep::{Decisions, Method};
+use crate::ops::scan::{self, Location, ScannedFile};
 
 /// Decides as `pack` does, for an input that must not be split already.
-pub fn decide_to_split<'a>(files: &'a [Scanned<'a>], options: &'a Options) -> Result<Keep<'a>> {
+pub fn decide_to_split<'a>(files: &'a [ScannedFile<'a>], options: &'a Options) -> Result<Decisions<'a>> {
     scan::check_damage(files, &options.selection)?;
     if let Some(file) = files.iter().find(|file| file.content.packed().is_some()) {
         return Err(error!(Refused, "it is already split")
             .with_hint("start from the unsplit build")
             .in_file(&file.path()));
     }
-    let keep = Keep::decide(files, Method::Split, options);
+    let keep = Decisions::decide(files, Method::Split, options);
     let mut present = keep.targets();
     present.retain(|target| target.vendor() == Vendor::Amd);
     if !present.is_empty() && !present.iter().any(|target| options.selection.may_use(target)) {
@@ -30,15 +30,15 @@ pub fn decide_to_split<'a>(files: &'a [Scanned<'a>], options: &'a Options) -> Re
 /// AMD's layout has one archive for each full target, and no entries for old loaders; where those would be needed,
 /// this warns.
 pub fn items_to_split<'a>(
-    files: &[File<'a>],
+    files: &[PackFile<'a>],
     old_loaders: bool,
     summary: &mut Summary,
-) -> Result<Vec<(Location<'a>, Item)>> {
+) -> Result<Vec<(Location<'a>, ArchiveItem)>> {
     if old_loaders {
-        return items::list(files, &[], Aliases::Add(&[]));
+        return items::list(files, &[], AliasPolicy::Add(&[]));
     }
     let mut missing = BTreeSet::new();
-    let items = items::list(files, &[], Aliases::Report(&mut missing))?;
+    let items = items::list(files, &[], AliasPolicy::Report(&mut missing))?;
     for (shadow, hidden) in missing {
         let message = format!("shadows {hidden} code under AMD's loader of July 2026; --old-loaders closes that gap");
         summary.warn(format!("the archive for {shadow}"), message);

@@ -9,39 +9,39 @@ use serde::Serialize;
 use crate::base::digest::Sha256Sum;
 use crate::base::error::{ErrorKind, Result};
 use crate::containers::profile::Root;
-use crate::formats::content::Kind;
+use crate::formats::content::ContentKind;
 use crate::gpu::{Selection, Target, database};
-use crate::ops::scan::{self, Loadable, Location, Scanned};
+use crate::ops::scan::{self, Loadable, Location, ScannedFile};
 use crate::runtime::recorder::Loads;
 use crate::system::files::{self, slashed};
 use crate::system::workers::Workers;
 
 /// A binary, a kernel database, or a directory of bare code files.
 #[derive(Default, Serialize)]
-pub struct Library {
+pub struct LibraryUse {
     pub path: String,
     /// Whether the counts are of whole files, and not of code objects.
     pub counts_files: bool,
-    pub used: Share,
+    pub used: Amount,
     /// All that it has for the recorded GPUs.
-    pub total: Share,
+    pub total: Amount,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Share {
+pub struct Amount {
     pub count: u64,
     /// Files count as they are stored, and code objects uncompressed.
     pub bytes: u64,
 }
 
 #[derive(Default)]
-pub struct Usage {
+pub struct RecordedUse {
     pub gpus: BTreeSet<Target>,
     /// The loaded code that is below the root.
     pub found: HashSet<Sha256Sum>,
     pub files: BTreeSet<String>,
     pub root: Root,
-    pub libraries: Vec<Library>,
+    pub libraries: Vec<LibraryUse>,
 }
 
 /// AMD's archives do not list their code's sizes.
@@ -54,7 +54,7 @@ fn size_of(code: &Loadable<'_>) -> u64 {
 
 /// Hashes the code that has the size of some loaded code. A damaged file must not cost the user a long run.
 pub fn hash_candidates(
-    files: &mut [Scanned<'_>],
+    files: &mut [ScannedFile<'_>],
     loads: &Loads,
     warnings: &mut Vec<String>,
     workers: &Workers<'_>,
@@ -71,12 +71,17 @@ pub fn hash_candidates(
     Ok(())
 }
 
-impl Usage {
+impl RecordedUse {
     /// `watched` are the directories in which opened files were seen.
-    pub fn of(files: &[Scanned<'_>], loads: &Loads, watched: &BTreeSet<PathBuf>, opened: &BTreeSet<PathBuf>) -> Self {
+    pub fn of(
+        files: &[ScannedFile<'_>],
+        loads: &Loads,
+        watched: &BTreeSet<PathBuf>,
+        opened: &BTreeSet<PathBuf>,
+    ) -> Self {
         let mut usage = Self { gpus: loads.gpus.clone(), ..Self::default() };
         let mut unseen = BTreeSet::new();
-        for file in files.iter().filter(|file| file.entry.kind == files::Kind::File) {
+        for file in files.iter().filter(|file| file.entry.kind == files::EntryKind::File) {
             let is_watched = file.entry.path.parent().is_some_and(|directory| watched.contains(directory));
             usage.add_code(file, loads, is_watched);
             let databases = if is_watched { &mut usage.root.databases } else { &mut unseen };
@@ -94,8 +99,8 @@ impl Usage {
         usage
     }
 
-    fn add_links(&mut self, files: &[Scanned<'_>], opened: &BTreeSet<PathBuf>, selection: &Selection) {
-        for file in files.iter().filter(|file| file.entry.kind == files::Kind::Symlink) {
+    fn add_links(&mut self, files: &[ScannedFile<'_>], opened: &BTreeSet<PathBuf>, selection: &Selection) {
+        for file in files.iter().filter(|file| file.entry.kind == files::EntryKind::Symlink) {
             let path = &file.entry.path;
             if file.tree.root.join(path).is_dir() {
                 // We have not seen what was opened behind this one.
@@ -109,7 +114,7 @@ impl Usage {
         }
     }
 
-    fn add_code(&mut self, file: &Scanned<'_>, loads: &Loads, is_watched: bool) {
+    fn add_code(&mut self, file: &ScannedFile<'_>, loads: &Loads, is_watched: bool) {
         // A program may need a bare code file that it does not load, and we would not have seen it open this one.
         let is_listed_if_unused = file.database.is_none() && (is_watched || !is_whole_file(file));
         for code in file.loadable_code() {
@@ -126,18 +131,18 @@ impl Usage {
         }
     }
 
-    fn add_libraries(&mut self, files: &[Scanned<'_>], loads: &Loads, selection: &Selection) {
+    fn add_libraries(&mut self, files: &[ScannedFile<'_>], loads: &Loads, selection: &Selection) {
         let is_loaded = |code: &Loadable<'_>| code.digests().is_some_and(|digests| loads.code.contains(&digests.exact));
-        let mut libraries = BTreeMap::<_, Library>::new();
+        let mut libraries = BTreeMap::<_, LibraryUse>::new();
         let mut add = |path: String, counts_files: bool, bytes: u64, is_used: bool| {
-            let new = Library { path: path.clone(), counts_files, ..Library::default() };
+            let new = LibraryUse { path: path.clone(), counts_files, ..LibraryUse::default() };
             let library = libraries.entry((path, counts_files)).or_insert(new);
             for share in [Some(&mut library.total), is_used.then_some(&mut library.used)].into_iter().flatten() {
                 share.count += 1;
                 share.bytes += bytes;
             }
         };
-        for file in files.iter().filter(|file| file.entry.kind == files::Kind::File) {
+        for file in files.iter().filter(|file| file.entry.kind == files::EntryKind::File) {
             let mut all_code = file.loadable_code();
             all_code.retain(|code| selection.keeps(&code.target));
             let is_opened = self.files.contains(&file.entry.name());
@@ -160,8 +165,8 @@ impl Usage {
     }
 }
 
-fn is_whole_file(file: &Scanned<'_>) -> bool {
-    file.database.is_some() || matches!(file.content.kind, Kind::CodeObject(_) | Kind::Bundles)
+fn is_whole_file(file: &ScannedFile<'_>) -> bool {
+    file.database.is_some() || matches!(file.content.kind, ContentKind::CodeObject(_) | ContentKind::Bundles)
 }
 
 fn is_alias(code: &Loadable<'_>) -> bool {

@@ -5,5 +5,5 @@
 mod attribute;
 mod run;
 
-pub use attribute::{Library, Share};
-pub use run::{Recorded, Report, record};
+pub use attribute::{Amount, LibraryUse};
+pub use run::{RecordReport, Recorded, record};

@@ -6,13 +6,13 @@ use std::process::{Command, ExitStatus};
 
 use serde::Serialize;
 
-use super::attribute::{self, Library};
+use super::attribute::{self, LibraryUse};
 use crate::base::error::{Error, InFile, Result, ensure, error};
 use crate::containers::profile::Profile;
 use crate::gpu::{Target, database};
 use crate::ops::scan::{self, Scope};
 use crate::runtime::recorder::{Loads, Recorder};
-use crate::system::files::{Entry, Kind, Output, ScratchDirectory, Siblings, Tree, sweep, temp_dir};
+use crate::system::files::{Entry, EntryKind, Output, ScratchDirectory, Siblings, Tree, sweep, temp_dir};
 use crate::system::opens::Opens;
 use crate::system::process;
 use crate::system::trace::{self, Ending};
@@ -23,18 +23,18 @@ const DEFERRED_LOADING: &str = "HIP_ENABLE_DEFERRED_LOADING";
 pub enum Recorded {
     NotStarted(std::io::Error),
     /// How the command ended, and whether a profile came of that.
-    Ran(ExitStatus, Result<Report>),
+    Ran(ExitStatus, Result<RecordReport>),
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct RecordReport {
     pub output: String,
     pub gpus: Vec<String>,
     /// Why the profile may lack some of what the workload uses, if it may.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<String>,
     /// The libraries and databases that have code for those GPUs, the most used first.
-    pub libraries: Vec<Library>,
+    pub libraries: Vec<LibraryUse>,
     /// Code objects that were loaded, and are not below the root.
     pub other_code_objects: u64,
     pub warnings: Vec<String>,
@@ -65,7 +65,7 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
     let mut recorder = Recorder::new()?;
     let mut opens = Opens::watch(root, directories_to_watch(&tree).iter().map(PathBuf::as_path))?;
     // A copy of the tree, such as an image, may have files where this one has symlinks.
-    for link in tree.entries.iter().filter(|entry| entry.kind == Kind::Symlink && is_watched(entry)) {
+    for link in tree.entries.iter().filter(|entry| entry.kind == EntryKind::Symlink && is_watched(entry)) {
         opens.watch_link(root, &link.path)?;
     }
     let environment = recorder.environment();
@@ -83,8 +83,12 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
         opens.collect()?;
         let failure = (!status.success()).then(|| format!("the command failed, with {}", process::ending(status)));
         let incomplete = failure.or(unseen);
-        let run =
-            Run { loads: recorder.finish()?, watched: opens.still_watched(root), opened: opens.files, incomplete };
+        let run = RecordedRun {
+            loads: recorder.finish()?,
+            watched: opens.still_watched(root),
+            opened: opens.files,
+            incomplete,
+        };
         let (profile, mut report) = describe(root, &run, workers)?;
         report.output = path.display().to_string();
         output.write(path, &profile.to_bytes())?;
@@ -94,7 +98,7 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
     Ok(Recorded::Ran(status, write()))
 }
 
-struct Run {
+struct RecordedRun {
     loads: Loads,
     watched: BTreeSet<PathBuf>,
     opened: BTreeSet<PathBuf>,
@@ -108,11 +112,11 @@ fn is_watched(entry: &Entry) -> bool {
 }
 
 fn directories_to_watch(tree: &Tree) -> BTreeSet<PathBuf> {
-    let files = tree.entries.iter().filter(|entry| entry.kind == Kind::File && is_watched(entry));
+    let files = tree.entries.iter().filter(|entry| entry.kind == EntryKind::File && is_watched(entry));
     files.filter_map(|entry| entry.path.parent().map(Path::to_owned)).collect()
 }
 
-fn describe(root: &Path, run: &Run, workers: &Workers<'_>) -> Result<(Profile, Report)> {
+fn describe(root: &Path, run: &RecordedRun, workers: &Workers<'_>) -> Result<(Profile, RecordReport)> {
     let loads = &run.loads;
     if loads.was_eager {
         return Err(eager_loading());
@@ -128,7 +132,7 @@ fn describe(root: &Path, run: &Run, workers: &Workers<'_>) -> Result<(Profile, R
     let mut warnings: Vec<_> =
         tree.unreadable_names().map(|name| format!("{name}: not recorded: we may not read this directory")).collect();
     attribute::hash_candidates(&mut files, loads, &mut warnings, workers)?;
-    let mut usage = attribute::Usage::of(&files, loads, &run.watched, &run.opened);
+    let mut usage = attribute::RecordedUse::of(&files, loads, &run.watched, &run.opened);
     if usage.found.is_empty() {
         let nothing = error!(NoMatch, "the command loaded no code from here").in_file(root);
         return Err(nothing.with_hint("name the directory that holds the libraries which it uses"));
@@ -136,7 +140,7 @@ fn describe(root: &Path, run: &Run, workers: &Workers<'_>) -> Result<(Profile, R
     usage.root.path = root.canonicalize().in_file(root)?.display().to_string();
 
     let gpus: Vec<_> = usage.gpus.iter().map(Target::to_string).collect();
-    let report = Report {
+    let report = RecordReport {
         output: String::new(),
         gpus: gpus.clone(),
         incomplete: run.incomplete.clone(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::files::Scanned;
+use super::files::ScannedFile;
 use crate::base::bytes;
 use crate::base::error::{InFile, Result};
 use crate::formats::bundle::Bundle;
@@ -22,7 +22,7 @@ use crate::system::workers::Workers;
 pub enum Location<'a> {
     /// `range` is of the file, or of the compressed bundle once that is expanded.
     File {
-        file: &'a Scanned<'a>,
+        file: &'a ScannedFile<'a>,
         compressed: Option<&'a Compressed>,
         range: Range<u64>,
         coding: Option<&'a cuda::Coding>,
@@ -31,7 +31,7 @@ pub enum Location<'a> {
 }
 
 impl<'a> Location<'a> {
-    pub fn in_bundle(file: &'a Scanned<'a>, bundle: &'a Bundle, entry: &'a bundle::BundleEntry) -> Self {
+    pub fn in_bundle(file: &'a ScannedFile<'a>, bundle: &'a Bundle, entry: &'a bundle::BundleEntry) -> Self {
         let base = if bundle.compressed.is_some() { 0 } else { bundle.range.start };
         Self::File {
             file,
@@ -110,7 +110,7 @@ pub fn read_each<T: Sync, R: Send>(
     // bundles are shared only if workers would be idle otherwise.
     let is_few = items.chunk_by(same_bundle).count() < 4 * workers.count();
     let checks_hash = code_use != CodeUse::Looked;
-    let mut last: Option<(&Scanned<'_>, Arc<Mapped>)> = None;
+    let mut last: Option<(&ScannedFile<'_>, Arc<Mapped>)> = None;
     let tasks = items.chunk_by(same_bundle).map(|batch| {
         if let Location::File { file, .. } = batch[0].0
             && !last.as_ref().is_some_and(|(mapped, _)| std::ptr::eq(*mapped, file))

@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::code::{CodeUse, Location, read_each};
-use super::files::Scanned;
+use super::files::ScannedFile;
 use crate::base::digest::CodeDigests;
 use crate::base::error::Result;
 use crate::formats::amdgpu::debug;
 use crate::formats::bundle::BundleEntry;
-use crate::formats::content::Kind;
+use crate::formats::content::ContentKind;
 use crate::formats::kpack::marker;
 use crate::gpu::Target;
 use crate::ops::job::Options;
@@ -16,7 +16,7 @@ use crate::system::workers::Workers;
 
 /// One of AMD's code objects, which a runtime would give to ROCr as it is.
 pub struct Loadable<'a> {
-    pub file: &'a Scanned<'a>,
+    pub file: &'a ScannedFile<'a>,
     pub target: Target,
     pub location: Location<'a>,
     /// For code in an archive, the path of its binary.
@@ -40,7 +40,7 @@ impl Loadable<'_> {
     }
 }
 
-impl<'a> Scanned<'a> {
+impl<'a> ScannedFile<'a> {
     /// SPIR-V and bitcode are compiled before they are loaded, and embedded code never changes, so they are left out.
     pub fn loadable_code(&'a self) -> Vec<Loadable<'a>> {
         let mut all = Vec::new();
@@ -49,7 +49,7 @@ impl<'a> Scanned<'a> {
                 all.push(Loadable { file: self, target, location, kernel_name });
             }
         };
-        if let Kind::CodeObject(target) = &self.content.kind {
+        if let ContentKind::CodeObject(target) = &self.content.kind {
             let range = 0..self.entry.size();
             add(target.clone(), Location::File { file: self, compressed: None, range, coding: None }, None);
         }
@@ -78,7 +78,7 @@ impl<'a> Scanned<'a> {
 
 /// Hashes the wanted code of these files, and leaves the digests with them. With `sizes`, code of other sizes gets zeros.
 pub fn add_digests(
-    files: &mut [Scanned<'_>],
+    files: &mut [ScannedFile<'_>],
     is_wanted: impl Fn(&Loadable<'_>) -> bool,
     sizes: Option<&HashSet<u64>>,
     workers: &Workers<'_>,
@@ -111,7 +111,7 @@ pub fn add_digests(
 }
 
 /// Hashes what a job's profiles may have used, if it has any. Damage is for the job's own guard to report.
-pub fn add_digests_for(files: &mut [Scanned<'_>], options: &Options, workers: &Workers<'_>) -> Result<()> {
+pub fn add_digests_for(files: &mut [ScannedFile<'_>], options: &Options, workers: &Workers<'_>) -> Result<()> {
     if options.profiles.is_empty() {
         return Ok(());
     }

@@ -6,18 +6,18 @@ use std::sync::Arc;
 
 use crate::base::digest::CodeDigests;
 use crate::base::error::{Result, error};
-use crate::containers::{LedgerKind, Part, Role, WHAT_WE_TAKE, loader_for, place_of, thin};
-use crate::formats::content::{self, Content, Damage, DataSearch, Search};
+use crate::containers::{ManifestKind, Part, Role, WHAT_WE_TAKE, loader_for, place_of, thin};
+use crate::formats::content::{self, Content, Damage, DataSearch, SearchOptions};
 use crate::formats::hip::{self, Release, Runtime};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::tensile;
 use crate::gpu::database::Database;
 use crate::gpu::{Selection, Vendor, database, nvidia};
 use crate::runtime::loader::{ArchiveFile, Loader};
-use crate::system::files::{Body, Entry, Kind, Mapped, Tree, children, name_of};
+use crate::system::files::{Body, Entry, EntryKind, Mapped, Tree, children, name_of};
 use crate::system::workers::Workers;
 
-pub struct Scanned<'a> {
+pub struct ScannedFile<'a> {
     pub tree: &'a Tree,
     pub entry: &'a Entry,
     pub content: Content,
@@ -26,7 +26,7 @@ pub struct Scanned<'a> {
     pub link: Option<Box<Link>>,
     pub archive: Option<OwnArchive>,
     /// For a thin library, its members.
-    pub thin_members: Vec<thin::Named>,
+    pub thin_members: Vec<thin::ThinMember>,
     /// Set if the file is a HIP runtime.
     pub runtime: Option<Runtime>,
     pub is_faulty_comgr: bool,
@@ -67,7 +67,7 @@ pub struct Scope<'a> {
     pub opens_databases: bool,
     /// The one directory whose files count, if not all do.
     pub below: Option<&'a Path>,
-    pub search: Search,
+    pub search: SearchOptions,
 }
 
 impl Scope<'_> {
@@ -77,7 +77,7 @@ impl Scope<'_> {
         database_of: &|_| None,
         opens_databases: false,
         below: None,
-        search: Search { instructions: true, data: DataSearch::None },
+        search: SearchOptions { instructions: true, data: DataSearch::None },
     };
     /// Databases go or stay by their paths, so `slim` need not read them.
     pub const SLIMMABLE: Self =
@@ -87,14 +87,14 @@ impl Scope<'_> {
     pub const EVERYTHING: Self = Self { opens_databases: true, ..Self::SLIMMABLE };
     /// All, for a job that plans no edit.
     pub const TO_READ: Self =
-        Self { search: Search { instructions: false, data: DataSearch::None }, ..Self::EVERYTHING };
+        Self { search: SearchOptions { instructions: false, data: DataSearch::None }, ..Self::EVERYTHING };
 }
 
 /// One result for each entry, in the tree's order. A file that cannot be read has that as its damage.
-pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Result<Vec<Scanned<'a>>> {
+pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Result<Vec<ScannedFile<'a>>> {
     let loader = loader_for(tree);
     workers.map_largest_first(&tree.entries, Entry::size, |entry| {
-        let mut file = Scanned {
+        let mut file = ScannedFile {
             tree,
             entry,
             content: Content::default(),
@@ -109,10 +109,10 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
             marker_archives: Vec::new(),
             digests: HashMap::new(),
         };
-        if tree.is_directory() && matches!(entry.kind, Kind::File | Kind::Symlink) {
+        if tree.is_directory() && matches!(entry.kind, EntryKind::File | EntryKind::Symlink) {
             file.database = (scope.database_of)(&entry.name()).map(Box::new);
         }
-        if entry.kind == Kind::Symlink {
+        if entry.kind == EntryKind::Symlink {
             let owner = (scope.database_of)(&(entry.name() + "/")).map(|database| database.owner);
             file.link = Some(Box::new(Link { chain: tree.chain(entry).collect(), owner }));
         }
@@ -127,14 +127,14 @@ pub fn scan<'a>(tree: &'a Tree, scope: Scope<'_>, workers: &Workers<'_>) -> Resu
 }
 
 /// The results for all parts, one after the other.
-pub fn scan_parts<'a>(parts: &'a [Part<'_>], scope: Scope<'_>, workers: &Workers<'_>) -> Result<Vec<Scanned<'a>>> {
+pub fn scan_parts<'a>(parts: &'a [Part<'_>], scope: Scope<'_>, workers: &Workers<'_>) -> Result<Vec<ScannedFile<'a>>> {
     let mut all = Vec::new();
     for part in parts {
         let mut files = scan(&part.tree, scope, workers)?;
         for file in files.iter_mut().filter(|_| part.role == Role::Hidden) {
             file.is_hidden = true;
             // It is no reason to stop, so one that is damaged counts as any other data.
-            if !file.content.damage.is_empty() || matches!(file.content.kind, content::Kind::BrokenHost(_)) {
+            if !file.content.damage.is_empty() || matches!(file.content.kind, content::ContentKind::BrokenHost(_)) {
                 file.content = Content::default();
             }
             file.runtime = None;
@@ -158,14 +158,14 @@ pub fn faulty_system_comgr() -> Option<PathBuf> {
 }
 
 /// Fails on the first file whose damage concerns a job for these GPUs.
-pub fn check_damage(files: &[Scanned<'_>], selection: &Selection) -> Result<()> {
+pub fn check_damage(files: &[ScannedFile<'_>], selection: &Selection) -> Result<()> {
     match files.iter().find_map(|file| file.damage_for(selection)) {
         Some(damage) => Err(damage.error.clone()),
         None => Ok(()),
     }
 }
 
-impl Scanned<'_> {
+impl ScannedFile<'_> {
     /// The file's name in a summary.
     pub fn name(&self) -> String {
         self.tree.name_of(self.entry)
@@ -181,7 +181,7 @@ impl Scanned<'_> {
 
     /// Whether the file says something about other files that must stay true.
     pub fn lists_files(&self) -> bool {
-        LedgerKind::of(self.entry).is_some() || matches!(self.content.kind, content::Kind::ThinLibrary)
+        ManifestKind::of(self.entry).is_some() || matches!(self.content.kind, content::ContentKind::ThinLibrary)
     }
 
     /// Whether the file is one of NVIDIA's closed libraries, and has device code.
@@ -199,11 +199,11 @@ impl Scanned<'_> {
 
     fn read(&mut self, scope: Scope<'_>, loader: &Loader) -> Result<()> {
         let is_outside = scope.below.is_some_and(|directory| !self.entry.path.starts_with(directory));
-        if self.entry.kind != Kind::File || is_outside || (self.database.is_some() && !scope.opens_databases) {
+        if self.entry.kind != EntryKind::File || is_outside || (self.database.is_some() && !scope.opens_databases) {
             return Ok(());
         }
         if let Some(Body::HostOnly) = self.entry.body() {
-            self.content.kind = content::Kind::Host(Box::default());
+            self.content.kind = content::ContentKind::Host(Box::default());
         }
         if !self.entry.has_content() {
             return Ok(());
@@ -218,7 +218,7 @@ impl Scanned<'_> {
         if is_wanted {
             let data = Mapped::new(&file, self.path())?;
             self.content = Content::read(&data, scope.search, &|range| data.release(range));
-            if let content::Kind::ThinLibrary = self.content.kind {
+            if let content::ContentKind::ThinLibrary = self.content.kind {
                 self.thin_members = thin::named_files(self.tree, self.entry, &data)?;
             }
             let name = name_of(&self.entry.path);
@@ -232,17 +232,17 @@ impl Scanned<'_> {
             return Ok(());
         }
         // A tree may hold anything, but a file that was named on its own must be one that we can use.
-        self.content.damage.retain(|_| !matches!(self.content.kind, content::Kind::BrokenHost(_)));
+        self.content.damage.retain(|_| !matches!(self.content.kind, content::ContentKind::BrokenHost(_)));
         match &self.content.kind {
-            content::Kind::BrokenHost(error) => Err(error.clone()),
-            content::Kind::Other if content::may_be_known(&start) && !is_wanted => {
+            content::ContentKind::BrokenHost(error) => Err(error.clone()),
+            content::ContentKind::Other if content::may_be_known(&start) && !is_wanted => {
                 Err(error!(InvalidArgument, "this is device code on its own, not an ELF or PE host binary"))
             }
-            content::Kind::ThinLibrary => {
+            content::ContentKind::ThinLibrary => {
                 Err(error!(InvalidArgument, "this is a thin library, whose members are other files")
                     .with_hint("name a directory that holds the library and its members"))
             }
-            content::Kind::Other => {
+            content::ContentKind::Other => {
                 let unknown =
                     error!(Malformed, "not an ELF or PE binary, an offload bundle, a code object or a kpack archive");
                 Err(if scope.takes_bundles { unknown.with_hint(WHAT_WE_TAKE) } else { unknown })
@@ -258,7 +258,7 @@ impl Scanned<'_> {
                 let archive = loader.open(&path);
                 self.marker_archives.push((path, archive));
             }
-        } else if let content::Kind::Archive = self.content.kind {
+        } else if let content::ContentKind::Archive = self.content.kind {
             let is_in_place = |path: &Path| path.parent().is_some_and(|parent| parent.ends_with(ARCHIVE_DIRECTORY));
             let is_for_markers =
                 !self.tree.is_directory() || is_in_place(&path) || is_in_place(&loader.paths.real_place(&path));

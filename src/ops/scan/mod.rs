@@ -6,4 +6,4 @@ mod files;
 
 pub use code::{CodeUse, Location, read_each};
 pub use digests::{Loadable, add_digests, add_digests_for};
-pub use files::{OwnArchive, Scanned, Scope, check_damage, faulty_system_comgr, scan, scan_parts};
+pub use files::{OwnArchive, ScannedFile, Scope, check_damage, faulty_system_comgr, scan, scan_parts};

@@ -8,20 +8,20 @@ use crate::formats::amdgpu::debug;
 use crate::formats::kpack::archive::{Compression, IndexEntry, Notes};
 use crate::formats::kpack::marker;
 use crate::ops::job::Options;
-use crate::ops::keep::{Decision, Fate, Reason, Rewrite, Verdict};
-use crate::ops::new_archive::{self, Label, Name, NewArchive};
+use crate::ops::keep::{CodeAction, FileAction, FileDecision, Rewrite, WhyKept};
+use crate::ops::new_archive::{self, ArchiveLabel, EntryName, NewArchive};
 use crate::runtime::loader::ArchiveFile;
 use crate::system::files::{NewFile, Output};
 use crate::system::workers::Workers;
 
 /// Writes the archive anew, unless it should stay. Gives its fate.
 pub fn write(
-    decision: &Decision<'_>,
+    decision: &FileDecision<'_>,
     options: &Options,
     output: &Output<'_>,
     wanted: Wanted,
     workers: &Workers<'_>,
-) -> Result<Fate> {
+) -> Result<FileAction> {
     let file = decision.file;
     let archive = &file.archive.as_ref().expect("the file is an archive").file;
     let records = kept_records(decision);
@@ -29,25 +29,25 @@ pub fn write(
         |entries: &Vec<&IndexEntry>| archive.fetch(entries[0]).is_ok_and(|code| debug::stripped(&code).is_some());
     let strips_debug = options.strips_debug() && records.iter().any(has_debug);
     if !strips_debug && decision.archived.iter().all(|(_, verdict)| verdict.stays()) {
-        return Ok(Fate::Stays(Reason::NothingToDrop));
+        return Ok(FileAction::Stays(WhyKept::NothingToDrop));
     }
     let copier = Copier { archive, name: file.name(), records, strips_debug, options, workers };
     if !strips_debug {
         // Our index is larger than that of AMD's tool, which can outweigh a small entry.
         let (_, trial) = copier.copy_into(Output::dry(file.tree).replace(file.entry)?)?;
         if !decision.gains_from(&trial) {
-            return Ok(Fate::Stays(Reason::WouldNotShrink));
+            return Ok(FileAction::Stays(WhyKept::WouldNotShrink));
         }
     }
     let (new, rewrite) = copier.copy_into(output.replace(file.entry)?)?;
     let digests = new.digests(wanted)?;
     new.finish_like(&file.tree.open(file.entry)?, &file.entry.metadata)?;
     workers.step(file.entry.size())?;
-    Ok(Fate::Rewritten(Box::new(Rewrite { digests, ..rewrite })))
+    Ok(FileAction::Rewritten(Box::new(Rewrite { digests, ..rewrite })))
 }
 
 /// The entries that stay, grouped by the record that they name.
-fn kept_records<'a>(decision: &Decision<'a>) -> Vec<Vec<&'a IndexEntry>> {
+fn kept_records<'a>(decision: &FileDecision<'a>) -> Vec<Vec<&'a IndexEntry>> {
     let mut records: Vec<Vec<_>> = Vec::new();
     let mut positions = HashMap::new();
     for &(entry, _) in decision.archived.iter().filter(|(_, verdict)| verdict.stays()) {
@@ -73,8 +73,8 @@ struct Copier<'a> {
 impl Copier<'_> {
     fn copy_into(&self, file: NewFile) -> Result<(NewFile, Rewrite)> {
         let old = self.archive;
-        let listed = old.arches.iter().filter(|arch| Verdict::of_name(arch, &self.options.selection).stays());
-        let label = Label {
+        let listed = old.arches.iter().filter(|arch| CodeAction::of_name(arch, &self.options.selection).stays());
+        let label = ArchiveLabel {
             path: self.name.clone(),
             group: old.group.clone(),
             family: old.family.clone(),
@@ -98,7 +98,7 @@ impl Copier<'_> {
             for entry in entries {
                 let origin = origins.remove(&(entry.key.to_string(), entry.arch.clone()));
                 let notes = Notes { alias_of: entry.alias_of.clone(), origin };
-                names.push(Name { key: &entry.key, arch: entry.arch.clone(), notes });
+                names.push(EntryName { key: &entry.key, arch: entry.arch.clone(), notes });
                 let (kernel_name, _) = marker::split_key(&entry.key);
                 if let Some(facts) = old.facts(kernel_name) {
                     new.describe(kernel_name, facts);

@@ -10,19 +10,19 @@ use super::tree_job::TreeJob;
 use crate::base::digest::Wanted;
 use crate::base::error::{InFile, Result};
 use crate::containers::slim_record::{self, ProfileRecord, SlimRecord};
-use crate::containers::{Change, Changes, Fingerprint, LedgerKind, Role, thin, variant};
-use crate::formats::content::Kind;
+use crate::containers::{Change, Changes, Fingerprint, ManifestKind, Role, thin, variant};
+use crate::formats::content::ContentKind;
 use crate::gpu::{Target, database};
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{Decision, Fate, Reason, targets_of_changed};
+use crate::ops::keep::{FileAction, FileDecision, WhyKept, targets_of_changed};
 use crate::system::files::{Entry, Phase, read_text, slashed};
 use crate::system::workers::Workers;
 
 /// Whether the file is a ledger or a record that stays, and so is written here.
-pub fn concerns(decision: &Decision<'_>) -> bool {
+pub fn concerns(decision: &FileDecision<'_>) -> bool {
     let entry = decision.file.entry;
     let is_variant = || entry.has_content() && variant::may_be_at(&entry.path);
-    matches!(decision.fate, Fate::Stays(_))
+    matches!(decision.fate, FileAction::Stays(_))
         && (decision.file.lists_files() || SlimRecord::is_one(entry) || is_variant())
 }
 
@@ -34,7 +34,7 @@ pub struct Bookkeeper<'a, 'd> {
     job: &'a TreeJob<'a>,
     options: &'a Options,
     /// One for each entry of the tree. All but those that are written here are settled.
-    decisions: &'a mut [Decision<'d>],
+    decisions: &'a mut [FileDecision<'d>],
     summary: &'a mut Summary,
     changes: Changes,
 }
@@ -44,14 +44,14 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
     pub fn new(
         job: &'a TreeJob<'a>,
         options: &'a Options,
-        decisions: &'a mut [Decision<'d>],
+        decisions: &'a mut [FileDecision<'d>],
         mut changes: Changes,
         summary: &'a mut Summary,
     ) -> Self {
         for decision in decisions.iter() {
             let change = match &decision.fate {
-                Fate::Removed => Change::Removed,
-                Fate::Rewritten(new) | Fate::Linked(new) => {
+                FileAction::Removed => Change::Removed,
+                FileAction::Rewritten(new) | FileAction::Linked(new) => {
                     Change::Rewritten(Fingerprint { size: new.size, digests: new.digests })
                 }
                 _ => continue,
@@ -68,7 +68,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         // A package's RECORD lists those of the packages that it vendors, which lie deeper.
         own.sort_by_key(|&position| {
             let entry = self.decisions[position].file.entry;
-            (LedgerKind::of(entry), Reverse(depth_of(entry)))
+            (ManifestKind::of(entry), Reverse(depth_of(entry)))
         });
         let role = self.job.part.role;
         // pip would leave an unlisted record behind, and with it a directory that Python still imports.
@@ -86,7 +86,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             self.write_ledger(position)?;
         }
         for decision in own.iter().map(|&position| &self.decisions[position]) {
-            if !matches!(decision.fate, Fate::Updated(_)) {
+            if !matches!(decision.fate, FileAction::Updated(_)) {
                 self.job.output.keep(decision.file.entry, workers)?;
             }
         }
@@ -101,7 +101,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
     fn write_ledger(&mut self, position: usize) -> Result<()> {
         let file = self.decisions[position].file;
         let found = self.job.ledgers.at(file.entry);
-        let is_excluded = matches!(self.decisions[position].fate, Fate::Stays(Reason::Excluded));
+        let is_excluded = matches!(self.decisions[position].fate, FileAction::Stays(WhyKept::Excluded));
         if let Some(found) = found.filter(|_| !is_excluded) {
             found.ledger.check(&self.changes).in_file(file.path())?;
         }
@@ -109,7 +109,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             self.summary.warn(file.name(), complaint);
         }
         let text = match file.content.kind {
-            Kind::ThinLibrary => thin::updated(file.tree, file.entry, &self.changes).in_file(file.path())?,
+            ContentKind::ThinLibrary => thin::updated(file.tree, file.entry, &self.changes).in_file(file.path())?,
             _ => found.and_then(|found| found.updated(&self.changes)),
         };
         let Some(text) = text else { return Ok(()) };
@@ -117,7 +117,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
             self.summary.warn(file.name(), "it is excluded, so it still lists the changed files as they were");
             return Ok(());
         }
-        let phase = if LedgerKind::is_python_record(file.entry) { Phase::PackageLists } else { Phase::Dependencies };
+        let phase = if ManifestKind::is_python_record(file.entry) { Phase::PackageLists } else { Phase::Dependencies };
         self.replace(position, phase, &text)?;
         self.summary.cache_commands.extend(found.and_then(|found| found.ledger.cache_command()));
         Ok(())
@@ -137,10 +137,10 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         // For each changed file, the depth of the outermost RECORD that lists it. A vendored package gets no record.
         let mut outermost = HashMap::new();
         for &position in own.iter().rev() {
-            let Decision { file, fate, .. } = &self.decisions[position];
+            let FileDecision { file, fate, .. } = &self.decisions[position];
             let entry = file.entry;
             let Some(ledger) = self.job.ledgers.at(entry) else { continue };
-            if !LedgerKind::is_python_record(entry) || matches!(fate, Fate::Stays(Reason::Excluded)) {
+            if !ManifestKind::is_python_record(entry) || matches!(fate, FileAction::Stays(WhyKept::Excluded)) {
                 continue;
             }
             let record = entry.path.with_file_name(slim_record::IN_PACKAGE);
@@ -178,7 +178,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         let Some(position) = self.position_of(path) else { return Ok(()) };
         let decision = &self.decisions[position];
         let file = decision.file;
-        if !concerns(decision) || matches!(decision.fate, Fate::Stays(Reason::Excluded)) {
+        if !concerns(decision) || matches!(decision.fate, FileAction::Stays(WhyKept::Excluded)) {
             return Ok(());
         }
         let old = read_text(&file.tree.location_of(file.entry));
@@ -199,7 +199,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
     fn replace(&mut self, position: usize, phase: Phase, text: &[u8]) -> Result<()> {
         let entry = self.decisions[position].file.entry;
         let fingerprint = self.write_file(&entry.path, phase, text, Some(entry))?;
-        self.decisions[position].fate = Fate::Updated(fingerprint.size);
+        self.decisions[position].fate = FileAction::Updated(fingerprint.size);
         self.changes.insert(entry.name(), Change::Rewritten(fingerprint));
         Ok(())
     }
@@ -221,7 +221,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         let position = self.position_of(path);
         let mut record = SlimRecord::default();
         if let Some(earlier) = position.map(|position| &self.decisions[position]) {
-            if !concerns(earlier) || matches!(earlier.fate, Fate::Stays(Reason::Excluded)) {
+            if !concerns(earlier) || matches!(earlier.fate, FileAction::Stays(WhyKept::Excluded)) {
                 return Ok(0);
             }
             let hint = "remove that file, and run the command again";
@@ -245,7 +245,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         let fingerprint = self.write_file(path, Phase::Dependencies, &record.to_bytes(), like)?;
         self.changes.insert(slashed(path), Change::Added(fingerprint));
         let Some(position) = position else { return Ok(fingerprint.size) };
-        self.decisions[position].fate = Fate::Updated(fingerprint.size);
+        self.decisions[position].fate = FileAction::Updated(fingerprint.size);
         Ok(0)
     }
 

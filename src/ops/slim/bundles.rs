@@ -7,7 +7,7 @@ use crate::formats::bundle::{BundleEntry, Framing};
 use crate::formats::clang::write;
 use crate::formats::cuda::{self, Coding};
 use crate::ops::job::Options;
-use crate::ops::keep::{BundleDecision, Decision, Fate};
+use crate::ops::keep::{BundleDecision, FileAction, FileDecision};
 
 /// A bundle or a file that has lost something.
 #[derive(Default)]
@@ -36,8 +36,11 @@ pub fn ends_compressed(decided: &BundleDecision<'_>) -> bool {
 }
 
 /// The file's bundles that must be compressed before it can be planned.
-pub fn to_compress<'a>(decision: &'a Decision<'_>, options: &Options) -> impl Iterator<Item = &'a BundleDecision<'a>> {
-    let is_planned = matches!(decision.fate, Fate::ToPlan);
+pub fn to_compress<'a>(
+    decision: &'a FileDecision<'_>,
+    options: &Options,
+) -> impl Iterator<Item = &'a BundleDecision<'a>> {
+    let is_planned = matches!(decision.fate, FileAction::ToPlan);
     decision.bundles().filter(move |decided| is_planned && ends_compressed(decided) && may_change(decided, options))
 }
 
@@ -73,9 +76,9 @@ pub fn plan_bundle(
     Ok(Some(Slimmed { plan, debug_removed, compression_saved: 0 }))
 }
 
-/// The CUDA container of what stays. Entries are copied from `file`, unless they are to be compressed, or are groups
+/// The CUDA fatbin of what stays. Entries are copied from `file`, unless they are to be compressed, or are groups
 /// that lose a member. `step` is called before each of those.
-pub fn plan_container(
+pub fn plan_fatbin(
     decided: &BundleDecision<'_>,
     file: &[u8],
     options: &Options,
@@ -107,5 +110,5 @@ pub fn plan_container(
         }
         entries.push(piece.into());
     }
-    Ok(Slimmed { plan: cuda::write::container(&entries), debug_removed: 0, compression_saved })
+    Ok(Slimmed { plan: cuda::write::fatbin(&entries), debug_removed: 0, compression_saved })
 }

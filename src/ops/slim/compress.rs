@@ -1,4 +1,4 @@
-//! Makes the compressed bundles and containers of a job: from plain ones, from bare code objects, and from compressed
+//! Makes the compressed bundles and fatbins of a job: from plain ones, from bare code objects, and from compressed
 //! ones that lose something. For a forecast, a sample of them is enough.
 
 use std::collections::HashMap;
@@ -8,11 +8,11 @@ use crate::base::error::{InFile, Result, ensure};
 use crate::base::plan::Piece;
 use crate::formats::amdgpu::code_object;
 use crate::formats::bundle::{Bundle, BundleEntry, Framing};
-use crate::formats::clang::{Compressor, Form};
-use crate::formats::content::Kind;
+use crate::formats::clang::{CompressionForm, Compressor};
+use crate::formats::content::ContentKind;
 use crate::ops::job::Options;
-use crate::ops::keep::{BundleDecision, Decision};
-use crate::ops::scan::Scanned;
+use crate::ops::keep::{BundleDecision, FileDecision};
+use crate::ops::scan::ScannedFile;
 use crate::system::budget::BUDGET_PER_WORKER;
 use crate::system::files::Spares;
 use crate::system::workers::Workers;
@@ -20,7 +20,7 @@ use crate::system::workers::Workers;
 /// How many bundles of each kind a forecast compresses.
 const SAMPLES: usize = 16;
 
-type Task<'a> = (&'a Scanned<'a>, &'a BundleDecision<'a>);
+type Task<'a> = (&'a ScannedFile<'a>, &'a BundleDecision<'a>);
 
 fn kept_size(decided: &BundleDecision<'_>) -> u64 {
     decided.kept().map(BundleEntry::size).sum()
@@ -43,12 +43,12 @@ fn compress(
     let data = file.map()?;
     let old = decided.bundle;
     if old.framing == Framing::Cuda {
-        return bundles::plan_container(decided, &data, options, &|| workers.step(0)).map(Some);
+        return bundles::plan_fatbin(decided, &data, options, &|| workers.step(0)).map(Some);
     }
     let level = options.level();
     let threads = workers.count();
     let Some(compressed) = &old.compressed else {
-        let is_bare = matches!(file.content.kind, Kind::CodeObject(_));
+        let is_bare = matches!(file.content.kind, ContentKind::CodeObject(_));
         ensure!(!is_bare || !code_object::is_cut_short(&data), Damaged, "this code object is truncated");
         let plain = bundles::plan_bundle(decided, &data, old.range.start, options)?.expect("it is to be compressed");
         let size = plain.plan.size();
@@ -56,7 +56,7 @@ fn compress(
             data.release(range);
             workers.step(0)
         };
-        let compressor = Compressor::new(Form::oldest_for(size), level, threads);
+        let compressor = Compressor::new(CompressionForm::oldest_for(size), level, threads);
         let (bytes, _) = compressor.compress(&plain.plan, &data, &passed)?;
         let compression_saved = size.saturating_sub(bytes.len() as u64);
         return Ok(Some(Slimmed { plan: Piece::from(bytes).into(), compression_saved, ..plain }));
@@ -88,16 +88,16 @@ fn each_bundle<'a>(
     workers.in_order(tasks.iter().copied().map(with_cost), work, consume)
 }
 
-fn tasks_of<'a>(decision: &'a Decision<'_>, options: &Options) -> impl Iterator<Item = Task<'a>> {
+fn tasks_of<'a>(decision: &'a FileDecision<'_>, options: &Options) -> impl Iterator<Item = Task<'a>> {
     bundles::to_compress(decision, options).map(|decided| (decision.file, decided))
 }
 
 /// Calls `finish` for each file, in order, once all its bundles are compressed. Each file must have some.
 pub fn each_file<R>(
-    files: &[&Decision<'_>],
+    files: &[&FileDecision<'_>],
     options: &Options,
     workers: &Workers<'_>,
-    finish: impl Fn(&Decision<'_>, Vec<Option<Slimmed>>) -> Result<R>,
+    finish: impl Fn(&FileDecision<'_>, Vec<Option<Slimmed>>) -> Result<R>,
 ) -> Result<Vec<R>> {
     let counts: Vec<_> = files.iter().map(|file| bundles::to_compress(file, options).count()).collect();
     let mut results = Vec::new();
@@ -120,7 +120,7 @@ pub fn each_file<R>(
 pub struct Estimates {
     /// The new size of each sampled bundle, by the address of the old one.
     measured: HashMap<usize, u64>,
-    /// For plain bundles, compressed ones, and CUDA's containers.
+    /// For plain bundles, compressed ones, and CUDA's fatbins.
     factors: [f64; 3],
 }
 
@@ -154,7 +154,7 @@ fn spaced<'a>(tasks: &[Task<'a>]) -> Vec<Task<'a>> {
 
 impl Estimates {
     /// `None` if there are so few bundles that all can be compressed.
-    pub fn sample(decisions: &[Decision<'_>], options: &Options, workers: &Workers<'_>) -> Result<Option<Self>> {
+    pub fn sample(decisions: &[FileDecision<'_>], options: &Options, workers: &Workers<'_>) -> Result<Option<Self>> {
         let tasks: Vec<_> = decisions.iter().flat_map(|decision| tasks_of(decision, options)).collect();
         if tasks.len() <= SAMPLES {
             return Ok(None);
@@ -176,7 +176,7 @@ impl Estimates {
     }
 
     /// Stand-ins, of the right sizes, for the file's bundles [`bundles::to_compress`].
-    pub fn of_file(&self, decision: &Decision<'_>, options: &Options) -> Vec<Option<Slimmed>> {
+    pub fn of_file(&self, decision: &FileDecision<'_>, options: &Options) -> Vec<Option<Slimmed>> {
         /// About what a bundle with no code takes.
         const LEAST: u64 = 128;
         let stand_in = |decided: &BundleDecision<'_>| {

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::tree_job::TreeJob;
 use crate::base::digest::Wanted;
 use crate::base::error::Result;
-use crate::containers::{Change, Changes, Contents, Fingerprint, Holder, Input, Labels, Place, Rebuilt};
+use crate::containers::{Change, Changes, Contents, Fingerprint, Input, Labels, OpenContainer, RebuildTarget, Rebuilt};
 use crate::gpu;
 use crate::ops::job::{Options, Summary};
 use crate::system::files::{Entry, Output, Tree, name_of, os};
@@ -18,7 +18,7 @@ pub struct Rebuilder<'a> {
     homes: &'a [(&'a Input, &'a Output<'a>)],
     /// One for each part.
     jobs: &'a [TreeJob<'a>],
-    by_parent: HashMap<Option<usize>, Vec<&'a Holder>>,
+    by_parent: HashMap<Option<usize>, Vec<&'a OpenContainer>>,
     /// What has become of each container that has several names.
     by_inode: RefCell<HashMap<os::Inode, Option<Fingerprint>>>,
     options: &'a Options,
@@ -55,7 +55,7 @@ impl<'a> Rebuilder<'a> {
     }
 
     /// `None` if the container stays as it is.
-    fn write(&self, holder: &Holder, summary: &mut Summary) -> Result<Option<Fingerprint>> {
+    fn write(&self, holder: &OpenContainer, summary: &mut Summary) -> Result<Option<Fingerprint>> {
         let parent = holder.parent.map(|part| &self.jobs[part]);
         let (input, output) = self.homes[self.contents.parts[holder.parts.start].input];
         let (tree, output) = parent.map_or((&input.tree, output), |job| (&*job.part.tree, job.output));
@@ -73,8 +73,14 @@ impl<'a> Rebuilder<'a> {
         let gpus = gpu::list(self.options.selection.gpus()).replace(' ', "");
         let labels = Labels { gpus: &gpus, tag: self.options.tag.as_ref().filter(|_| parent.is_none()) };
         let store = &self.contents.store;
-        let rebuilt =
-            holder.rebuild(&replaced, Place { output, entry }, labels, self.options.level(), store, self.workers)?;
+        let rebuilt = holder.rebuild(
+            &replaced,
+            RebuildTarget { output, entry },
+            labels,
+            self.options.level(),
+            store,
+            self.workers,
+        )?;
 
         if !tree.holds_members {
             let sizes = if holder.is_wheel { &mut summary.wheel_bytes } else { &mut summary.download_bytes };

@@ -5,7 +5,7 @@ use super::{archives, compress, sections};
 use crate::base::digest::Wanted;
 use crate::base::error::{InFile, Obstacle, Result};
 use crate::ops::job::Options;
-use crate::ops::keep::{Decision, Fate, Reason, Rewrite};
+use crate::ops::keep::{FileAction, FileDecision, Rewrite, WhyKept};
 use crate::system::files::{Entry, Output};
 use crate::system::workers::Workers;
 
@@ -19,7 +19,7 @@ pub struct FileWriter<'a> {
 impl FileWriter<'_> {
     pub fn write(
         &self,
-        files: Vec<&mut Decision<'_>>,
+        files: Vec<&mut FileDecision<'_>>,
         estimates: Option<&compress::Estimates>,
         workers: &Workers<'_>,
     ) -> Result<()> {
@@ -28,12 +28,12 @@ impl FileWriter<'_> {
             files.into_iter().partition(|decision| bundles::to_compress(decision, self.options).next().is_some());
         let (quick_fates, slow_fates) = workers.beside(
             |workers| {
-                let write = |decision: &&mut Decision<'_>| self.write_file(decision, Vec::new(), workers);
+                let write = |decision: &&mut FileDecision<'_>| self.write_file(decision, Vec::new(), workers);
                 workers.map_largest_first(&quick, |decision| decision.file.entry.size(), write)
             },
             |workers| {
-                let files: Vec<&Decision<'_>> = slow.iter().map(|decision| &**decision).collect();
-                let write = |decision: &Decision<'_>, compressed| self.write_file(decision, compressed, workers);
+                let files: Vec<&FileDecision<'_>> = slow.iter().map(|decision| &**decision).collect();
+                let write = |decision: &FileDecision<'_>, compressed| self.write_file(decision, compressed, workers);
                 match estimates {
                     Some(estimates) => {
                         files.iter().map(|file| write(file, estimates.of_file(file, self.options))).collect()
@@ -52,23 +52,23 @@ impl FileWriter<'_> {
     /// `compressed` is what became of the file's bundles [`bundles::to_compress`].
     fn write_file(
         &self,
-        decision: &Decision<'_>,
+        decision: &FileDecision<'_>,
         compressed: Vec<Option<Slimmed>>,
         workers: &Workers<'_>,
-    ) -> Result<Fate> {
+    ) -> Result<FileAction> {
         let entry = decision.file.entry;
         let wanted = || if self.output.is_dry() { Wanted::NONE } else { (self.wanted_for)(entry) };
         let settled = match &decision.fate {
-            Fate::ToPlan if decision.file.archive.is_some() => {
+            FileAction::ToPlan if decision.file.archive.is_some() => {
                 archives::write(decision, self.options, self.output, wanted(), workers)
             }
-            Fate::ToPlan => self.write_binary(decision, compressed, wanted(), workers),
+            FileAction::ToPlan => self.write_binary(decision, compressed, wanted(), workers),
             fate => Ok(fate.clone()),
         };
         let fate = settled.map_err(|error| error.in_file(&decision.file.path()))?;
         match fate {
-            Fate::Rewritten(_) => {}
-            Fate::Removed => {
+            FileAction::Rewritten(_) => {}
+            FileAction::Removed => {
                 self.output.remove(&entry.path);
                 workers.step(entry.size())?;
             }
@@ -80,11 +80,11 @@ impl FileWriter<'_> {
     /// Writes a binary, a bare bundle or an emptied table, unless planning shows that it should stay.
     fn write_binary(
         &self,
-        decision: &Decision<'_>,
+        decision: &FileDecision<'_>,
         compressed: Vec<Option<Slimmed>>,
         wanted: Wanted,
         workers: &Workers<'_>,
-    ) -> Result<Fate> {
+    ) -> Result<FileAction> {
         let entry = decision.file.entry;
         let data = decision.file.map()?;
         let planned = match decision.stand_in() {
@@ -95,12 +95,12 @@ impl FileWriter<'_> {
         };
         let Slimmed { plan, debug_removed, compression_saved } = match Obstacle::catch(planned)? {
             Ok(Some(slimmed)) => slimmed,
-            Ok(None) => return Ok(Fate::Stays(Reason::NothingToDrop)),
-            Err(obstacle) => return Ok(Fate::LeftAlone(obstacle)),
+            Ok(None) => return Ok(FileAction::Stays(WhyKept::NothingToDrop)),
+            Err(obstacle) => return Ok(FileAction::LeftAlone(obstacle)),
         };
         let rewrite = Rewrite { size: plan.size(), debug_removed, compression_saved, ..Rewrite::default() };
         if !decision.gains_from(&rewrite) {
-            return Ok(Fate::Stays(Reason::WouldNotShrink));
+            return Ok(FileAction::Stays(WhyKept::WouldNotShrink));
         }
         // Unmapping gives back the pages of the tables that planning has read.
         drop(data);
@@ -109,6 +109,6 @@ impl FileWriter<'_> {
         let (digests, written) = workers.join(digest, || self.output.rewrite(entry, &plan, workers));
         written?;
         workers.step(entry.size().saturating_sub(plan.size()))?;
-        Ok(Fate::Rewritten(Box::new(Rewrite { digests: digests.in_file(decision.file.path())?, ..rewrite })))
+        Ok(FileAction::Rewritten(Box::new(Rewrite { digests: digests.in_file(decision.file.path())?, ..rewrite })))
     }
 }

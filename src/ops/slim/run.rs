@@ -11,7 +11,7 @@ use crate::containers::{Contents, Input, Opening};
 use crate::formats::content::DataSearch;
 use crate::gpu::Target;
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{Keep, Method, Needs};
+use crate::ops::keep::{Decisions, Method, RuntimeRequirements};
 use crate::ops::scan::{self, Scope};
 use crate::system::files::{Destination, Output, Siblings, size_of_all, sweep, temp_dir};
 use crate::system::workers::Workers;
@@ -115,13 +115,13 @@ fn slim_parts(
     scope.search.data = DataSearch::All;
     let mut scanned = scan::scan_parts(&contents.parts, scope, workers)?;
     scan::add_digests_for(&mut scanned, options, workers)?;
-    let mut keep = Keep::decide(&scanned, Method::Slim, options);
+    let mut keep = Decisions::decide(&scanned, Method::Slim, options);
     keep.check_damage()?;
     keep.check_gpus_are_real()?;
     check_matches(&keep, contents)?;
     keep.check_gpus_are_supported()?;
     keep.check_profiles()?;
-    Needs::of(&keep).check(&scanned, options)?;
+    RuntimeRequirements::of(&keep).check(&scanned, options)?;
     if let Some(note) = keep.licence_note() {
         if options.is_in_place() && !options.dry_run {
             workers.progress().warn(&note);
@@ -152,13 +152,13 @@ fn slim_parts(
     rebuilder.write_all_in(None, summary)?;
     keep.account(summary);
     keep.add_remarks(summary);
-    Needs::of(&keep).account(&scanned, options, summary);
+    RuntimeRequirements::of(&keep).account(&scanned, options, summary);
     summary.shares = keep.shares();
     Ok(())
 }
 
 /// Stops before anything is written if the choice of GPUs looks like a mistake.
-fn check_matches(keep: &Keep<'_>, contents: &Contents<'_>) -> Result<()> {
+fn check_matches(keep: &Decisions<'_>, contents: &Contents<'_>) -> Result<()> {
     let selection = &keep.options.selection;
     let present = keep.targets();
     let is_plain = keep.options.is_step && present.iter().all(Target::is_nvidia);

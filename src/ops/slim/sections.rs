@@ -11,12 +11,12 @@ use crate::formats::bundle::Framing;
 use crate::formats::clang::write;
 use crate::formats::cuda;
 use crate::formats::host::{self, Edit, Object, ObjectEdit};
-use crate::formats::region::{DoneWith, Place};
-use crate::formats::static_library::{self, Library};
+use crate::formats::region::{DoneWith, RegionPlace};
+use crate::formats::static_library::{self, StaticLibrary};
 use crate::ops::job::Options;
 use crate::ops::keep::{BundleDecision, RegionDecision};
 
-struct Planner<'a> {
+struct FilePlanner<'a> {
     data: &'a [u8],
     done_with: DoneWith<'a>,
     options: &'a Options,
@@ -36,22 +36,22 @@ pub fn plan_file(
     compressed: Vec<Option<Slimmed>>,
 ) -> Result<Option<Slimmed>> {
     let mut planner =
-        Planner { data, done_with, options, compressed: compressed.into_iter(), file: Slimmed::default() };
+        FilePlanner { data, done_with, options, compressed: compressed.into_iter(), file: Slimmed::default() };
     let mut edits = Vec::new();
     let mut object_edits = HashMap::<Range<u64>, Vec<ObjectEdit>>::new();
     for decided in regions.iter().filter(|decided| decided.is_concerned) {
         let region = decided.region;
         let mut for_object = Vec::new();
-        if region.place == Place::ForLinker {
+        if region.place == RegionPlace::ForLinker {
             for_object.extend(decided.bundles.iter().flat_map(removals));
         } else if let Some(Payload { plan, places, pinned, holes }) = planner.plan_region(decided)? {
             match (region.place, &region.object) {
-                (Place::Section(device, _), Some(_)) => {
+                (RegionPlace::Section(device, _), Some(_)) => {
                     let old_starts = region.bundles.iter().map(|bundle| bundle.range.start - region.range.start);
                     let moves = old_starts.zip(places).collect();
                     for_object.push(ObjectEdit::Section { device, offset: region.range.start, payload: plan, moves });
                 }
-                (Place::Section(device, address), None) => {
+                (RegionPlace::Section(device, address), None) => {
                     let targets = region.wrappers.iter().map(|&bundle| places[bundle].clone()).collect();
                     edits.push((device, address, Edit { pinned, holes, ..Edit::new(plan, targets) }));
                 }
@@ -73,7 +73,7 @@ pub fn plan_file(
     let plan = if is_linked {
         host::rewrite_all(data, edits)?
     } else if static_library::starts(data) {
-        Some(Library::read(data)?.rewrite(|member| plan_object(member.content.clone()))?)
+        Some(StaticLibrary::read(data)?.rewrite(|member| plan_object(member.content.clone()))?)
     } else {
         plan_object(0..data.len() as u64)?
     };
@@ -85,7 +85,7 @@ fn removals<'a>(decided: &'a BundleDecision<'_>) -> impl Iterator<Item = ObjectE
     decided.dropped().map(move |entry| ObjectEdit::Remove(base + entry.range.start..base + entry.range.end))
 }
 
-impl Planner<'_> {
+impl FilePlanner<'_> {
     /// `None` if no bundle changes.
     fn plan_region(&mut self, decided_region: &RegionDecision<'_>) -> Result<Option<Payload>> {
         let region = decided_region.region;
@@ -121,7 +121,7 @@ impl Planner<'_> {
             return Ok(self.compressed.next().expect("each was compressed"));
         }
         if old.framing == Framing::Cuda {
-            return bundles::plan_container(decided, self.data, self.options, &|| Ok(())).map(Some);
+            return bundles::plan_fatbin(decided, self.data, self.options, &|| Ok(())).map(Some);
         }
         let new = bundles::plan_bundle(decided, self.data, old.range.start, self.options)?;
         (self.done_with)(old.range.clone());

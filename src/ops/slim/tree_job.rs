@@ -1,10 +1,10 @@
 //! One tree of a job, with where it is written.
 
-use crate::containers::{Ledgers, Part};
+use crate::containers::{FileManifests, Part};
 use crate::system::files::Output;
 
 pub struct TreeJob<'a> {
     pub part: &'a Part<'a>,
     pub output: &'a Output<'a>,
-    pub ledgers: Ledgers,
+    pub ledgers: FileManifests,
 }

@@ -11,12 +11,12 @@ use crate::base::digest::Wanted;
 use crate::base::error::Result;
 use crate::containers::{Changes, Part};
 use crate::ops::job::Summary;
-use crate::ops::keep::{Decision, Fate, Keep};
+use crate::ops::keep::{Decisions, FileAction, FileDecision};
 use crate::system::files::{Entry, Output};
 use crate::system::workers::Workers;
 
 /// Plans the files of these parts as `slim` would. Returns whether the sizes of some compressed bundles are estimates.
-pub fn forecast(keep: &mut Keep<'_>, parts: &[Part<'_>], workers: &Workers<'_>) -> Result<bool> {
+pub fn forecast(keep: &mut Decisions<'_>, parts: &[Part<'_>], workers: &Workers<'_>) -> Result<bool> {
     let outputs: Vec<_> = parts.iter().map(|part| Output::dry(&part.tree)).collect();
     let mut jobs = Vec::new();
     for (part, output) in parts.iter().zip(&outputs) {
@@ -33,7 +33,7 @@ pub type RebuildInside<'a> = &'a dyn Fn(usize, &mut Summary) -> Result<Changes>;
 
 /// Settles every fate. `keep` has the files of the jobs' trees, in their order.
 pub fn write(
-    keep: &mut Keep<'_>,
+    keep: &mut Decisions<'_>,
     jobs: &[TreeJob<'_>],
     estimates: Option<&Estimates>,
     rebuild_inside: RebuildInside<'_>,
@@ -57,7 +57,7 @@ pub fn write(
         };
         let now = decisions
             .iter_mut()
-            .filter(|decision| !matches!(decision.fate, Fate::ToLink) && !bookkeeping::concerns(decision));
+            .filter(|decision| !matches!(decision.fate, FileAction::ToLink) && !bookkeeping::concerns(decision));
         FileWriter { options, output: job.output, wanted_for: &wanted_for }.write(now.collect(), estimates, workers)?;
     }
 
@@ -75,23 +75,26 @@ pub fn write(
 }
 
 /// Writes only the files that have something to lose, and their further names. No ledger is kept true.
-pub fn rewrite_files(keep: &mut Keep<'_>, output: &Output<'_>, workers: &Workers<'_>) -> Result<()> {
-    let planned =
-        keep.files.iter_mut().filter(|decision| matches!(decision.fate, Fate::ToPlan | Fate::LeftAlone(_))).collect();
+pub fn rewrite_files(keep: &mut Decisions<'_>, output: &Output<'_>, workers: &Workers<'_>) -> Result<()> {
+    let planned = keep
+        .files
+        .iter_mut()
+        .filter(|decision| matches!(decision.fate, FileAction::ToPlan | FileAction::LeftAlone(_)))
+        .collect();
     FileWriter { options: keep.options, output, wanted_for: &|_| Wanted::NONE }.write(planned, None, workers)?;
     write_links(keep, |_| output, workers)
 }
 
 /// `output_of` gives the output for the file at a position.
 fn write_links<'a>(
-    keep: &mut Keep<'_>,
+    keep: &mut Decisions<'_>,
     output_of: impl Fn(usize) -> &'a Output<'a>,
     workers: &Workers<'_>,
 ) -> Result<()> {
     for position in keep.settle_links() {
-        let Decision { file, fate, .. } = &keep.files[position];
+        let FileDecision { file, fate, .. } = &keep.files[position];
         match fate {
-            Fate::Linked(_) => output_of(position).relink(file.entry)?,
+            FileAction::Linked(_) => output_of(position).relink(file.entry)?,
             _ => output_of(position).keep(file.entry, workers)?,
         }
     }
@@ -100,8 +103,8 @@ fn write_links<'a>(
 
 fn by_tree<'a, 'j, 'd>(
     jobs: &'a [TreeJob<'j>],
-    mut rest: &'a mut [Decision<'d>],
-) -> impl Iterator<Item = (&'a TreeJob<'j>, &'a mut [Decision<'d>])> {
+    mut rest: &'a mut [FileDecision<'d>],
+) -> impl Iterator<Item = (&'a TreeJob<'j>, &'a mut [FileDecision<'d>])> {
     jobs.iter()
         .map(move |job| (job, rest.split_off_mut(..job.part.tree.entries.len()).expect("each entry has its decision")))
 }

@@ -3,19 +3,19 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::code::{Code, WrapperCode};
+use super::code::{ArchivedCode, WrapperCode};
 use super::numbering;
 use crate::base::error::Result;
 use crate::formats::content::Packed;
 use crate::formats::kpack::restore;
 use crate::gpu::{self, Selection, Target};
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{self, BinaryCode, Storage, Verdict};
-use crate::ops::scan::Scanned;
+use crate::ops::keep::{self, BinaryCode, CodeAction, Storage};
+use crate::ops::scan::ScannedFile;
 use crate::runtime::loader::{ArchiveFile, Loader};
 
-pub struct Binary<'a> {
-    pub file: &'a Scanned<'a>,
+pub struct BinaryToUnpack<'a> {
+    pub file: &'a ScannedFile<'a>,
     pub packed: &'a Packed,
     pub wrappers: Vec<WrapperCode>,
     /// The target and size of each code object that the chosen GPUs do not need.
@@ -25,9 +25,9 @@ pub struct Binary<'a> {
     pub record: Option<PathBuf>,
 }
 
-impl<'a> Binary<'a> {
+impl<'a> BinaryToUnpack<'a> {
     pub fn find_code(
-        file: &'a Scanned<'a>,
+        file: &'a ScannedFile<'a>,
         packed: &'a Packed,
         selection: &Selection,
         loader: &Loader,
@@ -37,7 +37,7 @@ impl<'a> Binary<'a> {
         let mut wrappers = numbering::code_by_wrapper(packed, &archives, &file.map()?)?;
         let mut dropped = Vec::new();
         for code in &mut wrappers {
-            let mut verdicts = Verdict::of_alternatives(&Vec::from_iter(code.keys()), selection).into_iter();
+            let mut verdicts = CodeAction::of_alternatives(&Vec::from_iter(code.keys()), selection).into_iter();
             let unneeded = code.extract_if(.., |_, _| verdicts.next().is_some_and(|verdict| !verdict.stays()));
             dropped.extend(unneeded.map(|(target, code)| (target, code.size())));
         }
@@ -62,7 +62,7 @@ impl<'a> Binary<'a> {
     }
 
     pub fn code(&self) -> BinaryCode {
-        let kept = self.wrappers.iter().flat_map(WrapperCode::values).map(Code::size);
+        let kept = self.wrappers.iter().flat_map(WrapperCode::values).map(ArchivedCode::size);
         let bytes: u64 = kept.chain(self.dropped.iter().map(|(_, size)| *size)).sum();
         BinaryCode {
             name: self.file.name(),

@@ -22,16 +22,16 @@ use crate::system::workers::Workers;
 const MOST_SPARE: u64 = 20 << 20;
 
 #[derive(Clone)]
-pub struct Code {
+pub struct ArchivedCode {
     pub archive: Arc<ArchiveFile>,
     pub entry: archive::IndexEntry,
     size: u64,
 }
 
 /// One wrapper's code.
-pub type WrapperCode = BTreeMap<Target, Code>;
+pub type WrapperCode = BTreeMap<Target, ArchivedCode>;
 
-impl Code {
+impl ArchivedCode {
     pub fn new(archive: &Arc<ArchiveFile>, entry: &archive::IndexEntry) -> Result<Self> {
         Ok(Self {
             archive: archive.clone(),
@@ -68,17 +68,17 @@ impl Code {
 #[derive(Clone, Default)]
 pub struct Assembly {
     pub plan: Plan,
-    pub code: Vec<Code>,
+    pub code: Vec<ArchivedCode>,
 }
 
 /// One task's share of the output.
-enum Part<'a> {
-    Code(&'a Code),
+enum OutputPiece<'a> {
+    Code(&'a ArchivedCode),
     Input(Range<u64>),
     Bytes(&'a [u8]),
 }
 
-impl Part<'_> {
+impl OutputPiece<'_> {
     fn size(&self) -> u64 {
         match self {
             Self::Code(code) => code.size,
@@ -110,14 +110,14 @@ impl Assembly {
         workers: &Workers<'_>,
         mut observe: impl FnMut(u64, &[u8]),
     ) -> Result<()> {
-        let spare_size = self.code.iter().map(Code::size).max().unwrap_or(0).min(MOST_SPARE);
+        let spare_size = self.code.iter().map(ArchivedCode::size).max().unwrap_or(0).min(MOST_SPARE);
         let spares = Spares::new(spare_size);
         let mut position = 0;
         let tasks = self.parts().map(|part| {
             let size = part.size();
             position += size;
             Ok((
-                if let Part::Code(_) = part { size.max(spare_size).max(MOST_SPARE / 4) } else { size },
+                if let OutputPiece::Code(_) = part { size.max(spare_size).max(MOST_SPARE / 4) } else { size },
                 (position - size, part),
             ))
         });
@@ -125,7 +125,7 @@ impl Assembly {
         workers.in_order(
             tasks,
             |(offset, part)| {
-                let decoded = if let Part::Code(code) = part { Some(code.decode(&spares)?) } else { None };
+                let decoded = if let OutputPiece::Code(code) = part { Some(code.decode(&spares)?) } else { None };
                 file.write_at(offset, part.bytes(input, &decoded))?;
                 Ok((offset, part, decoded))
             },
@@ -134,7 +134,7 @@ impl Assembly {
                 if let Some(memory) = decoded {
                     spares.give_back(memory, part.size());
                 }
-                if let Part::Input(range) = &part {
+                if let OutputPiece::Input(range) = &part {
                     input.release(range.clone());
                 }
                 workers.step(part.size())
@@ -142,16 +142,16 @@ impl Assembly {
         )
     }
 
-    fn parts(&self) -> impl Iterator<Item = Part<'_>> {
+    fn parts(&self) -> impl Iterator<Item = OutputPiece<'_>> {
         const STEP: u64 = 4 << 20;
         let mut code = self.code.iter();
         self.plan.pieces().iter().flat_map(move |piece| -> Box<dyn Iterator<Item = _>> {
             match piece {
-                Piece::Later(_) => Box::new(code.next().map(Part::Code).into_iter()),
-                Piece::Copy(range) => {
-                    Box::new(range.clone().step_by(STEP as usize).map(|at| Part::Input(at..range.end.min(at + STEP))))
-                }
-                piece => Box::new(piece.chunks(&[]).map(Part::Bytes)),
+                Piece::Later(_) => Box::new(code.next().map(OutputPiece::Code).into_iter()),
+                Piece::Copy(range) => Box::new(
+                    range.clone().step_by(STEP as usize).map(|at| OutputPiece::Input(at..range.end.min(at + STEP))),
+                ),
+                piece => Box::new(piece.chunks(&[]).map(OutputPiece::Bytes)),
             }
         })
     }

@@ -2,36 +2,36 @@
 
 use std::ops::Range;
 
-use super::binary::Binary;
+use super::binary::BinaryToUnpack;
 use super::code::{self, Assembly};
 use crate::base::error::Result;
 use crate::base::plan::Piece;
 use crate::formats::bundle::Purpose;
-use crate::formats::clang::{Compressor, Form, write};
-use crate::formats::kpack::restore::{Framing, Record, Step};
+use crate::formats::clang::{CompressionForm, Compressor, write};
+use crate::formats::kpack::restore::{BundleFraming, RestoreRecord, RestoreStep};
 use crate::system::files::{Mapped, NewFile};
 use crate::system::workers::Workers;
 
 pub struct Original<'a> {
-    record: &'a Record,
+    record: &'a RestoreRecord,
     assembly: Assembly,
     /// Where its compressed bundles lie.
     compressed: Vec<Range<u64>>,
 }
 
-fn framings(record: &Record) -> impl Iterator<Item = &Framing> {
-    record.steps.iter().filter_map(|step| if let Step::Bundle(framing) = step { Some(framing) } else { None })
+fn framings(record: &RestoreRecord) -> impl Iterator<Item = &BundleFraming> {
+    record.steps.iter().filter_map(|step| if let RestoreStep::Bundle(framing) = step { Some(framing) } else { None })
 }
 
 /// How the original's bundles were compressed, if they all were.
-pub fn form(record: &Record) -> Option<Form> {
+pub fn form(record: &RestoreRecord) -> Option<CompressionForm> {
     framings(record).map(|framing| Some(framing.compressed?.0)).collect::<Option<Vec<_>>>()?.pop()
 }
 
 /// `None` if the binary has changed since it was packed, or some of its code is not there.
 pub fn prepare<'a>(
-    binary: &Binary<'_>,
-    record: &'a Record,
+    binary: &BinaryToUnpack<'_>,
+    record: &'a RestoreRecord,
     packed: &[u8],
     level: i32,
     workers: &Workers<'_>,
@@ -60,16 +60,16 @@ pub fn prepare<'a>(
     for step in &record.steps {
         let plan = &mut original.assembly.plan;
         match *step {
-            Step::Same(offset, size) => plan.copy(offset..offset + size),
-            Step::Changed(offset, size) => {
+            RestoreStep::Same(offset, size) => plan.copy(offset..offset + size),
+            RestoreStep::Changed(offset, size) => {
                 plan.bytes(Vec::from_iter(take(size).iter().zip(&packed[offset as usize..]).map(|(a, b)| a ^ b)))
             }
-            Step::Literal(size) => plan.bytes(take(size)),
-            Step::Zeros(size) => plan.push(Piece::Zeros(size)),
-            Step::Bundle(Framing { compressed: None, .. }) => {
+            RestoreStep::Literal(size) => plan.bytes(take(size)),
+            RestoreStep::Zeros(size) => plan.push(Piece::Zeros(size)),
+            RestoreStep::Bundle(BundleFraming { compressed: None, .. }) => {
                 original.assembly.append(plain.next().expect("one for each framing"))
             }
-            Step::Bundle(Framing { compressed: Some((_, recorded)), size, .. }) => {
+            RestoreStep::Bundle(BundleFraming { compressed: Some((_, recorded)), size, .. }) => {
                 let (bytes, hash) = compressed.next().expect("one for each framing");
                 if bytes.len() as u64 > size || (hash != recorded && recorded != [0; 8]) {
                     return Ok(None);
@@ -100,7 +100,7 @@ fn is_worth_imitating(bundles: &[(Assembly, Compressor)], workers: &Workers<'_>)
     Ok(results.iter().zip(smallest).all(|((bytes, _), (_, compressor))| bytes.len() as u64 == compressor.room))
 }
 
-fn plain_bundle(framing: &Framing, binary: &Binary<'_>) -> Option<Assembly> {
+fn plain_bundle(framing: &BundleFraming, binary: &BinaryToUnpack<'_>) -> Option<Assembly> {
     let unit = binary.wrappers.get(framing.wrapper as usize)?;
     let mut entries = Vec::new();
     let mut code = Vec::new();

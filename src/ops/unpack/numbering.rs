@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::code::{Code, WrapperCode};
-use super::registrations::{self, Names};
+use super::code::{ArchivedCode, WrapperCode};
+use super::registrations::{self, KernelNames};
 use crate::base::error::{Result, ensure, error};
 use crate::formats::amdgpu::code_object;
 use crate::formats::content::Packed;
@@ -18,7 +18,7 @@ use crate::gpu::Target;
 use crate::runtime::loader::ArchiveFile;
 
 /// One target's objects, by the numbers of their keys.
-type Numbered = BTreeMap<u32, Code>;
+type Numbered = BTreeMap<u32, ArchivedCode>;
 
 pub fn code_by_wrapper(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &[u8]) -> Result<Vec<WrapperCode>> {
     let name = &packed.marker.kernel_name;
@@ -47,7 +47,7 @@ pub fn code_by_wrapper(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &
             })?;
             let by_target = if facts.is_some() { &mut ours } else { &mut theirs };
             let numbered = by_target.entry(target).or_default();
-            numbered.entry(index).or_insert(Code::new(archive, entry)?);
+            numbered.entry(index).or_insert(ArchivedCode::new(archive, entry)?);
         }
     }
     let looked = || gpu::list(&packed.marker.search_paths);
@@ -92,18 +92,19 @@ fn by_kernel_names(packed: &Packed, code: &BTreeMap<Target, Numbered>, binary: &
             }
         }
     }
-    let all: Names = holders.values().flat_map(HashMap::keys).cloned().collect();
-    let holding = |target: &Target, names: &Names| -> Vec<u32> {
+    let all: KernelNames = holders.values().flat_map(HashMap::keys).cloned().collect();
+    let holding = |target: &Target, names: &KernelNames| -> Vec<u32> {
         let lists: Option<Vec<_>> = names.iter().map(|name| holders[target].get(name)).collect();
         let shortest = lists.as_ref().and_then(|lists| lists.iter().min_by_key(|list| list.len()));
         let in_all = |number: &u32| lists.iter().flatten().all(|list| list.binary_search(number).is_ok());
         shortest.map_or_else(Vec::new, |list| list.iter().copied().filter(in_all).collect())
     };
     // Names that no one object holds together have been attributed wrongly, and then prove nothing.
-    let is_coherent = |names: &Names| names.is_empty() || code.keys().any(|target| !holding(target, names).is_empty());
+    let is_coherent =
+        |names: &KernelNames| names.is_empty() || code.keys().any(|target| !holding(target, names).is_empty());
     let registered =
         registrations::kernels_by_wrapper(binary, &all)?.filter(|wrappers| wrappers.iter().all(is_coherent));
-    let registered = registered.unwrap_or_else(|| vec![Names::new(); packed.indices.len()]);
+    let registered = registered.unwrap_or_else(|| vec![KernelNames::new(); packed.indices.len()]);
 
     let doubt = |why: String| {
         error!(Obstacle, "AMD's tool may have misnumbered its code, and kernel names do not settle it: {why}")
@@ -111,7 +112,7 @@ fn by_kernel_names(packed: &Packed, code: &BTreeMap<Target, Numbered>, binary: &
     let mut units = vec![WrapperCode::new(); packed.indices.len()];
     for (target, numbered) in code {
         let found: Vec<_> = registered.iter().map(|names| holding(target, names)).collect();
-        let agrees = |((index, names), found): ((&u32, &Names), &Vec<u32>)| {
+        let agrees = |((index, names), found): ((&u32, &KernelNames), &Vec<u32>)| {
             names.is_empty() || found.is_empty() || found.contains(index)
         };
         let is_as_numbered =

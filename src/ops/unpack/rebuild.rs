@@ -2,21 +2,21 @@
 
 use std::collections::HashMap;
 
-use super::binary::Binary;
+use super::binary::BinaryToUnpack;
 use super::code::{self, Assembly, WrapperCode};
 use crate::base::error::Result;
 use crate::base::plan::Piece;
-use crate::formats::clang::{Compressor, Form, write};
-use crate::formats::host::{Device, Edit, Image};
+use crate::formats::clang::{CompressionForm, Compressor, write};
+use crate::formats::host::{DeviceSection, Edit, HostImage};
 use crate::ops::job::Options;
 use crate::ops::keep::Storage;
 use crate::system::workers::Workers;
 
 /// Bundles are plain, which every runtime reads, unless the original is known to have had this `form` or the user asks.
 pub fn plan(
-    binary: &Binary<'_>,
+    binary: &BinaryToUnpack<'_>,
     packed: &[u8],
-    form: Option<Form>,
+    form: Option<CompressionForm>,
     options: &Options,
     workers: &Workers<'_>,
 ) -> Result<Assembly> {
@@ -33,7 +33,7 @@ pub fn plan(
         }
         let bundle = bundle(unit)?;
         let is_asked = matches!(binary.storage_of(unit, options), Storage::Compressed(_));
-        match form.or_else(|| is_asked.then(|| Form::oldest_for(bundle.plan.size()))) {
+        match form.or_else(|| is_asked.then(|| CompressionForm::oldest_for(bundle.plan.size()))) {
             Some(form) => {
                 let compressor = Compressor::new(form, options.level(), workers.count());
                 to_compress.push((bundle, compressor));
@@ -56,7 +56,7 @@ pub fn plan(
         }
         places.push(start..payload.plan.size());
     }
-    let image = Image::parse_again(packed, Device::Hip)?;
+    let image = HostImage::parse_again(packed, DeviceSection::Hip)?;
     let targets = bundle_of.into_iter().map(|bundle| places[bundle].clone()).collect();
     let plan = image.rewrite(&image.links()?, &Edit::new(payload.plan, targets))?;
     Ok(Assembly { plan, code: payload.code })

@@ -7,23 +7,23 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::base::error::Result;
-use crate::formats::host::{Device, Image};
-use crate::formats::instructions::{AddressLoad, Machine};
+use crate::formats::host::{DeviceSection, HostImage};
+use crate::formats::instructions::{AddressLoad, Addressing};
 
 /// The names of kernels.
-pub type Names = HashSet<Vec<u8>>;
+pub type KernelNames = HashSet<Vec<u8>>;
 
 /// Longer names than this are not looked for.
 const LONGEST_NAME: usize = 1 << 16;
 
-enum Reference<'a> {
+enum RegistrationTarget<'a> {
     Wrapper(usize),
     Kernel(&'a [u8]),
 }
 
 /// `None` if the code is not x86-64, or does not have that shape.
-pub fn kernels_by_wrapper(data: &[u8], kernels: &Names) -> Result<Option<Vec<Names>>> {
-    let image = Image::parse_again(data, Device::Hip)?;
+pub fn kernels_by_wrapper(data: &[u8], kernels: &KernelNames) -> Result<Option<Vec<KernelNames>>> {
+    let image = HostImage::parse_again(data, DeviceSection::Hip)?;
     let wrappers: HashMap<_, _> = image.links()?.wrappers.iter().map(|wrapper| wrapper.address()).zip(0..).collect();
     let mapped = image.mapped();
     let longest = kernels.iter().map(Vec::len).max().unwrap_or(0).min(LONGEST_NAME);
@@ -34,31 +34,31 @@ pub fn kernels_by_wrapper(data: &[u8], kernels: &Names) -> Result<Option<Vec<Nam
     };
     let mut references = Vec::new();
     for (span, _) in mapped.iter().filter(|(_, is_code)| *is_code) {
-        Machine::X86.each_load(span.bytes(data), span.address, |AddressLoad { target, only_reads, .. }| {
+        Addressing::X86.each_load(span.bytes(data), span.address, |AddressLoad { target, only_reads, .. }| {
             if only_reads {
                 return;
             }
-            let wrapper = wrappers.get(&target).map(|&number| Reference::Wrapper(number));
-            references.extend(wrapper.or_else(|| kernel_at(target).map(Reference::Kernel)));
+            let wrapper = wrappers.get(&target).map(|&number| RegistrationTarget::Wrapper(number));
+            references.extend(wrapper.or_else(|| kernel_at(target).map(RegistrationTarget::Kernel)));
         });
     }
 
-    let is_wrapper = |reference: &Reference<'_>| matches!(reference, Reference::Wrapper(_));
+    let is_wrapper = |reference: &RegistrationTarget<'_>| matches!(reference, RegistrationTarget::Wrapper(_));
     if !references.first().is_some_and(is_wrapper) {
         references.reverse();
     }
-    let mut names = vec![None::<Names>; wrappers.len()];
+    let mut names = vec![None::<KernelNames>; wrappers.len()];
     let mut current = None;
     for reference in references {
         match (reference, current) {
-            (Reference::Wrapper(number), _) => {
+            (RegistrationTarget::Wrapper(number), _) => {
                 names[number].get_or_insert_default();
                 current = Some(number);
             }
-            (Reference::Kernel(name), Some(number)) => {
+            (RegistrationTarget::Kernel(name), Some(number)) => {
                 names[number].get_or_insert_default().insert(name.to_vec());
             }
-            (Reference::Kernel(_), None) => return Ok(None),
+            (RegistrationTarget::Kernel(_), None) => return Ok(None),
         }
     }
     Ok(names.into_iter().collect())

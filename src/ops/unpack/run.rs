@@ -3,30 +3,30 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::binary::Binary;
-use super::code::Code;
-use super::unneeded::Inventory;
+use super::binary::BinaryToUnpack;
+use super::code::ArchivedCode;
+use super::unneeded::ArchiveInventory;
 use super::{exact, rebuild};
 use crate::base::error::{InFile, Obstacle, Result, ensure, error};
 use crate::base::progress::Progress;
-use crate::containers::{Input, LedgerKind};
-use crate::formats::clang::Form;
+use crate::containers::{Input, ManifestKind};
+use crate::formats::clang::CompressionForm;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
-use crate::formats::kpack::restore::{self, Record};
+use crate::formats::kpack::restore::{self, RestoreRecord};
 use crate::gpu::Vendor;
 use crate::ops::job::{Options, Summary};
-use crate::ops::keep::{self, Decision, Fate, Keep, Method, Needs};
-use crate::ops::scan::{self, Scanned, Scope};
+use crate::ops::keep::{self, Decisions, FileAction, FileDecision, Method, RuntimeRequirements};
+use crate::ops::scan::{self, ScannedFile, Scope};
 use crate::ops::slim;
 use crate::runtime::loader::Loader;
 use crate::system::files::{Entry, Mapped, Output, Tree};
 use crate::system::workers::Workers;
 
 /// A packed binary, with its code or with the reason why that cannot be told.
-type Found<'a> = (&'a Scanned<'a>, Result<Binary<'a>, Obstacle>);
+type CodeSearch<'a> = (&'a ScannedFile<'a>, Result<BinaryToUnpack<'a>, Obstacle>);
 
 /// The form of each binary whose original had only compressed bundles, by its path.
-type Forms = HashMap<PathBuf, Form>;
+type Forms = HashMap<PathBuf, CompressionForm>;
 
 struct Unpacker<'a> {
     tree: &'a Tree,
@@ -66,7 +66,8 @@ impl Unpacker<'_> {
             .partition(|(file, _)| file.entry.inode().is_none_or(|inode| seen.insert(inode)));
         let loader = Loader::default();
         let found = workers.map(&packed, |&(file, packed)| {
-            let binary = Obstacle::catch(Binary::find_code(file, packed, selection, &loader)).in_file(file.path())?;
+            let binary =
+                Obstacle::catch(BinaryToUnpack::find_code(file, packed, selection, &loader)).in_file(file.path())?;
             Ok((file, binary))
         })?;
         let binaries: Vec<_> = found.iter().filter_map(|(_, binary)| binary.as_ref().ok()).collect();
@@ -76,17 +77,18 @@ impl Unpacker<'_> {
         let sizes: Vec<_> = binaries.iter().map(|binary| binary.code()).collect();
         keep::check_gpus_are_supported(&sizes, Vendor::Amd, self.options).in_file(&self.tree.path)?;
         // `--compress` takes the code that is not in archives too.
-        let mut keep = Keep::decide(if self.options.compress { &files } else { &[] }, Method::Compress, self.options);
+        let mut keep =
+            Decisions::decide(if self.options.compress { &files } else { &[] }, Method::Compress, self.options);
         self.needs(&keep, &binaries, &HashMap::new()).check(&files, self.options)?;
         let code = binaries.iter().flat_map(|binary| &binary.wrappers).flat_map(|code| code.values());
-        workers.expect(self.tree.size() + code.map(Code::size).sum::<u64>());
+        workers.expect(self.tree.size() + code.map(ArchivedCode::size).sum::<u64>());
 
         if !self.tree.unreadable.is_empty() && !binaries.is_empty() {
             summary.warn(ARCHIVE_DIRECTORY, "all archives stay, since a binary that we may not read could need them");
         }
 
         // Which archives stay is known only at the end. All other files can be copied meanwhile.
-        let inventory = Inventory::new(self.tree, &files, &binaries, selection, &loader);
+        let inventory = ArchiveInventory::new(self.tree, &files, &binaries, selection, &loader);
         let may_go = inventory.unneeded(&binaries, &HashSet::new());
         let rest = files.iter().filter(|file| file.content.packed().is_none()).map(|file| file.entry);
         let compressed = self.compress_others(&mut keep, summary, workers)?;
@@ -115,8 +117,13 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    fn needs<'a>(&self, keep: &Keep<'a>, binaries: &[&Binary<'a>], forms: &Forms) -> Needs<'a> {
-        let mut needs = Needs::of(keep);
+    fn needs<'a>(
+        &self,
+        keep: &Decisions<'a>,
+        binaries: &[&BinaryToUnpack<'a>],
+        forms: &Forms,
+    ) -> RuntimeRequirements<'a> {
+        let mut needs = RuntimeRequirements::of(keep);
         for binary in binaries {
             match forms.get(&binary.file.entry.path) {
                 Some(form) => needs.add_compressed(*form),
@@ -132,12 +139,13 @@ impl Unpacker<'_> {
     /// Writes the fat binaries, bundles and database files that have code to compress. Returns the paths that it has seen to.
     fn compress_others<'a>(
         &self,
-        keep: &mut Keep<'a>,
+        keep: &mut Decisions<'a>,
         summary: &mut Summary,
         workers: &Workers<'_>,
     ) -> Result<HashSet<&'a Path>> {
-        let has_work =
-            |decision: &Decision<'_>| matches!(decision.fate, Fate::ToPlan | Fate::ToLink | Fate::LeftAlone(_));
+        let has_work = |decision: &FileDecision<'_>| {
+            matches!(decision.fate, FileAction::ToPlan | FileAction::ToLink | FileAction::LeftAlone(_))
+        };
         let positions: Vec<_> = (0..keep.files.len()).filter(|&position| has_work(&keep.files[position])).collect();
         slim::rewrite_files(keep, self.output, workers)?;
         keep.check_strict()?;
@@ -150,13 +158,13 @@ impl Unpacker<'_> {
     }
 
     fn warn_of_record(&self, summary: &mut Summary) {
-        let record = self.tree.entries.iter().find(|entry| LedgerKind::is_python_record(entry));
+        let record = self.tree.entries.iter().find(|entry| ManifestKind::is_python_record(entry));
         if let Some(record) = record.filter(|_| self.options.compress && !summary.binaries.is_empty()) {
             summary.warn(record.name(), "unpack does not update RECORD files; `kpack slim --compress` does");
         }
     }
 
-    fn check_matches(&self, found: &[Found<'_>], binaries: &[&Binary<'_>]) -> Result<()> {
+    fn check_matches(&self, found: &[CodeSearch<'_>], binaries: &[&BinaryToUnpack<'_>]) -> Result<()> {
         ensure!(!found.is_empty() || self.tree.is_directory(), NoMatch, "it is not a packed binary");
         let dropped: BTreeSet<_> =
             binaries.iter().flat_map(|binary| &binary.dropped).map(|(target, _)| target).collect();
@@ -175,7 +183,7 @@ impl Unpacker<'_> {
     fn write_links<'a>(
         &self,
         links: impl Iterator<Item = &'a Entry>,
-        unpacked: &[&Binary<'_>],
+        unpacked: &[&BinaryToUnpack<'_>],
         summary: &mut Summary,
         workers: &Workers<'_>,
     ) -> Result<()> {
@@ -199,11 +207,11 @@ impl Unpacker<'_> {
     /// Returns the binaries that are fat again, and the kernel names of those that stay packed.
     fn write_all<'a>(
         &self,
-        found: &'a [Found<'a>],
+        found: &'a [CodeSearch<'a>],
         forms: &mut Forms,
         summary: &mut Summary,
         workers: &Workers<'_>,
-    ) -> Result<(Vec<&'a Binary<'a>>, HashSet<&'a str>)> {
+    ) -> Result<(Vec<&'a BinaryToUnpack<'a>>, HashSet<&'a str>)> {
         let mut unpacked = Vec::new();
         let mut still_packed = HashSet::new();
         for (file, binary) in found {
@@ -228,7 +236,7 @@ impl Unpacker<'_> {
 
     fn write(
         &self,
-        binary: &Binary<'_>,
+        binary: &BinaryToUnpack<'_>,
         forms: &mut Forms,
         summary: &mut Summary,
         workers: &Workers<'_>,
@@ -273,9 +281,9 @@ impl Unpacker<'_> {
 }
 
 /// A record that cannot be read only costs the exact bytes, so that is a warning.
-fn read_record(binary: &Binary<'_>, summary: &mut Summary) -> Option<Record> {
+fn read_record(binary: &BinaryToUnpack<'_>, summary: &mut Summary) -> Option<RestoreRecord> {
     let path = binary.record.as_ref().filter(|path| path.is_file())?;
-    let read = || Record::read(&Mapped::open(path)?);
+    let read = || RestoreRecord::read(&Mapped::open(path)?);
     match read() {
         Ok(record) => Some(record),
         Err(error) => {

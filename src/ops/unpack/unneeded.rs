@@ -5,18 +5,18 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::binary::Binary;
+use super::binary::BinaryToUnpack;
 use crate::formats::bundle::Bundle;
 use crate::formats::kpack::archive::{BinaryFacts, EXTENSION, IndexEntry};
 use crate::formats::kpack::marker::{self, ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::formats::kpack::restore;
 use crate::gpu::{Selection, Target};
-use crate::ops::scan::Scanned;
+use crate::ops::scan::ScannedFile;
 use crate::runtime::loader::{ArchiveFile, Loader};
-use crate::system::files::{self, Kind, Tree};
+use crate::system::files::{self, EntryKind, Tree};
 
 /// The archives of a tree, and the code that its binaries hold themselves.
-pub struct Inventory<'a> {
+pub struct ArchiveInventory<'a> {
     tree: &'a Tree,
     selection: &'a Selection,
     /// The tree's root, with no symlink in it. The tree of one file has no archives.
@@ -24,10 +24,10 @@ pub struct Inventory<'a> {
     /// By their paths from the root.
     archives: HashMap<PathBuf, Arc<ArchiveFile>>,
     /// The fat binaries. A run that was killed has left some fat again.
-    fat: HashMap<&'a Path, Fat<'a>>,
+    fat: HashMap<&'a Path, FatCopy<'a>>,
 }
 
-struct Fat<'a> {
+struct FatCopy<'a> {
     wrappers: usize,
     build_id: Option<&'a String>,
     /// The target and size of each code object.
@@ -38,11 +38,11 @@ fn is_in_archive_directory(path: &Path) -> bool {
     path.parent().is_some_and(|parent| parent.ends_with(ARCHIVE_DIRECTORY))
 }
 
-impl<'a> Inventory<'a> {
+impl<'a> ArchiveInventory<'a> {
     pub fn new(
         tree: &'a Tree,
-        files: &'a [Scanned<'a>],
-        packed: &[&Binary<'_>],
+        files: &'a [ScannedFile<'a>],
+        packed: &[&BinaryToUnpack<'_>],
         selection: &'a Selection,
         loader: &Loader,
     ) -> Self {
@@ -57,8 +57,10 @@ impl<'a> Inventory<'a> {
                 let code = region.bundles.iter().flat_map(Bundle::device_entries);
                 let code = code.map(|(target, entry)| (target, entry.size())).collect();
                 let build_id = file.content.host().and_then(|host| host.build_id.as_ref());
-                inventory.fat.insert(path, Fat { wrappers: region.wrappers.len(), build_id, code });
-            } else if file.entry.kind == Kind::File && is_in_archive_directory(path) && file.name().ends_with(EXTENSION)
+                inventory.fat.insert(path, FatCopy { wrappers: region.wrappers.len(), build_id, code });
+            } else if file.entry.kind == EntryKind::File
+                && is_in_archive_directory(path)
+                && file.name().ends_with(EXTENSION)
             {
                 inventory.archives.extend(loader.open(&file.path()).ok().map(|archive| (path.clone(), archive)));
             }
@@ -72,7 +74,7 @@ impl<'a> Inventory<'a> {
 
     /// Gives paths from the root. `still_packed` has the kernel names of the binaries that stay packed. An archive that
     /// also has code for one of those, or for a binary that is not here, stays.
-    pub fn unneeded(&self, unpacked: &[&Binary<'_>], still_packed: &HashSet<&str>) -> HashSet<PathBuf> {
+    pub fn unneeded(&self, unpacked: &[&BinaryToUnpack<'_>], still_packed: &HashSet<&str>) -> HashSet<PathBuf> {
         // A directory that we may not read may hold another name of any binary.
         if !self.tree.unreadable.is_empty() {
             return HashSet::new();
@@ -114,7 +116,7 @@ impl<'a> Inventory<'a> {
     }
 
     /// Whether this is the binary that an entry was made from, and holds that code or is not meant to.
-    fn stands_for(&self, fat: &Fat<'_>, entry: &IndexEntry, facts: Option<&BinaryFacts>) -> bool {
+    fn stands_for(&self, fat: &FatCopy<'_>, entry: &IndexEntry, facts: Option<&BinaryFacts>) -> bool {
         let fits =
             |facts: &BinaryFacts| facts.wrappers as usize == fat.wrappers && facts.build_id.as_ref() == fat.build_id;
         let Some(target) = Target::parse(entry.alias_of.as_ref().unwrap_or(&entry.arch)) else { return false };

@@ -9,7 +9,7 @@ use crate::gpu::Vendor;
 
 /// Sections are given as ranges of addresses, by the section headers.
 pub struct Binary {
-    pub wrappers: Vec<Wrapper>,
+    pub wrappers: Vec<LoadedWrapper>,
     /// Each segment's address, and the range of the file that is mapped there.
     pub mapped: Vec<(u64, Range<u64>)>,
     pub marker_section: Option<Range<u64>>,
@@ -46,7 +46,7 @@ impl SectionNames {
     }
 }
 
-pub struct Wrapper {
+pub struct LoadedWrapper {
     /// The address of the wrapper's pointer field.
     pub slot: u64,
     pub packed: bool,
@@ -92,7 +92,7 @@ impl Binary {
                 return Err(error!(Malformed, "no segment maps its wrappers"));
             };
             for (offset, record) in WrapperRecord::read_all(bytes, vendor == Vendor::Nvidia)? {
-                self.wrappers.push(Wrapper {
+                self.wrappers.push(LoadedWrapper {
                     slot: table.start.wrapping_add(offset + WrapperRecord::POINTER_OFFSET),
                     packed: record.magic.get() == WrapperRecord::PACKED,
                     index: record.index.get() as u32,
@@ -107,7 +107,7 @@ impl Binary {
 
     /// Tells whether a wrapper is null because objcopy has removed the `-rdc` code that it led to. The runtime is given
     /// the linked code in its place.
-    pub fn unused_wrappers(&self) -> impl Fn(&Wrapper) -> bool + use<> {
+    pub fn unused_wrappers(&self) -> impl Fn(&LoadedWrapper) -> bool + use<> {
         let has_linked_code = self.wrappers.iter().any(|wrapper| wrapper.is_of_linked_code);
         move |wrapper| has_linked_code && wrapper.pointer == 0 && !wrapper.is_of_linked_code
     }

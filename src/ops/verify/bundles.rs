@@ -1,4 +1,4 @@
-//! Checks that HIP bundles and CUDA containers decode, whether they are a section of a binary or a file of their own.
+//! Checks that HIP bundles and CUDA fatbins decode, whether they are a section of a binary or a file of their own.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -15,13 +15,13 @@ use crate::system::files::{self, Mapped};
 
 /// The device sections of one name, whose bundles all decode.
 #[derive(Default)]
-pub struct Sections {
+pub struct DecodedSections {
     pub bundles: Vec<Bundle>,
     /// The position of the bundle that starts at each address.
     positions: HashMap<u64, usize>,
 }
 
-impl Sections {
+impl DecodedSections {
     /// Returns `None`, with a warning, if a section holds something other than bundles.
     pub fn check(binary: &Binary, all: &[Range<u64>], data: &Mapped, findings: &mut Findings) -> Result<Option<Self>> {
         let mut sections = Self::default();

@@ -1,10 +1,10 @@
-//! Checks CUDA code: each wrapper leads to a container, each entry decodes, and the GPUs have something to load.
+//! Checks CUDA code: each wrapper leads to a fatbin, each entry decodes, and the GPUs have something to load.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::binary::Binary;
-use super::bundles::{self, Sections};
+use super::bundles::{self, DecodedSections};
 use super::driver::{self, DriverNeeds};
 use super::finding::{self, Findings};
 use super::unit_names;
@@ -14,11 +14,11 @@ use crate::formats::cuda;
 use crate::gpu::{Selection, Target, Vendor, nvidia};
 use crate::system::files::Mapped;
 
-/// The containers of one section, and the wrappers that point at them.
+/// The fatbins of one section, and the wrappers that point at them.
 #[derive(Default)]
-struct Containers {
-    containers: Vec<Bundle>,
-    /// Each wrapper's number, and the position of its container.
+struct Fatbins {
+    fatbins: Vec<Bundle>,
+    /// Each wrapper's number, and the position of its fatbin.
     wrappers: Vec<(usize, usize)>,
 }
 
@@ -29,8 +29,8 @@ pub fn check(
     selection: &Selection,
     findings: &mut Findings,
 ) -> Result<(BTreeSet<Target>, DriverNeeds)> {
-    let linked = Containers::read(binary, &binary.device_sections, data, findings)?;
-    let relocatable = Containers::read(binary, &binary.relocatable_sections, data, findings)?;
+    let linked = Fatbins::read(binary, &binary.device_sections, data, findings)?;
+    let relocatable = Fatbins::read(binary, &binary.relocatable_sections, data, findings)?;
     check_wrappers_outside_sections(binary, data, findings);
 
     let wrapper_count = linked.wrappers.len() + relocatable.wrappers.len();
@@ -58,31 +58,29 @@ pub fn check(
             findings.warning("no-code", message);
         }
     }
-    // A container without a wrapper may never be loaded.
+    // A fatbin without a wrapper may never be loaded.
     let wrapped: BTreeSet<_> = linked.wrappers.iter().map(|(_, position)| *position).collect();
-    let needs =
-        check_loading(&Vec::from_iter(wrapped.into_iter().map(|at| &linked.containers[at])), selection, findings);
-    let mut targets = bundles::targets(&linked.containers);
-    targets.extend(bundles::targets(&relocatable.containers));
+    let needs = check_loading(&Vec::from_iter(wrapped.into_iter().map(|at| &linked.fatbins[at])), selection, findings);
+    let mut targets = bundles::targets(&linked.fatbins);
+    targets.extend(bundles::targets(&relocatable.fatbins));
     Ok((targets, needs))
 }
 
-/// Says what the named GPUs depend on when they load these containers.
-pub fn check_loading(containers: &[&Bundle], selection: &Selection, findings: &mut Findings) -> DriverNeeds {
-    check_promised(containers, selection, findings);
-    driver::check(containers, selection, findings)
+/// Says what the named GPUs depend on when they load these fatbins.
+pub fn check_loading(fatbins: &[&Bundle], selection: &Selection, findings: &mut Findings) -> DriverNeeds {
+    check_promised(fatbins, selection, findings);
+    driver::check(fatbins, selection, findings)
 }
 
-/// Warns if a Tegra GPU has, in some container, only the machine code of a neighbour.
-fn check_promised(containers: &[&Bundle], selection: &Selection, findings: &mut Findings) {
+/// Warns if a Tegra GPU has, in some fatbin, only the machine code of a neighbour.
+fn check_promised(fatbins: &[&Bundle], selection: &Selection, findings: &mut Findings) {
     for gpu in selection.gpus() {
         let Some(capability) = gpu.capability() else { continue };
         let is_promised =
             |target: &Target| target.capability().is_some_and(|code| nvidia::is_promised(code, capability));
-        let is_doubtful = |container: &&Bundle| {
-            container.serves(gpu) && !container.device_entries().any(|(target, _)| is_promised(target))
-        };
-        if containers.iter().any(is_doubtful) {
+        let is_doubtful =
+            |fatbin: &&Bundle| fatbin.serves(gpu) && !fatbin.device_entries().any(|(target, _)| is_promised(target));
+        if fatbins.iter().any(is_doubtful) {
             let message = format!(
                 "{gpu} has only another GPU's cubin and no PTX, which NVIDIA does not promise to run on a Tegra"
             );
@@ -93,10 +91,10 @@ fn check_promised(containers: &[&Bundle], selection: &Selection, findings: &mut 
     }
 }
 
-impl Containers {
-    /// A section that is absent, or that holds something else, has no containers.
+impl Fatbins {
+    /// A section that is absent, or that holds something else, has no fatbins.
     fn read(binary: &Binary, addresses: &[Range<u64>], data: &Mapped, findings: &mut Findings) -> Result<Self> {
-        let Some(section) = Sections::check(binary, addresses, data, findings)? else {
+        let Some(section) = DecodedSections::check(binary, addresses, data, findings)? else {
             return Ok(Self::default());
         };
         let mut wrappers = Vec::new();
@@ -109,31 +107,31 @@ impl Containers {
                 None => report_bad_pointer(number, findings),
             }
         }
-        Ok(Self { containers: section.bundles, wrappers })
+        Ok(Self { fatbins: section.bundles, wrappers })
     }
 
-    /// The number and the container of each wrapper that has nothing for this GPU.
+    /// The number and the fatbin of each wrapper that has nothing for this GPU.
     fn wrappers_lacking(&self, gpu: &Target) -> Vec<(usize, &Bundle)> {
-        // Many wrappers may share a container, so each container is searched only once.
-        let serves: Vec<_> = self.containers.iter().map(|container| may_serve(container, gpu)).collect();
+        // Many wrappers may share a fatbin, so each fatbin is searched only once.
+        let serves: Vec<_> = self.fatbins.iter().map(|fatbin| may_serve(fatbin, gpu)).collect();
         self.wrappers
             .iter()
             .filter(|(_, position)| !serves[*position])
-            .map(|&(number, position)| (number, &self.containers[position]))
+            .map(|&(number, position)| (number, &self.fatbins[position]))
             .collect()
     }
 }
 
-pub fn may_serve(container: &Bundle, gpu: &Target) -> bool {
+pub fn may_serve(fatbin: &Bundle, gpu: &Target) -> bool {
     let may_serve = |entry: &BundleEntry| match entry.lto_target() {
         // What a driver does with LTO-IR is not known.
-        Some(code) => !container.is_unlinked || code.serves(gpu),
+        Some(code) => !fatbin.is_unlinked || code.serves(gpu),
         None => matches!(entry.purpose, Purpose::Unknown | Purpose::TileIr),
     };
-    container.serves(gpu) || container.entries.iter().any(may_serve)
+    fatbin.serves(gpu) || fatbin.entries.iter().any(may_serve)
 }
 
-/// A wrapper may point outside both sections, but only at a container. The first that does not is reported.
+/// A wrapper may point outside both sections, but only at a fatbin. The first that does not is reported.
 fn check_wrappers_outside_sections(binary: &Binary, data: &Mapped, findings: &mut Findings) {
     let sections = [&binary.device_sections, &binary.relocatable_sections];
     let is_unused = binary.unused_wrappers();

@@ -27,7 +27,7 @@ pub struct Decoded {
 
 /// An index entry, with the archive that it is in.
 #[derive(Clone, Copy)]
-struct ArchiveEntry<'a> {
+struct EntryInArchive<'a> {
     archive: &'a ArchiveFile,
     /// The archive's position among all archives, and so that of its findings.
     archive_number: usize,
@@ -40,7 +40,7 @@ type RecordId = (usize, u32, Option<u64>);
 /// The hashes of the names of one code object's kernels, sorted.
 type KernelHashes = Vec<u64>;
 
-impl ArchiveEntry<'_> {
+impl EntryInArchive<'_> {
     fn record_id(&self) -> RecordId {
         (self.archive_number, self.entry.ordinal, self.entry.size)
     }
@@ -79,12 +79,12 @@ pub fn all(
     })
 }
 
-fn selected_entries<'a>(archives: &[&'a ArchiveFile], selection: &Selection) -> Vec<ArchiveEntry<'a>> {
+fn selected_entries<'a>(archives: &[&'a ArchiveFile], selection: &Selection) -> Vec<EntryInArchive<'a>> {
     let mut entries = Vec::new();
     for (archive_number, &archive) in archives.iter().enumerate() {
         for entry in archive.entries() {
             if Target::parse(&entry.arch).is_none_or(|target| selection.keeps(&target)) {
-                entries.push(ArchiveEntry { archive, archive_number, entry });
+                entries.push(EntryInArchive { archive, archive_number, entry });
             }
         }
     }
@@ -92,12 +92,12 @@ fn selected_entries<'a>(archives: &[&'a ArchiveFile], selection: &Selection) -> 
 }
 
 /// Gives each record's kernels or its damage. Only an interruption fails the whole.
-fn decode_records(records: &[ArchiveEntry<'_>], workers: &Workers<'_>) -> Result<Vec<Result<KernelHashes>>> {
-    let sizes = records.iter().map(ArchiveEntry::listed_size);
+fn decode_records(records: &[EntryInArchive<'_>], workers: &Workers<'_>) -> Result<Vec<Result<KernelHashes>>> {
+    let sizes = records.iter().map(EntryInArchive::listed_size);
     workers.expect(sizes.clone().fold(0, u64::saturating_add));
     let spares = Spares::new(sizes.max().unwrap_or(0).min(BUDGET_PER_WORKER));
     let hasher = RandomState::new();
-    workers.map_largest_first(records, ArchiveEntry::listed_size, |record| {
+    workers.map_largest_first(records, EntryInArchive::listed_size, |record| {
         let kernels = decode_record(record.archive, record.entry, &spares, &hasher);
         workers.step(record.listed_size())?;
         Ok(kernels)
@@ -131,7 +131,7 @@ fn decode_record(
 
 /// Reports the records that failed to decode, and returns the kernels of the others.
 fn report_damage(
-    records: &[ArchiveEntry<'_>],
+    records: &[EntryInArchive<'_>],
     results: Vec<Result<KernelHashes>>,
     findings: &mut [Findings],
 ) -> HashMap<RecordId, KernelHashes> {
@@ -160,7 +160,7 @@ fn report_damage(
 
 /// Each code object must share a kernel with the first one of its key. A binary is reported once for each archive.
 fn check_common_kernels(
-    entries: &[ArchiveEntry<'_>],
+    entries: &[EntryInArchive<'_>],
     kernels_by_record: &HashMap<RecordId, KernelHashes>,
     directories: &[Option<PathBuf>],
     findings: &mut [Findings],
@@ -168,7 +168,7 @@ fn check_common_kernels(
     let mut first_of_key = HashMap::new();
     let mut reported = HashSet::new();
     for located in entries {
-        let ArchiveEntry { archive, archive_number, entry } = *located;
+        let EntryInArchive { archive, archive_number, entry } = *located;
         let Some(kernels) = kernels_by_record.get(&located.record_id()) else { continue };
         if kernels.is_empty() {
             continue;

@@ -27,12 +27,12 @@ impl DriverNeeds {
     }
 }
 
-pub fn check(containers: &[&Bundle], selection: &Selection, findings: &mut Findings) -> DriverNeeds {
+pub fn check(fatbins: &[&Bundle], selection: &Selection, findings: &mut Findings) -> DriverNeeds {
     let mut needs = DriverNeeds::default();
     for gpu in selection.gpus_of(Vendor::Nvidia) {
         let mut served = 0;
         let mut versions = Vec::new();
-        for loaded in containers.iter().map(|container| loaded_by(container, gpu)).filter(|loaded| !loaded.is_empty()) {
+        for loaded in fatbins.iter().map(|fatbin| loaded_by(fatbin, gpu)).filter(|loaded| !loaded.is_empty()) {
             served += 1;
             needs.for_compression =
                 needs.for_compression.max(loaded.iter().filter_map(|coding| coding.oldest_driver()).max());
@@ -53,7 +53,7 @@ pub fn check(containers: &[&Bundle], selection: &Selection, findings: &mut Findi
 }
 
 /// `place` says where in the file the GPU has only PTX, unless that is everywhere.
-pub fn note_ptx(gpu: &Target, version: ptx::Version, place: &str, findings: &mut Findings) -> DriverNeeds {
+pub fn note_ptx(gpu: &Target, version: ptx::PtxVersion, place: &str, findings: &mut Findings) -> DriverNeeds {
     let for_ptx = Driver::for_ptx(version);
     let needed = for_ptx.map(|driver| format!(", which needs {driver} or later")).unwrap_or_default();
     let message =
@@ -62,8 +62,8 @@ pub fn note_ptx(gpu: &Target, version: ptx::Version, place: &str, findings: &mut
     DriverNeeds { for_ptx, for_compression: None }
 }
 
-fn loaded_by<'a>(container: &'a Bundle, gpu: &Target) -> Vec<&'a Coding> {
-    let entries: Vec<_> = container
+fn loaded_by<'a>(fatbin: &'a Bundle, gpu: &Target) -> Vec<&'a Coding> {
+    let entries: Vec<_> = fatbin
         .device_entries()
         .filter_map(|(code, entry)| Some((code.capability()?, entry.coding.as_ref()?)))
         .collect();

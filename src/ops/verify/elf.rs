@@ -21,12 +21,12 @@ const CONTEXT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
 const DT_RELR: u64 = 36;
 
 /// The section headers, and the table of their names.
-struct Sections<'data> {
+struct SectionHeaders<'data> {
     headers: Vec<SectionHeader>,
     names: &'data [u8],
 }
 
-impl<'data> Sections<'data> {
+impl<'data> SectionHeaders<'data> {
     fn read(data: &'data [u8], header: &Header) -> Result<Self> {
         ensure!(header.e_shoff != 0 && header.e_shnum != 0, Obstacle, "it has no section headers");
         let headers =
@@ -73,7 +73,7 @@ fn dynamic_value(dynamic: Option<&Dynamic>, tag: u64) -> Option<u64> {
 pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Option<Binary>> {
     let header = Elf::parse_header(data).map_err(unreadable)?;
     ensure!(header.e_ident[4..6] == [2, 1], Obstacle, "it is not a 64-bit little-endian ELF file");
-    let sections = Sections::read(data, &header)?;
+    let sections = SectionHeaders::read(data, &header)?;
     let names = SectionNames::of(vendor);
     let addresses_of = |name| Vec::from_iter(sections.all_filled(name).take(limits::DEVICE_SECTIONS).map(addresses));
     let device_sections = addresses_of(names.device);
@@ -147,7 +147,7 @@ fn size_as_built(section: Range<u64>, loads: &[&ProgramHeader]) -> u64 {
     (section.end - section.start).saturating_add(unused.unwrap_or(0).try_into().unwrap_or(0))
 }
 
-fn build_id(data: &[u8], sections: &Sections<'_>) -> Option<String> {
+fn build_id(data: &[u8], sections: &SectionHeaders<'_>) -> Option<String> {
     let section = sections.filled(".note.gnu.build-id")?;
     let note = bytes::slice(data, section.sh_offset, section.sh_size, "").ok()?;
     // The note's header and its owner's name, "GNU", take 16 bytes.
@@ -156,7 +156,7 @@ fn build_id(data: &[u8], sections: &Sections<'_>) -> Option<String> {
 }
 
 /// The addresses that a packed binary's device code used to have.
-fn removed_code(sections: &Sections<'_>, loads: &[&ProgramHeader], binary: &Binary) -> Option<Range<u64>> {
+fn removed_code(sections: &SectionHeaders<'_>, loads: &[&ProgramHeader], binary: &Binary) -> Option<Range<u64>> {
     let section = sections.named(".hip_fatbin")?;
     if section.sh_type != SHT_NOBITS {
         return None;

@@ -22,14 +22,14 @@ use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::files::{Entry, Mapped, Tree, name_of};
 
 pub struct Examined {
-    pub kind: FileKind,
+    pub kind: HipContent,
     /// A binary of any kind may hold CUDA code as well.
     pub cuda: Option<FatCode>,
     pub findings: Findings,
 }
 
 /// What a file is to HIP.
-pub enum FileKind {
+pub enum HipContent {
     Packed(Box<PackedBinary>),
     Fat(FatCode),
     /// An object file or a static library, with both vendors' code. `None` if it has none that could be checked.
@@ -81,7 +81,7 @@ impl FatCode {
 impl Examined {
     /// Without a record of slimming, a binary that an edit has thinned out may have lost the very code that it lacks.
     pub fn doubt_that_it_is_optional(&mut self) {
-        let has_thin_hip = matches!(&self.kind, FileKind::Fat(code) if code.was_thinned);
+        let has_thin_hip = matches!(&self.kind, HipContent::Fat(code) if code.was_thinned);
         let has_thin_cuda = self.cuda.as_ref().is_some_and(|code| code.was_thinned);
         for finding in &mut self.findings.list {
             if finding.absent_gpus().iter().any(|gpu| if gpu.is_nvidia() { has_thin_cuda } else { has_thin_hip }) {
@@ -96,8 +96,8 @@ impl Examined {
     /// For each of [`Vendor::BOTH`], the size of the file's code as it was built, if the file is a binary.
     pub fn sizes(&self) -> [u64; 2] {
         let [amd, nvidia] = match &self.kind {
-            FileKind::Packed(binary) => [binary.size_as_built, 0],
-            FileKind::Fat(code) | FileKind::Unlinked(Some(code)) => code.sizes,
+            HipContent::Packed(binary) => [binary.size_as_built, 0],
+            HipContent::Fat(code) | HipContent::Unlinked(Some(code)) => code.sizes,
             _ => [0; 2],
         };
         [amd, self.cuda.as_ref().map_or(nvidia, |code| code.sizes[Vendor::Nvidia as usize])]
@@ -112,11 +112,11 @@ pub fn examine(tree: &Tree, entry: &Entry, selection: &Selection, loader: &Loade
         Ok(kind) => kind,
         Err(error) => {
             findings.damage(&error);
-            FileKind::Other
+            HipContent::Other
         }
     };
     let mut cuda = None;
-    if matches!(kind, FileKind::Host | FileKind::Fat(_) | FileKind::Packed(_)) {
+    if matches!(kind, HipContent::Host | HipContent::Fat(_) | HipContent::Packed(_)) {
         match examine_cuda(tree, entry, selection, &mut findings) {
             Ok(code) => cuda = code,
             Err(error) => findings.damage(&error),
@@ -131,54 +131,56 @@ fn examine_hip(
     selection: &Selection,
     loader: &Loader,
     findings: &mut Findings,
-) -> Result<FileKind> {
+) -> Result<HipContent> {
     if chunks::library_of(&entry.path).is_some() {
-        return Ok(FileKind::Other);
+        return Ok(HipContent::Other);
     }
     let (file, start) = tree.peek(entry)?;
     let path = place_of(tree, entry);
     // An archive that has lost its first bytes is still meant to be one.
     if start.starts_with(archive::MAGIC) || marker::is_archive_path(&entry.name()) {
-        return Ok(FileKind::Archive(loader.open(&path)?));
+        return Ok(HipContent::Archive(loader.open(&path)?));
     }
     let has_magic = [elf::MAGIC, pe::MAGIC, lto::MAGIC].iter().any(|magic| start.starts_with(magic));
     let may_be_ptx = ptx::may_start(&start) || bare::is_named_as_ptx(&entry.path);
     if !has_magic && !may_be_ptx && !bundle::starts_bundle(&start) && !unlinked::starts(&start) {
-        return Ok(FileKind::Other);
+        return Ok(HipContent::Other);
     }
     let data = Mapped::new(&file, tree.path_of(entry))?;
     if bundle::starts_bundle(&data) {
         let bundles = bundles::check(&data, 0..data.len() as u64)?;
-        return Ok(FileKind::Bundle(FatCode::of_bundles(0, &bundles, selection, findings)));
+        return Ok(HipContent::Bundle(FatCode::of_bundles(0, &bundles, selection, findings)));
     }
     let of_lto = || Some(Capability { is_ptx: true, ..lto::capability(&data)? }.into());
     if let Some(target) = bare::target(&data).or_else(of_lto) {
-        return Ok(FileKind::Bundle(FatCode::of_bare_code(target, &data, selection, findings)));
+        return Ok(HipContent::Bundle(FatCode::of_bare_code(target, &data, selection, findings)));
     }
     if unlinked::starts(&data) {
-        return examine_unlinked(tree, &data, selection, findings).map(FileKind::Unlinked);
+        return examine_unlinked(tree, &data, selection, findings).map(HipContent::Unlinked);
     }
     if !data.starts_with(elf::MAGIC) && !pe::has_signature(&data) {
-        return Ok(FileKind::Other);
+        return Ok(HipContent::Other);
     }
     let binary = match read_binary(&data, Vendor::Amd, findings) {
         Ok(Some(binary)) => binary,
-        Ok(None) if hip::is_faulty_comgr(&name_of(&entry.path), &data) => return Ok(FileKind::FaultyComgr),
-        Ok(None) => return Ok(Runtime::read(&name_of(&entry.path), &data).map_or(FileKind::Host, FileKind::Runtime)),
+        Ok(None) if hip::is_faulty_comgr(&name_of(&entry.path), &data) => return Ok(HipContent::FaultyComgr),
+        Ok(None) => {
+            return Ok(Runtime::read(&name_of(&entry.path), &data).map_or(HipContent::Host, HipContent::Runtime));
+        }
         Err(error) => {
             report_unparsed(tree, &data, error, findings)?;
-            return Ok(FileKind::Host);
+            return Ok(HipContent::Host);
         }
     };
     if binary.is_packed() {
-        let Some(marker) = binary.marker(&data, findings)? else { return Ok(FileKind::Host) };
+        let Some(marker) = binary.marker(&data, findings)? else { return Ok(HipContent::Host) };
         let packed = PackedBinary::new(findings.path.clone(), loader.paths.real_place(&path), marker, binary, loader);
-        return Ok(FileKind::Packed(Box::new(packed)));
+        return Ok(HipContent::Packed(Box::new(packed)));
     }
     let bundles = fat::check(&binary, loader.is_overlaying(), &data, selection, findings)?;
     let code = FatCode::of_bundles(binary.wrappers.len(), &bundles, selection, findings);
     let was_thinned = binary.was_cut && !code.targets.is_empty();
-    Ok(FileKind::Fat(FatCode { sizes: [binary.size_as_built, 0], was_thinned, ..code }))
+    Ok(HipContent::Fat(FatCode { sizes: [binary.size_as_built, 0], was_thinned, ..code }))
 }
 
 fn examine_unlinked(

@@ -3,7 +3,7 @@
 use memchr::memmem;
 
 use super::binary::Binary;
-use super::bundles::Sections;
+use super::bundles::DecodedSections;
 use super::finding::{self, Findings};
 use super::install::fallback_hint;
 use crate::base::error::{Result, ensure};
@@ -20,7 +20,7 @@ pub fn check(
     findings: &mut Findings,
 ) -> Result<Vec<Bundle>> {
     ensure!(!binary.device_sections.is_empty(), Malformed, "its wrappers want bundles, but those are gone");
-    let Some(section) = Sections::check(binary, &binary.device_sections, data, findings)? else {
+    let Some(section) = DecodedSections::check(binary, &binary.device_sections, data, findings)? else {
         return Ok(Vec::new());
     };
 

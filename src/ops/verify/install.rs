@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::finding::{Finding, Findings, Severity};
 use crate::containers::slim_record::Slimming;
 use crate::gpu::{Selection, Target, Vendor, base_of, database, list};
-use crate::system::files::{Entry, Kind, Tree};
+use crate::system::files::{Entry, EntryKind, Tree};
 
 /// Warns of each database that has files only for other GPUs. If the entries are those of artifacts, all of those are installed
 /// into one place.
 pub fn check_databases(entries: &[&Entry], holds_artifacts: bool, selection: &Selection) -> Vec<Finding> {
     let mut owners = BTreeMap::<String, BTreeSet<String>>::new();
-    for entry in entries.iter().filter(|entry| entry.kind != Kind::Directory) {
+    for entry in entries.iter().filter(|entry| entry.kind != EntryKind::Directory) {
         let name = entry.name();
         let installed = name.split_once('/').filter(|_| holds_artifacts).map_or(&*name, |(_, below)| below);
         // A symlink may stand for a GPU's whole directory.
-        let as_directory = || database::of(&format!("{installed}/")).filter(|_| entry.kind == Kind::Symlink);
+        let as_directory = || database::of(&format!("{installed}/")).filter(|_| entry.kind == EntryKind::Symlink);
         if let Some(found) = database::of(installed).or_else(as_directory) {
             owners.entry(found.directory).or_default().insert(database::base_name(&found.owner));
         }

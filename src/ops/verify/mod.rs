@@ -26,5 +26,5 @@ mod unlinked;
 #[cfg(any(test, feature = "internals"))]
 pub use examine::structure;
 pub use finding::{Findings, Severity};
-pub use report::Report;
-pub use tree::{Install, Scope, verify_installs, verify_tree};
+pub use report::VerifyReport;
+pub use tree::{CheckScope, Install, verify_installs, verify_tree};

@@ -6,7 +6,7 @@ use super::driver::DriverNeeds;
 use super::finding::{Finding, Findings, Severity};
 
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct VerifyReport {
     pub ok: bool,
     pub packed_binaries: u64,
     pub fat_binaries: u64,
@@ -26,7 +26,7 @@ pub struct Report {
     pub fat: Vec<String>,
 }
 
-impl Report {
+impl VerifyReport {
     /// Adds the findings of a further check to a finished report.
     pub fn add(&mut self, findings: Findings) {
         if findings.list.iter().any(Finding::is_fault) {

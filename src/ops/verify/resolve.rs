@@ -15,7 +15,7 @@ use crate::system::files::Tree;
 /// When the user names no GPU, at most this many of the archives' processors are tried.
 const MOST_GPUS: usize = 256;
 
-pub struct Resolver<'a> {
+pub struct LoaderCheck<'a> {
     tree: &'a Tree,
     loader: &'a Loader,
     gpus: Vec<Target>,
@@ -39,7 +39,7 @@ struct Coverage<'a> {
     has_damage: bool,
 }
 
-impl<'a> Resolver<'a> {
+impl<'a> LoaderCheck<'a> {
     pub fn new(tree: &'a Tree, loader: &'a Loader, selection: &Selection, packed: &[PackedBinary]) -> Self {
         let are_gpus_named = !selection.is_everything();
         let gpus =

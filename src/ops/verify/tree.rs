@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::examine::{Examined, FileKind, examine};
+use super::examine::{Examined, HipContent, examine};
 use super::finding::Findings;
 use super::packed::PackedBinary;
-use super::report::Report;
-use super::resolve::{self, Resolver};
+use super::report::VerifyReport;
+use super::resolve::{self, LoaderCheck};
 use super::support::DeviceSizes;
 use super::{decode, install};
 use crate::base::error::{Result, error};
@@ -22,7 +22,7 @@ use crate::system::workers::Workers;
 
 /// What is checked.
 #[derive(Clone, Copy)]
-pub struct Scope<'a> {
+pub struct CheckScope<'a> {
     pub selection: &'a Selection,
     /// The user's `--exclude`.
     pub patterns: &'a Patterns,
@@ -43,18 +43,18 @@ pub fn verify_tree(
     selection: &Selection,
     patterns: &Patterns,
     workers: &Workers<'_>,
-) -> Result<Report> {
+) -> Result<VerifyReport> {
     let install = Install { trees: vec![(tree, loader)], environment: &[] };
-    verify_installs(&[install], Scope { selection, patterns, may_lack: &|_, _| false }, workers)
+    verify_installs(&[install], CheckScope { selection, patterns, may_lack: &|_, _| false }, workers)
 }
 
-pub fn verify_installs(installs: &[Install<'_>], scope: Scope<'_>, workers: &Workers<'_>) -> Result<Report> {
+pub fn verify_installs(installs: &[Install<'_>], scope: CheckScope<'_>, workers: &Workers<'_>) -> Result<VerifyReport> {
     let selection = scope.selection;
-    let mut report = Report::default();
-    let mut offer = Offer::default();
+    let mut report = VerifyReport::default();
+    let mut offer = PresentCode::default();
     let mut of_earlier_installs = Vec::new();
     for install in installs {
-        let mut inventory = Inventory::default();
+        let mut inventory = InstallFacts::default();
         let mut all_entries = Vec::new();
         for (tree, loader) in &install.trees {
             let is_excluded = scope.patterns.excluded_in(tree);
@@ -97,8 +97,8 @@ fn check_tree(
     entries: &[&Entry],
     loader: &Loader,
     selection: &Selection,
-    inventory: &mut Inventory,
-    report: &mut Report,
+    inventory: &mut InstallFacts,
+    report: &mut VerifyReport,
     workers: &Workers<'_>,
 ) -> Result<()> {
     let files: Vec<_> = entries.iter().copied().filter(|entry| entry.has_content()).collect();
@@ -127,7 +127,7 @@ fn check_tree(
     report.packed_binaries += packed.len() as u64;
     report.archives += archives.len() as u64;
 
-    let resolver = Resolver::new(tree, loader, selection, &packed);
+    let resolver = LoaderCheck::new(tree, loader, selection, &packed);
     for findings in workers.map(&packed, |binary| Ok(resolver.resolve(binary)))? {
         report.findings.extend(findings.list);
     }
@@ -147,7 +147,7 @@ fn examine_files(
     let examined =
         workers.map_largest_first(files, |entry| entry.size(), |entry| Ok(examine(tree, entry, selection, loader)))?;
     if let [file] = &examined[..]
-        && matches!(file.kind, FileKind::Other)
+        && matches!(file.kind, HipContent::Other)
         && file.findings.list.is_empty()
         && !tree.is_directory()
     {
@@ -159,7 +159,7 @@ fn examine_files(
 
 /// What the checks that span several files need to know about an install.
 #[derive(Default)]
-struct Inventory {
+struct InstallFacts {
     /// These two are those of the tree that is being checked.
     packed: Vec<PackedBinary>,
     archives: Vec<Arc<ArchiveFile>>,
@@ -173,11 +173,11 @@ struct Inventory {
     targets: BTreeSet<Target>,
 }
 
-impl Inventory {
+impl InstallFacts {
     /// Takes in one file, and adds its counts and findings to the report.
-    fn add(&mut self, file: Examined, report: &mut Report) {
+    fn add(&mut self, file: Examined, report: &mut VerifyReport) {
         let Examined { kind, cuda, mut findings } = file;
-        let lacks_hip_code = matches!(&kind, FileKind::Fat(code) if code.targets.is_empty());
+        let lacks_hip_code = matches!(&kind, HipContent::Fat(code) if code.targets.is_empty());
         let lacks_cuda_code = cuda.as_ref().is_some_and(|code| code.targets.is_empty());
         if (lacks_hip_code || lacks_cuda_code) && findings.list.is_empty() {
             let finding = findings.warning("no-code", "its wrappers lead to no code for any GPU");
@@ -187,7 +187,7 @@ impl Inventory {
         }
         if let Some(code) = cuda {
             // A binary that also has HIP code is counted once, below.
-            if matches!(kind, FileKind::Host) {
+            if matches!(kind, HipContent::Host) {
                 report.fat_binaries += 1;
             }
             report.wrappers += code.wrappers as u64;
@@ -195,11 +195,11 @@ impl Inventory {
             self.targets.extend(code.targets);
         }
         match kind {
-            FileKind::Packed(binary) => {
+            HipContent::Packed(binary) => {
                 report.wrappers += binary.indices.len() as u64;
                 self.packed.push(*binary);
             }
-            FileKind::Fat(code) => {
+            HipContent::Fat(code) => {
                 report.fat_binaries += 1;
                 if !code.targets.is_empty() {
                     report.fat.push(findings.path.clone());
@@ -208,25 +208,25 @@ impl Inventory {
                 report.wrappers += code.wrappers as u64;
                 self.targets.extend(code.targets);
             }
-            FileKind::Unlinked(Some(code)) => {
+            HipContent::Unlinked(Some(code)) => {
                 report.unlinked += 1;
                 report.wrappers += code.wrappers as u64;
                 report.oldest_driver.add(code.driver);
                 self.targets.extend(code.targets);
             }
-            FileKind::Bundle(code) => {
+            HipContent::Bundle(code) => {
                 report.bundles += 1;
                 report.oldest_driver.add(code.driver);
                 self.has_compressed_code |= code.is_compressed;
                 self.targets.extend(code.targets);
             }
-            FileKind::Archive(archive) => {
+            HipContent::Archive(archive) => {
                 resolve::check_index(&archive, &mut findings);
                 self.archives.push(archive);
             }
-            FileKind::Runtime(runtime) => self.runtimes.push((findings.path.clone(), runtime)),
-            FileKind::FaultyComgr => self.faulty_comgrs.push(findings.path.clone()),
-            FileKind::Host | FileKind::Unlinked(None) | FileKind::Other => {}
+            HipContent::Runtime(runtime) => self.runtimes.push((findings.path.clone(), runtime)),
+            HipContent::FaultyComgr => self.faulty_comgrs.push(findings.path.clone()),
+            HipContent::Host | HipContent::Unlinked(None) | HipContent::Other => {}
         }
         report.findings.extend(findings.list);
     }
@@ -246,12 +246,12 @@ impl Inventory {
 
 /// The code of all installs together.
 #[derive(Default)]
-struct Offer {
+struct PresentCode {
     has_packed: bool,
     targets: BTreeSet<Target>,
 }
 
-impl Offer {
+impl PresentCode {
     /// Whether the resolver has looked for this GPU's code, and so has reported any that is missing.
     fn is_resolved(&self, gpu: &Target) -> bool {
         self.has_packed && !gpu.is_nvidia()
@@ -266,7 +266,7 @@ impl Offer {
     }
 }
 
-fn check_runtimes(inventory: &Inventory, environment: &[String], report: &mut Report) {
+fn check_runtimes(inventory: &InstallFacts, environment: &[String], report: &mut VerifyReport) {
     // Container engines let the last of several values win.
     let has_cache = environment.iter().rev().find_map(|pair| pair.strip_prefix("AMD_COMGR_CACHE=")) != Some("0");
     for path in inventory.faulty_comgrs.iter().filter(|_| inventory.has_compressed_code && has_cache) {
@@ -293,7 +293,7 @@ fn check_runtimes(inventory: &Inventory, environment: &[String], report: &mut Re
 }
 
 /// Checks that the tree has code for each GPU that was named, and lists in the report the GPUs that were checked.
-fn check_gpus(tree: &Tree, offer: &Offer, selection: &Selection, report: &mut Report) {
+fn check_gpus(tree: &Tree, offer: &PresentCode, selection: &Selection, report: &mut VerifyReport) {
     if selection.is_everything() {
         report.gpus = offer.targets.iter().map(Target::to_string).collect();
         return;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::binary::Binary;
 use crate::formats::bare;
 use crate::formats::bundle::Bundle;
-use crate::formats::instructions::Machine;
+use crate::formats::instructions::Addressing;
 use crate::formats::kpack::marker::WrapperRecord;
 use crate::system::budget;
 use crate::system::files::Mapped;
@@ -16,10 +16,10 @@ const LONGEST_SHOWN: usize = 100;
 /// nvcc's code gets from one address to the next that matters within this many bytes.
 const NEARBY: usize = 96;
 
-/// Words that name a kernel of one of these wrappers, each of which comes with its number and its container.
+/// Words that name a kernel of one of these wrappers, each of which comes with its number and its fatbin.
 pub fn example(binary: &Binary, data: &Mapped, wrappers: &[(usize, &Bundle)]) -> Option<String> {
-    let filled = wrappers.iter().filter(|(_, container)| !container.entries.is_empty());
-    let by_code = filled.take(MOST_TRIED).find_map(|(number, container)| Some((*number, kernel_in(container, data)?)));
+    let filled = wrappers.iter().filter(|(_, fatbin)| !fatbin.entries.is_empty());
+    let by_code = filled.take(MOST_TRIED).find_map(|(number, fatbin)| Some((*number, kernel_in(fatbin, data)?)));
     let (number, kernel) = by_code.or_else(|| registered_kernel(binary, data, wrappers))?;
     Some(format!("wrapper {number} is for {kernel}"))
 }
@@ -43,7 +43,7 @@ fn shown(symbol: &str) -> String {
     format!("the kernel {name}")
 }
 
-/// An emptied container has no names, but the host's code still does. nvcc's constructor takes the wrapper's address, and
+/// An emptied fatbin has no names, but the host's code still does. nvcc's constructor takes the wrapper's address, and
 /// next that of a kernel's name; or unoptimised, that of a function which starts so.
 fn registered_kernel(binary: &Binary, data: &Mapped, wrappers: &[(usize, &Bundle)]) -> Option<(usize, String)> {
     let text = binary.text_section.as_ref()?;
@@ -52,14 +52,14 @@ fn registered_kernel(binary: &Binary, data: &Mapped, wrappers: &[(usize, &Bundle
     let address_of = |number: usize| binary.wrappers[number].slot.wrapping_sub(WrapperRecord::POINTER_OFFSET);
     let numbers: HashMap<_, _> = wrappers.iter().map(|(number, _)| (address_of(*number), *number)).collect();
     let mut sites = Vec::new();
-    Machine::X86
+    Addressing::X86
         .each_load(code, text.start, |load| sites.extend(numbers.get(&load.target).map(|&number| (number, load.site))));
     data.release(offsets);
 
     let addresses_from = |site: u64| {
         let code = binary.bytes_at(data, site);
         let mut targets = Vec::new();
-        Machine::X86.each_load(&code[..code.len().min(NEARBY)], site, |load| {
+        Addressing::X86.each_load(&code[..code.len().min(NEARBY)], site, |load| {
             targets.extend((!load.only_reads).then_some(load.target))
         });
         targets

@@ -5,15 +5,18 @@ use crate::base::error::{Result, error};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::{Selection, Target, database, known_processors, members_of};
 use crate::ops::job::Patterns;
-use crate::ops::verify::{Findings, Report, verify_tree};
+use crate::ops::verify::{Findings, VerifyReport, verify_tree};
 use crate::runtime::loader::Loader;
 use crate::system::files;
-use crate::system::files::{Entry, Kind, Tree};
+use crate::system::files::{Entry, EntryKind, Tree};
 use crate::system::workers::Workers;
 
-pub fn verify(tree: &Tree, selection: &Selection, patterns: &Patterns, workers: &Workers<'_>) -> Result<Report> {
-    let artifacts: Vec<_> =
-        tree.entries.iter().filter(|entry| entry.kind == Kind::Directory && entry.path.iter().count() == 1).collect();
+pub fn verify(tree: &Tree, selection: &Selection, patterns: &Patterns, workers: &Workers<'_>) -> Result<VerifyReport> {
+    let artifacts: Vec<_> = tree
+        .entries
+        .iter()
+        .filter(|entry| entry.kind == EntryKind::Directory && entry.path.iter().count() == 1)
+        .collect();
     if artifacts.is_empty() {
         return Err(error!(NoMatch, "it holds no artifact").in_file(&tree.path));
     }
@@ -63,7 +66,7 @@ fn check_separation(target: &str, entries: &[Entry], findings: &mut Findings) {
     };
     let mut selection = Selection::default();
     selection.add(own);
-    for entry in entries.iter().filter(|entry| entry.kind == Kind::File) {
+    for entry in entries.iter().filter(|entry| entry.kind == EntryKind::File) {
         let name = entry.name();
         let file_name = files::name_of(&entry.path);
         let path = name.split_once('/').map_or(&*name, |(_, path)| path);

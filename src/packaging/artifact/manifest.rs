@@ -13,29 +13,29 @@ pub const GENERIC: &str = "generic";
 
 /// A directory of an artifact that is the root of an install tree.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Prefix {
+pub struct ArtifactPrefix {
     /// The prefix as the manifest spells it.
     pub text: String,
     pub path: PathBuf,
 }
 
-pub fn read_manifest(artifact: &Path) -> Result<Vec<Prefix>> {
+pub fn read_manifest(artifact: &Path) -> Result<Vec<ArtifactPrefix>> {
     let path = artifact.join(MANIFEST);
     parse_manifest(&files::read_text(&path)?).in_file(path)
 }
 
-pub fn parse_manifest(text: &str) -> Result<Vec<Prefix>> {
+pub fn parse_manifest(text: &str) -> Result<Vec<ArtifactPrefix>> {
     let mut prefixes = Vec::new();
     for line in text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()) {
         let path = RelativePath::from_any_system(line);
         let path = path.ok_or_else(|| error!(Malformed, "the prefix '{line}' is outside the artifact"))?;
         ensure!(prefixes.len() < limits::PREFIXES, Malformed, "it has more than {} prefixes", limits::PREFIXES);
-        prefixes.push(Prefix { text: line.to_owned(), path: path.into() });
+        prefixes.push(ArtifactPrefix { text: line.to_owned(), path: path.into() });
     }
     Ok(prefixes)
 }
 
-pub fn manifest_text<'a>(prefixes: impl IntoIterator<Item = &'a Prefix>) -> Vec<u8> {
+pub fn manifest_text<'a>(prefixes: impl IntoIterator<Item = &'a ArtifactPrefix>) -> Vec<u8> {
     let mut text = String::new();
     for prefix in prefixes {
         text.push_str(&prefix.text);

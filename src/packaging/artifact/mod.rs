@@ -13,6 +13,6 @@ pub use config::Config;
 use manifest::manifest_text;
 #[cfg(any(test, feature = "internals"))]
 pub use manifest::parse_manifest;
-pub use manifest::{GENERIC, MANIFEST, Prefix, read_manifest, split_name};
+pub use manifest::{ArtifactPrefix, GENERIC, MANIFEST, read_manifest, split_name};
 pub use recombine::{RecombineOptions, Recombined, recombine};
-pub use split::{SplitOptions, split};
+pub use split::{ArtifactSplitOptions, split};

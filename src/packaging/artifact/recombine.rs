@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::config::{Config, Group};
-use super::manifest::{GENERIC, MANIFEST, Prefix, manifest_text};
+use super::manifest::{ArtifactPrefix, GENERIC, MANIFEST, manifest_text};
 use super::shards::{self, Artifact, ByTarget};
 use crate::base::error::{Error, ErrorKind, InFile, Result, ensure, error};
 use crate::formats::kpack::archive::EXTENSION;
@@ -15,7 +15,7 @@ use crate::gpu;
 use crate::gpu::{Selection, database};
 use crate::ops::verify;
 use crate::runtime::loader::Loader;
-use crate::system::files::{Entry, Kind, Output, Tree, slashed};
+use crate::system::files::{Entry, EntryKind, Output, Tree, slashed};
 use crate::system::workers::Workers;
 
 pub struct RecombineOptions {
@@ -50,7 +50,7 @@ pub struct WrittenArtifact {
 struct ArtifactPlan<'a> {
     sources: Vec<String>,
     architectures: Vec<String>,
-    prefixes: Vec<&'a Prefix>,
+    prefixes: Vec<&'a ArtifactPrefix>,
     entries: BTreeMap<&'a Path, &'a Entry>,
     /// The output must not have any of its prefixes yet.
     must_be_new: bool,
@@ -96,7 +96,8 @@ pub fn recombine(
 }
 
 fn no_primary_shard(tree: &Tree, primary: &str) -> Error {
-    let shards = tree.entries.iter().filter(|entry| entry.kind == Kind::Directory && entry.path.iter().count() == 1);
+    let shards =
+        tree.entries.iter().filter(|entry| entry.kind == EntryKind::Directory && entry.path.iter().count() == 1);
     let names = gpu::list(shards.map(Entry::name));
     let hint = if names.is_empty() { "it has no shard".to_owned() } else { format!("its shards are {names}") };
     error!(NoMatch, "the primary shard '{primary}' is absent, or has no generic artifact").with_hint(hint)
@@ -105,7 +106,7 @@ fn no_primary_shard(tree: &Tree, primary: &str) -> Error {
 /// A walk follows no symlink, so a linked shard or artifact would silently be left out.
 fn refuse_linked_directories(tree: &Tree) -> Result<()> {
     for entry in &tree.entries {
-        if entry.kind == Kind::Symlink && entry.path.iter().count() <= 2 && tree.path_of(entry).is_dir() {
+        if entry.kind == EntryKind::Symlink && entry.path.iter().count() <= 2 && tree.path_of(entry).is_dir() {
             let linked = error!(Refused, "a shard or an artifact must be a directory, not a symlink to one");
             return Err(linked.with_hint("`cp -al` makes a copy that takes no room").in_file(&tree.path_of(entry)));
         }
@@ -232,7 +233,7 @@ impl<'a> Recombiner<'a> {
 
     fn leave_behind(&mut self, path: &Path, entry: &Entry) {
         let warning = format!("{}: left behind", entry.name());
-        if entry.kind != Kind::Directory && path != MANIFEST && !self.result.warnings.contains(&warning) {
+        if entry.kind != EntryKind::Directory && path != MANIFEST && !self.result.warnings.contains(&warning) {
             self.result.warnings.push(warning);
         }
     }
@@ -272,7 +273,7 @@ impl<'a> Recombiner<'a> {
         plan.architectures.push(target.to_owned());
         plan.prefixes.extend(&artifact.prefixes);
         for (path, entry) in self.device_files(artifact, &database::base_name(target)) {
-            if is_archive(path) && entry.kind == Kind::File && entry.size() == 0 {
+            if is_archive(path) && entry.kind == EntryKind::File && entry.size() == 0 {
                 return Err(error!(Malformed, "{} is empty", entry.name()));
             }
             if let Some(other) = plan.entries.insert(path, entry)
@@ -364,7 +365,7 @@ impl<'a> Recombiner<'a> {
         output.write(&root.join(MANIFEST), &manifest_text(plan.prefixes))?;
         output.publish(self.workers).in_file(&self.options.output)?;
 
-        let files = entries.iter().filter(|(_, entry)| entry.kind != Kind::Directory);
+        let files = entries.iter().filter(|(_, entry)| entry.kind != EntryKind::Directory);
         self.result.artifacts.push(WrittenArtifact {
             name: name.to_owned(),
             sources: plan.sources,

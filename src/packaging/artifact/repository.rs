@@ -12,7 +12,7 @@ use crate::base::error::{InFile, Result, ensure, error};
 use crate::base::relative_path::RelativePath;
 use crate::containers::tarball;
 use crate::system::files;
-use crate::system::files::{Entry, Kind, Output, Phase, Tree};
+use crate::system::files::{Entry, EntryKind, Output, Phase, Tree};
 use crate::system::lock::Lock;
 use crate::system::workers::Workers;
 
@@ -20,7 +20,7 @@ pub const INDEX: &str = "kpack-index.json";
 pub const CHECKSUM_EXTENSION: &str = ".sha256sum";
 
 #[derive(Serialize, Deserialize)]
-pub struct Index {
+pub struct RepositoryIndex {
     version: u32,
     pub artifacts: Vec<IndexedArtifact>,
 }
@@ -41,7 +41,7 @@ impl IndexedArtifact {
     }
 }
 
-impl Index {
+impl RepositoryIndex {
     pub fn parse(text: &str) -> Result<Self> {
         let index: Self = files::versioned_json(text, "index", 1)?;
         for IndexedArtifact { file, .. } in &index.artifacts {
@@ -108,17 +108,17 @@ fn members(artifact: &Tree) -> Result<Vec<&Entry>> {
 
 /// A prefix's own directory is not inside it.
 fn is_inside(entry: &Entry, prefix: &Path) -> bool {
-    let is_the_directory = entry.path == prefix && entry.kind == Kind::Directory;
+    let is_the_directory = entry.path == prefix && entry.kind == EntryKind::Directory;
     entry.path.starts_with(prefix) && !is_the_directory
 }
 
 /// The directory's index with the `written` tarballs, and without those that they replace or that are gone.
-fn updated_index(directory: &Path, written: Vec<IndexedArtifact>) -> Result<Index> {
+fn updated_index(directory: &Path, written: Vec<IndexedArtifact>) -> Result<RepositoryIndex> {
     let path = directory.join(INDEX);
     let mut artifacts = Vec::new();
     if path.exists() {
         let replaced: HashSet<_> = written.iter().map(IndexedArtifact::name).collect();
-        for old in Index::parse(&files::read_text(&path)?).in_file(&path)?.artifacts {
+        for old in RepositoryIndex::parse(&files::read_text(&path)?).in_file(&path)?.artifacts {
             if !replaced.contains(&old.name()) && directory.join(&old.file).exists() {
                 artifacts.push(old);
             }
@@ -126,5 +126,5 @@ fn updated_index(directory: &Path, written: Vec<IndexedArtifact>) -> Result<Inde
     }
     artifacts.extend(written);
     artifacts.sort_by(|a, b| a.file.cmp(&b.file));
-    Ok(Index { version: 1, artifacts })
+    Ok(RepositoryIndex { version: 1, artifacts })
 }

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::manifest::{MANIFEST, Prefix, read_manifest, split_name};
+use super::manifest::{ArtifactPrefix, MANIFEST, read_manifest, split_name};
 use crate::base::error::{InFile, Result};
-use crate::system::files::{Entry, Kind, Tree};
+use crate::system::files::{Entry, EntryKind, Tree};
 
 pub struct Artifact<'a> {
     pub shard: String,
     /// The artifact's directory, relative to the directory of all shards.
     pub path: PathBuf,
-    pub prefixes: Vec<Prefix>,
+    pub prefixes: Vec<ArtifactPrefix>,
     pub entries: &'a [Entry],
 }
 
@@ -23,7 +23,7 @@ pub type Collection<'a> = BTreeMap<String, ByTarget<'a>>;
 
 pub fn collect(tree: &Tree) -> Result<Collection<'_>> {
     let mut collection = Collection::new();
-    for entry in tree.entries.iter().filter(|entry| entry.kind == Kind::Directory) {
+    for entry in tree.entries.iter().filter(|entry| entry.kind == EntryKind::Directory) {
         let name = entry.name();
         let Some((shard, name)) = name.split_once('/') else { continue };
         if name.contains('/') || tree.entry(&entry.path.join(MANIFEST)).is_none() {
@@ -50,7 +50,7 @@ impl<'a> Artifact<'a> {
 
     /// The artifact's contents without its directories.
     pub fn files(&self) -> impl Iterator<Item = (&'a Path, &'a Entry)> {
-        self.contents().filter(|(_, entry)| entry.kind != Kind::Directory)
+        self.contents().filter(|(_, entry)| entry.kind != EntryKind::Directory)
     }
 
     /// Makes a path relative to the innermost prefix that holds it, if any does.
@@ -83,8 +83,8 @@ impl<'a> Artifact<'a> {
 
 pub fn are_equal(tree: &Tree, a: &Entry, b: &Entry) -> Result<bool> {
     match (a.kind, b.kind) {
-        (Kind::Symlink, Kind::Symlink) => Ok(link_text(tree, a)? == link_text(tree, b)?),
-        (Kind::File, Kind::File) if a.size() == b.size() => Ok(digest(tree, a)? == digest(tree, b)?),
+        (EntryKind::Symlink, EntryKind::Symlink) => Ok(link_text(tree, a)? == link_text(tree, b)?),
+        (EntryKind::File, EntryKind::File) if a.size() == b.size() => Ok(digest(tree, a)? == digest(tree, b)?),
         _ => Ok(false),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::{GENERIC, MANIFEST, Prefix, manifest_text, read_manifest};
+use super::{ArtifactPrefix, GENERIC, MANIFEST, manifest_text, read_manifest};
 use crate::base::error::{InFile, Result, error};
 use crate::formats::kpack::archive::{EXTENSION, Origin};
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
@@ -11,13 +11,13 @@ use crate::gpu::database::Database;
 use crate::gpu::{Target, database};
 use crate::ops::job::{Options, Summary};
 use crate::ops::pack;
-use crate::ops::pack::{File, Label, Packer};
+use crate::ops::pack::{ArchiveLabel, PackFile, Packer};
 use crate::ops::scan::{self, Scope};
 use crate::system::files;
-use crate::system::files::{Entry, Kind, Output, Tree, slashed};
+use crate::system::files::{Entry, EntryKind, Output, Tree, slashed};
 use crate::system::workers::Workers;
 
-pub struct SplitOptions {
+pub struct ArtifactSplitOptions {
     pub output: PathBuf,
     /// The names of database rules, in the order in which they are tried.
     pub handlers: Vec<String>,
@@ -27,8 +27,8 @@ pub struct SplitOptions {
 }
 
 /// Where an entry lies in the input.
-struct Home<'a> {
-    prefix: &'a Prefix,
+struct EntryPlace<'a> {
+    prefix: &'a ArtifactPrefix,
     /// The entry's path from the prefix.
     name: String,
     /// The target or family whose database it is.
@@ -36,7 +36,7 @@ struct Home<'a> {
 }
 
 /// `name` starts the name of each artifact that is written.
-pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers<'_>) -> Result<Summary> {
+pub fn split(input: &Path, name: &str, options: &ArtifactSplitOptions, workers: &Workers<'_>) -> Result<Summary> {
     pack::check_label(name)?;
     let listed = read_manifest(input)?;
     let whole = Tree::read(input)?;
@@ -46,14 +46,15 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
     let tree = whole.subset(|entry| homes.contains_key(&*entry.path));
     let output = Output::among(&tree, &options.output, job.dry_run)?;
     let mut summary = Summary::new(tree.size(), &options.output, job);
-    let is_stray =
-        |entry: &&Entry| entry.kind != Kind::Directory && !homes.contains_key(&*entry.path) && entry.path != *MANIFEST;
+    let is_stray = |entry: &&Entry| {
+        entry.kind != EntryKind::Directory && !homes.contains_key(&*entry.path) && entry.path != *MANIFEST
+    };
     for entry in whole.entries.iter().filter(is_stray) {
         summary.warn(entry.name(), "left out: it is in no prefix of the manifest");
     }
 
     let home = |entry: &Entry| &homes[&*entry.path];
-    for link in tree.entries.iter().filter(|entry| entry.kind == Kind::Symlink) {
+    for link in tree.entries.iter().filter(|entry| entry.kind == EntryKind::Symlink) {
         let named_for = database::base_owner(&home(link).name, &options.handlers);
         if let Some((named_for, owner)) =
             named_for.zip(home(link).owner.as_ref()).filter(|(named_for, owner)| named_for != *owner)
@@ -77,7 +78,7 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
         files.iter().filter_map(|file| Some((&file.packed()?.1.kernel_name, home(file.entry).prefix))).collect();
     let artifact_of = |target: &Target| if options.old_loaders { target.processor.clone() } else { target.to_string() };
     // For each artifact, the prefixes that gave it code.
-    let mut with_code = BTreeMap::<String, BTreeSet<&Prefix>>::new();
+    let mut with_code = BTreeMap::<String, BTreeSet<&ArtifactPrefix>>::new();
     for (_, item) in &mut items {
         let prefix = prefix_of[&item.owner.kernel_name];
         item.origin = item.id.clone().map(|target| Origin { target, source_prefix: prefix.text.clone() });
@@ -90,7 +91,7 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
         let directory = Path::new(&format!("{name}_{key}"))
             .join(&with_code[&key].first().expect("it has code").path)
             .join(ARCHIVE_DIRECTORY);
-        Label {
+        ArchiveLabel {
             path: format!("{}/{name}_{key}{EXTENSION}", slashed(&directory)),
             group: name.to_owned(),
             family: key,
@@ -99,7 +100,7 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
     };
 
     let kept: Vec<_> = files.iter().filter(|file| !file.is_removed()).collect();
-    let write = |file: &File<'_>, workers: &Workers<'_>| {
+    let write = |file: &PackFile<'_>, workers: &Workers<'_>| {
         let artifact = format!("{name}_{}", home(file.entry).owner.as_deref().unwrap_or(GENERIC));
         let path = Path::new(&artifact).join(&file.entry.path);
         match file.plan()? {
@@ -112,7 +113,7 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
     packer.write(&items, &kept, write, &mut summary, workers)?;
 
     let mut manifests = with_code.clone();
-    for Home { prefix, owner, .. } in kept.iter().map(|file| home(file.entry)) {
+    for EntryPlace { prefix, owner, .. } in kept.iter().map(|file| home(file.entry)) {
         if let Some(owner) = owner {
             manifests.entry(owner.clone()).or_default().insert(prefix);
         }
@@ -140,11 +141,11 @@ pub fn split(input: &Path, name: &str, options: &SplitOptions, workers: &Workers
 }
 
 /// The prefixes that are on the disk, each once.
-fn existing(tree: &Tree, listed: Vec<Prefix>) -> Result<Vec<Prefix>> {
+fn existing(tree: &Tree, listed: Vec<ArtifactPrefix>) -> Result<Vec<ArtifactPrefix>> {
     let mut prefixes = Vec::new();
     let mut seen = BTreeSet::new();
     for prefix in listed.into_iter().filter(|prefix| seen.insert(prefix.path.clone())) {
-        if prefix.path == *"" || tree.entry(&prefix.path).is_some_and(|entry| entry.kind == Kind::Directory) {
+        if prefix.path == *"" || tree.entry(&prefix.path).is_some_and(|entry| entry.kind == EntryKind::Directory) {
             prefixes.push(prefix);
         } else if tree.root.join(&prefix.path).exists() {
             return Err(error!(Malformed, "the prefix '{}' is a file, or lies behind a symlink", prefix.text))
@@ -155,18 +156,18 @@ fn existing(tree: &Tree, listed: Vec<Prefix>) -> Result<Vec<Prefix>> {
 }
 
 /// Each file and symlink that lies in a prefix. If prefixes are nested, the inner one has it.
-fn homes<'a>(tree: &'a Tree, prefixes: &'a [Prefix], handlers: &[String]) -> HashMap<&'a Path, Home<'a>> {
+fn homes<'a>(tree: &'a Tree, prefixes: &'a [ArtifactPrefix], handlers: &[String]) -> HashMap<&'a Path, EntryPlace<'a>> {
     let by_path: HashMap<_, _> = prefixes.iter().map(|prefix| (&*prefix.path, prefix)).collect();
     let mut homes = HashMap::new();
-    for entry in tree.entries.iter().filter(|entry| entry.kind != Kind::Directory && entry.path != *MANIFEST) {
+    for entry in tree.entries.iter().filter(|entry| entry.kind != EntryKind::Directory && entry.path != *MANIFEST) {
         if let Some(prefix) = entry.path.ancestors().skip(1).find_map(|directory| by_path.get(directory).copied()) {
             let name = slashed(entry.path.strip_prefix(&prefix.path).expect("the prefix is an ancestor"));
-            let owner = database::base_owner(&name, handlers).filter(|_| entry.kind == Kind::File);
-            homes.insert(&*entry.path, Home { prefix, name, owner });
+            let owner = database::base_owner(&name, handlers).filter(|_| entry.kind == EntryKind::File);
+            homes.insert(&*entry.path, EntryPlace { prefix, name, owner });
         }
     }
     // A symlink goes where the file that it leads to goes.
-    for link in tree.entries.iter().filter(|entry| entry.kind == Kind::Symlink) {
+    for link in tree.entries.iter().filter(|entry| entry.kind == EntryKind::Symlink) {
         let owner = tree.chain(link).last().and_then(|path| homes.get(&*path)?.owner.clone());
         if let Some(home) = homes.get_mut(&*link.path) {
             home.owner = owner;

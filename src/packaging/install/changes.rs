@@ -5,11 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::journal::{New, Step};
-use super::options::Outcome;
+use super::options::InstallOutcome;
 use super::parents;
-use super::receipt::{Receipt, State};
+use super::receipt::{FileState, Receipt};
 use crate::base::error::{Result, error};
-use crate::system::files::Seen;
+use crate::system::files::FileSnapshot;
 use crate::system::workers::Workers;
 
 fn in_the_way(root: &Path, path: &str, why: &str) -> crate::Error {
@@ -24,7 +24,7 @@ pub fn steps(
     new: &mut Receipt,
     staged: &HashMap<String, PathBuf>,
     force: bool,
-    outcome: &mut Outcome,
+    outcome: &mut InstallOutcome,
     workers: &Workers<'_>,
 ) -> Result<Vec<Step>> {
     let installed = old.files();
@@ -33,9 +33,9 @@ pub fn steps(
     let paths = affected_paths(&installed, &wanted, staged);
     let hidden = parents::behind_symlinks(root, paths.iter().copied());
     let states = workers
-        .map(&paths, |path| if hidden.contains_key(path) { Ok(None) } else { State::seen_at(&root.join(path)) })?;
+        .map(&paths, |path| if hidden.contains_key(path) { Ok(None) } else { FileState::seen_at(&root.join(path)) })?;
 
-    let mut planner = Planner::new(root, old, force);
+    let mut planner = StepPlanner::new(root, old, force);
     for (path, found) in paths.into_iter().zip(states) {
         let installed = installed.get(path).copied();
         match wanted.get(path) {
@@ -57,14 +57,14 @@ pub fn steps(
 }
 
 /// Takes the directories out of `wanted`, and returns them together with the parents of all its paths.
-fn take_directories<'a>(wanted: &mut BTreeMap<&'a str, &State>) -> Result<BTreeSet<&'a str>> {
+fn take_directories<'a>(wanted: &mut BTreeMap<&'a str, &FileState>) -> Result<BTreeSet<&'a str>> {
     let mut directories = parents::all_of(wanted.keys().copied());
     for (&path, &state) in wanted.iter() {
-        if *state == State::Directory {
+        if *state == FileState::Directory {
             directories.insert(path);
         }
     }
-    wanted.retain(|_, state| **state != State::Directory);
+    wanted.retain(|_, state| **state != FileState::Directory);
     if let Some(path) = directories.iter().find(|path| wanted.contains_key(*path)) {
         return Err(error!(Refused, "one source has a file or a symlink at {path}, and another has files below it"));
     }
@@ -73,13 +73,13 @@ fn take_directories<'a>(wanted: &mut BTreeMap<&'a str, &State>) -> Result<BTreeS
 
 /// The files and symlinks that differ between the receipts or have been staged, in order.
 fn affected_paths<'a>(
-    installed: &BTreeMap<&'a str, &State>,
-    wanted: &BTreeMap<&'a str, &State>,
+    installed: &BTreeMap<&'a str, &FileState>,
+    wanted: &BTreeMap<&'a str, &FileState>,
     staged: &HashMap<String, PathBuf>,
 ) -> Vec<&'a str> {
     let mut paths: BTreeSet<_> = wanted.keys().copied().collect();
     for (&path, &state) in installed {
-        if *state != State::Directory {
+        if *state != FileState::Directory {
             paths.insert(path);
         }
     }
@@ -88,20 +88,20 @@ fn affected_paths<'a>(
 }
 
 /// What is on the disk at a path.
-type Found = (State, Seen);
+type OnDisk = (FileState, FileSnapshot);
 
 /// Collects the changes to a prefix. Paths are relative to `root`.
 ///
 /// Three states decide what happens at a path: `installed` is what the old receipt has there, `wanted` what the new one
 /// has, and `found` what is on the disk.
-struct Planner<'a> {
+struct StepPlanner<'a> {
     root: &'a Path,
     old: &'a Receipt,
     force: bool,
     /// The files to remove, each with its state now.
-    removals: BTreeMap<&'a str, Found>,
+    removals: BTreeMap<&'a str, OnDisk>,
     /// The files to write, each with the state of what it replaces.
-    writes: Vec<(&'a str, Option<Found>)>,
+    writes: Vec<(&'a str, Option<OnDisk>)>,
     /// The directories to make, in order.
     new_directories: Vec<&'a str>,
     /// The directories of ours that will be empty, and so are removed.
@@ -110,7 +110,7 @@ struct Planner<'a> {
     kept: BTreeSet<String>,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> StepPlanner<'a> {
     fn new(root: &'a Path, old: &'a Receipt, force: bool) -> Self {
         Self {
             root,
@@ -124,7 +124,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn plan_removal(&mut self, path: &'a str, installed: Option<&State>, found: Option<Found>) {
+    fn plan_removal(&mut self, path: &'a str, installed: Option<&FileState>, found: Option<OnDisk>) {
         let Some(found) = found else { return };
         if Some(&found.0) == installed {
             self.removals.insert(path, found);
@@ -136,9 +136,9 @@ impl<'a> Planner<'a> {
     fn plan_write(
         &mut self,
         path: &'a str,
-        installed: Option<&State>,
-        wanted: &State,
-        found: Option<Found>,
+        installed: Option<&FileState>,
+        wanted: &FileState,
+        found: Option<OnDisk>,
     ) -> Result<()> {
         let state = found.as_ref().map(|(state, _)| state);
         if installed.is_some() && state == Some(wanted) {
@@ -150,7 +150,7 @@ impl<'a> Planner<'a> {
             self.kept.insert(path.to_owned());
             return Ok(());
         }
-        if state == Some(&State::Directory) {
+        if state == Some(&FileState::Directory) {
             if !self.old.directories.contains(path) {
                 return Err(error!(Refused, "a directory is where a file should go").in_file(&self.root.join(path)));
             }
@@ -174,8 +174,8 @@ impl<'a> Planner<'a> {
             let has_new_parent =
                 parents::parent(directory).is_some_and(|parent| self.new_directories.binary_search(&parent).is_ok());
             let will_be_free = has_new_parent || self.removals.contains_key(directory);
-            if !will_be_free && let Some(found) = State::seen_at(&self.root.join(directory))? {
-                if found.0 == State::Directory {
+            if !will_be_free && let Some(found) = FileState::seen_at(&self.root.join(directory))? {
+                if found.0 == FileState::Directory {
                     continue;
                 }
                 if !self.force {
@@ -240,7 +240,7 @@ impl<'a> Planner<'a> {
             add(path, Some(state), Some(seen), New::Nothing);
         }
         for path in self.emptied_directories.into_iter().rev() {
-            add(path, Some(State::Directory), None, New::Nothing);
+            add(path, Some(FileState::Directory), None, New::Nothing);
         }
         for path in self.new_directories {
             add(path, None, None, New::Directory);

@@ -3,15 +3,20 @@
 use std::path::Path;
 
 use super::journal;
-use super::receipt::{self, Receipt, State};
+use super::receipt::{self, FileState, Receipt};
 use crate::base::error::Result;
 use crate::ops::job::Patterns;
-use crate::ops::verify::{Findings, Report};
+use crate::ops::verify::{Findings, VerifyReport};
 use crate::system::files;
 use crate::system::workers::Workers;
 
 /// Adds to the report on a tree what the tree's receipt says, if it has one.
-pub fn check_receipt(prefix: &Path, patterns: &Patterns, mut report: Report, workers: &Workers<'_>) -> Result<Report> {
+pub fn check_receipt(
+    prefix: &Path,
+    patterns: &Patterns,
+    mut report: VerifyReport,
+    workers: &Workers<'_>,
+) -> Result<VerifyReport> {
     if journal::is_in(prefix) {
         let mut findings = Findings::about(files::slashed(receipt::DIRECTORY.as_ref()));
         findings
@@ -21,13 +26,13 @@ pub fn check_receipt(prefix: &Path, patterns: &Patterns, mut report: Report, wor
     }
     let receipt = Receipt::read(prefix)?;
     let installed = Vec::from_iter(receipt.files().into_iter().filter(|(path, _)| !patterns.excludes(path)));
-    let states = workers.map(&installed, |(path, _)| State::at(&prefix.join(path)))?;
+    let states = workers.map(&installed, |(path, _)| FileState::at(&prefix.join(path)))?;
     // One list serves all the files, because the report sorts itself each time that a list is added.
     let mut findings = Findings::about(String::new());
     for ((path, expected), found) in installed.into_iter().zip(states) {
         if found.as_ref() != Some(expected) {
-            let expected = State::describe(Some(expected));
-            let found = State::describe(found.as_ref());
+            let expected = FileState::describe(Some(expected));
+            let found = FileState::describe(found.as_ref());
             findings.path = path.to_owned();
             findings
                 .fault("modified", format!("it was installed as {expected}, but {found} is there"))

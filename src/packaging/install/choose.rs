@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::gpus::needs_any;
 use super::http;
-use super::options::{Options, Outcome};
-use super::receipt::{Fat, Part, Receipt};
-use super::sources::{Offer, Shape};
+use super::options::{InstallOptions, InstallOutcome};
+use super::receipt::{Fat, InstalledPart, Receipt};
+use super::sources::{Offer, OfferKind};
 use crate::base::error::{Result, error};
 use crate::base::progress::Progress;
 use crate::gpu::{self, Selection, Target};
@@ -24,8 +24,8 @@ pub struct Choice {
 pub fn choose(
     mut offers: Vec<Offer>,
     old: &Receipt,
-    options: &Options,
-    outcome: &mut Outcome,
+    options: &InstallOptions,
+    outcome: &mut InstallOutcome,
     progress: &dyn Progress,
 ) -> Result<Vec<Choice>> {
     let mut installed_for = HashMap::<_, BTreeSet<_>>::new();
@@ -44,7 +44,7 @@ pub fn choose(
     for (position, mut offer) in offers.into_iter().enumerate() {
         let fat = fat_of(&offer.component);
         let gpus = gpus_for(&offer, installed_for.get(&offer.component), &options.selection);
-        if gpus.is_empty() && matches!(offer.shape, Shape::Device(_)) {
+        if gpus.is_empty() && matches!(offer.shape, OfferKind::Device(_)) {
             outcome.skipped.push(offer.name);
             continue;
         }
@@ -77,7 +77,7 @@ fn other_parts(offers: &[Offer], old: &Receipt, is_fat: impl Fn(&String) -> bool
     // A listing has all that its component still has.
     let listed: HashSet<_> = offers.iter().filter(|offer| offer.is_listed).map(|offer| &offer.component).collect();
     let components: HashSet<_> = offers.iter().map(|offer| &offer.component).filter(|name| is_fat(name)).collect();
-    let is_left_out = |name: &String, part: &Part| {
+    let is_left_out = |name: &String, part: &InstalledPart| {
         let is_outdated =
             part.is_device && listed.contains(&part.component) && offers_host_code(offers, &part.component);
         components.contains(&part.component) && !names.contains(name) && !is_outdated
@@ -90,7 +90,7 @@ fn other_parts(offers: &[Offer], old: &Receipt, is_fat: impl Fn(&String) -> bool
 }
 
 fn offers_host_code(offers: &[Offer], component: &str) -> bool {
-    offers.iter().any(|offer| offer.component == component && offer.shape == Shape::Generic)
+    offers.iter().any(|offer| offer.component == component && offer.shape == OfferKind::Generic)
 }
 
 fn stage_fat_components_whole(choices: &mut [Choice]) {
@@ -114,7 +114,7 @@ fn check_is_still_there(offer: &Offer) -> Result<()> {
 fn gpus_for(offer: &Offer, installed_for: Option<&BTreeSet<String>>, selection: &Selection) -> BTreeSet<String> {
     let mut gpus: BTreeSet<_> = selection.all_gpus().map(Target::to_string).collect();
     gpus.extend(installed_for.into_iter().flatten().cloned());
-    if let Shape::Device(owners) = &offer.shape
+    if let OfferKind::Device(owners) = &offer.shape
         && !owners.is_empty()
     {
         gpus.retain(|gpu| needs_any(gpu, owners));
@@ -124,21 +124,21 @@ fn gpus_for(offer: &Offer, installed_for: Option<&BTreeSet<String>>, selection: 
 
 /// Whether the offer would give the files that the installed part has. Those of a flat tarball, and fat
 /// binaries, depend on the GPUs.
-fn is_same(part: &Part, offer: &Offer, gpus: &BTreeSet<String>, fat: Option<Fat>) -> bool {
+fn is_same(part: &InstalledPart, offer: &Offer, gpus: &BTreeSet<String>, fat: Option<Fat>) -> bool {
     let is_same_tarball = offer.sha256.is_some() && part.sha256 == offer.sha256;
-    let depends_on_gpus = offer.shape == Shape::Flat || fat.is_some();
+    let depends_on_gpus = offer.shape == OfferKind::Flat || fat.is_some();
     is_same_tarball && part.fat == fat && (!depends_on_gpus || part.gpus == *gpus)
 }
 
-fn has_all_files(part: &Part, prefix: &Path) -> bool {
+fn has_all_files(part: &InstalledPart, prefix: &Path) -> bool {
     part.files.keys().all(|path| prefix.join(path).symlink_metadata().is_ok())
 }
 
 /// If there were artifacts for other GPUs, a named GPU without one is a warning, and all without one are an error.
-fn check_gpus_are_served(choices: &[Choice], selection: &Selection, outcome: &mut Outcome) -> Result<()> {
+fn check_gpus_are_served(choices: &[Choice], selection: &Selection, outcome: &mut InstallOutcome) -> Result<()> {
     let mut lacking = Vec::new();
     for gpu in selection.gpus().iter().map(Target::to_string) {
-        if !choices.iter().any(|choice| choice.offer.shape != Shape::Generic && choice.gpus.contains(&gpu)) {
+        if !choices.iter().any(|choice| choice.offer.shape != OfferKind::Generic && choice.gpus.contains(&gpu)) {
             lacking.push(gpu);
         }
     }

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use super::choose::Choice;
 use super::fetch::directory_of;
 use super::gpus::selection_of;
-use super::options::Outcome;
-use super::receipt::{Fat, State};
+use super::options::InstallOutcome;
+use super::receipt::{Fat, FileState};
 use super::stage::StagedFile;
 use crate::base::error::{InFile, Result};
 use crate::formats::hip::Release;
@@ -26,7 +26,7 @@ pub fn unpack_staged(
     lists: &mut [Vec<StagedFile>],
     work: &Path,
     allowed: &[Guard],
-    outcome: &mut Outcome,
+    outcome: &mut InstallOutcome,
     workers: &Workers<'_>,
 ) -> Result<Option<Release>> {
     let mut components = BTreeMap::<_, Vec<usize>>::new();
@@ -63,13 +63,13 @@ pub fn unpack_staged(
 }
 
 /// For each path in the gathered tree, the staged file that it was, and its state then.
-type Homes = HashMap<String, (PathBuf, State)>;
+type Homes = HashMap<String, (PathBuf, FileState)>;
 
 /// Moves the parts' files and symlinks into `tree`. Of two at one path the later is taken, as it is by the merge.
 fn gather(numbers: &[usize], lists: &[Vec<StagedFile>], work: &Path, tree: &Path) -> Result<Homes> {
     let mut homes = Homes::new();
     for &number in numbers {
-        for file in lists[number].iter().filter(|file| file.state != State::Directory) {
+        for file in lists[number].iter().filter(|file| file.state != FileState::Directory) {
             let home = work.join(directory_of(number)).join(&file.staged_path);
             homes.insert(file.path.clone(), (home, file.state.clone()));
         }
@@ -99,14 +99,14 @@ fn give_back(
     for (path, (home, old_state)) in homes.iter().filter(|(path, _)| !gone.contains(path.as_str())) {
         fs::rename(tree.join(path), home).in_file(home)?;
         if rewritten.contains(path.as_str()) {
-            new_states.extend(State::at(home)?.map(|state| (path, (old_state, state))));
+            new_states.extend(FileState::at(home)?.map(|state| (path, (old_state, state))));
         }
     }
     for &number in numbers {
         let is_unused =
             |file: &StagedFile| Path::new(&file.path).ends_with(ARCHIVE_DIRECTORY) && !tree.join(&file.path).exists();
         lists[number].retain(|file| !gone.contains(file.path.as_str()));
-        lists[number].retain(|file| file.state != State::Directory || !is_unused(file));
+        lists[number].retain(|file| file.state != FileState::Directory || !is_unused(file));
         for file in &mut lists[number] {
             if let Some((_, new)) = new_states.get(&file.path).filter(|(old, _)| **old == file.state) {
                 file.state = new.clone();

@@ -5,8 +5,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::choose::Choice;
 use super::gpus::selection_of;
-use super::options::Outcome;
-use super::sources::Shape;
+use super::options::InstallOutcome;
+use super::sources::OfferKind;
 use super::stage::{self, StagedFile};
 use super::{fit, http};
 use crate::base::error::Result;
@@ -85,14 +85,14 @@ pub fn drop_gpus_without_code(
     choices: &mut [Choice],
     work: &Path,
     selection: &Selection,
-    outcome: &mut Outcome,
+    outcome: &mut InstallOutcome,
     workers: &Workers<'_>,
 ) -> Result<()> {
     // `native` may add GPUs whose code is kept if there is any, and is not missed otherwise.
     let optional: Vec<_> =
         selection.all_gpus().filter(|gpu| !selection.gpus().contains(gpu)).map(ToString::to_string).collect();
     for (number, choice) in choices.iter_mut().enumerate() {
-        if choice.offer.shape != Shape::Flat || choice.is_current {
+        if choice.offer.shape != OfferKind::Flat || choice.is_current {
             continue;
         }
         for gpu in fit::lacking(&work.join(directory_of(number)), &choice.gpus, workers)? {

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::parents;
-use super::receipt::{DIRECTORY, RECEIPT, Receipt, State, check_inside};
+use super::receipt::{DIRECTORY, FileState, RECEIPT, Receipt, check_inside};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::limits;
-use crate::system::files::{self, Seen, os, swap};
+use crate::system::files::{self, FileSnapshot, os, swap};
 
 /// In version 1, a replaced file is always at its backup's path. In version 2 it may be at the staged file's.
 const VERSION: u64 = 2;
@@ -25,11 +25,11 @@ pub const STAGED_RECEIPT: &str = "receipt.json";
 pub struct Step {
     /// The path that changes, relative to the prefix.
     pub path: String,
-    pub old: Option<State>,
+    pub old: Option<FileState>,
     pub new: New,
     /// The old file or symlink as it was when the step was planned.
     #[serde(skip)]
-    pub seen: Option<Seen>,
+    pub seen: Option<FileSnapshot>,
 }
 
 /// What a step leaves at its path.
@@ -143,7 +143,7 @@ impl Journal {
             }
             (None, New::Staged(staged)) => swap::put(&self.work().join(staged), path),
             (Some(seen), New::Nothing) => swap::take_away(path, seen, &self.backup(number)),
-            (None, New::Nothing) if step.old == Some(State::Directory) => remove_directory(path),
+            (None, New::Nothing) if step.old == Some(FileState::Directory) => remove_directory(path),
             (None, New::Nothing) => Ok(()),
             (_, New::Directory) => match create_public_directory(path) {
                 Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Err(swap::appeared(path)),
@@ -156,7 +156,7 @@ impl Journal {
     pub fn old_receipt(&self) -> Result<Receipt> {
         let Some(old) = self.steps.last().and_then(|step| step.old.as_ref()) else { return Ok(Receipt::empty()) };
         for place in [self.work().join(STAGED_RECEIPT), self.backup(self.steps.len() - 1)] {
-            if State::at(&place).is_ok_and(|state| state.as_ref() == Some(old)) {
+            if FileState::at(&place).is_ok_and(|state| state.as_ref() == Some(old)) {
                 return Receipt::read_file(place);
             }
         }
@@ -192,7 +192,7 @@ impl Journal {
     }
 
     /// `is_new` tells the file that the step brings from any other.
-    fn undo_step(&self, number: usize, is_new: impl Fn(&State) -> bool) -> Result<()> {
+    fn undo_step(&self, number: usize, is_new: impl Fn(&FileState) -> bool) -> Result<()> {
         let step = &self.steps[number];
         let path = &self.root.join(&step.path);
         let mut displaced = self.backup(number);
@@ -206,10 +206,10 @@ impl Journal {
             New::Directory => {}
             New::Staged(staged) => {
                 let staged = self.work().join(staged);
-                let at_staged = State::at(&staged)?;
+                let at_staged = FileState::at(&staged)?;
                 if at_staged.as_ref().is_some_and(&is_new) {
                     // The new file has not moved, or is back.
-                } else if let Some((_, seen)) = State::seen_at(path)?.filter(|(state, _)| is_new(state)) {
+                } else if let Some((_, seen)) = FileState::seen_at(path)?.filter(|(state, _)| is_new(state)) {
                     if at_staged.is_some() {
                         // Without an exchange, this leaves the new file at the backup's path.
                         let new = swap::replace(&staged, path, &seen, &displaced)?;
@@ -223,7 +223,7 @@ impl Journal {
         }
         match step.old {
             _ if exists(path) || !swap::directory_of(path).is_dir() => Ok(()),
-            Some(State::Directory) => create_public_directory(path).in_file(path),
+            Some(FileState::Directory) => create_public_directory(path).in_file(path),
             Some(_) if exists(&displaced) => swap::put(&displaced, path),
             _ => Ok(()),
         }
@@ -236,13 +236,14 @@ impl Journal {
         let hidden = parents::behind_symlinks(&self.root, self.steps[..count].iter().map(|step| step.path.as_str()));
         // Only the first step at a path knows what was there at the start.
         for Step { path, old, .. } in self.steps[..count].iter().filter(|step| met.insert(&step.path)) {
-            let found = if hidden.contains_key(path.as_str()) { Ok(None) } else { State::at(&self.root.join(path)) };
+            let found =
+                if hidden.contains_key(path.as_str()) { Ok(None) } else { FileState::at(&self.root.join(path)) };
             let found = match found {
                 Ok(found) if found == *old => continue,
-                Ok(found) => State::describe(found.as_ref()),
+                Ok(found) => FileState::describe(found.as_ref()),
                 Err(error) => error.cause().to_owned(),
             };
-            differences.push(Difference { path: path.clone(), expected: State::describe(old.as_ref()), found });
+            differences.push(Difference { path: path.clone(), expected: FileState::describe(old.as_ref()), found });
         }
         differences
     }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use super::choose::Choice;
 use super::gpus::{needs_any, owner_of};
-use super::options::{Outcome, PartOutcome};
-use super::receipt::{Part, Receipt, State};
-use super::sources::Shape;
+use super::options::{InstallOutcome, PartOutcome};
+use super::receipt::{FileState, InstalledPart, Receipt};
+use super::sources::OfferKind;
 use super::stage::StagedFile;
 use super::{fetch, http};
 use crate::base::error::{Result, error};
@@ -27,14 +27,14 @@ pub fn merge(
     choices: Vec<Choice>,
     lists: Vec<Vec<StagedFile>>,
     force: bool,
-    outcome: &mut Outcome,
+    outcome: &mut InstallOutcome,
 ) -> Result<(Receipt, HashMap<String, PathBuf>)> {
     let mut new = old.clone();
     let mut has_device_code = false;
     let mut upgraded = BTreeMap::new();
     let mut staged = Vec::new();
     for (number, (mut choice, files)) in choices.into_iter().zip(lists).enumerate() {
-        let has_unknown_targets = choice.offer.shape == Shape::Device(Vec::new());
+        let has_unknown_targets = choice.offer.shape == OfferKind::Device(Vec::new());
         if has_unknown_targets && !choice.is_current {
             keep_gpus_that_need(&files, &mut choice.gpus);
             if choice.gpus.is_empty() {
@@ -44,7 +44,7 @@ pub fn merge(
         }
         let offer = &choice.offer;
         let (part, action) = new_part(&choice, &files, old.parts.get(&offer.name));
-        if offer.shape != Shape::Generic {
+        if offer.shape != OfferKind::Generic {
             has_device_code = true;
         } else if action == "update" {
             upgraded.insert(offer.component.clone(), offer.is_listed);
@@ -71,7 +71,7 @@ fn keep_gpus_that_need(files: &[StagedFile], gpus: &mut BTreeSet<String>) {
 }
 
 /// Returns the receipt's entry for a choice, and the action to report for it.
-fn new_part(choice: &Choice, staged: &[StagedFile], earlier: Option<&Part>) -> (Part, &'static str) {
+fn new_part(choice: &Choice, staged: &[StagedFile], earlier: Option<&InstalledPart>) -> (InstalledPart, &'static str) {
     let offer = &choice.offer;
     let files = match earlier {
         Some(earlier) if choice.is_current => earlier.files.clone(),
@@ -83,8 +83,8 @@ fn new_part(choice: &Choice, staged: &[StagedFile], earlier: Option<&Part>) -> (
         None => ("install", http::public(&offer.location)),
     };
     // An artifact that was never split is named for its GPUs too, and holds host code.
-    let is_device = matches!(offer.shape, Shape::Device(_)) && !has_host_file(&files);
-    let part = Part {
+    let is_device = matches!(offer.shape, OfferKind::Device(_)) && !has_host_file(&files);
+    let part = InstalledPart {
         component: offer.component.clone(),
         is_device,
         source,
@@ -96,10 +96,10 @@ fn new_part(choice: &Choice, staged: &[StagedFile], earlier: Option<&Part>) -> (
     (part, action)
 }
 
-fn has_host_file(files: &BTreeMap<String, State>) -> bool {
-    files
-        .iter()
-        .any(|(path, state)| matches!(state, State::File { .. }) && !path.contains("gfx") && owner_of(path).is_none())
+fn has_host_file(files: &BTreeMap<String, FileState>) -> bool {
+    files.iter().any(|(path, state)| {
+        matches!(state, FileState::File { .. }) && !path.contains("gfx") && owner_of(path).is_none()
+    })
 }
 
 /// Device code of the version before would not fit new host code. `upgraded` has each component whose host code has
@@ -108,7 +108,7 @@ fn remove_outdated_device_parts(
     old: &Receipt,
     upgraded: &BTreeMap<String, bool>,
     new: &mut Receipt,
-    outcome: &mut Outcome,
+    outcome: &mut InstallOutcome,
 ) {
     let chosen: HashSet<_> = outcome.parts.iter().map(|part| part.name.clone()).collect();
     for (name, part) in &old.parts {

@@ -26,7 +26,7 @@ mod transaction;
 mod uninstall;
 
 pub use check::check_receipt;
-pub use options::{Options, Outcome};
+pub use options::{InstallOptions, InstallOutcome};
 pub use receipt::{Fat, Receipt};
 pub use run::install;
 pub use transaction::{Repair, look, open};

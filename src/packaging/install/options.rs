@@ -10,7 +10,7 @@ use crate::gpu::Selection;
 use crate::ops::job::Guard;
 
 #[derive(Default)]
-pub struct Options {
+pub struct InstallOptions {
     pub prefix: PathBuf,
     pub selection: Selection,
     /// With none, each component is installed as it was before.
@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 #[derive(Default, Serialize)]
-pub struct Outcome {
+pub struct InstallOutcome {
     pub dry_run: bool,
     pub parts: Vec<PartOutcome>,
     /// The names of the artifacts that are for other GPUs.

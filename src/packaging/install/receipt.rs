@@ -10,7 +10,7 @@ use crate::base::error::{InFile, Result, ensure};
 use crate::base::relative_path::RelativePath;
 use crate::base::{limits, open};
 use crate::system::files;
-use crate::system::files::{Seen, os};
+use crate::system::files::{FileSnapshot, os};
 
 /// The directory of a prefix that holds all our bookkeeping.
 pub const DIRECTORY: &str = ".kpack-install";
@@ -20,14 +20,14 @@ pub const RECEIPT: &str = ".kpack-install/receipt.json";
 pub struct Receipt {
     version: u32,
     /// The installed parts, by name.
-    pub parts: BTreeMap<String, Part>,
+    pub parts: BTreeMap<String, InstalledPart>,
     /// The directories that we made, and so may remove.
     pub directories: BTreeSet<String>,
 }
 
 /// One artifact, tarball or tree.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Part {
+pub struct InstalledPart {
     /// The name that the artifacts of one build have in common, or a tree's own name.
     pub component: String,
     /// Whether the part holds only device code.
@@ -39,7 +39,7 @@ pub struct Part {
     /// Set if the component's binaries were given their code, and its archives were left out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fat: Option<Fat>,
-    pub files: BTreeMap<String, State>,
+    pub files: BTreeMap<String, FileState>,
 }
 
 /// How fat binaries hold their code.
@@ -53,23 +53,23 @@ pub enum Fat {
 /// What is at a path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum FileState {
     File { blake3: String, size: u64, mode: u32 },
     Symlink(String),
     Directory,
     Special,
 }
 
-impl State {
+impl FileState {
     /// Returns `None` if nothing is there.
     pub fn at(path: &Path) -> Result<Option<Self>> {
         Ok(Self::seen_at(path)?.map(|(state, _)| state))
     }
 
     /// Also gives what shows, far more cheaply, whether a file or symlink is still the same.
-    pub fn seen_at(path: &Path) -> Result<Option<(Self, Seen)>> {
+    pub fn seen_at(path: &Path) -> Result<Option<(Self, FileSnapshot)>> {
         let Some(metadata) = files::metadata_at(path).in_file(path)? else { return Ok(None) };
-        Ok(Some((Self::read(path, &metadata).in_file(path)?, Seen::of(&metadata))))
+        Ok(Some((Self::read(path, &metadata).in_file(path)?, FileSnapshot::of(&metadata))))
     }
 
     fn read(path: &Path, metadata: &fs::Metadata) -> std::io::Result<Self> {
@@ -142,7 +142,7 @@ impl Receipt {
     }
 
     /// The files of all parts. Parts may share a path, and then agree on it.
-    pub fn files(&self) -> BTreeMap<&str, &State> {
+    pub fn files(&self) -> BTreeMap<&str, &FileState> {
         self.parts.values().flat_map(|part| &part.files).map(|(path, state)| (path.as_str(), state)).collect()
     }
 }

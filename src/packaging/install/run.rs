@@ -2,7 +2,7 @@
 
 use super::choose::{Choice, choose};
 use super::journal::Step;
-use super::options::{Options, Outcome, PartOutcome};
+use super::options::{InstallOptions, InstallOutcome, PartOutcome};
 use super::receipt::Receipt;
 use super::sources::{self, Offer};
 use super::transaction::{self, Prefix, Repair};
@@ -11,12 +11,12 @@ use crate::base::error::{InFile, Result};
 use crate::system::files::{Tree, os};
 use crate::system::workers::Workers;
 
-pub fn install(sources: &[String], options: &Options, workers: &Workers<'_>) -> Result<Outcome> {
+pub fn install(sources: &[String], options: &InstallOptions, workers: &Workers<'_>) -> Result<InstallOutcome> {
     let offers = sources::all_offers(sources, workers.progress())?;
     if options.dry_run {
         return dry_run(offers, options, workers);
     }
-    let mut outcome = Outcome::default();
+    let mut outcome = InstallOutcome::default();
     if !options.prefix.is_dir() {
         std::fs::create_dir_all(&options.prefix).in_file(&options.prefix)?;
         let _ = os::make_public(&options.prefix);
@@ -29,8 +29,8 @@ pub fn install(sources: &[String], options: &Options, workers: &Workers<'_>) -> 
 }
 
 /// Reports the choice, and fetches nothing.
-fn dry_run(offers: Vec<Offer>, options: &Options, workers: &Workers<'_>) -> Result<Outcome> {
-    let mut outcome = Outcome { dry_run: true, ..Outcome::default() };
+fn dry_run(offers: Vec<Offer>, options: &InstallOptions, workers: &Workers<'_>) -> Result<InstallOutcome> {
+    let mut outcome = InstallOutcome { dry_run: true, ..InstallOutcome::default() };
     let old = transaction::look(&options.prefix, &mut outcome)?;
     for Choice { offer, is_current, .. } in choose(offers, &old, options, &mut outcome, workers.progress())? {
         let mut size = offer.size;
@@ -56,8 +56,8 @@ fn prepare(
     offers: Vec<Offer>,
     prefix: &Prefix,
     old: &Receipt,
-    options: &Options,
-    outcome: &mut Outcome,
+    options: &InstallOptions,
+    outcome: &mut InstallOutcome,
     workers: &Workers<'_>,
 ) -> Result<(Vec<Step>, Receipt)> {
     let mut choices = choose(offers, old, options, outcome, workers.progress())?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::options::Outcome;
+use super::options::InstallOutcome;
 use super::receipt::Receipt;
 use super::transaction::Prefix;
 use crate::base::error::Result;
@@ -23,7 +23,7 @@ pub fn check(
     [old, new]: [&Receipt; 2],
     staged: &HashMap<String, PathBuf>,
     allowed: &[Guard],
-    outcome: &mut Outcome,
+    outcome: &mut InstallOutcome,
 ) -> Result<()> {
     let installed = new.files();
     let has_archives = installed.keys().any(|path| marker::is_archive_path(path));

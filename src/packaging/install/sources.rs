@@ -6,13 +6,13 @@ use std::path::Path;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::http;
-use super::receipt::Part;
+use super::receipt::InstalledPart;
 use crate::base::error::{Error, ErrorKind, InFile, Result, ensure, error};
 use crate::base::progress::Progress;
 use crate::containers::tarball;
 use crate::gpu::{Target, members_of};
 use crate::packaging::artifact;
-use crate::packaging::artifact::repository::{CHECKSUM_EXTENSION, INDEX, Index};
+use crate::packaging::artifact::repository::{CHECKSUM_EXTENSION, INDEX, RepositoryIndex};
 use crate::packaging::artifact::{GENERIC, MANIFEST};
 use crate::system::files;
 
@@ -21,7 +21,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b
 
 /// Whose code an offer holds.
 #[derive(Clone, PartialEq)]
-pub enum Shape {
+pub enum OfferKind {
     /// A tree or a flat tarball, with any GPUs' code.
     Flat,
     /// An artifact with host code only.
@@ -34,7 +34,7 @@ pub enum Shape {
 pub struct Offer {
     pub name: String,
     pub component: String,
-    pub shape: Shape,
+    pub shape: OfferKind,
     /// A path or a URL.
     pub location: String,
     /// The tarball's file name, or `None` for a directory.
@@ -49,7 +49,7 @@ impl Offer {
     fn artifact(name: &str, location: String, tarball: Option<&str>) -> Self {
         let (component, target) =
             artifact::split_name(name).or_else(|| name.rsplit_once('_')).unwrap_or((name, GENERIC));
-        let shape = if target == GENERIC { Shape::Generic } else { Shape::Device(targets_named(target)) };
+        let shape = if target == GENERIC { OfferKind::Generic } else { OfferKind::Device(targets_named(target)) };
         let name = name.to_owned();
         let component = component.to_owned();
         let tarball = tarball.map(str::to_owned);
@@ -57,10 +57,11 @@ impl Offer {
     }
 
     /// An installed artifact, where it came from and as it was then.
-    pub fn recalled(name: &str, part: &Part) -> Self {
+    pub fn recalled(name: &str, part: &InstalledPart) -> Self {
         let file = percent_decode_str(part.source.rsplit(['/', '\\']).next().unwrap_or_default()).decode_utf8_lossy();
         let tarball = tarball::stem(&file).map(|_| &*file);
-        let shape = if part.is_device { Shape::Device(part.gpus.iter().cloned().collect()) } else { Shape::Generic };
+        let shape =
+            if part.is_device { OfferKind::Device(part.gpus.iter().cloned().collect()) } else { OfferKind::Generic };
         let offer = Self::artifact(name, part.source.clone(), tarball);
         Self { component: part.component.clone(), shape, sha256: part.sha256.clone(), ..offer }
     }
@@ -68,7 +69,7 @@ impl Offer {
     fn flat(self) -> Self {
         // Every version and family of TheRock's distribution takes the place of any other.
         let name = if self.name.starts_with("therock-dist-") { "therock-dist".to_owned() } else { self.name };
-        Self { component: name.clone(), name, shape: Shape::Flat, ..self }
+        Self { component: name.clone(), name, shape: OfferKind::Flat, ..self }
     }
 
     fn of_tarball(file: &str, location: String) -> Option<Self> {
@@ -176,9 +177,9 @@ fn without_repeats(offers: Vec<Offer>) -> Result<Vec<Offer>> {
 /// A group's name may have underscores of its own, so its component is that of the generic artifact beside it.
 fn correct_components(offers: &mut [Offer]) {
     let components: HashSet<_> =
-        offers.iter().filter(|offer| offer.shape == Shape::Generic).map(|offer| offer.component.clone()).collect();
+        offers.iter().filter(|offer| offer.shape == OfferKind::Generic).map(|offer| offer.component.clone()).collect();
     for offer in offers {
-        let is_named_group = matches!(offer.shape, Shape::Device(_)) && artifact::split_name(&offer.name).is_none();
+        let is_named_group = matches!(offer.shape, OfferKind::Device(_)) && artifact::split_name(&offer.name).is_none();
         if !is_named_group {
             continue;
         }
@@ -202,7 +203,7 @@ fn remote_offers(url: &str, progress: &dyn Progress) -> Result<Vec<Offer>> {
     let add_hint =
         |error: Error| error.with_hint("name a tarball, or a directory that `kpack split --archive` has written");
     let text = http::text(&format!("{base}/{INDEX}{query}"), progress).map_err(add_hint)?;
-    let index = Index::parse(&text).in_file(&public).map_err(add_hint)?;
+    let index = RepositoryIndex::parse(&text).in_file(&public).map_err(add_hint)?;
     Ok(indexed_offers(index, |file| format!("{base}/{}{query}", utf8_percent_encode(file, RESERVED))))
 }
 
@@ -232,14 +233,14 @@ fn artifacts_in(directory: &Path) -> Result<Vec<Offer>> {
     let mut candidates = Vec::new();
     let index_path = directory.join(INDEX);
     if index_path.exists() {
-        let index = Index::parse(&files::read_text(&index_path)?).in_file(&index_path)?;
+        let index = RepositoryIndex::parse(&files::read_text(&index_path)?).in_file(&index_path)?;
         candidates = indexed_offers(index, |file| directory.join(file).to_string_lossy().into_owned());
     }
     candidates.extend(children);
 
     let mut by_name = BTreeMap::new();
     for offer in candidates {
-        if offer.shape != Shape::Flat {
+        if offer.shape != OfferKind::Flat {
             by_name.entry(offer.name.clone()).or_insert(Offer { is_listed: true, ..offer });
         }
     }
@@ -247,13 +248,13 @@ fn artifacts_in(directory: &Path) -> Result<Vec<Offer>> {
 }
 
 /// `locate` gives the path or URL of a file beside the index.
-fn indexed_offers(index: Index, locate: impl Fn(&str) -> String) -> Vec<Offer> {
+fn indexed_offers(index: RepositoryIndex, locate: impl Fn(&str) -> String) -> Vec<Offer> {
     let mut offers = Vec::new();
     for listed in index.artifacts {
         let Some((name, _)) = tarball::stem(&listed.file) else { continue };
         let mut offer = Offer::artifact(name, locate(&listed.file), Some(&listed.file));
         offer.shape =
-            if listed.architectures.is_empty() { Shape::Generic } else { Shape::Device(listed.architectures) };
+            if listed.architectures.is_empty() { OfferKind::Generic } else { OfferKind::Device(listed.architectures) };
         offer.size = Some(listed.size);
         offer.sha256 = Some(listed.sha256.to_ascii_lowercase());
         offer.is_listed = true;

@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::http;
-use super::receipt::{DIRECTORY, State};
-use super::sources::{Offer, Shape};
+use super::receipt::{DIRECTORY, FileState};
+use super::sources::{Offer, OfferKind};
 use crate::base::digest::Hashing;
 use crate::base::error::{ErrorKind, InFile, Result, ensure, error};
 use crate::base::limits;
@@ -16,7 +16,7 @@ use crate::ops::job::{Guard, Options};
 use crate::packaging::artifact;
 use crate::packaging::artifact::MANIFEST;
 use crate::system::files;
-use crate::system::files::{Destination, Entry, Kind, Output, Tree, slashed};
+use crate::system::files::{Destination, Entry, EntryKind, Output, Tree, slashed};
 use crate::system::workers::Workers;
 
 /// A file, symlink or directory that waits in an offer's staged directory.
@@ -24,7 +24,7 @@ use crate::system::workers::Workers;
 pub struct StagedFile {
     /// Where the file goes, relative to the prefix.
     pub path: String,
-    pub state: State,
+    pub state: FileState,
     /// Where the file is, relative to the staged directory.
     pub staged_path: PathBuf,
 }
@@ -93,7 +93,7 @@ pub fn stage(offer: &Offer, directory: &Path, selection: &Selection, workers: &W
             tree.check_unchanged(workers)?;
             unpacked??;
         }
-        None if offer.shape == Shape::Flat && !selection.is_everything() => {
+        None if offer.shape == OfferKind::Flat && !selection.is_everything() => {
             return slim(location, Destination::New(directory.to_owned()), selection, workers);
         }
         None => copy_tree(location, directory, workers)?,
@@ -141,7 +141,7 @@ pub fn list(offer: &Offer, directory: &Path, workers: &Workers<'_>) -> Result<Ve
         vec![PathBuf::new()]
     };
     let staged = workers.map(&tree.entries, |entry| {
-        if entry.kind == Kind::Directory {
+        if entry.kind == EntryKind::Directory {
             files::os::allow_removal(&tree.path_of(entry));
         }
         if is_artifact && entry.path == *MANIFEST {
@@ -156,7 +156,7 @@ pub fn list(offer: &Offer, directory: &Path, workers: &Workers<'_>) -> Result<Ve
 fn staged_file(offer: &Offer, tree: &Tree, entry: &Entry, roots: &[PathBuf]) -> Result<Option<StagedFile>> {
     let paths = roots.iter().filter_map(|root| entry.path.strip_prefix(root).ok());
     let Some(path) = paths.min_by_key(|path| path.as_os_str().len()) else {
-        let may_be_outside = entry.kind == Kind::Directory || offer.tarball.is_none();
+        let may_be_outside = entry.kind == EntryKind::Directory || offer.tarball.is_none();
         ensure!(may_be_outside, Malformed, "member '{}' is in no prefix of the manifest", entry.name());
         return Ok(None);
     };
@@ -165,6 +165,6 @@ fn staged_file(offer: &Offer, tree: &Tree, entry: &Entry, roots: &[PathBuf]) -> 
         return Ok(None);
     }
     ensure!(entry.path.to_str().is_some(), Refused, "the name '{}' is not UTF-8", entry.name());
-    let Some(state) = State::at(&tree.path_of(entry))? else { return Ok(None) };
+    let Some(state) = FileState::at(&tree.path_of(entry))? else { return Ok(None) };
     Ok(Some(StagedFile { path: slashed(path), state, staged_path: entry.path.clone() }))
 }

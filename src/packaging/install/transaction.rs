@@ -8,8 +8,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::journal::{self, Difference, Journal, New, STAGED_RECEIPT, Step};
-use super::options::Outcome;
-use super::receipt::{DIRECTORY, RECEIPT, Receipt, State};
+use super::options::InstallOutcome;
+use super::receipt::{DIRECTORY, FileState, RECEIPT, Receipt};
 use crate::base::error::{Error, InFile, Result, error};
 use crate::base::progress::Progress;
 use crate::system::files::{self, os, swap};
@@ -51,7 +51,7 @@ fn check_usable(root: &Path) -> Result<()> {
 }
 
 /// The receipt that the next command will start from. Changes nothing, and waits for nobody.
-pub fn look(root: &Path, outcome: &mut Outcome) -> Result<Receipt> {
+pub fn look(root: &Path, outcome: &mut InstallOutcome) -> Result<Receipt> {
     match Journal::read(root) {
         Err(_) if !journal::is_in(root) => Receipt::read(root),
         journal => {
@@ -65,7 +65,12 @@ pub fn look(root: &Path, outcome: &mut Outcome) -> Result<Receipt> {
 }
 
 /// Locks the prefix and reads its receipt, first undoing what a command that was killed has left.
-pub fn open(root: &Path, repair: Repair, outcome: &mut Outcome, progress: &dyn Progress) -> Result<(Prefix, Receipt)> {
+pub fn open(
+    root: &Path,
+    repair: Repair,
+    outcome: &mut InstallOutcome,
+    progress: &dyn Progress,
+) -> Result<(Prefix, Receipt)> {
     let lock = Lock::on_directory(root, progress)?;
     let prefix = Prefix { root: root.to_owned(), _lock: lock, _deferral: Deferral::begin() };
     if journal::is_in(root) {
@@ -78,7 +83,7 @@ pub fn open(root: &Path, repair: Repair, outcome: &mut Outcome, progress: &dyn P
 
 impl Prefix {
     /// Deals with the journal of a command that did not finish.
-    fn recover(&self, repair: Repair, outcome: &mut Outcome) -> Result<()> {
+    fn recover(&self, repair: Repair, outcome: &mut InstallOutcome) -> Result<()> {
         if repair == Repair::AcceptAsItIs {
             let path = journal::path_in(&self.root);
             return fs::remove_file(&path).in_file(&path);
@@ -145,7 +150,7 @@ impl Prefix {
         let staged = self.work().join(STAGED_RECEIPT);
         File::create_new(&staged).and_then(|mut file| file.write_all(&receipt.to_bytes())).in_file(&path)?;
         let _ = os::make_public(&staged);
-        let (old, seen) = State::seen_at(&path)?.unzip();
+        let (old, seen) = FileState::seen_at(&path)?.unzip();
         let new = if receipt.parts.is_empty() { New::Nothing } else { New::Staged(STAGED_RECEIPT.into()) };
         Ok(Step { path: RECEIPT.to_owned(), old, seen, new })
     }

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use super::gpus::{owner_of, selection_of};
-use super::options::{Options, Outcome, PartOutcome};
-use super::receipt::{Part, Receipt, State};
+use super::options::{InstallOptions, InstallOutcome, PartOutcome};
+use super::receipt::{FileState, InstalledPart, Receipt};
 use super::transaction::{self, Repair};
 use super::{changes, journal};
 use crate::base::error::{Error, InFile, Result, error};
@@ -14,8 +14,8 @@ use crate::gpu::{self, Selection, Target, database};
 use crate::system::workers::Workers;
 
 /// Each name is a part or a component. No names means all parts.
-pub fn uninstall(names: &[String], options: &Options, workers: &Workers<'_>) -> Result<Outcome> {
-    let mut outcome = Outcome { dry_run: options.dry_run, ..Outcome::default() };
+pub fn uninstall(names: &[String], options: &InstallOptions, workers: &Workers<'_>) -> Result<InstallOutcome> {
+    let mut outcome = InstallOutcome { dry_run: options.dry_run, ..InstallOutcome::default() };
     let root = &options.prefix;
     let (prefix, old) = if options.dry_run {
         fs::metadata(root).in_file(root)?;
@@ -37,7 +37,8 @@ pub fn uninstall(names: &[String], options: &Options, workers: &Workers<'_>) -> 
         if new == old {
             return Err(not_installed(&gpus, &old, &options.prefix));
         }
-        let stays_fat = |(name, part): (&String, &Part)| part.fat.is_some() && old.parts[name].gpus != part.gpus;
+        let stays_fat =
+            |(name, part): (&String, &InstalledPart)| part.fat.is_some() && old.parts[name].gpus != part.gpus;
         if outcome.parts.is_empty() || new.parts.iter().any(stays_fat) {
             outcome.warnings.push(format!("fat binaries keep their code for {gpus} until they are installed again"));
         }
@@ -71,7 +72,7 @@ fn not_installed(what: &str, receipt: &Receipt, prefix: &Path) -> Error {
 }
 
 /// The receipt once the `leaving` GPUs are taken out of the named parts.
-fn receipt_without(old: &Receipt, names: &[String], leaving: &Selection, outcome: &mut Outcome) -> Receipt {
+fn receipt_without(old: &Receipt, names: &[String], leaving: &Selection, outcome: &mut InstallOutcome) -> Receipt {
     let mut new = old.clone();
     for (name, old_part) in &old.parts {
         let is_named = names.is_empty() || names.contains(name) || names.contains(&old_part.component);
@@ -81,7 +82,7 @@ fn receipt_without(old: &Receipt, names: &[String], leaving: &Selection, outcome
         let mut part = old_part.clone();
         part.gpus.retain(|gpu| !is_leaving(gpu, leaving));
         if leaving.is_everything() || (part.is_device && part.gpus.is_empty()) {
-            let size = part.files.values().map(State::size).sum();
+            let size = part.files.values().map(FileState::size).sum();
             outcome.parts.push(PartOutcome { name: name.clone(), size: Some(size), action: "remove" });
             new.parts.remove(name);
         } else if part.gpus != old_part.gpus {
@@ -106,7 +107,7 @@ fn is_leaving(gpu: &str, leaving: &Selection) -> bool {
 }
 
 /// Keeps the host files, and the files that the part's own GPUs need.
-fn drop_files_of_other_gpus(part: &mut Part) {
+fn drop_files_of_other_gpus(part: &mut InstalledPart) {
     let staying = selection_of(&part.gpus);
     let mut kept = BTreeSet::new();
     for (path, state) in &part.files {

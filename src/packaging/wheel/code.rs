@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::options::SplitOptions;
+use super::options::WheelSplitOptions;
 use crate::base::error::{Result, error};
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::gpu::database::Database;
 use crate::gpu::{Target, Vendor};
 use crate::ops::job::Summary;
-use crate::ops::pack::{File, Label, Packer};
+use crate::ops::pack::{ArchiveLabel, PackFile, Packer};
 use crate::ops::scan::Scope;
 use crate::ops::{pack, scan};
 use crate::system::files::{Destination, Entry, Output, Tree, slashed};
@@ -21,7 +21,7 @@ pub fn pack_code(
     tree: &Tree,
     package: &str,
     packed: &Path,
-    options: &SplitOptions,
+    options: &WheelSplitOptions,
     summary: &mut Summary,
     workers: &Workers<'_>,
 ) -> Result<HashMap<String, Target>> {
@@ -54,7 +54,7 @@ pub fn pack_code(
     let items = pack::items_to_split(&files, options.old_loaders, summary)?;
     let archive_of = |target: &Target| {
         let family = if options.old_loaders { target.processor.clone() } else { target.to_string() };
-        Label {
+        ArchiveLabel {
             path: format!("{root}/{ARCHIVE_DIRECTORY}/{group}_{family}{EXTENSION}"),
             group: group.clone(),
             family,
@@ -62,7 +62,7 @@ pub fn pack_code(
         }
     };
     let output = Output::empty(tree, &Destination::New(packed.to_owned()), false, false)?;
-    let write = |file: &File<'_>, workers: &Workers<'_>| {
+    let write = |file: &PackFile<'_>, workers: &Workers<'_>| {
         if let Some(plan) = file.plan()? {
             output.rewrite(file.entry, &plan, workers)?;
         }

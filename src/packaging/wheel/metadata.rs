@@ -6,7 +6,7 @@ use crate::base::error::{Result, ensure, error};
 use crate::formats::kpack::marker::PLACEHOLDER;
 use crate::gpu::{bundle_label, bundles_holding};
 
-pub struct Identity {
+pub struct WheelIdentity {
     pub name: String,
     pub version: String,
     tags: Vec<String>,
@@ -65,7 +65,7 @@ fn append_headers(text: &str, lines: &[String]) -> String {
     new + body
 }
 
-impl Identity {
+impl WheelIdentity {
     pub fn parse(metadata: &str, wheel: &str) -> Result<Self> {
         let tags: Vec<_> = values(wheel, "Tag").into_iter().map(str::to_owned).collect();
         let build = values(wheel, "Build").first().copied();
@@ -128,7 +128,7 @@ impl Identity {
 
 /// The device packages of one host package.
 pub struct Packages<'a> {
-    pub host: &'a Identity,
+    pub host: &'a WheelIdentity,
     pub prefix: &'a str,
     /// The targets, sub-families and families that each get a package.
     pub keys: BTreeSet<&'a str>,
@@ -156,7 +156,7 @@ impl<'a> Packages<'a> {
     }
 
     pub fn device_metadata(&self, key: &str, requirements: &[String]) -> String {
-        let Identity { name, version, .. } = self.host;
+        let WheelIdentity { name, version, .. } = self.host;
         let label = bundle_label(key);
         let mut text = format!(
             "Metadata-Version: 2.4\nName: {}\nVersion: {version}\nSummary: AMD device kernels ({}) for {name}\nRequires-Dist: {name} == {version}\n",

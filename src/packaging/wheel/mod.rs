@@ -6,6 +6,6 @@ mod options;
 mod split;
 
 #[cfg(any(test, feature = "internals"))]
-pub use metadata::Identity;
-pub use options::SplitOptions;
+pub use metadata::WheelIdentity;
+pub use options::WheelSplitOptions;
 pub use split::split;

@@ -6,7 +6,7 @@ use crate::gpu::database;
 use crate::ops::job::Options;
 
 #[derive(Default)]
-pub struct SplitOptions {
+pub struct WheelSplitOptions {
     pub output: PathBuf,
     pub package_prefix: String,
     /// The directory of the wheel that is scanned, and that gets the archives.
@@ -21,7 +21,7 @@ pub struct SplitOptions {
     pub job: Options,
 }
 
-impl SplitOptions {
+impl WheelSplitOptions {
     pub(super) fn root(&self) -> &str {
         self.overlay_root.trim_matches('/')
     }

@@ -5,22 +5,22 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::code::pack_code;
-use super::metadata::{Identity, Packages};
-use super::options::SplitOptions;
+use super::metadata::{Packages, WheelIdentity};
+use super::options::WheelSplitOptions;
 use crate::base::digest::Sha256Sum;
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::containers::Input;
-use crate::containers::zipped::{Draft, Item, Member, Source, ZipTime, Zipped};
+use crate::containers::zipped::{ItemSource, WheelDraft, WheelItem, ZipMember, ZipTime, Zipped};
 use crate::gpu;
 use crate::ops::job::Summary;
 use crate::ops::pack;
 use crate::system::files;
-use crate::system::files::{Entry, Kind, Output, ScratchDirectory, Tree, sweep, temp_dir};
+use crate::system::files::{Entry, EntryKind, Output, ScratchDirectory, Tree, sweep, temp_dir};
 use crate::system::workers::Workers;
 
 const PLAIN_MODE: u32 = 0o644;
 
-pub fn split(input: &Path, options: &SplitOptions, workers: &Workers<'_>) -> Result<Summary> {
+pub fn split(input: &Path, options: &WheelSplitOptions, workers: &Workers<'_>) -> Result<Summary> {
     pack::check_label(&options.package_prefix)?;
     if let Some(label) = &options.variant_label {
         pack::check_label(label)?;
@@ -50,26 +50,26 @@ pub fn split(input: &Path, options: &SplitOptions, workers: &Workers<'_>) -> Res
 }
 
 /// For a zipped input: the wheel, and the digest of each member.
-type Origin<'a> = Option<(&'a Zipped, &'a [Option<Sha256Sum>])>;
+type ZippedInput<'a> = Option<(&'a Zipped, &'a [Option<Sha256Sum>])>;
 
 fn split_tree(
     tree: &Tree,
-    zipped: Origin<'_>,
+    zipped: ZippedInput<'_>,
     scratch: &Path,
-    options: &SplitOptions,
+    options: &WheelSplitOptions,
     output: &Output<'_>,
     workers: &Workers<'_>,
 ) -> Result<Summary> {
     let is_info = |entry: &&Entry| {
-        entry.kind == Kind::Directory && entry.path.iter().count() == 1 && entry.name().ends_with(".dist-info")
+        entry.kind == EntryKind::Directory && entry.path.iter().count() == 1 && entry.name().ends_with(".dist-info")
     };
     let [info] = Vec::from_iter(tree.entries.iter().filter(is_info))[..] else {
         return Err(error!(Malformed, "a wheel has exactly one .dist-info directory at its top"));
     };
     let metadata = files::read_text(&tree.path_of(info).join("METADATA"))?;
-    let identity = Identity::parse(&metadata, &files::read_text(&tree.path_of(info).join("WHEEL"))?)?;
+    let identity = WheelIdentity::parse(&metadata, &files::read_text(&tree.path_of(info).join("WHEEL"))?)?;
     let root = options.root();
-    let is_there = tree.entry(Path::new(root)).is_some_and(|entry| entry.kind == Kind::Directory);
+    let is_there = tree.entry(Path::new(root)).is_some_and(|entry| entry.kind == EntryKind::Directory);
     ensure!(is_there, NoMatch, "it has no directory '{root}' to be the overlay root");
 
     let mut summary = Summary::new(tree.size(), &options.output, &options.job);
@@ -83,10 +83,10 @@ fn split_tree(
     let time = source_date_epoch()?
         .or_else(|| items.iter().find(|item| item.name == metadata_name).map(|item| item.time))
         .unwrap_or_default();
-    let new = |name: String, source| Item { name, source, mode: PLAIN_MODE, time };
+    let new = |name: String, source| WheelItem { name, source, mode: PLAIN_MODE, time };
     use_packed(tree, &mut items, &packed, options.as_directories, &mut summary);
     // By key. The host wheel has none.
-    let mut parts = BTreeMap::<Option<String>, Vec<Item<'_>>>::new();
+    let mut parts = BTreeMap::<Option<String>, Vec<WheelItem<'_>>>::new();
     for item in items {
         let key = options.owner(&item.name).map(|owner| wheel_key(&owner));
         parts.entry(key).or_default().push(item);
@@ -95,7 +95,7 @@ fn split_tree(
         parts
             .entry((!target.is_spirv()).then(|| wheel_key(&target.processor)))
             .or_default()
-            .push(new(path.clone(), Source::File(packed.join(path))));
+            .push(new(path.clone(), ItemSource::File(packed.join(path))));
     }
 
     let packages = Packages {
@@ -117,16 +117,16 @@ fn split_tree(
             "installers will refuse this variant label: PEP 825 allows a-z, 0-9, '_' and '.', and reserves 'null'",
         );
     }
-    let text = |name: String, text: String| new(name, Source::Text(text));
+    let text = |name: String, text: String| new(name, ItemSource::Text(text));
     let mut drafts = Vec::new();
     for label in [None].into_iter().chain(options.variant_label.as_ref().map(Some)) {
         let mut items = parts[&None].clone();
         for item in items.iter_mut().filter(|item| item.name == metadata_name) {
-            item.source = Source::Text(packages.host_metadata(&metadata, label.is_some()));
+            item.source = ItemSource::Text(packages.host_metadata(&metadata, label.is_some()));
         }
         items.extend(label.map(|label| text(format!("{}/variant.json", info.name()), packages.variant_json(label))));
         let name = identity.file_stem(&identity.name) + &label.map(|label| format!("-{label}")).unwrap_or_default();
-        drafts.push(Draft { name, items, record: text(record_name.clone(), String::new()) });
+        drafts.push(WheelDraft { name, items, record: text(record_name.clone(), String::new()) });
     }
     for (key, items) in parts.iter().filter_map(|(key, items)| Some((key.as_ref()?, items))) {
         let package = packages.name(key);
@@ -137,14 +137,14 @@ fn split_tree(
             info("WHEEL", identity.device_wheel()),
         ]);
         items.push(info("top_level.txt", format!("{root}\n")));
-        drafts.push(Draft { name: identity.file_stem(&package), items, record: info("RECORD", String::new()) });
+        drafts.push(WheelDraft { name: identity.file_stem(&package), items, record: info("RECORD", String::new()) });
     }
 
-    drafts.iter_mut().for_each(Draft::sort);
-    workers.expect(drafts.iter().map(Draft::size).sum());
+    drafts.iter_mut().for_each(WheelDraft::sort);
+    workers.expect(drafts.iter().map(WheelDraft::size).sum());
     // Two wheels at a time, so that small wheels keep the workers busy while a large member of the host's is compressed.
-    let write = |drafts: &[Draft<'_>]| -> Result<u64> {
-        let one = |draft: &Draft<'_>| {
+    let write = |drafts: &[WheelDraft<'_>]| -> Result<u64> {
+        let one = |draft: &WheelDraft<'_>| {
             if options.as_directories {
                 draft.write_directory(output, workers)
             } else {
@@ -170,10 +170,10 @@ fn split_tree(
 }
 
 /// Points the items of rewritten binaries, and of symlinks to those, at their new content below `packed`.
-fn use_packed(tree: &Tree, items: &mut [Item<'_>], packed: &Path, keeps_links: bool, summary: &mut Summary) {
+fn use_packed(tree: &Tree, items: &mut [WheelItem<'_>], packed: &Path, keeps_links: bool, summary: &mut Summary) {
     let rewritten: HashSet<_> = summary.rewritten().map(PathBuf::from).collect();
     for item in items {
-        if let Source::Link(link, content) = &mut item.source {
+        if let ItemSource::Link(link, content) = &mut item.source {
             let Some(binary) = tree.chain(link).last().filter(|path| rewritten.contains(path)) else { continue };
             if !keeps_links && binary.iter().count() != link.path.iter().count() {
                 summary.warn(
@@ -183,7 +183,7 @@ fn use_packed(tree: &Tree, items: &mut [Item<'_>], packed: &Path, keeps_links: b
             }
             *content = packed.join(binary);
         } else if rewritten.contains(Path::new(&item.name)) {
-            item.source = Source::File(packed.join(&item.name));
+            item.source = ItemSource::File(packed.join(&item.name));
         }
     }
 }
@@ -204,19 +204,19 @@ fn wheel_key(name: &str) -> String {
 }
 
 /// Every file of the input.
-fn items<'a>(tree: &'a Tree, zipped: Origin<'a>, summary: &mut Summary) -> Result<Vec<Item<'a>>> {
+fn items<'a>(tree: &'a Tree, zipped: ZippedInput<'a>, summary: &mut Summary) -> Result<Vec<WheelItem<'a>>> {
     if let Some((wheel, digests)) = zipped {
         let files = wheel.members.iter().zip(digests).filter_map(|(member, digest)| Some((member, (*digest)?)));
-        let item = |(member, digest): (&'a Member, Sha256Sum)| Item {
+        let item = |(member, digest): (&'a ZipMember, Sha256Sum)| WheelItem {
             name: member.name.clone(),
-            source: Source::Member(wheel, member, digest),
+            source: ItemSource::Member(wheel, member, digest),
             mode: member.unix_mode().map(|mode| mode & 0o777).filter(|&mode| mode != 0).unwrap_or(PLAIN_MODE),
             time: member.time(),
         };
         return Ok(files.map(item).collect());
     }
     let mut items = Vec::new();
-    for entry in tree.entries.iter().filter(|entry| entry.kind != Kind::Directory) {
+    for entry in tree.entries.iter().filter(|entry| entry.kind != EntryKind::Directory) {
         let path = tree.path_of(entry);
         let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.is_file()) else {
             summary.warn(entry.name(), "left out: a wheel holds only files, and this does not lead to one");
@@ -224,9 +224,13 @@ fn items<'a>(tree: &'a Tree, zipped: Origin<'a>, summary: &mut Summary) -> Resul
         };
         let mode = files::os::mode(&metadata);
         let time = ZipTime::from(metadata.modified().in_file(&path)?);
-        items.push(Item {
+        items.push(WheelItem {
             name: entry.name(),
-            source: if entry.kind == Kind::Symlink { Source::Link(entry, path) } else { Source::File(path) },
+            source: if entry.kind == EntryKind::Symlink {
+                ItemSource::Link(entry, path)
+            } else {
+                ItemSource::File(path)
+            },
             mode,
             time,
         });

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::code::Code;
+use super::code::ErrorCode;
 use crate::base::error::{InFile, error};
 use crate::formats::kpack::archive::IndexEntry;
 use crate::runtime::loader::ArchiveFile;
@@ -14,19 +14,19 @@ unsafe extern "C" {
 }
 
 /// No panic may cross into C. Only unforeseen input could cause one.
-pub fn guarded(call: impl FnOnce() -> Result<(), Code>) -> Code {
+pub fn guarded(call: impl FnOnce() -> Result<(), ErrorCode>) -> ErrorCode {
     match catch_unwind(AssertUnwindSafe(call)) {
-        Ok(Ok(())) => Code::Success,
+        Ok(Ok(())) => ErrorCode::Success,
         Ok(Err(code)) => code,
-        Err(_) => Code::InvalidFormat,
+        Err(_) => ErrorCode::InvalidFormat,
     }
 }
 
-pub fn required<T>(pointer: *const T) -> Result<(), Code> {
-    if pointer.is_null() { Err(Code::InvalidArgument) } else { Ok(()) }
+pub fn required<T>(pointer: *const T) -> Result<(), ErrorCode> {
+    if pointer.is_null() { Err(ErrorCode::InvalidArgument) } else { Ok(()) }
 }
 
-pub unsafe fn text<'a>(pointer: *const c_char) -> Result<&'a CStr, Code> {
+pub unsafe fn text<'a>(pointer: *const c_char) -> Result<&'a CStr, ErrorCode> {
     required(pointer)?;
     // SAFETY: the caller passes null or a C string.
     Ok(unsafe { CStr::from_ptr(pointer) })

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::io::{self, Read, Write};
 
 use super::boundary::{guarded, hand_over, required, text};
-use super::code::Code;
+use super::code::ErrorCode;
 use super::os;
 use crate::formats::kpack::marker::Marker;
 use crate::runtime::loader::Loader;
@@ -42,7 +42,7 @@ impl Read for Unbounded {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn kpack_cache_create(cache: *mut *mut Cache) -> Code {
+pub unsafe extern "C" fn kpack_cache_create(cache: *mut *mut Cache) -> ErrorCode {
     guarded(|| {
         required(cache)?;
         let is_on =
@@ -74,27 +74,27 @@ pub unsafe extern "C" fn kpack_load_code_object(
     arch_count: usize,
     code_object_out: *mut *mut c_void,
     code_object_size_out: *mut usize,
-) -> Code {
+) -> ErrorCode {
     guarded(|| {
         required(hipk_metadata)?;
         required(arch_list)?;
         required(code_object_out)?;
         required(code_object_size_out)?;
         if arch_count == 0 {
-            return Err(Code::InvalidArgument);
+            return Err(ErrorCode::InvalidArgument);
         }
-        let cache = unsafe { cache.as_ref() }.ok_or(Code::InvalidArgument)?;
+        let cache = unsafe { cache.as_ref() }.ok_or(ErrorCode::InvalidArgument)?;
         let binary = os::path(unsafe { text(binary_path) }?);
         let trace_failure = |why: &dyn std::fmt::Display| cache.trace(|| [format!("{}: {why}", binary.display())]);
         if cache.is_disabled {
             trace_failure(&"ROCM_KPACK_DISABLE is set");
-            return Err(Code::NotImplemented);
+            return Err(ErrorCode::NotImplemented);
         }
         let marker = match Marker::read(Unbounded(hipk_metadata.cast())) {
             Ok(marker) => marker,
             Err(error) => {
                 trace_failure(&error);
-                return Err(Code::InvalidMetadata);
+                return Err(ErrorCode::InvalidMetadata);
             }
         };
         let items = unsafe { std::slice::from_raw_parts(arch_list, arch_count) };
@@ -107,14 +107,14 @@ pub unsafe extern "C" fn kpack_load_code_object(
         let Some((archive, entry)) = search.found else {
             cache.trace(|| route.explain(&key));
             return Err(match (route.archives().next(), search.dead_end) {
-                (None, _) => Code::ArchiveNotFound,
-                (_, None) => Code::ArchNotFound,
-                _ => Code::KernelNotFound,
+                (None, _) => ErrorCode::ArchiveNotFound,
+                (_, None) => ErrorCode::ArchNotFound,
+                _ => ErrorCode::KernelNotFound,
             });
         };
         if let Err(error) = unsafe { hand_over(archive, entry, code_object_out, code_object_size_out) } {
             trace_failure(&error);
-            return Err(Code::of_fetching(error));
+            return Err(ErrorCode::of_fetching(error));
         }
         cache.trace(|| [format!("loaded {key} for {} from {}", entry.arch, archive.path.display())]);
         Ok(())

@@ -5,7 +5,7 @@ use crate::base::error::{Error, ErrorKind};
 /// `kpack_error_t`
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
-pub enum Code {
+pub enum ErrorCode {
     Success = 0,
     InvalidArgument = 1,
     FileNotFound = 2,
@@ -23,7 +23,7 @@ pub enum Code {
     ArchNotFound = 14,
 }
 
-impl Code {
+impl ErrorCode {
     pub fn of_opening(error: Error) -> Self {
         match error.kind() {
             ErrorKind::NotFound => Self::FileNotFound,

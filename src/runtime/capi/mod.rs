@@ -14,7 +14,7 @@ mod os;
 use std::ffi::{c_char, c_void};
 
 use boundary::{free, guarded, required};
-pub use code::Code;
+pub use code::ErrorCode;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kpack_free_kernel(kernel_data: *mut c_void) {
@@ -32,16 +32,16 @@ pub unsafe extern "C" fn kpack_discover_binary_path(
     path_out: *mut c_char,
     path_out_size: usize,
     offset_out: *mut usize,
-) -> Code {
+) -> ErrorCode {
     guarded(|| {
         required(address_in_binary)?;
         required(path_out)?;
         if path_out_size == 0 {
-            return Err(Code::InvalidArgument);
+            return Err(ErrorCode::InvalidArgument);
         }
         let (path, offset) = os::module_at(address_in_binary)?;
         if path.len() >= path_out_size {
-            return Err(Code::InvalidArgument);
+            return Err(ErrorCode::InvalidArgument);
         }
         // SAFETY: the buffer has room for the path and its NUL.
         unsafe {

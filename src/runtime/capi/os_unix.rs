@@ -4,20 +4,20 @@ use std::ffi::{CStr, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::code::Code;
+use super::code::ErrorCode;
 
 pub fn path(text: &CStr) -> PathBuf {
     OsStr::from_bytes(text.to_bytes()).into()
 }
 
 /// The file that is mapped at an address, and the offset in it.
-pub fn module_at(address: *const c_void) -> Result<(Vec<u8>, usize), Code> {
+pub fn module_at(address: *const c_void) -> Result<(Vec<u8>, usize), ErrorCode> {
     if !cfg!(target_os = "linux") {
-        return Err(Code::NotImplemented);
+        return Err(ErrorCode::NotImplemented);
     }
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
     let mut lines = maps.split(|&byte| byte == b'\n');
-    lines.find_map(|line| file_at(line, address.addr())).ok_or(Code::PathDiscoveryFailed)
+    lines.find_map(|line| file_at(line, address.addr())).ok_or(ErrorCode::PathDiscoveryFailed)
 }
 
 /// The file and the offset in it, if this line of `/proc/self/maps` maps a file at the address.

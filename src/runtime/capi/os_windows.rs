@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsString, c_void};
 use std::os::windows::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use super::code::Code;
+use super::code::ErrorCode;
 
 #[link(name = "kernel32")]
 unsafe extern "system" {
@@ -24,7 +24,7 @@ pub fn path(text: &CStr) -> PathBuf {
 }
 
 /// The module at an address, and the distance from its base.
-pub fn module_at(address: *const c_void) -> Result<(Vec<u8>, usize), Code> {
+pub fn module_at(address: *const c_void) -> Result<(Vec<u8>, usize), ErrorCode> {
     const FROM_ADDRESS_WITHOUT_A_REFERENCE: u32 = 4 | 2;
     let mut module = std::ptr::null_mut();
     let mut path = vec![0; 1 << 17];
@@ -34,5 +34,5 @@ pub fn module_at(address: *const c_void) -> Result<(Vec<u8>, usize), Code> {
         if is_found { GetModuleFileNameA(module, path.as_mut_ptr(), path.len() as u32) } else { 0 }
     };
     path.truncate(size as usize);
-    if size == 0 { Err(Code::PathDiscoveryFailed) } else { Ok((path, address.addr() - module.addr())) }
+    if size == 0 { Err(ErrorCode::PathDiscoveryFailed) } else { Ok((path, address.addr() - module.addr())) }
 }

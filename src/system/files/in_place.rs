@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::scratch_directory::remove_if_abandoned;
-use super::seen::Seen;
+use super::seen::FileSnapshot;
 use super::siblings::Siblings;
 use super::swap::{self, directory_of};
-use super::tree::{Kind, Tree};
+use super::tree::{EntryKind, Tree};
 use super::{os, temporary};
 use crate::base::error::{Error, ErrorKind, InFile, Result, error};
 use crate::base::progress::Progress;
@@ -34,7 +34,7 @@ pub enum Phase {
 pub struct InPlace<'a> {
     tree: &'a Tree,
     siblings: Siblings,
-    changes: Mutex<Vec<Change>>,
+    changes: Mutex<Vec<PendingChange>>,
     /// The directories that we made, which a failure removes again.
     directories: Mutex<Vec<PathBuf>>,
     /// A file of ours that is removed once all changes are made.
@@ -43,10 +43,10 @@ pub struct InPlace<'a> {
     _deferral: Deferral,
 }
 
-struct Change {
+struct PendingChange {
     phase: Phase,
     path: PathBuf,
-    old: Option<Seen>,
+    old: Option<FileSnapshot>,
     /// None removes the file.
     temporary: Option<PathBuf>,
 }
@@ -94,18 +94,18 @@ impl<'a> InPlace<'a> {
     }
 
     /// What was at `path`, from the root, when the tree was read. What that did not cover is looked at now.
-    fn seen_at(&self, path: &Path) -> io::Result<Option<Seen>> {
+    fn seen_at(&self, path: &Path) -> io::Result<Option<FileSnapshot>> {
         let place = self.tree.root.join(path);
         let nearest = path.ancestors().skip(1).find_map(|parent| self.tree.entry(parent));
-        let was_listed = self.tree.is_directory() && nearest.is_none_or(|parent| parent.kind == Kind::Directory);
+        let was_listed = self.tree.is_directory() && nearest.is_none_or(|parent| parent.kind == EntryKind::Directory);
         match self.tree.entry(path) {
             // A symlink may stand for a file, and is then itself replaced.
-            Some(entry) if entry.kind == Kind::File && place.is_symlink() && self.tree.is_unchanged(entry) => {
-                Seen::at(&place)
+            Some(entry) if entry.kind == EntryKind::File && place.is_symlink() && self.tree.is_unchanged(entry) => {
+                FileSnapshot::at(&place)
             }
-            Some(entry) => Ok(Some(Seen::of(&entry.metadata))),
+            Some(entry) => Ok(Some(FileSnapshot::of(&entry.metadata))),
             None if was_listed => Ok(None),
-            None => Seen::at(&place),
+            None => FileSnapshot::at(&place),
         }
     }
 
@@ -128,7 +128,7 @@ impl<'a> InPlace<'a> {
         self.sweep(directory);
         let temporary = temporary::path_in(directory);
         // Noted first, since a `make` that fails may leave part of a file.
-        self.push(Change { phase, path, old, temporary: Some(temporary.clone()) });
+        self.push(PendingChange { phase, path, old, temporary: Some(temporary.clone()) });
         Ok((make(&temporary)?, temporary))
     }
 
@@ -151,14 +151,14 @@ impl<'a> InPlace<'a> {
     /// Files go in the order of these calls.
     pub fn remove(&self, path: &Path) {
         let old = self.seen_at(path).unwrap_or(None);
-        self.push(Change { phase: Phase::Removals, path: self.tree.root.join(path), old, temporary: None });
+        self.push(PendingChange { phase: Phase::Removals, path: self.tree.root.join(path), old, temporary: None });
     }
 
     pub fn remove_at_end(&self, path: &Path) {
         self.journal.get_or_init(|| self.tree.root.join(path));
     }
 
-    fn push(&self, change: Change) {
+    fn push(&self, change: PendingChange) {
         self.changes.lock().unwrap_or_else(PoisonError::into_inner).push(change);
     }
 
@@ -170,7 +170,7 @@ impl<'a> InPlace<'a> {
 
     pub fn publish(mut self) -> Result<()> {
         let changes = self.changes.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let order = |change: &Change| (change.phase, change.temporary.is_some().then(|| change.path.clone()));
+        let order = |change: &PendingChange| (change.phase, change.temporary.is_some().then(|| change.path.clone()));
         changes.sort_by_cached_key(order);
         let made = self.directories.get_mut().unwrap_or_else(PoisonError::into_inner);
         let mut touched: BTreeSet<_> = made.iter().map(|directory| directory_of(directory).to_owned()).collect();
@@ -192,7 +192,7 @@ impl<'a> InPlace<'a> {
     }
 }
 
-impl Change {
+impl PendingChange {
     fn make(&mut self) -> Result<()> {
         match (&self.old, &self.temporary) {
             (Some(old), Some(new)) => swap::overwrite(new, &self.path, old)?,

@@ -31,12 +31,12 @@ pub use new_file::{Loss, NewFile};
 pub use output::{Destination, Output, Replaced};
 pub use place::real_path;
 pub use scratch_directory::{ScratchDirectory, remove_tree, sweep, temp_dir};
-pub use seen::{Seen, metadata_at};
+pub use seen::{FileSnapshot, metadata_at};
 pub use siblings::Siblings;
 pub use store::{Store, Stored};
 pub use symlinks::resolve;
 pub use text::{read_text, read_text_within, versioned_json};
-pub use tree::{Entry, Kind, Tree, children, is_free, name_of, size_of_all};
+pub use tree::{Entry, EntryKind, Tree, children, is_free, name_of, size_of_all};
 
 pub use crate::base::relative_path::slashed;
 

@@ -9,11 +9,11 @@ use std::sync::{Mutex, PoisonError};
 
 use super::in_place::{InPlace, Phase};
 use super::new_file::{Loss, Losses};
-use super::place::{self, Arrival, Shared};
-use super::siblings::{Siblings, Version};
+use super::place::{self, Arrival, SharedDirectory};
+use super::siblings::{FileVersion, Siblings};
 use super::staging::{Move, Staging};
 use super::store::{Store, Stored};
-use super::{Entry, Kind, NewFile, Tree, os, swap};
+use super::{Entry, EntryKind, NewFile, Tree, os, swap};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::plan::{Piece, Plan};
 use crate::base::progress::Progress;
@@ -33,7 +33,7 @@ pub enum Destination {
 
 pub struct Output<'a> {
     tree: &'a Tree,
-    mode: Mode<'a>,
+    mode: OutputMode<'a>,
     /// Whether the input's directories are in the output.
     mirrors: bool,
     /// The output is the tree's one file, and no directory.
@@ -45,13 +45,13 @@ pub struct Output<'a> {
     losses: Losses,
 }
 
-enum Mode<'a> {
+enum OutputMode<'a> {
     New(Staging),
     InPlace(InPlace<'a>),
     /// With the place in the store of each member that has been written.
     Members(&'a Store, Mutex<BTreeMap<PathBuf, PathBuf>>),
     /// With the directory whose other files would stay, if the output goes into one.
-    DryRun(Option<Shared>),
+    DryRun(Option<SharedDirectory>),
     /// A dry run of a change in place.
     DryRunInPlace,
 }
@@ -59,7 +59,7 @@ enum Mode<'a> {
 /// The members that have been written, with their new content, and those that have been removed.
 pub type Replaced = BTreeMap<PathBuf, Option<Stored>>;
 
-impl Mode<'_> {
+impl OutputMode<'_> {
     /// A dry run does not mind an output that exists, so it checks the place as `--force` would.
     fn dry_run_into(path: &Path, tree: &Tree) -> Result<Self> {
         let target = place::check(path, &tree.path, true)?;
@@ -73,7 +73,7 @@ impl Mode<'_> {
     fn inside(path: &Path, tree: &Tree, arrival: Arrival, dry_run: bool, progress: &dyn Progress) -> Result<Self> {
         if dry_run {
             place::check_writable(path).in_file(path)?;
-            return Ok(Self::DryRun(Some(Shared::new(path, &tree.path, arrival)?)));
+            return Ok(Self::DryRun(Some(SharedDirectory::new(path, &tree.path, arrival)?)));
         }
         let staging = Staging::inside(path, &tree.path, arrival, progress)?;
         fs::create_dir(staging.root()).in_file(path)?;
@@ -82,7 +82,7 @@ impl Mode<'_> {
 }
 
 impl<'a> Output<'a> {
-    fn new(tree: &'a Tree, mode: Mode<'a>) -> Self {
+    fn new(tree: &'a Tree, mode: OutputMode<'a>) -> Self {
         Self {
             tree,
             mode,
@@ -97,18 +97,18 @@ impl<'a> Output<'a> {
 
     /// An output that writes nothing, for working out sizes.
     pub fn dry(tree: &'a Tree) -> Self {
-        Self::new(tree, Mode::DryRun(None))
+        Self::new(tree, OutputMode::DryRun(None))
     }
 
     /// The output for a container's members. It is never published: the container is rebuilt from [`Self::replaced`].
     pub fn members(tree: &'a Tree, store: &'a Store, siblings: &Siblings) -> Self {
-        Self { siblings: siblings.clone(), ..Self::new(tree, Mode::Members(store, Mutex::default())) }
+        Self { siblings: siblings.clone(), ..Self::new(tree, OutputMode::Members(store, Mutex::default())) }
     }
 
     pub fn replaced(&self) -> Result<Replaced> {
         let removed = self.removed.lock().unwrap_or_else(PoisonError::into_inner);
         let mut replaced: Replaced = removed.iter().map(|path| (path.clone(), None)).collect();
-        if let Mode::Members(_, written) = &self.mode {
+        if let OutputMode::Members(_, written) = &self.mode {
             for (path, place) in written.lock().unwrap_or_else(PoisonError::into_inner).iter() {
                 replaced.insert(path.clone(), Some(Stored::at(place)?));
             }
@@ -117,7 +117,7 @@ impl<'a> Output<'a> {
     }
 
     pub fn is_dry(&self) -> bool {
-        matches!(self.mode, Mode::DryRun(_) | Mode::DryRunInPlace)
+        matches!(self.mode, OutputMode::DryRun(_) | OutputMode::DryRunInPlace)
     }
 
     /// An output that starts with the directories of `tree`.
@@ -132,7 +132,7 @@ impl<'a> Output<'a> {
         let mut output = Self::start(tree, destination, force, dry_run, siblings, progress)?;
         output.mirrors = true;
         output.share_like(&tree.metadata);
-        if let Mode::New(staging) = &output.mode {
+        if let OutputMode::New(staging) = &output.mode {
             for entry in output.directories() {
                 fs::create_dir(staging.root().join(&entry.path)).in_file(staging.shown.join(&entry.path))?;
             }
@@ -153,33 +153,36 @@ impl<'a> Output<'a> {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let mode = match destination {
-            Destination::New(path) if dry_run => Mode::dry_run_into(path, tree)?,
+            Destination::New(path) if dry_run => OutputMode::dry_run_into(path, tree)?,
             Destination::New(path) => {
                 let staging = Staging::new(path, &tree.path, force)?;
                 fs::create_dir(staging.root()).in_file(path)?;
-                Mode::New(staging)
+                OutputMode::New(staging)
             }
-            Destination::Merge(path) => Mode::inside(path, tree, Arrival::Merging, dry_run, progress)?,
-            Destination::InPlace if dry_run => Mode::DryRunInPlace,
-            Destination::InPlace => Mode::InPlace(InPlace::new(tree, siblings, progress)?),
+            Destination::Merge(path) => OutputMode::inside(path, tree, Arrival::Merging, dry_run, progress)?,
+            Destination::InPlace if dry_run => OutputMode::DryRunInPlace,
+            Destination::InPlace => OutputMode::InPlace(InPlace::new(tree, siblings, progress)?),
         };
         Ok(Self { siblings: siblings.clone(), ..Self::new(tree, mode) })
     }
 
     /// Each file that is written replaces that of the same path below the directory `path`.
     pub fn merged(tree: &'a Tree, path: &Path, progress: &dyn Progress) -> Result<Self> {
-        Ok(Self::new(tree, Mode::inside(path, tree, Arrival::Merging, false, progress)?))
+        Ok(Self::new(tree, OutputMode::inside(path, tree, Arrival::Merging, false, progress)?))
     }
 
     /// Each top-level entry that is written replaces that of the same name in the directory `path`.
     pub fn among(tree: &'a Tree, path: &Path, dry_run: bool) -> Result<Self> {
-        Ok(Self::new(tree, Mode::inside(path, tree, Arrival::Among, dry_run, &())?))
+        Ok(Self::new(tree, OutputMode::inside(path, tree, Arrival::Among, dry_run, &())?))
     }
 
     /// The output for a tree of one file, whose new form is the file `path`.
     pub fn file(tree: &'a Tree, path: &Path, force: bool, dry_run: bool, siblings: &Siblings) -> Result<Self> {
-        let mode =
-            if dry_run { Mode::dry_run_into(path, tree)? } else { Mode::New(Staging::new(path, &tree.path, force)?) };
+        let mode = if dry_run {
+            OutputMode::dry_run_into(path, tree)?
+        } else {
+            OutputMode::New(Staging::new(path, &tree.path, force)?)
+        };
         Ok(Self { is_file: true, siblings: siblings.clone(), ..Self::new(tree, mode) })
     }
 
@@ -203,26 +206,26 @@ impl<'a> Output<'a> {
     /// The directory whose files stay beside those of the output, if there is one.
     pub fn shared_directory(&self) -> Option<&Path> {
         match &self.mode {
-            Mode::New(staging) if staging.is_shared() => Some(&staging.shown),
-            Mode::DryRun(Some(shared)) => Some(&shared.target),
+            OutputMode::New(staging) if staging.is_shared() => Some(&staging.shown),
+            OutputMode::DryRun(Some(shared)) => Some(&shared.target),
             _ => None,
         }
     }
 
     /// The file at `path` in the shared directory is about to be read, and is replaced only if it stays as it is now.
     pub fn take_in(&self, path: &Path) -> Result<()> {
-        if let Mode::New(staging) = &self.mode { staging.take_in(path) } else { Ok(()) }
+        if let OutputMode::New(staging) = &self.mode { staging.take_in(path) } else { Ok(()) }
     }
 
     /// The file at `path` in the shared directory goes when the output arrives.
     pub fn remove_stale(&self, path: &Path) {
-        if let Mode::New(staging) = &self.mode {
+        if let OutputMode::New(staging) = &self.mode {
             staging.remove_stale(path);
         }
     }
 
     fn directories(&self) -> impl DoubleEndedIterator<Item = &'a Entry> {
-        self.tree.entries.iter().filter(|entry| entry.kind == Kind::Directory)
+        self.tree.entries.iter().filter(|entry| entry.kind == EntryKind::Directory)
     }
 
     /// Lets `make` create what will be at `path`, relative to the root. Gives its result and the place where it made
@@ -234,10 +237,10 @@ impl<'a> Output<'a> {
         make: impl Fn(&Path) -> io::Result<T>,
     ) -> Result<(Option<(T, PathBuf)>, PathBuf)> {
         let (made, shown) = match &self.mode {
-            Mode::New(staging) if self.is_file => {
+            OutputMode::New(staging) if self.is_file => {
                 (make(&staging.root()).map(|made| (made, staging.root())), staging.shown.clone())
             }
-            Mode::New(staging) => {
+            OutputMode::New(staging) => {
                 let staged = staging.root().join(path);
                 let with_parents = |_| {
                     let parent = staged.parent().unwrap_or(&staged);
@@ -247,20 +250,20 @@ impl<'a> Output<'a> {
                 };
                 (make(&staged).or_else(with_parents).map(|made| (made, staged)), staging.shown.join(path))
             }
-            Mode::InPlace(changes) => {
+            OutputMode::InPlace(changes) => {
                 let made = changes.create(path, phase, make, |directory| self.share_directory(directory));
                 (made, self.tree.root.join(path))
             }
-            Mode::Members(store, written) => {
+            OutputMode::Members(store, written) => {
                 let place = store.new_path()?;
                 written.lock().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned(), place.clone());
                 (make(&place).map(|made| (made, place.clone())), place)
             }
-            Mode::DryRun(_) => {
+            OutputMode::DryRun(_) => {
                 self.check_dry(path)?;
                 return Ok((None, path.to_owned()));
             }
-            Mode::DryRunInPlace => {
+            OutputMode::DryRunInPlace => {
                 self.check_may_change(path, "cannot create")?;
                 return Ok((None, path.to_owned()));
             }
@@ -284,18 +287,18 @@ impl<'a> Output<'a> {
         if let Some(file) = file.as_ref().filter(|_| !has_original) {
             self.share(file);
         }
-        Ok((NewFile::new(file, shown, matches!(self.mode, Mode::InPlace(_)), self.losses.clone()), staged))
+        Ok((NewFile::new(file, shown, matches!(self.mode, OutputMode::InPlace(_)), self.losses.clone()), staged))
     }
 
     /// Gives a file that has been created its real path, which only its content could tell.
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         match &self.mode {
-            Mode::New(staging) => {
+            OutputMode::New(staging) => {
                 fs::rename(staging.root().join(from), staging.root().join(to)).in_file(staging.shown.join(to))
             }
-            Mode::InPlace(changes) => changes.rename(from, to).in_file(self.tree.root.join(to)),
-            Mode::Members(..) => unreachable!("members are known by their names"),
-            Mode::DryRun(_) | Mode::DryRunInPlace => Ok(()),
+            OutputMode::InPlace(changes) => changes.rename(from, to).in_file(self.tree.root.join(to)),
+            OutputMode::Members(..) => unreachable!("members are known by their names"),
+            OutputMode::DryRun(_) | OutputMode::DryRunInPlace => Ok(()),
         }
     }
 
@@ -303,16 +306,17 @@ impl<'a> Output<'a> {
     pub fn replace(&self, entry: &Entry) -> Result<NewFile> {
         let (file, staged) = self.create_staged(&entry.path, Phase::Binaries)?;
         if let Some((inode, staged)) = entry.inode().zip(staged) {
-            self.siblings.written().insert((inode, Version::Rewritten), staged);
+            self.siblings.written().insert((inode, FileVersion::Rewritten), staged);
         }
         Ok(file)
     }
 
     /// The entry stays a hard link to a file that has been replaced under another name.
     pub fn relink(&self, entry: &Entry) -> Result<()> {
-        let first = entry.inode().and_then(|inode| self.siblings.written().get(&(inode, Version::Rewritten)).cloned());
+        let first =
+            entry.inode().and_then(|inode| self.siblings.written().get(&(inode, FileVersion::Rewritten)).cloned());
         let Some(first) = first else { return Ok(()) };
-        if let Mode::Members(_, written) = &self.mode {
+        if let OutputMode::Members(_, written) = &self.mode {
             written.lock().unwrap_or_else(PoisonError::into_inner).insert(entry.path.clone(), first);
             return Ok(());
         }
@@ -329,13 +333,13 @@ impl<'a> Output<'a> {
             Some(inode) => {
                 // A link can be made while the first copy is still being written.
                 let mut written = self.siblings.written();
-                if let Some(first) = written.get(&(inode, Version::Unchanged))
+                if let Some(first) = written.get(&(inode, FileVersion::Unchanged))
                     && self.make(path, Phase::Binaries, |path| fs::hard_link(first, path)).is_ok()
                 {
                     return workers.step(0);
                 }
                 let (file, staged) = self.create_staged(path, Phase::Binaries)?;
-                written.extend(staged.map(|staged| ((inode, Version::Unchanged), staged)));
+                written.extend(staged.map(|staged| ((inode, FileVersion::Unchanged), staged)));
                 file
             }
         };
@@ -352,7 +356,7 @@ impl<'a> Output<'a> {
     /// A real run meets this check when it publishes.
     fn check_dry(&self, path: &Path) -> Result<()> {
         match &self.mode {
-            Mode::DryRun(Some(shared)) => shared.check(path),
+            OutputMode::DryRun(Some(shared)) => shared.check(path),
             _ => Ok(()),
         }
     }
@@ -365,25 +369,25 @@ impl<'a> Output<'a> {
 
     /// The entry stays as it is.
     pub fn keep(&self, entry: &Entry, workers: &Workers<'_>) -> Result<()> {
-        if entry.kind == Kind::Directory { Ok(()) } else { self.copy_to(entry, &entry.path, workers) }
+        if entry.kind == EntryKind::Directory { Ok(()) } else { self.copy_to(entry, &entry.path, workers) }
     }
 
     /// A new output gets the entry, as it is, at `path`.
     pub fn copy_to(&self, entry: &Entry, path: &Path, workers: &Workers<'_>) -> Result<()> {
-        let Mode::New(staging) = &self.mode else {
-            if entry.kind != Kind::Directory {
+        let OutputMode::New(staging) = &self.mode else {
+            if entry.kind != EntryKind::Directory {
                 self.check_dry(path)?;
             }
             return workers.step(entry.size());
         };
         let staged = staging.root().join(path);
         match entry.kind {
-            Kind::File => return self.copy_file(entry, path, workers),
-            Kind::Directory => fs::create_dir_all(staged),
-            Kind::Symlink => fs::create_dir_all(staged.parent().unwrap_or(&staged))
+            EntryKind::File => return self.copy_file(entry, path, workers),
+            EntryKind::Directory => fs::create_dir_all(staged),
+            EntryKind::Symlink => fs::create_dir_all(staged.parent().unwrap_or(&staged))
                 .and_then(|()| os::copy_symlink(&self.tree.path_of(entry), &staged, &entry.metadata))
                 .map(|lost| self.losses.add(&staging.shown.join(path), lost)),
-            Kind::Special => Ok(()),
+            EntryKind::Special => Ok(()),
         }
         .in_file(staging.shown.join(path))
     }
@@ -405,7 +409,7 @@ impl<'a> Output<'a> {
 
     /// In place, the file at `path` has these bytes until all other changes are made. A run that is killed leaves it.
     pub fn write_journal(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let Mode::InPlace(changes) = &self.mode else { return Ok(()) };
+        let OutputMode::InPlace(changes) = &self.mode else { return Ok(()) };
         changes.remove_at_end(path);
         self.write(path, bytes)
     }
@@ -413,7 +417,7 @@ impl<'a> Output<'a> {
     /// The file at `path` is not in the output, and nor is a directory that this leaves empty.
     pub fn remove(&self, path: &Path) {
         self.removed.lock().unwrap_or_else(PoisonError::into_inner).push(path.to_owned());
-        if let Mode::InPlace(changes) = &self.mode {
+        if let OutputMode::InPlace(changes) = &self.mode {
             changes.remove(path);
         }
     }
@@ -439,7 +443,7 @@ impl<'a> Output<'a> {
     /// Does all that can be done before the first change that others see.
     fn prepare(&self, workers: &Workers<'_>) -> Result<Vec<Move>> {
         match &self.mode {
-            Mode::New(staging) => {
+            OutputMode::New(staging) => {
                 let pruned = self.prune(&staging.root());
                 // Last, because writing into a directory changes its time, and its mode may forbid writing.
                 for entry in self.directories().rev().filter(|entry| self.mirrors && !pruned.contains(&entry.path)) {
@@ -454,18 +458,18 @@ impl<'a> Output<'a> {
                 self.tree.check_unchanged(workers)?;
                 staging.plan()
             }
-            Mode::InPlace(changes) => changes.check().map(|()| Vec::new()),
-            Mode::DryRunInPlace => {
+            OutputMode::InPlace(changes) => changes.check().map(|()| Vec::new()),
+            OutputMode::DryRunInPlace => {
                 let removed = self.removed.lock().unwrap_or_else(PoisonError::into_inner);
                 removed.iter().try_for_each(|path| self.check_may_change(path, "cannot remove")).map(|()| Vec::new())
             }
-            Mode::Members(..) | Mode::DryRun(_) => Ok(Vec::new()),
+            OutputMode::Members(..) | OutputMode::DryRun(_) => Ok(Vec::new()),
         }
     }
 
     fn commit(mut self, moves: Vec<Move>) -> Result<()> {
-        match std::mem::replace(&mut self.mode, Mode::DryRun(None)) {
-            Mode::New(staging) => {
+        match std::mem::replace(&mut self.mode, OutputMode::DryRun(None)) {
+            OutputMode::New(staging) => {
                 let is_ours = !staging.is_shared();
                 let root = staging.target.clone();
                 staging.publish(moves)?;
@@ -475,11 +479,11 @@ impl<'a> Output<'a> {
                     self.losses.add(&root, lost.unwrap_or_default());
                 }
             }
-            Mode::InPlace(changes) => {
+            OutputMode::InPlace(changes) => {
                 changes.publish()?;
                 self.prune(&self.tree.root);
             }
-            Mode::Members(..) | Mode::DryRun(_) | Mode::DryRunInPlace => {}
+            OutputMode::Members(..) | OutputMode::DryRun(_) | OutputMode::DryRunInPlace => {}
         }
         Ok(())
     }

@@ -72,13 +72,13 @@ pub fn check_replaceable(path: &Path, input: &Path, arrival: Arrival) -> Result<
 }
 
 /// A dry run's view of an output directory that may hold other things.
-pub struct Shared {
+pub struct SharedDirectory {
     pub target: PathBuf,
     input: PathBuf,
     arrival: Arrival,
 }
 
-impl Shared {
+impl SharedDirectory {
     pub fn new(path: &Path, input: &Path, arrival: Arrival) -> Result<Self> {
         let (target, input) = check_outside(path, input)?;
         Ok(Self { target, input, arrival })

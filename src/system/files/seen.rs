@@ -9,10 +9,10 @@ use std::time::SystemTime;
 use super::{os, temporary};
 
 #[derive(Clone, Debug)]
-pub struct Seen {
+pub struct FileSnapshot {
     looks: Looks,
     /// `None` for a directory, and after a rename.
-    identity: Option<Identity>,
+    identity: Option<FileIdentity>,
     /// For a directory, a digest of all that is below it.
     below: u64,
     size: u64,
@@ -26,7 +26,7 @@ enum Looks {
 }
 
 #[derive(Clone, Debug)]
-struct Identity {
+struct FileIdentity {
     /// Nobody can set this time back, so it shows any write and any replacement. Inode numbers do not: they are used
     /// again at once, and on some file systems they change by themselves.
     changed: SystemTime,
@@ -34,7 +34,7 @@ struct Identity {
     links: u64,
 }
 
-impl Identity {
+impl FileIdentity {
     fn of(metadata: &Metadata) -> Self {
         Self { changed: os::changed_at(metadata), inode: os::inode(metadata), links: os::link_count(metadata) }
     }
@@ -45,7 +45,7 @@ impl Identity {
     }
 }
 
-impl Seen {
+impl FileSnapshot {
     /// For anything but a directory.
     pub fn of(metadata: &Metadata) -> Self {
         if metadata.is_dir() {
@@ -54,7 +54,7 @@ impl Seen {
         let size = metadata.len();
         let modified = metadata.modified().ok();
         let looks = Looks::Other { kind: metadata.file_type(), size, modified, mode: os::mode(metadata) };
-        Self { looks, identity: Some(Identity::of(metadata)), below: 0, size }
+        Self { looks, identity: Some(FileIdentity::of(metadata)), below: 0, size }
     }
 
     /// `None` if nothing is there. Follows no symlink.
@@ -98,7 +98,7 @@ impl Seen {
 
     /// Whether `metadata` is of the same file, unchanged.
     pub fn matches(&self, metadata: &Metadata) -> bool {
-        let is_same = self.identity.as_ref().is_none_or(|identity| identity.matches(&Identity::of(metadata)));
+        let is_same = self.identity.as_ref().is_none_or(|identity| identity.matches(&FileIdentity::of(metadata)));
         is_same && Self::of(metadata).looks == self.looks
     }
 
@@ -122,6 +122,6 @@ pub fn metadata_at(path: &Path) -> io::Result<Option<Metadata>> {
 fn digest(path: &Path, root: &Path, metadata: &Metadata) -> u64 {
     let mut hasher = DefaultHasher::new();
     path.as_os_str().as_encoded_bytes()[root.as_os_str().len()..].hash(&mut hasher);
-    Seen::of(metadata).looks.hash(&mut hasher);
+    FileSnapshot::of(metadata).looks.hash(&mut hasher);
     hasher.finish()
 }

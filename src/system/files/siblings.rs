@@ -10,20 +10,20 @@ use crate::base::error::Result;
 use crate::system::lock::Lock;
 
 #[derive(Clone, Default)]
-pub struct Siblings(Arc<State>);
+pub struct Siblings(Arc<SiblingState>);
 
 #[derive(Default)]
-struct State {
+struct SiblingState {
     locks: Mutex<HashMap<PathBuf, Arc<Lock>>>,
     swept: Mutex<HashSet<PathBuf>>,
     written: Mutex<Written>,
 }
 
 /// Where the new file for an input file with several names is, until it is published.
-pub type Written = HashMap<(Inode, Version), PathBuf>;
+pub type Written = HashMap<(Inode, FileVersion), PathBuf>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Version {
+pub enum FileVersion {
     Unchanged,
     Rewritten,
 }

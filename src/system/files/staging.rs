@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use super::place::{self, Arrival, is_directory};
 use super::scratch_directory::{ScratchDirectory, sweep};
-use super::seen::Seen;
+use super::seen::FileSnapshot;
 use super::{os, swap, temporary};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::progress::Progress;
@@ -30,7 +30,7 @@ pub struct Staging {
     /// What has changed in the output's place since this time is somebody else's work.
     started: SystemTime,
     /// Files in the output's place that the output was made from, as they were when read. They count however new.
-    taken_in: Mutex<Vec<(PathBuf, Option<Seen>)>>,
+    taken_in: Mutex<Vec<(PathBuf, Option<FileSnapshot>)>>,
     /// Files in the output's place that go when the output arrives.
     stale: Mutex<Vec<PathBuf>>,
     _turn: Option<Lock>,
@@ -39,7 +39,7 @@ pub struct Staging {
 /// One path that changes when the output is published.
 pub struct Move {
     path: PathBuf,
-    old: Option<Seen>,
+    old: Option<FileSnapshot>,
     new: Option<PathBuf>,
 }
 
@@ -48,7 +48,7 @@ struct Made {
     path: PathBuf,
     /// Where the old thing is now.
     old: Option<PathBuf>,
-    new: Option<Seen>,
+    new: Option<FileSnapshot>,
 }
 
 fn names_in(directory: &Path) -> Result<BTreeSet<OsString>> {
@@ -123,7 +123,7 @@ impl Staging {
     /// The file at `path`, from the root, is about to be read, and will be replaced with one that is made from it.
     pub fn take_in(&self, path: &Path) -> Result<()> {
         let place = self.target.join(path);
-        let seen = Seen::at(&place).in_file(self.shown.join(path))?;
+        let seen = FileSnapshot::at(&place).in_file(self.shown.join(path))?;
         self.taken_in.lock().unwrap_or_else(PoisonError::into_inner).push((place, seen));
         Ok(())
     }
@@ -185,7 +185,7 @@ impl Staging {
                 touched = Some(place.to_owned());
             }
         };
-        let old = Seen::visiting(&path, look).in_file(&path)?;
+        let old = FileSnapshot::visiting(&path, look).in_file(&path)?;
         if old.as_ref().is_some_and(|old| !old.is_empty_directory()) {
             if !self.may_replace {
                 return Err(swap::appeared(&path));
@@ -215,7 +215,7 @@ impl Staging {
         for Move { path, old, new } in moves {
             let aside = temporary::path_in(&self.scratch.root);
             let seen_new = match &new {
-                Some(new) if may_be_undone => Seen::at(new).in_file(&path)?.map(|seen| seen.moved()),
+                Some(new) if may_be_undone => FileSnapshot::at(new).in_file(&path)?.map(|seen| seen.moved()),
                 _ => None,
             };
             let old = match (old, new) {

@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::os::{self, Rename};
-use super::seen::{Seen, metadata_at};
+use super::seen::{FileSnapshot, metadata_at};
 use super::temporary;
 use crate::base::error::{Error, InFile, Result, error};
 
@@ -27,7 +27,7 @@ pub fn appeared(path: &Path) -> Error {
 }
 
 /// Fails unless the path is as it was seen. `None` means that nothing was there.
-pub fn check(path: &Path, seen: Option<&Seen>) -> Result<()> {
+pub fn check(path: &Path, seen: Option<&FileSnapshot>) -> Result<()> {
     match seen {
         Some(seen) if !seen.is_at(path).in_file(path)? => Err(changed(path)),
         None if metadata_at(path).in_file(path)?.is_some() => Err(appeared(path)),
@@ -56,7 +56,7 @@ pub fn put(new: &Path, path: &Path) -> Result<()> {
 }
 
 /// Moves what was seen at `path` to `aside`, a free name of ours.
-pub fn take_away(path: &Path, seen: &Seen, aside: &Path) -> Result<()> {
+pub fn take_away(path: &Path, seen: &FileSnapshot, aside: &Path) -> Result<()> {
     check(path, Some(seen))?;
     os::rename(path, aside, Rename::Plain).in_file(path)?;
     look_again(path, seen, aside, || put(aside, path).is_ok())
@@ -64,7 +64,7 @@ pub fn take_away(path: &Path, seen: &Seen, aside: &Path) -> Result<()> {
 
 /// Puts `new` in the place of what was seen at `path`. Returns where that is now: at `new`, or else at `aside`, a free
 /// name of ours.
-pub fn replace(new: &Path, path: &Path, seen: &Seen, aside: &Path) -> Result<PathBuf> {
+pub fn replace(new: &Path, path: &Path, seen: &FileSnapshot, aside: &Path) -> Result<PathBuf> {
     match exchange(new, path, seen) {
         Ok(true) => return Ok(new.to_owned()),
         Ok(false) => {}
@@ -89,7 +89,7 @@ pub fn replace(new: &Path, path: &Path, seen: &Seen, aside: &Path) -> Result<Pat
 }
 
 /// Like [`replace`], for a file that is not needed afterwards.
-pub fn overwrite(new: &Path, path: &Path, seen: &Seen) -> Result<()> {
+pub fn overwrite(new: &Path, path: &Path, seen: &FileSnapshot) -> Result<()> {
     if !is_costly_to_move(path, seen) && exchange(new, path, seen)? {
         return fs::remove_file(new).in_file(path);
     }
@@ -98,7 +98,7 @@ pub fn overwrite(new: &Path, path: &Path, seen: &Seen) -> Result<()> {
 }
 
 /// Removes the file that was seen at `path`. It needs no free space.
-pub fn delete(path: &Path, seen: &Seen) -> Result<()> {
+pub fn delete(path: &Path, seen: &FileSnapshot) -> Result<()> {
     check(path, Some(seen))?;
     let aside = &temporary::path_in(directory_of(path));
     if is_costly_to_move(path, seen) || fs::rename(path, aside).is_err() {
@@ -108,12 +108,12 @@ pub fn delete(path: &Path, seen: &Seen) -> Result<()> {
     fs::remove_file(aside).in_file(path)
 }
 
-fn is_costly_to_move(path: &Path, seen: &Seen) -> bool {
+fn is_costly_to_move(path: &Path, seen: &FileSnapshot) -> bool {
     seen.size() > MOST_COPIED && os::is_on_overlay(directory_of(path))
 }
 
 /// Returns false if the system cannot exchange there.
-fn exchange(new: &Path, path: &Path, seen: &Seen) -> Result<bool> {
+fn exchange(new: &Path, path: &Path, seen: &FileSnapshot) -> Result<bool> {
     check(path, Some(seen))?;
     match os::rename(new, path, Rename::Exchange) {
         Err(cause) if cause.kind() == io::ErrorKind::Unsupported => return Ok(false),
@@ -133,7 +133,7 @@ fn exchange(new: &Path, path: &Path, seen: &Seen) -> Result<bool> {
 }
 
 /// What was at `path` is now at `moved`. If that is not what was seen, `move_back` must undo the move.
-fn look_again(path: &Path, seen: &Seen, moved: &Path, move_back: impl FnOnce() -> bool) -> Result<()> {
+fn look_again(path: &Path, seen: &FileSnapshot, moved: &Path, move_back: impl FnOnce() -> bool) -> Result<()> {
     if seen.moved().is_at(moved).unwrap_or(false) {
         return Ok(());
     }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use super::member::Body;
-use super::tree::{Entry, Kind, Tree};
+use super::tree::{Entry, EntryKind, Tree};
 
 /// As in Linux.
 const MOST_LINKS: usize = 40;
@@ -64,7 +64,7 @@ impl Tree {
     fn link_text(&self, entry: &Entry) -> Option<PathBuf> {
         match entry.body() {
             Some(Body::Link(text)) => Some(text.clone()),
-            None if entry.kind == Kind::Symlink => fs::read_link(self.path_of(entry)).ok(),
+            None if entry.kind == EntryKind::Symlink => fs::read_link(self.path_of(entry)).ok(),
             _ => None,
         }
     }

@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::member::{Body, Member};
-use super::seen::{Seen, metadata_at};
+use super::seen::{FileSnapshot, metadata_at};
 use super::{Mapped, os, swap, temporary};
 use crate::base::bytes::ReadAt;
 use crate::base::error::{InFile, Result, error};
@@ -16,7 +16,7 @@ use crate::base::relative_path::slashed;
 use crate::system::workers::Workers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum EntryKind {
     File,
     Directory,
     Symlink,
@@ -28,7 +28,7 @@ pub enum Kind {
 pub struct Entry {
     /// The path from the tree's root.
     pub path: PathBuf,
-    pub kind: Kind,
+    pub kind: EntryKind,
     /// A member has none of its own, and this is its tree's.
     pub metadata: Metadata,
     pub member: Option<Box<Member>>,
@@ -37,10 +37,10 @@ pub struct Entry {
 impl Entry {
     fn new(path: PathBuf, metadata: Metadata) -> Self {
         let kind = match metadata.file_type() {
-            kind if kind.is_file() => Kind::File,
-            kind if kind.is_dir() => Kind::Directory,
-            kind if kind.is_symlink() => Kind::Symlink,
-            _ => Kind::Special,
+            kind if kind.is_file() => EntryKind::File,
+            kind if kind.is_dir() => EntryKind::Directory,
+            kind if kind.is_symlink() => EntryKind::Symlink,
+            _ => EntryKind::Special,
         };
         Self { path, kind, metadata, member: None }
     }
@@ -62,7 +62,7 @@ impl Entry {
     pub fn size(&self) -> u64 {
         match &self.member {
             Some(member) => member.size,
-            None if self.kind == Kind::File => self.metadata.len(),
+            None if self.kind == EntryKind::File => self.metadata.len(),
             None => 0,
         }
     }
@@ -73,7 +73,7 @@ impl Entry {
 
     /// Whether it is a regular file that can be opened. Of most members, only the size is known.
     pub fn has_content(&self) -> bool {
-        self.kind == Kind::File && matches!(self.body(), None | Some(Body::Stored(_)))
+        self.kind == EntryKind::File && matches!(self.body(), None | Some(Body::Stored(_)))
     }
 }
 
@@ -123,7 +123,7 @@ impl Tree {
         // The entries that are still to come, the next one last.
         let mut waiting = tree.list(Path::new("")).in_file(path)?;
         while let Some(entry) = waiting.pop() {
-            if entry.kind == Kind::Directory {
+            if entry.kind == EntryKind::Directory {
                 match tree.list(&entry.path) {
                     Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
                         tree.unreadable.push(entry.path.clone());
@@ -278,7 +278,7 @@ impl Tree {
             Err(_) if !self.is_unchanged(entry) => return Err(swap::changed(&path)),
             opened => opened.in_file(&path)?,
         };
-        let is_same = Seen::of(&entry.metadata).matches(&file.metadata().in_file(&path)?);
+        let is_same = FileSnapshot::of(&entry.metadata).matches(&file.metadata().in_file(&path)?);
         if is_same { Ok(file) } else { Err(swap::changed(&path)) }
     }
 
@@ -286,13 +286,13 @@ impl Tree {
     pub fn is_unchanged(&self, entry: &Entry) -> bool {
         let path = self.path_of(entry);
         // A symlink may stand for a file.
-        let now = if entry.kind == Kind::File { fs::metadata(path) } else { fs::symlink_metadata(path) };
-        now.is_ok_and(|now| Seen::of(&entry.metadata).matches(&now))
+        let now = if entry.kind == EntryKind::File { fs::metadata(path) } else { fs::symlink_metadata(path) };
+        now.is_ok_and(|now| FileSnapshot::of(&entry.metadata).matches(&now))
     }
 
     /// Fails if a file or a symlink has been changed, replaced or removed since the tree was read.
     pub fn check_unchanged(&self, workers: &Workers<'_>) -> Result<()> {
-        let is_content = |entry: &&Entry| matches!(entry.kind, Kind::File | Kind::Symlink);
+        let is_content = |entry: &&Entry| matches!(entry.kind, EntryKind::File | EntryKind::Symlink);
         let batches: Vec<_> = self.entries.chunks(256).collect();
         workers.map(&batches, |batch| {
             match batch.iter().filter(is_content).find(|entry| !self.is_unchanged(entry)) {

@@ -102,7 +102,11 @@ impl Sandbox {
     fn command(&self, line: &str) -> Command {
         let path = format!("{}:{}", Path::new(KPACK).parent().unwrap().display(), env::var("PATH").unwrap());
         let mut command = Command::new("bash");
-        command.args(["-o", "pipefail", "-ec", line]).current_dir(self.0.path()).env("PATH", path).env("PROJECT", PROJECT);
+        command
+            .args(["-o", "pipefail", "-ec", line])
+            .current_dir(self.0.path())
+            .env("PATH", path)
+            .env("PROJECT", PROJECT);
         command.env("no_proxy", "127.0.0.1");
         command
     }

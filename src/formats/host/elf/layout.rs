@@ -28,7 +28,7 @@ use crate::formats::host::{Edit, Links, Span};
 pub const BUNDLE_ALIGNMENT: u64 = 4096;
 
 /// A block's new place. Offsets are those before the cut.
-pub struct Move {
+pub struct BlockMove {
     pub from: Span,
     pub offset: u64,
     pub address: u64,
@@ -81,7 +81,7 @@ pub struct Layout {
     room: Option<Room>,
     /// The program header that gives way to a new one.
     spare: Option<usize>,
-    pub moves: Vec<Move>,
+    pub moves: Vec<BlockMove>,
 }
 
 #[derive(Clone, Copy)]
@@ -180,7 +180,7 @@ impl Layout {
             let span =
                 |b: &Block| Span { offset: b.range.start, address: holder.address_of(b.range.start), size: b.size() };
             for (block, offset) in &room.slid {
-                self.moves.push(Move {
+                self.moves.push(BlockMove {
                     from: span(block),
                     offset: *offset,
                     address: holder.address_of(*offset),
@@ -194,7 +194,7 @@ impl Layout {
                 roomiest.content.pad_to(at);
                 roomiest.content.copy(block.range.clone());
                 let address = roomiest.payload.address + at;
-                self.moves.push(Move { from: span(block), offset, address, evicted: true });
+                self.moves.push(BlockMove { from: span(block), offset, address, evicted: true });
             }
         }
         self.room = Some(room);
@@ -220,7 +220,7 @@ impl Layout {
     }
 
     /// The new offset and address of bytes that lie in a moved block.
-    pub fn moved(&self, range: &Range<u64>) -> Option<(&Move, u64, u64)> {
+    pub fn moved(&self, range: &Range<u64>) -> Option<(&BlockMove, u64, u64)> {
         let block = self.moves.iter().find(|block| !range.is_empty() && covers(&block.from.range(), range))?;
         let inside = range.start - block.from.offset;
         Some((block, self.offset(block.offset + inside), block.address + inside))

@@ -13,7 +13,7 @@ use super::read::{FILE_HEADER_SIZE, SECTION_SIZE, Section};
 use crate::base::error::{Result, ensure};
 use crate::base::plan::{Patches, Piece, Plan, Replacements};
 use crate::formats::clang::table;
-use crate::formats::host::Device;
+use crate::formats::host::DeviceSection;
 
 /// A linker aligns a section in its output, whatever its offset here, and reads tables in place.
 const MOST_ALIGNMENT: u64 = 8;
@@ -21,7 +21,7 @@ const MOST_ALIGNMENT: u64 = 8;
 /// All ranges and copies are of the file that holds the object.
 pub enum ObjectEdit {
     /// The device section at `offset` gets a new payload. `moves` has each bundle's old and new range in the section.
-    Section { device: Device, offset: u64, payload: Plan, moves: Vec<(u64, Range<u64>)> },
+    Section { device: DeviceSection, offset: u64, payload: Plan, moves: Vec<(u64, Range<u64>)> },
     /// These bytes of a section go.
     Remove(Range<u64>),
 }
@@ -57,7 +57,7 @@ impl Object<'_> {
     /// Makes symbols and wrappers follow their bundles.
     fn follow(
         &self,
-        device: Device,
+        device: DeviceSection,
         section: usize,
         moves: &[(u64, Range<u64>)],
         size: u64,

@@ -10,7 +10,7 @@ use super::relocs::{RDC_BUNDLE_SYMBOL, aims};
 use crate::base::bytes::Le32;
 use crate::base::error::{Result, ensure};
 use crate::base::{bytes, limits};
-use crate::formats::host::{Device, Pointers, Reference, Referrer, Span, TILE_WRAPPERS, name_at, record, table};
+use crate::formats::host::{DeviceSection, Pointers, Reference, Referrer, Span, TILE_WRAPPERS, name_at, record, table};
 use crate::formats::kpack::marker::WrapperRecord;
 
 pub struct Object<'data> {
@@ -33,7 +33,7 @@ pub(super) struct Symbol {
 }
 
 /// A wrapper's relocation.
-pub(super) struct Relocation {
+pub(super) struct WrapperRelocation {
     /// Where its record is in the file.
     pub offset: u64,
     pub symbol: Symbol,
@@ -44,7 +44,7 @@ pub(super) struct Relocation {
 #[derive(Default)]
 pub(super) struct Uses {
     pub symbols: Vec<Symbol>,
-    pub wrappers: Vec<Relocation>,
+    pub wrappers: Vec<WrapperRelocation>,
     references: Vec<Reference>,
 }
 
@@ -159,7 +159,7 @@ impl<'data> Object<'data> {
     }
 
     /// All that leads into the device section that has this span.
-    pub fn pointers(&self, device: Device, span: Span) -> Result<Pointers> {
+    pub fn pointers(&self, device: DeviceSection, span: Span) -> Result<Pointers> {
         let Uses { wrappers, references, .. } = self.uses(device, self.section_at(span.offset)?)?;
         Ok(Pointers {
             wrappers: wrappers.iter().map(|wrapper| Some(wrapper.target)).collect(),
@@ -168,7 +168,7 @@ impl<'data> Object<'data> {
         })
     }
 
-    pub(super) fn uses(&self, device: Device, section: usize) -> Result<Uses> {
+    pub(super) fn uses(&self, device: DeviceSection, section: usize) -> Result<Uses> {
         self.check_editable()?;
         let mut uses = Uses::default();
         let symbols = self.symbols_in(section, &mut uses);
@@ -187,7 +187,7 @@ impl<'data> Object<'data> {
                 let site = relocation.r_offset.get(LE);
                 let target = symbol.record.st_value.get(LE).wrapping_add_signed(relocation.r_addend.get(LE));
                 if holds_wrappers && self.is_wrappers_slot(patched, site) {
-                    uses.wrappers.push(Relocation { offset, symbol, target });
+                    uses.wrappers.push(WrapperRelocation { offset, symbol, target });
                     continue;
                 }
                 let addresses =

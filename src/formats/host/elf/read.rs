@@ -7,8 +7,8 @@ use object::{LittleEndian as LE, U32, U64};
 
 use crate::base::error::{Result, ensure};
 use crate::base::{bytes, limits};
-use crate::formats::host::{Device, Holds, Sections, Span, TILE_WRAPPERS, name_at, record, table};
-use crate::formats::instructions::{Machine, Processor};
+use crate::formats::host::{DeviceSection, Holds, Sections, Span, TILE_WRAPPERS, name_at, record, table};
+use crate::formats::instructions::{Addressing, Processor};
 
 pub const MARKER_SECTION: &[u8] = b".rocm_kpack_ref";
 pub const FILE_HEADER_SIZE: u64 = size_of::<FileHeader64<LE>>() as u64;
@@ -129,7 +129,7 @@ pub struct Elf<'data> {
 }
 
 impl<'data> Elf<'data> {
-    pub fn parse(data: &'data [u8], device: Device) -> Result<(Self, Sections)> {
+    pub fn parse(data: &'data [u8], device: DeviceSection) -> Result<(Self, Sections)> {
         let ident = bytes::slice(data, 4, 2, "the ELF header")?;
         ensure!(ident == [2, 1], Obstacle, "it is not a 64-bit little-endian ELF file");
         let header: FileHeader64<LE> = record(data, 0, "the ELF header")?;
@@ -149,8 +149,8 @@ impl<'data> Elf<'data> {
         let [device_name, wrapper_name] = device.section_names();
         let mut elf = Self { data, header, segments: Vec::new(), sections, names, device_name };
         let span = |name| elf.find(name).map(|index| elf.sections[index].span());
-        let marker = if device == Device::Hip { span(MARKER_SECTION) } else { None };
-        let tile_wrappers = if device == Device::Hip { None } else { span(TILE_WRAPPERS) };
+        let marker = if device == DeviceSection::Hip { span(MARKER_SECTION) } else { None };
+        let tile_wrappers = if device == DeviceSection::Hip { None } else { span(TILE_WRAPPERS) };
         let found = Sections { device: span(device_name), wrappers: span(wrapper_name), tile_wrappers, marker };
         // Separate debug files keep headers for bytes that they lack, so only files that concern us are held to more.
         if found.device.is_some() || found.marker.is_some() {
@@ -230,7 +230,7 @@ impl<'data> Elf<'data> {
             .saturating_sub(earlier.map(|section| section.sh_addr.saturating_add(section.sh_size)).max().unwrap_or(0))
     }
 
-    pub fn machine(&self) -> Option<Machine> {
+    pub fn machine(&self) -> Option<Addressing> {
         let processor = match self.header.e_machine.get(LE) {
             elf::EM_X86_64 => Processor::X86,
             elf::EM_AARCH64 => Processor::Arm,
@@ -239,7 +239,7 @@ impl<'data> Elf<'data> {
         };
         let table = self.find(b".got.plt").filter(|_| processor == Processor::X86).or_else(|| self.find(b".got"));
         let offset_table = table.map(|index| self.sections[index].sh_addr);
-        Some(Machine { processor, is_fixed: self.header.e_type.get(LE) == elf::ET_EXEC, offset_table })
+        Some(Addressing { processor, is_fixed: self.header.e_type.get(LE) == elf::ET_EXEC, offset_table })
     }
 
     pub fn name(&self, section: &Section) -> &'data [u8] {

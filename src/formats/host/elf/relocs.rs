@@ -30,11 +30,11 @@ struct Relocation {
     symbol: Option<u64>,
     /// What it may lead to by way of that symbol.
     aims: Option<[u64; 3]>,
-    form: Form,
+    form: RelocationForm,
 }
 
 #[derive(Clone, Copy)]
-enum Form {
+enum RelocationForm {
     /// A relocation that the loader applies. `offset` is that of the record in the file.
     Dynamic { offset: u64, has_addend: bool },
     /// Left behind by `--emit-relocs`, for tools.
@@ -86,7 +86,7 @@ impl Elf<'_> {
                 && let Ok(number) = links.wrappers.binary_search_by_key(&relocation.site, |wrapper| wrapper.slot)
             {
                 match (relocation.form, relocation.target) {
-                    (Form::Static { .. }, _) => {}
+                    (RelocationForm::Static { .. }, _) => {}
                     (_, Some(target)) => links.wrappers[number].target = target,
                     (_, None) => undefined = Some(number),
                 }
@@ -124,7 +124,8 @@ impl Elf<'_> {
             }
         } else {
             // If we missed a wrapper's relocation, the loader would undo our edit.
-            let applied = links.elf.of_wrappers.iter().filter(|(_, r)| !matches!(r.form, Form::Static { .. }));
+            let applied =
+                links.elf.of_wrappers.iter().filter(|(_, r)| !matches!(r.form, RelocationForm::Static { .. }));
             let relocated: HashSet<_> = applied.map(|(number, _)| *number).collect();
             let is_sound = |(number, wrapper): (usize, &Wrapper)| relocated.contains(&number) || wrapper.is_unused();
             ensure!(
@@ -165,9 +166,9 @@ impl Elf<'_> {
                 });
                 let aims = defined.map(|symbol| aims(self.header.e_machine.get(LE), info, symbol, addend.unwrap_or(0)));
                 let form = if table.is_allocated() {
-                    Form::Dynamic { offset, has_addend: addend.is_some() }
+                    RelocationForm::Dynamic { offset, has_addend: addend.is_some() }
                 } else {
-                    Form::Static { offset }
+                    RelocationForm::Static { offset }
                 };
                 visit(Relocation { site, target, symbol, aims, form });
             };
@@ -186,7 +187,7 @@ impl Elf<'_> {
                         target: self.word_at(site),
                         symbol: None,
                         aims: None,
-                        form: Form::Packed,
+                        form: RelocationForm::Packed,
                     });
                 });
             }
@@ -273,7 +274,7 @@ impl Relocations {
         let (relative, _) = elf.pointer_types()?;
         for (number, relocation) in &self.of_wrappers {
             match relocation.form {
-                Form::Dynamic { offset, has_addend } => {
+                RelocationForm::Dynamic { offset, has_addend } => {
                     // `r_info`, and `r_addend` behind it.
                     let mut fields = u64::from(relative.0).to_le_bytes().to_vec();
                     if has_addend {
@@ -281,11 +282,11 @@ impl Relocations {
                     }
                     patches.set(offset + 8, fields)?;
                 }
-                Form::Static { offset } => {
+                RelocationForm::Static { offset } => {
                     let addend = pointer(*number).wrapping_sub(relocation.symbol.map_or(0, &follow));
                     patches.set(offset + 16, object::pod::bytes_of(&I64::new(LE, addend as i64)))?;
                 }
-                Form::Packed => {}
+                RelocationForm::Packed => {}
             }
         }
         Ok(())

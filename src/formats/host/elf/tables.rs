@@ -26,7 +26,7 @@ pub struct SectionTable {
 }
 
 /// The section table while it is edited. Sections keep their old indices, and a new one comes last.
-struct Draft<'a> {
+struct SectionTableDraft<'a> {
     elf: &'a Elf<'a>,
     sections: Vec<Section>,
     added_names: Vec<u8>,
@@ -40,7 +40,7 @@ struct Draft<'a> {
     stretches: Vec<usize>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> SectionTableDraft<'a> {
     /// Gives each section its new offset and address. Tools lay a file out again in the order of the table, so evicted
     /// sections follow the payload in it too.
     fn new(elf: &'a Elf<'a>, layout: &Layout) -> Self {
@@ -172,7 +172,7 @@ impl<'a> Draft<'a> {
 
 impl SectionTable {
     pub fn new(elf: &Elf<'_>, layout: &Layout, edit: &Edit) -> Self {
-        let mut draft = Draft::new(elf, layout);
+        let mut draft = SectionTableDraft::new(elf, layout);
         match layout.placement {
             Placement::Within { section, .. } => draft.reuse_device_section(section, layout, edit),
             Placement::Appended { .. } => draft.add_device_section(layout, edit),

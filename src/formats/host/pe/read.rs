@@ -10,9 +10,9 @@ use crate::base::bytes;
 use crate::base::bytes::{Le16, Le32, Le64};
 use crate::base::error::{Result, ensure, error};
 use crate::formats::host::{
-    Device, Holds, Links, Reference, Referrer, Sections, Span, TILE_WRAPPERS, name_at, record, table,
+    DeviceSection, Holds, Links, Reference, Referrer, Sections, Span, TILE_WRAPPERS, name_at, record, table,
 };
-use crate::formats::instructions::{Machine, Processor};
+use crate::formats::instructions::{Addressing, Processor};
 
 pub const MARKER_SECTION: &[u8; 8] = b".kpackrf";
 pub const SECTION_SIZE: u64 = size_of::<ImageSectionHeader>() as u64;
@@ -41,7 +41,7 @@ fn is_code(section: &ImageSectionHeader) -> bool {
 
 impl<'data> Pe<'data> {
     /// `None` for anything without both signatures: text may start with `MZ` too.
-    pub fn parse(data: &'data [u8], device: Device) -> Result<Option<(Self, Sections)>> {
+    pub fn parse(data: &'data [u8], device: DeviceSection) -> Result<Option<(Self, Sections)>> {
         let headers_offset = bytes::read::<Le32>(data, 0x3c, "").map_or(0, |offset| u64::from(offset.get()));
         if !data.starts_with(b"MZ") || !bytes::slice(data, headers_offset, 4, "").is_ok_and(|magic| magic == b"PE\0\0")
         {
@@ -61,7 +61,7 @@ impl<'data> Pe<'data> {
         let [device_name, wrapper_name] = device.section_names();
         let pe = Self { data, headers_offset, headers, directories, sections_offset, sections, device_name };
         let device_index = pe.find(device_name);
-        let marker_index = if device == Device::Hip { pe.find(MARKER_SECTION) } else { None };
+        let marker_index = if device == DeviceSection::Hip { pe.find(MARKER_SECTION) } else { None };
         if device_index.is_none() && marker_index.is_none() {
             return Ok(Some((pe, Sections::default())));
         }
@@ -74,7 +74,7 @@ impl<'data> Pe<'data> {
         // Cut to eight bytes, the names of the two tables of wrappers are one.
         let wrappers = pe.find(wrapper_name);
         let is_second = |&index: &usize| {
-            device != Device::Hip && Some(index) != wrappers && pe.is_named(&sections[index], TILE_WRAPPERS)
+            device != DeviceSection::Hip && Some(index) != wrappers && pe.is_named(&sections[index], TILE_WRAPPERS)
         };
         let found = Sections {
             tile_wrappers: (0..sections.len()).filter(is_second).map(span).find(|span| span.size > 0),
@@ -130,15 +130,15 @@ impl<'data> Pe<'data> {
     }
 
     pub fn mapped(&self) -> Vec<(Span, bool)> {
-        let is_x86 = matches!(self.machine(), Some(Machine::X86));
+        let is_x86 = matches!(self.machine(), Some(Addressing::X86));
         let filled = self.sections.iter().filter(|section| !raw_range(section).is_empty());
         filled.map(|section| (self.span(section), is_x86 && is_code(section))).collect()
     }
 
-    pub fn machine(&self) -> Option<Machine> {
+    pub fn machine(&self) -> Option<Addressing> {
         match self.headers.file_header.machine.get(LE) {
-            pe::IMAGE_FILE_MACHINE_AMD64 => Some(Machine::X86),
-            pe::IMAGE_FILE_MACHINE_ARM64 => Some(Machine { processor: Processor::Arm, ..Machine::X86 }),
+            pe::IMAGE_FILE_MACHINE_AMD64 => Some(Addressing::X86),
+            pe::IMAGE_FILE_MACHINE_ARM64 => Some(Addressing { processor: Processor::Arm, ..Addressing::X86 }),
             _ => None,
         }
     }

@@ -16,15 +16,15 @@ pub struct Index {
     pub group_name: String,
     pub gfx_arch_family: String,
     pub gfx_arches: Vec<String>,
-    pub toc: Pairs<Pairs<Stored>>,
+    pub toc: Pairs<Pairs<StoredEntry>>,
     pub compression_scheme: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub blobs: Option<Vec<Blob>>,
+    pub blobs: Option<Vec<BlobRange>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zstd_offset: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zstd_size: Option<u64>,
-    pub gpu_kpack: Extension,
+    pub gpu_kpack: IndexExtension,
     /// The last key, whose value `checks::seal` fills in.
     pub gpu_kpack_crc32: u32,
 }
@@ -32,7 +32,7 @@ pub struct Index {
 /// What only this project writes.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Extension {
+pub struct IndexExtension {
     pub version: u32,
     /// The file offset of each zstd record's length field, so that a reader need not walk all those before it.
     pub record_offsets: Vec<u64>,
@@ -55,13 +55,13 @@ pub struct BinaryFacts {
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Blob {
+pub struct BlobRange {
     pub offset: u64,
     pub size: u64,
 }
 
 #[derive(Default, Serialize)]
-pub struct Stored {
+pub struct StoredEntry {
     #[serde(rename = "type")]
     pub kind: &'static str,
     pub ordinal: Option<u32>,
@@ -113,8 +113,8 @@ lenient_struct!(Index {
     zstd_size: "zstd_size",
     gpu_kpack: "gpu_kpack",
 });
-lenient_struct!(Blob { offset: "offset", size: "size" });
-lenient_struct!(Stored { ordinal: "ordinal", original_size: "original_size", alias_of: "alias_of" });
+lenient_struct!(BlobRange { offset: "offset", size: "size" });
+lenient_struct!(StoredEntry { ordinal: "ordinal", original_size: "original_size", alias_of: "alias_of" });
 lenient_struct!(OriginIndex { toc: "toc" });
 lenient_struct!(StoredOrigin { metadata: "metadata" });
 lenient_struct!(Origin { target: "target", source_prefix: "source_prefix" });

@@ -22,7 +22,7 @@ const BLOB_OFFSET: u64 = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Header {
+struct ArchiveHeader {
     magic: [u8; 4],
     version: Le32,
     index_offset: Le64,

@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytemuck::Zeroable;
 use zstd::zstd_safe::{self, DCtx, WriteBuf};
 
-use super::index::{BinaryFacts, Blob, Index, IndexEntry, Origin, OriginIndex, SCHEME_NONE, SCHEME_ZSTD};
-use super::{Compression, Frame, Header, MAGIC, VERSION, checks};
+use super::index::{BinaryFacts, BlobRange, Index, IndexEntry, Origin, OriginIndex, SCHEME_NONE, SCHEME_ZSTD};
+use super::{ArchiveHeader, Compression, Frame, MAGIC, VERSION, checks};
 use crate::base::bytes::{Le32, ReadAt};
 use crate::base::error::{Error, Result, ensure, error};
 use crate::base::{bytes, limits, message_pack};
@@ -34,7 +34,7 @@ pub struct Reader<R> {
 }
 
 enum Records {
-    Plain(Vec<Blob>),
+    Plain(Vec<BlobRange>),
     Unknown(String),
     /// `offsets` holds the records found so far: all of ours, but AMD's archives must be walked.
     Zstd {
@@ -252,8 +252,8 @@ fn read_length(source: &impl ReadAt, blob: &Range<u64>, offset: u64) -> Result<u
 }
 
 fn read_index(source: &impl ReadAt, size: u64) -> Result<Vec<u8>> {
-    let mut header = Header::zeroed();
-    ensure!(size >= size_of::<Header>() as u64, Malformed, "truncated: {size} bytes cannot be an archive");
+    let mut header = ArchiveHeader::zeroed();
+    ensure!(size >= size_of::<ArchiveHeader>() as u64, Malformed, "truncated: {size} bytes cannot be an archive");
     read_exact(source, bytemuck::bytes_of_mut(&mut header), 0)?;
     ensure!(&header.magic == MAGIC, Malformed, "not a kpack archive");
     let version = header.version.get();

@@ -6,8 +6,8 @@ use std::io::{Seek, SeekFrom, Write};
 
 use zstd::zstd_safe::{self, CCtx, CParameter};
 
-use super::index::{BinaryFacts, Blob, Extension, Index, Origin, SCHEME_NONE, SCHEME_ZSTD, Stored};
-use super::{BLOB_OFFSET, Compression, Header, MAGIC, VERSION, checks};
+use super::index::{BinaryFacts, BlobRange, Index, IndexExtension, Origin, SCHEME_NONE, SCHEME_ZSTD, StoredEntry};
+use super::{ArchiveHeader, BLOB_OFFSET, Compression, MAGIC, VERSION, checks};
 use crate::base::error::{Result, ensure, error};
 use crate::base::message_pack::Pairs;
 use crate::base::{bytes, limits};
@@ -48,7 +48,7 @@ impl Frame {
 
 /// A record that has been written, for entries to name.
 #[derive(Clone, Copy)]
-pub struct Record {
+pub struct WrittenRecord {
     ordinal: u32,
     original_size: u64,
 }
@@ -64,8 +64,8 @@ pub struct Writer<W> {
     output: W,
     compressed: bool,
     position: u64,
-    blobs: Vec<Blob>,
-    toc: BTreeMap<String, BTreeMap<String, Stored>>,
+    blobs: Vec<BlobRange>,
+    toc: BTreeMap<String, BTreeMap<String, StoredEntry>>,
     binaries: BTreeMap<String, BinaryFacts>,
     /// Targets that the index lists first, whether or not there is code for them.
     pub listed: Vec<String>,
@@ -89,7 +89,7 @@ impl<W: Write + Seek> Writer<W> {
     }
 
     /// Appends a frame, which must have been encoded with this archive's compression.
-    pub fn write(&mut self, frame: &Frame) -> Result<Record> {
+    pub fn write(&mut self, frame: &Frame) -> Result<WrittenRecord> {
         let size = frame.bytes.len() as u64;
         let end = self.position + size + if self.compressed { 4 } else { 0 };
         let too_large = self.compressed && end - BLOB_OFFSET > limits::ARCHIVE_BLOB_BYTES;
@@ -102,17 +102,22 @@ impl<W: Write + Seek> Writer<W> {
             self.output.write_all(&(size as u32).to_le_bytes())?;
         }
         self.output.write_all(&frame.bytes)?;
-        self.blobs.push(Blob { offset: self.position, size });
+        self.blobs.push(BlobRange { offset: self.position, size });
         self.position = end;
-        Ok(Record { ordinal: self.blobs.len() as u32 - 1, original_size: frame.original_size })
+        Ok(WrittenRecord { ordinal: self.blobs.len() as u32 - 1, original_size: frame.original_size })
     }
 
     /// Files a record under a key and an architecture. Any number of entries may share a record.
-    pub fn name(&mut self, record: Record, key: &str, arch: &str, notes: Notes) -> Result<()> {
-        let Record { ordinal, original_size } = record;
+    pub fn name(&mut self, record: WrittenRecord, key: &str, arch: &str, notes: Notes) -> Result<()> {
+        let WrittenRecord { ordinal, original_size } = record;
         let Notes { alias_of, origin: metadata } = notes;
-        let stored =
-            Stored { kind: "hsaco", ordinal: Some(ordinal), original_size: Some(original_size), metadata, alias_of };
+        let stored = StoredEntry {
+            kind: "hsaco",
+            ordinal: Some(ordinal),
+            original_size: Some(original_size),
+            metadata,
+            alias_of,
+        };
         let by_arch = self.toc.entry(key.to_owned()).or_default();
         ensure!(!by_arch.contains_key(arch), InvalidArgument, "{key} already has code for {arch}");
         by_arch.insert(arch.to_owned(), stored);
@@ -141,7 +146,7 @@ impl<W: Write + Seek> Writer<W> {
                 self.toc.into_iter().map(|(key, by_arch)| (key, Pairs(by_arch.into_iter().collect()))).collect(),
             ),
             compression_scheme: Some(if self.compressed { SCHEME_ZSTD } else { SCHEME_NONE }.to_owned()),
-            gpu_kpack: Extension {
+            gpu_kpack: IndexExtension {
                 version: 1,
                 record_offsets: Vec::new(),
                 binaries: Pairs(self.binaries.into_iter().collect()),
@@ -163,7 +168,7 @@ impl<W: Write + Seek> Writer<W> {
         ensure!(size <= most, Refused, "the index would have {size} bytes; the limit is {most}");
         self.output.write_all(&index)?;
 
-        let header = Header { magic: *MAGIC, version: VERSION.into(), index_offset: self.position.into() };
+        let header = ArchiveHeader { magic: *MAGIC, version: VERSION.into(), index_offset: self.position.into() };
         self.output.rewind()?;
         self.output.write_all(bytemuck::bytes_of(&header))?;
         if self.compressed {

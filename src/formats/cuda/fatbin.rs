@@ -1,4 +1,4 @@
-//! Reads a container's entries, and decodes them.
+//! Reads a fatbin's entries, and decodes them.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -61,15 +61,15 @@ pub struct Coding {
     pub(super) payload: Range<u64>,
     codec: u64,
     /// Set if the code is PTX.
-    pub ptx_version: Option<ptx::Version>,
+    pub ptx_version: Option<ptx::PtxVersion>,
     /// Decoded. PTX ends in NULs, which this counts.
     pub size: u64,
-    pub(super) member: Option<Box<Member>>,
+    pub(super) member: Option<Box<GroupMember>>,
 }
 
 /// An entry's place in its group.
 #[derive(Clone, Debug)]
-pub(super) struct Member {
+pub(super) struct GroupMember {
     /// Within the group's header.
     pub header: Range<u64>,
     pub offset: u64,
@@ -77,7 +77,7 @@ pub(super) struct Member {
 }
 
 /// What an entry holds.
-pub enum Code {
+pub enum EntryContent {
     /// A cubin or PTX.
     Loadable(Target, Coding),
     /// What only a linker compiles.
@@ -88,23 +88,23 @@ pub enum Code {
     Unknown(String),
 }
 
-/// One entry of a container, with its header. The members of a group each have the whole group's range.
-pub struct Stored {
-    pub code: Code,
-    /// Within the container.
+/// One entry of a fatbin, with its header. The members of a group each have the whole group's range.
+pub struct FatbinEntry {
+    pub code: EntryContent,
+    /// Within the fatbin.
     pub range: Range<u64>,
 }
 
-/// The entries of the container at `start`, and its size.
-pub fn read(data: &[u8], start: u64) -> Result<(Vec<Stored>, u64)> {
+/// The entries of the fatbin at `start`, and its size.
+pub fn read(data: &[u8], start: u64) -> Result<(Vec<FatbinEntry>, u64)> {
     let size = bytes::read::<Le64>(data, start + 8, "the header")?.get();
-    let container = bytes::slice(data, start, size.saturating_add(HEADER_SIZE), "the container")?;
+    let fatbin = bytes::slice(data, start, size.saturating_add(HEADER_SIZE), "the container")?;
     let mut entries = Vec::new();
     let mut offset = HEADER_SIZE;
-    while offset < container.len() as u64 {
+    while offset < fatbin.len() as u64 {
         let (codes, size) =
-            read_entry(container, offset).map_err(|error| error.within(format!("entry {}", entries.len())))?;
-        entries.extend(codes.into_iter().map(|code| Stored { code, range: offset..offset + size }));
+            read_entry(fatbin, offset).map_err(|error| error.within(format!("entry {}", entries.len())))?;
+        entries.extend(codes.into_iter().map(|code| FatbinEntry { code, range: offset..offset + size }));
         ensure!(
             entries.len() as u64 <= limits::BUNDLE_ENTRIES,
             Malformed,
@@ -117,29 +117,29 @@ pub fn read(data: &[u8], start: u64) -> Result<(Vec<Stored>, u64)> {
 }
 
 /// What the entry at `offset` holds, and its size.
-fn read_entry(container: &[u8], offset: u64) -> Result<(Vec<Code>, u64)> {
-    let header: EntryHeader = bytes::read(container, offset, "its header")?;
+fn read_entry(fatbin: &[u8], offset: u64) -> Result<(Vec<EntryContent>, u64)> {
+    let header: EntryHeader = bytes::read(fatbin, offset, "its header")?;
     let header_size = u64::from(header.header_size.get());
     ensure!(header_size >= FIXED_SIZE, Malformed, "its header has only {header_size} bytes");
-    let entry = bytes::slice(container, offset, header.padded_size.get().saturating_add(header_size), "it")?;
+    let entry = bytes::slice(fatbin, offset, header.padded_size.get().saturating_add(header_size), "it")?;
     let codes = if header.kind.get() == GROUP
         && let Some(members) = read_group(&header, &entry[..header_size as usize])?
     {
         members
     } else if let Some(target) = header.loadable_target(entry) {
-        vec![Code::Loadable(target, header.coding()?)]
+        vec![EntryContent::Loadable(target, header.coding()?)]
     } else if header.kind.get() == LTO_IR && Target::from(header.capability()).is_nvidia() {
-        vec![Code::Lto(header.capability())]
+        vec![EntryContent::Lto(header.capability())]
     } else if header.kind.get() == TILE_IR {
-        vec![Code::TileIr(header.capability())]
+        vec![EntryContent::TileIr(header.capability())]
     } else {
-        vec![Code::Unknown(format!("cuda-kind{}-{}", header.kind.get(), Target::from(header.capability())))]
+        vec![EntryContent::Unknown(format!("cuda-kind{}-{}", header.kind.get(), Target::from(header.capability())))]
     };
     Ok((codes, entry.len() as u64))
 }
 
 /// `None` for a group that is not laid out as those that we have seen.
-fn read_group(header: &EntryHeader, header_bytes: &[u8]) -> Result<Option<Vec<Code>>> {
+fn read_group(header: &EntryHeader, header_bytes: &[u8]) -> Result<Option<Vec<EntryContent>>> {
     let whole = header.coding()?;
     let Ok([count, table_size]) = bytes::read::<[Le32; 2]>(header_bytes, FIXED_SIZE, "") else { return Ok(None) };
     let is_usual = u64::from(table_size.get()) + FIXED_SIZE == header_bytes.len() as u64
@@ -164,8 +164,11 @@ fn read_group(header: &EntryHeader, header_bytes: &[u8]) -> Result<Option<Vec<Co
             return Ok(None);
         }
         code_end = offset + size;
-        let member = Some(Box::new(Member { header: at..at + own_size, offset, group_size: whole.size }));
-        members.push(Code::Loadable(target, Coding { ptx_version: own.ptx_version(), size, member, ..whole.clone() }));
+        let member = Some(Box::new(GroupMember { header: at..at + own_size, offset, group_size: whole.size }));
+        members.push(EntryContent::Loadable(
+            target,
+            Coding { ptx_version: own.ptx_version(), size, member, ..whole.clone() },
+        ));
         at += own_size;
     }
     Ok((at == header_bytes.len() as u64).then_some(members))
@@ -197,9 +200,9 @@ impl EntryHeader {
         Some(&text[memchr::memchr(0, text)? + 1..])
     }
 
-    fn ptx_version(&self) -> Option<ptx::Version> {
+    fn ptx_version(&self) -> Option<ptx::PtxVersion> {
         (self.kind.get() == PTX)
-            .then(|| ptx::Version { major: self.major_version.get(), minor: self.minor_version.get() })
+            .then(|| ptx::PtxVersion { major: self.major_version.get(), minor: self.minor_version.get() })
     }
 
     fn coding(&self) -> Result<Coding> {

@@ -1,7 +1,7 @@
 //! Compiles the recorder, the small shared library that `kpack record` carries and has ROCr load.
 
 fn main() {
-    println!("cargo::rerun-if-changed=src/runtime/recorder");
+    println!("cargo::rerun-if-changed=src/workload/recorder");
     #[cfg(feature = "tools")]
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
         compile_recorder();
@@ -17,7 +17,7 @@ fn compile_recorder() {
         // It names no C library and no version of one, so it loads beside whichever the recorded program has.
         .args(["-shared", "-fPIC", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-s"])
         // HIP keeps pointers to its functions after ROCr has closed it.
-        .args(["-Wl,-z,nodelete", "src/runtime/recorder/recorder.c", "-o"])
+        .args(["-Wl,-z,nodelete", "src/workload/recorder/recorder.c", "-o"])
         .arg(output)
         .status();
     assert!(status.is_ok_and(|status| status.success()), "cannot compile the recorder");

@@ -35,12 +35,15 @@ mod formats;
 mod gpu;
 #[doc(hidden)]
 pub mod internals;
+mod job;
 mod ops;
 mod packaging;
 mod recipe;
 mod runtime;
+mod scan;
 mod smoke;
 mod system;
+mod workload;
 
 pub use api::{Archive, ArchiveEntry, ArchiveWriter, Resolver};
 pub use base::error::{Error, ErrorKind, Result};
@@ -50,8 +53,9 @@ pub use {
     api::tools::{CodeObject, FileKind, InspectedFile, inspect, slim},
     base::progress::Progress,
     gpu::Selection,
-    ops::job::{Guard, Options, Summary},
+    job::{Guard, Options},
     ops::pack::pack,
+    ops::summary::Summary,
     system::files::Destination,
 };
 

@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 16] = [
     "base",
     "system",
     "gpu",
     "formats",
     "runtime",
     "containers",
+    "scan",
+    "workload",
+    "job",
     "ops",
     "packaging",
     "recipe",

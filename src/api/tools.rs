@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use crate::base::error::Result;
 use crate::base::progress::Progress;
+use crate::job::Options;
 use crate::ops;
-pub use crate::ops::inspect::FileKind;
 use crate::ops::inspect::InspectRequest;
-use crate::ops::job::{Options, Summary};
+use crate::ops::summary::Summary;
 use crate::system::workers::Workers;
+
+pub use crate::ops::inspect::FileKind;
 
 /// A binary, a bundle, a code object or an archive.
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! SHA-256 and MD5, which ledgers, images and repositories ask for. Digests of our own use BLAKE3, which is quicker.
+//! SHA-256 and MD5, which manifests, images and repositories ask for. Digests of our own use BLAKE3, which is quicker.
 
 #![cfg(feature = "tools")]
 
@@ -49,7 +49,7 @@ pub struct CodeDigests {
     pub stripped: Sha256Sum,
 }
 
-/// The digests that ledgers give for a file. One that nobody wants is zeros.
+/// The digests that manifests give for a file. One that nobody wants is zeros.
 #[derive(Clone, Copy, Default)]
 pub struct Digests {
     pub sha256: Sha256Sum,

@@ -4,6 +4,7 @@ pub mod bytes;
 pub mod digest;
 pub mod error;
 pub mod glob;
+pub mod host_facts;
 pub mod limits;
 pub mod message_pack;
 pub mod open;

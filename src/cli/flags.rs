@@ -8,9 +8,10 @@ use clap::{Args, ValueEnum};
 use crate::base::error::{ErrorKind, Result};
 use crate::formats::kpack::archive::Compression;
 use crate::gpu::{Selection, Vendor, detect, names};
-use crate::ops::job::{Guard, Options, Patterns, Profiles};
-use crate::ops::scan;
+use crate::job::{Guard, Options, Patterns};
+use crate::scan;
 use crate::system::files::Destination;
+use crate::workload::Profiles;
 
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]
@@ -79,7 +80,7 @@ pub struct Workload {
 impl Workload {
     /// The profiles, and the `named` GPUs with theirs.
     pub fn read(&self, named: Selection) -> Result<(Profiles, Selection)> {
-        Profiles::read(&self.profile, named)
+        Profiles::read(&self.profile)?.for_gpus(&named)
     }
 
     pub fn added_to(&self, options: Options) -> Result<Options> {

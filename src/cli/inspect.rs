@@ -9,8 +9,8 @@ use std::process::ExitCode;
 use super::flags::{Arch, Licensing, Nesting, Rules, Shared, Workload};
 use super::status::Status;
 use super::text::{self, Page, count, percent, size};
-use crate::containers::slim_record::Slimming;
 use crate::gpu::{Selection, list, nvidia};
+use crate::job::Slimming;
 use crate::ops::inspect::{
     DebugSearch, FileKind, FileReport, InspectReport, InspectRequest, LayerReport, MarkerReport, Totals, inspect,
 };

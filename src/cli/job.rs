@@ -13,7 +13,7 @@ use super::status::Status;
 use super::summary::report;
 use crate::containers::Tag;
 use crate::gpu::detect;
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::system::files::Destination;
 use crate::system::workers::Workers;
 

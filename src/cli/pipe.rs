@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::text;
 use crate::base::error::{InFile, Result, ensure};
 use crate::containers::PIPE;
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::system::files::{Destination, ScratchDirectory, children};
 
 pub fn check_inputs(paths: &[PathBuf]) -> Result<()> {

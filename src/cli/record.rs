@@ -42,9 +42,9 @@ mod linux {
     use crate::cli::status::Status;
     use crate::cli::text::{self, Page, count, percent, size};
     use crate::gpu::list;
-    use crate::ops::record::{Amount, LibraryUse, RecordReport, Recorded, record};
     use crate::system::process;
     use crate::system::workers::Workers;
+    use crate::workload::record::{Amount, LibraryUse, RecordReport, Recorded, record};
 
     pub fn run(arguments: RecordArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
         let RecordArguments { root, output, force, command: words } = arguments;

@@ -7,7 +7,7 @@ use super::flags::Shared;
 use super::status::Status;
 use super::text::{self, Page, count, size};
 use crate::gpu::list;
-use crate::ops::job::{Cause, Disposition, Share, Summary};
+use crate::ops::summary::{Cause, Disposition, Share, Summary};
 
 /// More warnings than this are counted, unless `-v` is given.
 const MOST_WARNINGS: usize = 20;
@@ -56,7 +56,7 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
     // A dry run is there to show what would go.
     let lists = |length: usize| verbose || (summary.dry_run && length <= 40);
     if lists(summary.binaries.len()) {
-        let change = |b: &crate::ops::job::BinarySummary| text::change(b.bytes_before, b.bytes_after);
+        let change = |b: &crate::ops::summary::BinarySummary| text::change(b.bytes_before, b.bytes_after);
         page.table(
             "lll",
             summary.binaries.iter().map(|b| vec![b.path.clone(), change(b), b.fidelity.unwrap_or_default().to_owned()]),

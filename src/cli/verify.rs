@@ -7,7 +7,7 @@ use super::flags::{Arch, Nesting, Shared, Workload};
 use super::status::Status;
 use super::text::{self, Page, count};
 use crate::gpu::list;
-use crate::ops::job::Patterns;
+use crate::job::Patterns;
 use crate::ops::verify::{Severity, VerifyReport};
 use crate::packaging::verify::{VerifyRequest, verify};
 use crate::system::workers::Workers;

@@ -47,9 +47,9 @@ impl Container for Conda {
         vec![Stack::of_package(&["", ""])]
     }
 
-    fn list(&self, volume: usize, intake: &MemberFilter<'_>) -> Result<Listing> {
+    fn list(&self, volume: usize, filter: &MemberFilter<'_>) -> Result<Listing> {
         let (position, volume) = &self.volumes[volume];
-        volume.list(intake).map_err(|error| error.within(&self.zipped.members[*position].name))
+        volume.list(filter).map_err(|error| error.within(&self.zipped.members[*position].name))
     }
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt> {

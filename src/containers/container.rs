@@ -13,7 +13,7 @@ pub trait Container: Sync {
 
     fn stacks(&self) -> Vec<Stack>;
 
-    fn list(&self, volume: usize, intake: &MemberFilter<'_>) -> Result<Listing>;
+    fn list(&self, volume: usize, filter: &MemberFilter<'_>) -> Result<Listing>;
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt>;
 

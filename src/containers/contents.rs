@@ -7,56 +7,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::format::ContainerFormat;
-use super::holder::{ContainerSource, OpenContainer, way_to};
-use super::image::{self, Tag};
+use super::image;
 use super::input::{Input, format_of};
-use super::ledgers::FileManifests;
-use super::members::{Allowance, EntryBuilder, Needs};
+use super::manifests::FileManifests;
+use super::members::{Allowance, EntryBuilder};
+use super::open_container::{ContainerSource, OpenContainer, way_to};
+use super::read_options::ReadOptions;
 use super::unopened::{Closed, Unopened};
 use crate::base::error::{Error, ErrorKind, InFile, Result, THROUGH};
 use crate::base::limits;
-use crate::formats::content::DataSearch;
 use crate::system::files::{Entry, EntryKind, Store, Tree, Via, os, slashed};
 use crate::system::workers::Workers;
-
-/// What a command wants of its inputs.
-#[derive(Clone, Copy)]
-pub struct Opening<'a> {
-    /// Opens the containers in a tree or in a container too.
-    pub nested: bool,
-    /// The command looks into the files of kernel databases.
-    pub reads_databases: bool,
-    /// The command may empty Tensile's tables.
-    pub reads_tables: bool,
-    /// The command searches binaries for bundles in their data.
-    pub data_search: DataSearch,
-    /// A container at such a path stays a file like any other.
-    pub excludes: &'a dyn Fn(&str) -> bool,
-    /// Names the members of an input, or of its wheels, as they will be installed: without their container.
-    pub as_installed: bool,
-    /// The input must be an image that can take this tag.
-    pub tag: Option<&'a Tag>,
-}
-
-impl Default for Opening<'_> {
-    fn default() -> Self {
-        Self {
-            nested: false,
-            reads_databases: true,
-            reads_tables: false,
-            data_search: DataSearch::None,
-            excludes: &|_| false,
-            as_installed: false,
-            tag: None,
-        }
-    }
-}
 
 #[derive(Default)]
 pub struct Contents<'a> {
     /// A container's parts come after the part that it lies in.
     pub parts: Vec<Part<'a>>,
-    pub holders: Vec<OpenContainer>,
+    pub containers: Vec<OpenContainer>,
     /// What looks like a container, and was not asked for.
     pub unopened: Unopened,
     /// Why some that were asked for stay closed. Each names its file.
@@ -72,7 +39,7 @@ pub struct Part<'a> {
     pub tree: Cow<'a, Tree>,
     /// Its position among the inputs that have been added.
     pub input: usize,
-    pub holder: Option<usize>,
+    pub container: Option<usize>,
     pub role: Role,
     /// How many containers it lies in.
     pub depth: usize,
@@ -82,9 +49,22 @@ pub struct Part<'a> {
     pub environment: Vec<String>,
 }
 
-impl Part<'_> {
-    /// Those that must stay true. Nothing will read a hidden one.
-    pub fn ledgers(&self) -> Result<FileManifests> {
+impl<'a> Part<'a> {
+    /// A tree on the disk, as the only part of the first input.
+    pub fn loose(tree: &'a Tree) -> Self {
+        Self {
+            tree: Cow::Borrowed(tree),
+            input: 0,
+            container: None,
+            role: Role::Loose,
+            depth: 0,
+            directory: PathBuf::new(),
+            environment: Vec::new(),
+        }
+    }
+
+    /// The manifests that must stay true. A hidden part has none, since nothing will read them.
+    pub fn manifests(&self) -> Result<FileManifests> {
         if self.role == Role::Hidden { Ok(FileManifests::default()) } else { FileManifests::read(&self.tree) }
     }
 }
@@ -102,16 +82,22 @@ pub enum Role {
 }
 
 impl<'a> Contents<'a> {
-    pub fn of(input: &'a Input, opening: Opening<'_>, workers: &Workers<'_>) -> Result<Self> {
+    pub fn of(input: &'a Input, options: ReadOptions<'_>, workers: &Workers<'_>) -> Result<Self> {
         let mut contents = Self::default();
-        contents.add(input, 0, opening, workers)?;
+        contents.add(input, 0, options, workers)?;
         Ok(contents)
     }
 
     /// `number` is the input's position. After a failure, nothing of it has been added.
-    pub fn add(&mut self, input: &'a Input, number: usize, opening: Opening<'_>, workers: &Workers<'_>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        input: &'a Input,
+        number: usize,
+        options: ReadOptions<'_>,
+        workers: &Workers<'_>,
+    ) -> Result<()> {
         let counts = self.counts();
-        let mut opener = Opener { contents: self, input: number, opening, workers };
+        let mut opener = Opener { contents: self, input: number, options, workers };
         opener.add_input(input).inspect_err(|_| self.truncate(counts))
     }
 
@@ -121,12 +107,12 @@ impl<'a> Contents<'a> {
     }
 
     fn counts(&self) -> (usize, usize) {
-        (self.parts.len(), self.holders.len())
+        (self.parts.len(), self.containers.len())
     }
 
-    fn truncate(&mut self, (parts, holders): (usize, usize)) {
+    fn truncate(&mut self, (parts, containers): (usize, usize)) {
         self.parts.truncate(parts);
-        self.holders.truncate(holders);
+        self.containers.truncate(containers);
     }
 
     /// The trees of all that is there once the inputs are unpacked.
@@ -138,7 +124,7 @@ impl<'a> Contents<'a> {
 struct Opener<'a, 'c> {
     contents: &'c mut Contents<'a>,
     input: usize,
-    opening: Opening<'c>,
+    options: ReadOptions<'c>,
     workers: &'c Workers<'c>,
 }
 
@@ -151,13 +137,13 @@ struct ContainerPosition {
     is_named: bool,
 }
 
-impl<'a> Opener<'a, '_> {
-    fn needs(&self, depth: usize) -> Needs {
-        Needs {
-            databases: self.opening.reads_databases,
-            tables: self.opening.reads_tables,
-            data_search: self.opening.data_search,
-            containers: self.opening.nested && depth < limits::CONTAINER_DEPTH,
+impl<'a, 'c> Opener<'a, 'c> {
+    /// The options for a container that is `depth` deep. Only an input itself can take a tag.
+    fn options_at(&self, depth: usize, is_input: bool) -> ReadOptions<'c> {
+        ReadOptions {
+            nested: self.options.nested && depth < limits::CONTAINER_DEPTH,
+            tag: self.options.tag.filter(|_| is_input),
+            ..self.options
         }
     }
 
@@ -165,16 +151,7 @@ impl<'a> Opener<'a, '_> {
         let tree = &input.tree;
         image::refuse_directory_transport(tree)?;
         let Some(format) = input.format else {
-            let part = Part {
-                tree: Cow::Borrowed(tree),
-                input: self.input,
-                holder: None,
-                role: Role::Loose,
-                depth: 0,
-                directory: PathBuf::new(),
-                environment: Vec::new(),
-            };
-            self.contents.parts.push(part);
+            self.contents.parts.push(Part { input: self.input, ..Part::loose(tree) });
             return if tree.is_directory() {
                 self.open_inside(self.contents.parts.len() - 1, &input.wheels, None)
             } else {
@@ -184,50 +161,49 @@ impl<'a> Opener<'a, '_> {
         let allowance = &Allowance::default();
         let entry = tree.entries.first().filter(|_| !tree.is_directory());
         let name = entry.map_or_else(|| input.name.display().to_string(), |entry| tree.name_of(entry));
-        let site = ContainerSource {
+        let source = ContainerSource {
             format,
             tree,
             entry,
             path: input.name.clone(),
             name,
-            needs: self.needs(1),
-            tag: self.opening.tag,
+            options: self.options_at(1, true),
             allowance,
         };
-        let holder = OpenContainer::open(site, &self.contents.store, self.workers)?;
-        let setting =
+        let container = OpenContainer::open(source, &self.contents.store, self.workers)?;
+        let position =
             ContainerPosition { parent: None, depth: 1, directory: PathBuf::new(), is_named: input.is_among_others };
-        self.add_holder(holder, setting, allowance)
+        self.add_container(container, position, allowance)
     }
 
-    fn add_holder(
+    fn add_container(
         &mut self,
-        mut holder: OpenContainer,
-        setting: ContainerPosition,
+        mut container: OpenContainer,
+        position: ContainerPosition,
         allowance: &Allowance,
     ) -> Result<()> {
         let contents = &mut *self.contents;
         let directory = contents.store.directory()?;
         let metadata = fs::metadata(directory).in_file(directory)?;
-        let inode = holder.entry.as_ref().and_then(Entry::inode);
+        let inode = container.entry.as_ref().and_then(Entry::inode);
         let unused = contents.store.new_number();
         let number = inode.map_or(unused, |inode| *contents.numbers.entry(inode).or_insert(unused));
-        let planter = EntryBuilder::new(&holder.views, &holder.listings, number, inode.is_some(), &metadata);
-        let vias: Vec<Vec<_>> = (holder.views.iter().map(|view| &view.stack))
+        let builder = EntryBuilder::new(&container.views, &container.listings, number, inode.is_some(), &metadata);
+        let vias: Vec<Vec<_>> = (container.views.iter().map(|view| &view.stack))
             .map(|stack| {
                 let via = |layer| {
-                    let own = setting.is_named.then(|| holder.name.clone());
+                    let own = position.is_named.then(|| container.name.clone());
                     let name = own.into_iter().chain(stack.steps_to(layer)).map(|step| step + THROUGH).collect();
-                    Arc::new(Via { path: way_to(&holder.path, stack, layer) + THROUGH, name })
+                    Arc::new(Via { path: way_to(&container.path, stack, layer) + THROUGH, name })
                 };
                 (0..stack.layers.len()).map(via).collect()
             })
             .collect();
-        let lies_hidden = setting.parent.is_some_and(|parent| contents.parts[parent].role == Role::Hidden);
+        let lies_hidden = position.parent.is_some_and(|parent| contents.parts[parent].role == Role::Hidden);
         let first = contents.parts.len();
-        for plot in &holder.plots {
-            let stack = &holder.views[plot.view].stack;
-            let role = match (plot.is_hidden || lies_hidden, stack.is_image) {
+        for member_tree in &container.member_trees {
+            let stack = &container.views[member_tree.view].stack;
+            let role = match (member_tree.is_hidden || lies_hidden, stack.is_image) {
                 (true, _) => Role::Hidden,
                 (false, true) => Role::Image,
                 (false, false) => Role::Package,
@@ -235,22 +211,22 @@ impl<'a> Opener<'a, '_> {
             let own = stack.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
             contents.parts.push(Part {
                 tree: Cow::Owned(Tree::of_members(
-                    &holder.path,
+                    &container.path,
                     metadata.clone(),
-                    planter.entries(plot, &vias[plot.view]),
+                    builder.entries(member_tree, &vias[member_tree.view]),
                 )),
                 input: self.input,
-                holder: Some(contents.holders.len()),
+                container: Some(contents.containers.len()),
                 role,
-                depth: setting.depth,
-                directory: setting.directory.join(own),
+                depth: position.depth,
+                directory: position.directory.join(own),
                 environment: if role == Role::Image { stack.environment.clone() } else { Vec::new() },
             });
         }
         let parts = first..contents.parts.len();
-        holder.parent = setting.parent;
-        holder.parts = parts.clone();
-        contents.holders.push(holder);
+        container.parent = position.parent;
+        container.parts = parts.clone();
+        contents.containers.push(container);
         parts.into_iter().try_for_each(|part| self.open_inside(part, &[], Some(allowance)))
     }
 
@@ -265,7 +241,7 @@ impl<'a> Opener<'a, '_> {
         // A name that is excluded or stays closed holds the file's other names too.
         let excluded = candidates
             .entries
-            .extract_if(.., |entry| closed.contains(&entry.path) || (self.opening.excludes)(&entry.name()));
+            .extract_if(.., |entry| closed.contains(&entry.path) || (self.options.excludes)(&entry.name()));
         let held: HashSet<_> = excluded.filter_map(|entry| entry.inode()).collect();
         candidates.entries.retain(|entry| entry.inode().is_none_or(|inode| !held.contains(&inode)));
         let mut opened = Vec::new();
@@ -273,9 +249,9 @@ impl<'a> Opener<'a, '_> {
             let own_allowance = Allowance::default();
             let allowance = allowance.unwrap_or(&own_allowance);
             if is_wheel(entry) {
-                self.open_entry(part, &candidates, entry, ContainerFormat::Zip, !self.opening.as_installed, allowance)?;
+                self.open_entry(part, &candidates, entry, ContainerFormat::Zip, !self.options.as_installed, allowance)?;
                 opened.push(&entry.path);
-            } else if !self.opening.nested {
+            } else if !self.options.nested {
                 self.contents.unopened.count(&candidates, entry);
             } else if self.open_if_worthwhile(part, &candidates, entry, allowance)? {
                 opened.push(&entry.path);
@@ -293,8 +269,8 @@ impl<'a> Opener<'a, '_> {
         let is_hidden = *role == Role::Hidden;
         let mut files = HashSet::new();
         for closed in Closed::all_in(tree, self.workers)? {
-            let is_wanted = !is_hidden && !closed.files.iter().all(|file| (self.opening.excludes)(&slashed(file)));
-            if is_wanted && (self.opening.nested || closed.is_library) {
+            let is_wanted = !is_hidden && !closed.files.iter().all(|file| (self.options.excludes)(&slashed(file)));
+            if is_wanted && (self.options.nested || closed.is_library) {
                 self.contents.fail(closed.failure());
             } else if is_wanted {
                 self.contents.unopened.name(&closed);
@@ -317,7 +293,8 @@ impl<'a> Opener<'a, '_> {
             Some(format) => self.open_entry(part, tree, entry, format, true, allowance),
             None => Ok(()),
         });
-        let has_code = opened.is_ok() && self.contents.holders[counts.1..].iter().any(|holder| holder.has_code);
+        let has_code =
+            opened.is_ok() && self.contents.containers[counts.1..].iter().any(|container| container.has_code);
         if !has_code {
             self.contents.truncate(counts);
         }
@@ -342,24 +319,22 @@ impl<'a> Opener<'a, '_> {
         allowance: &Allowance,
     ) -> Result<()> {
         let Part { depth, directory, .. } = &self.contents.parts[part];
-        let setting = ContainerPosition {
+        let position = ContainerPosition {
             parent: Some(part),
             depth: depth + 1,
             directory: Path::join(directory, &entry.path),
             is_named,
         };
-        let needs = self.needs(setting.depth);
-        let site = ContainerSource {
+        let source = ContainerSource {
             format,
             tree,
             entry: Some(entry),
             path: tree.path_of(entry),
             name: tree.name_of(entry),
-            needs,
-            tag: None,
+            options: self.options_at(position.depth, false),
             allowance,
         };
-        let holder = OpenContainer::open(site, &self.contents.store, self.workers)?;
-        self.add_holder(holder, setting, allowance)
+        let container = OpenContainer::open(source, &self.contents.store, self.workers)?;
+        self.add_container(container, position, allowance)
     }
 }

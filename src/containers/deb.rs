@@ -71,9 +71,9 @@ impl Container for Deb {
         vec![Stack::of_package(&["", "DEBIAN"])]
     }
 
-    fn list(&self, volume: usize, intake: &MemberFilter<'_>) -> Result<Listing> {
+    fn list(&self, volume: usize, filter: &MemberFilter<'_>) -> Result<Listing> {
         let (position, volume) = &self.volumes[volume];
-        volume.list(intake).map_err(|error| error.within(&self.parts[*position].0))
+        volume.list(filter).map_err(|error| error.within(&self.parts[*position].0))
     }
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt> {
@@ -121,7 +121,7 @@ impl Container for Deb {
 fn installed_kib(data: &Listing, edits: &Edits) -> u64 {
     let mut total = edits.beside.values().map(|added| added.content.size.div_ceil(1024)).sum();
     for (ordinal, member) in data.members.iter().enumerate() {
-        total += match (edits.actions.get(&ordinal), &member.what) {
+        total += match (edits.actions.get(&ordinal), &member.kind) {
             (Some(MemberAction::Drop | MemberAction::HardLink(_)), _) | (None, MemberKind::HardLink(_)) => 0,
             (Some(MemberAction::Fill(content)), _) => content.size.div_ceil(1024),
             (None, MemberKind::File { size, .. }) => size.div_ceil(1024),
@@ -138,7 +138,7 @@ fn set_installed_size(control: &Listing, edits: &mut Edits, kib: u64, store: &St
     const FIELD: &str = "installed-size:";
     for (ordinal, member) in control.members.iter().enumerate() {
         let (b"control" | b"./control", MemberKind::File { body: Body::Stored(old), .. }) =
-            (&*member.name, &member.what)
+            (&*member.name, &member.kind)
         else {
             continue;
         };

@@ -1,4 +1,4 @@
-//! What holds files: the input of a command, images, tarballs and packages, and the ledgers that list their files.
+//! What holds files: the input of a command, images, tarballs and packages, and the manifests that list their files.
 
 #![cfg(feature = "tools")]
 
@@ -9,27 +9,27 @@ mod contents;
 mod deb;
 mod foreign;
 mod format;
-mod holder;
 mod image;
 mod input;
-mod ledgers;
 mod lookup;
+mod manifests;
 mod members;
-pub mod profile;
-pub mod slim_record;
+mod open_container;
+mod read_options;
 pub mod tarball;
 pub mod thin;
 mod unopened;
 pub mod zipped;
 
 pub use container::{Labels, RebuildTarget, Rebuilt};
-pub use contents::{Contents, Opening, Part, Role};
+pub use contents::{Contents, Part, Role};
 pub use format::WHAT_WE_TAKE;
-pub use holder::{LayerFacts, OpenContainer};
 pub use image::Tag;
 pub use input::{ARTIFACT_MANIFEST, Input, PIPE};
-#[cfg(any(test, feature = "internals"))]
-pub use ledgers::record;
-pub use ledgers::{Change, Changes, FileManifests, Fingerprint, ManifestKind, variant};
 pub use lookup::{loader_for, place_of};
+#[cfg(any(test, feature = "internals"))]
+pub use manifests::record;
+pub use manifests::{Change, Changes, FileManifests, Fingerprint, ManifestKind, slim_record_path, variant};
+pub use open_container::{LayerFacts, OpenContainer};
+pub use read_options::ReadOptions;
 pub use unopened::Unopened;

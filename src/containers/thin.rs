@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::ledgers::{Change, Changes};
+use super::manifests::{Change, Changes};
 use crate::base::error::{InFile, Result, ensure};
 use crate::base::limits;
 use crate::base::plan::Piece;

@@ -17,6 +17,7 @@ use super::static_library::{self, StaticLibrary};
 use super::unlinked::Unlinked;
 use super::{bare, chunks, embedded, hip, loose};
 use crate::base::error::{Error, Obstacle, Result, ensure, error};
+use crate::base::host_facts::HostFacts;
 use crate::gpu::{Target, Vendor};
 
 /// What is read of a binary besides its tables and the headers of its bundles.
@@ -68,11 +69,11 @@ pub enum ContentKind {
     Archive,
 }
 
-/// The facts are filled in only for a binary that has device code or a marker.
+/// Apart from `facts`, the fields are filled in only for a binary that has device code or a marker.
 #[derive(Default)]
 pub struct Host {
+    pub facts: HostFacts,
     pub packed: Option<Packed>,
-    pub build_id: Option<String>,
     pub is_signed: bool,
     /// The major release of the HIP runtime that the binary is linked to.
     pub hip_major: Option<u32>,
@@ -203,8 +204,8 @@ impl Content {
 
     fn add_unlinked(&mut self, data: &[u8], read: Result<Unlinked>, search: SearchOptions, done_with: DoneWith<'_>) {
         match read {
-            Ok(Unlinked { regions, data_ranges }) => {
-                self.kind = ContentKind::Host(Box::default());
+            Ok(Unlinked { regions, data_ranges, facts }) => {
+                self.kind = ContentKind::Host(Box::new(Host { facts, ..Host::default() }));
                 regions.into_iter().for_each(|(vendor, read)| self.add(vendor, read.map(Some)));
                 self.search_data(data, data_ranges, search.data, done_with);
             }
@@ -230,7 +231,7 @@ impl Content {
         let loads =
             if search.instructions && !spans.is_empty() { image.loads_into(&spans, done_with) } else { Vec::new() };
 
-        let mut host = Host::default();
+        let mut host = Host { facts: image.facts(), ..Host::default() };
         if !spans.is_empty() || image.sections.marker.is_some() {
             host.describe(&image);
         }
@@ -280,7 +281,6 @@ impl Content {
 
 impl Host {
     fn describe(&mut self, image: &HostImage<'_>) {
-        self.build_id = image.build_id();
         self.is_signed = image.is_signed();
         self.padding = image.padding();
         self.hip_major = hip::major_of(image);

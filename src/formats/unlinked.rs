@@ -12,6 +12,7 @@ use super::loose;
 use super::region::{DoneWith, ObjectFile, Region, RegionPlace};
 use super::static_library::StaticLibrary;
 use crate::base::error::{Obstacle, Result, ensure, error};
+use crate::base::host_facts::HostFacts;
 use crate::base::limits;
 use crate::gpu::Vendor;
 
@@ -21,6 +22,8 @@ pub struct Unlinked {
     pub regions: Vec<(Vendor, Result<Region>)>,
     /// The ranges of the file in which the code keeps data of its own.
     pub data_ranges: Vec<Range<u64>>,
+    /// For a static library, the sums over its members.
+    pub facts: HostFacts,
 }
 
 impl Unlinked {
@@ -77,6 +80,7 @@ impl Unlinked {
         let mut entries = Vec::new();
         let mut device_sections = 0;
         for (name, span) in object.filled_sections() {
+            self.facts.add_section(name, span.size);
             if let Some(device) = DeviceSection::ALL.into_iter().find(|device| device.section_names()[0] == name) {
                 device_sections += 1;
                 let most = limits::DEVICE_SECTIONS;

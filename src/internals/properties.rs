@@ -6,24 +6,23 @@ use goblin::elf::{Elf, ProgramHeader, SectionHeader, program_header, section_hea
 use super::parts;
 use crate::base::bytes;
 use crate::base::plan::Piece;
-use crate::containers::profile::NamedProfile;
 use crate::containers::{Change, Fingerprint, record};
 use crate::formats::amdgpu::code_object;
-use crate::formats::bundle::{Bundle, BundleEntry, Framing};
+use crate::formats::bare;
+use crate::formats::bundle::{self, Bundle, BundleEntry, Framing};
 use crate::formats::content::{Content, DataSearch, SearchOptions};
 use crate::formats::cuda::{self, cubin};
 use crate::formats::host::{DeviceSection, Edit, HostImage};
 use crate::formats::kpack::archive::Reader;
 use crate::formats::kpack::marker::{Marker, WrapperRecord};
-use crate::formats::kpack::restore;
-use crate::formats::kpack::restore::RestoreStep;
-use crate::formats::{bare, bundle};
+use crate::formats::kpack::restore::{self, RestoreStep};
 use crate::gpu::{Selection, Target, database, detect};
 use crate::ops::keep::{BundleDecision, RegionDecision};
 use crate::ops::{inspect, verify};
 use crate::packaging::{artifact, wheel};
 use crate::runtime::loader;
 use crate::system::files;
+use crate::workload::NamedProfile;
 
 /// Larger outputs are legal, and would only slow the search down.
 const WORTH_DECODING: u64 = 16 << 20;

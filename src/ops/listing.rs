@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::keep::{BundleDecision, CodeAction, FileDecision, RegionDecision};
-use super::scan::{Location, ScannedFile};
 use crate::base::error::{Error, InFile, Result};
 use crate::formats::bundle::Bundle;
 use crate::formats::content::{ContentKind, Packed};
@@ -12,6 +11,7 @@ use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::kpack::marker;
 use crate::gpu::Selection;
 use crate::runtime::loader::ArchiveFile;
+use crate::scan::{Location, ScannedFile};
 
 pub struct ListedCode<'a> {
     /// The wrapper's position.

@@ -4,13 +4,11 @@
 
 pub mod extract;
 pub mod inspect;
-pub mod job;
 pub mod keep;
 mod listing;
-mod new_archive;
+pub mod new_archive;
 pub mod pack;
-pub mod record;
-pub mod scan;
 pub mod slim;
+pub mod summary;
 pub mod unpack;
 pub mod verify;

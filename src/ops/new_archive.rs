@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::BufWriter;
 use std::path::PathBuf;
 
-use super::job::ArchiveSummary;
+use super::summary::ArchiveSummary;
 use crate::base::error::{InFile, Result};
 use crate::formats::amdgpu::debug;
 use crate::formats::kpack::archive::{BinaryFacts, Compression, Frame, Notes, Writer};

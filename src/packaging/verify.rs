@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::{artifact, install, verify_profile};
 use crate::base::error::{Result, error};
-use crate::containers::{Contents, Input, Opening, Part, Role, loader_for};
+use crate::containers::{Contents, Input, Part, ReadOptions, Role, loader_for};
 use crate::gpu::Selection;
-use crate::ops::job::{Patterns, Profiles};
+use crate::job::Patterns;
 use crate::ops::verify::{self, CheckScope, Findings, Install, Severity, VerifyReport};
 use crate::system::files::Tree;
 use crate::system::workers::Workers;
+use crate::workload::Profiles;
 
 #[derive(Default)]
 pub struct VerifyRequest {
@@ -45,7 +46,7 @@ pub fn verify(paths: &[PathBuf], request: &VerifyRequest, workers: &Workers<'_>)
         contents.add(
             input,
             number,
-            Opening { nested: request.nested, as_installed: true, excludes, ..Opening::default() },
+            ReadOptions { nested: request.nested, as_installed: true, excludes, ..ReadOptions::READ_ONLY },
             workers,
         )?;
     }
@@ -66,7 +67,7 @@ pub fn verify(paths: &[PathBuf], request: &VerifyRequest, workers: &Workers<'_>)
         report.add(findings);
     }
     if inputs[0].is_container() || !inputs[0].wheels().is_empty() {
-        let is_all_wheels = contents.holders.iter().all(|holder| holder.is_wheel);
+        let is_all_wheels = contents.containers.iter().all(|container| container.is_wheel);
         for finding in report.findings.iter_mut().filter(|finding| is_all_wheels && finding.code == "missing-archive") {
             finding.hint("its device wheel is not among those named");
         }
@@ -85,11 +86,11 @@ fn verify_contents(
     let mut packages = BTreeMap::<_, Vec<&Part<'_>>>::new();
     let mut alone = Vec::new();
     for part in &contents.parts {
-        match (part.role, part.holder.map(|holder| &contents.holders[holder])) {
+        match (part.role, part.container.map(|container| &contents.containers[container])) {
             (Role::Hidden, _) => {}
-            (Role::Package, Some(holder)) => {
-                let directory = holder.parent.and(holder.entry.as_ref()).and_then(|entry| entry.path.parent());
-                packages.entry((holder.parent, directory)).or_default().push(part);
+            (Role::Package, Some(container)) => {
+                let directory = container.parent.and(container.entry.as_ref()).and_then(|entry| entry.path.parent());
+                packages.entry((container.parent, directory)).or_default().push(part);
             }
             _ => alone.push(part),
         }
@@ -123,9 +124,9 @@ fn verify_contents(
 fn install_together(parts: &[&Part<'_>], contents: &Contents<'_>) -> Result<Tree> {
     let mut wheels = HashSet::new();
     let mut entries = Vec::new();
-    for Part { tree, holder, .. } in parts {
+    for Part { tree, container, .. } in parts {
         // A variant wheel is its host wheel again.
-        let is_wheel = holder.is_some_and(|holder| contents.holders[holder].is_wheel);
+        let is_wheel = container.is_some_and(|container| contents.containers[container].is_wheel);
         let wheel = tree.entries.iter().find(|entry| is_wheel && entry.name().ends_with(".dist-info/WHEEL"));
         if wheel.is_none_or(|wheel| wheels.insert(&wheel.path)) {
             entries.extend(tree.entries.iter().cloned());

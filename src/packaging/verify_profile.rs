@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 
 use crate::base::error::{ErrorKind, Result};
-use crate::containers::Contents;
-use crate::containers::slim_record::{ProfileRecord, SlimRecord};
+use crate::containers::{Contents, ReadOptions};
 use crate::gpu::{Selection, Target};
-use crate::ops::job::Profiles;
-use crate::ops::keep::{Inventory, identity, some_of};
-use crate::ops::scan::{self, Scope};
+use crate::job::{SlimRecord, some_of};
 use crate::ops::verify::{Findings, VerifyReport};
+use crate::scan;
 use crate::system::workers::Workers;
+use crate::workload::{Inventory, ProfileRecord, Profiles, identity};
 
 const HINT: &str = "the recorded workload would fail; make this tree again from the original";
 
@@ -39,7 +38,7 @@ pub fn check(
     let mut gpus = Selection::default();
     gpus.add(records.iter().flat_map(|record| &record.gpus).filter_map(|gpu| Target::parse(gpu)));
     gpus.add(named.iter().flat_map(|profile| profile.gpus.clone()));
-    let mut files = scan::scan_parts(&contents.parts, Scope::TO_READ, workers)?;
+    let mut files = scan::scan_parts(&contents.parts, ReadOptions::READ_ONLY, workers)?;
     if let Err(error) = scan::add_digests(&mut files, |code| gpus.may_use(&code.target), None, workers) {
         if error.kind() == ErrorKind::Interrupted {
             return Err(error);
@@ -58,7 +57,7 @@ pub fn check(
         lacking.extend(record.files.iter().filter(|path| !inventory.has_file(path)).map(String::as_str));
     }
     for profile in named.iter() {
-        let lacks = inventory.lacks_of(profile).into_iter();
+        let lacks = inventory.missing_files_of(profile).into_iter();
         let (changed, absent): (Vec<_>, Vec<_>) =
             lacks.partition(|lack| lack.has_other_build || inventory.has_binary(lack.path));
         lacking.extend(changed.iter().map(|lack| lack.path));

@@ -10,7 +10,8 @@ use crate::base::error::{Result, ensure, error};
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::{Target, list};
-use crate::ops::job;
+use crate::job;
+use crate::ops::summary::Summary;
 use crate::ops::verify::Severity;
 use crate::packaging::{install, wheel};
 use crate::runtime::loader::ArchiveFile;
@@ -22,7 +23,7 @@ impl Build<'_> {
         job::Options { destination: Some(Destination::InPlace), jobs: self.jobs, is_step: true, ..Default::default() }
     }
 
-    fn pass_on(&self, summary: &job::Summary) {
+    fn pass_on(&self, summary: &Summary) {
         for (path, remark) in summary.left_alone().chain(summary.warnings()) {
             self.shell.warn(format_args!("{path}: {remark}"));
         }
@@ -37,7 +38,7 @@ impl Build<'_> {
                 &job::Options { selection: self.gpus.clone(), ..self.in_place() },
                 workers,
             )?,
-            _ => job::Summary::default(),
+            _ => Summary::default(),
         };
         self.pass_on(&summary);
         self.verify(tree, workers)?;

@@ -31,7 +31,7 @@ tables! {
         pub env: Table<Value>,
         pub pins: Table<Pin>,
         pub toolchains: Table<Toolchain>,
-        pub targets: Table<Target>,
+        pub targets: Table<RecipeTarget>,
         pub platforms: Table<Platform>,
         /// Lists of directories, by variant, then target, then define.
         pub variants: Table<Table<Table<Vec<String>>>>,
@@ -72,7 +72,8 @@ tables! {
         pub paths: Table<String>,
     }
 
-    pub struct Target {
+    #[serde(expecting = "struct Target")]
+    pub struct RecipeTarget {
         pub source: Option<String>,
         pub output: Option<String>,
         pub toolchain: Option<String>,
@@ -90,7 +91,7 @@ tables! {
         pub requires: Requires,
         pub env: Table<Value>,
         pub pins: Table<Pin>,
-        pub targets: Table<Target>,
+        pub targets: Table<RecipeTarget>,
     }
 
     pub struct Wheel {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::format::{Finish, Recipe, Table, Target, Variable};
+use super::format::{Finish, Recipe, RecipeTarget, Table, Variable};
 use super::names::{check_name, unknown};
 use super::units::{self, DEFAULT};
 use super::variables::{TemplatePart, parts};
@@ -169,7 +169,13 @@ impl TomlDocument<'_> {
     }
 
     /// Checks one of `targets`, which are the top level's merged with the platform's own.
-    fn check_target(&self, recipe: &Recipe, platform: &str, targets: &Table<Target>, name: &String) -> Result<()> {
+    fn check_target(
+        &self,
+        recipe: &Recipe,
+        platform: &str,
+        targets: &Table<RecipeTarget>,
+        name: &String,
+    ) -> Result<()> {
         let target = &targets[name];
         let own = recipe.platforms.get(platform).and_then(|own| own.targets.get(name));
         // The error points into the platform's own table if the mistake is there, and else into the top level's.

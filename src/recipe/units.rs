@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::format::{Recipe, Table, Target};
+use super::format::{Recipe, RecipeTarget, Table};
 use super::names::check_known;
 use super::options::BuildOptions;
 use crate::base::error::{Result, ensure, error};
@@ -18,7 +18,7 @@ pub struct Unit {
     /// None for a target that all variants share, and in a recipe without variants.
     pub variant: Option<String>,
     pub name: String,
-    pub target: Target,
+    pub target: RecipeTarget,
 }
 
 impl Unit {
@@ -97,7 +97,7 @@ pub fn choose(recipe: &Recipe, platforms: &BTreeSet<String>, options: &BuildOpti
 
 /// The `wanted` targets and all that they come after, sorted so that each follows what it waits for.
 pub fn in_order<'a>(
-    targets: &'a Table<Target>,
+    targets: &'a Table<RecipeTarget>,
     wanted: impl IntoIterator<Item = &'a String>,
 ) -> Result<Vec<&'a String>> {
     let mut order = Vec::new();
@@ -109,7 +109,7 @@ pub fn in_order<'a>(
 
 /// Adds `name` to `order`, behind all that it waits for. `open` is the chain of targets that wait for `name`.
 fn visit<'a>(
-    targets: &'a Table<Target>,
+    targets: &'a Table<RecipeTarget>,
     name: &'a String,
     open: &mut Vec<&'a String>,
     order: &mut Vec<&'a String>,

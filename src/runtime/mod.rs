@@ -3,4 +3,3 @@
 #[cfg(any(feature = "capi", test))]
 pub mod capi;
 pub mod loader;
-pub mod recorder;

@@ -1,4 +1,4 @@
-//! What `slim` owes a whole install: its hard links, its ledgers, a record, and warnings about the machine.
+//! What `slim` owes a whole install: its hard links, its manifests, a record, and warnings about the machine.
 
 use std::os::unix::fs::MetadataExt;
 

@@ -129,7 +129,7 @@ fn dpkg_installs_and_verifies_a_slimmed_package() {
         .says("cut.deb: data.tar: the package is truncated");
 }
 
-/// Writes conda's ledgers for the package `p`, or with an argument checks those of that directory.
+/// Writes conda's manifests for the package `p`, or with an argument checks those of that directory.
 const CONDA_INFO: &str = r#"
 import hashlib, json, pathlib, sys
 root = pathlib.Path((sys.argv[1:] or ["p"])[0])

@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::cli::flags::{Compressing, Stripping};
 use crate::cli::text;
 use crate::gpu::Selection;
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::packaging::artifact::repository;
 use crate::system::workers::Workers;
 

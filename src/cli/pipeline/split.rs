@@ -11,12 +11,10 @@ use crate::base::error::{ErrorKind, Result, error};
 use crate::cli::flags::Shared;
 use crate::cli::status::Status;
 use crate::cli::summary::report;
-use crate::cli::text;
-use crate::cli::text::Page;
+use crate::cli::text::{self, Page};
 use crate::gpu::{Selection, database, list};
-use crate::ops::job::Summary;
-use crate::packaging::artifact;
-use crate::packaging::artifact::{ArtifactSplitOptions, GENERIC, MANIFEST};
+use crate::ops::summary::Summary;
+use crate::packaging::artifact::{self, ArtifactSplitOptions, GENERIC, MANIFEST};
 use crate::system::files;
 use crate::system::workers::Workers;
 

@@ -71,8 +71,8 @@ impl Container for ImageFile {
             .collect()
     }
 
-    fn list(&self, volume: usize, intake: &MemberFilter<'_>) -> Result<Listing> {
-        self.catalog.layers[volume].tarball.list(intake)
+    fn list(&self, volume: usize, filter: &MemberFilter<'_>) -> Result<Listing> {
+        self.catalog.layers[volume].tarball.list(filter)
     }
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt> {

@@ -16,7 +16,7 @@ pub struct Listing {
 pub struct ListedMember {
     /// As the volume has it.
     pub name: Box<[u8]>,
-    pub what: MemberKind,
+    pub kind: MemberKind,
     pub span: MemberSpan,
 }
 

@@ -64,7 +64,7 @@ pub struct Node {
     /// Where it lands, with the symlinks among its parents resolved.
     pub path: PathBuf,
     /// The node that has its content. That is itself, unless it is a hard link.
-    pub holder: usize,
+    pub content_node: usize,
     /// The node that a hard link names.
     pub target: Option<usize>,
     /// The node whose place it has taken.
@@ -122,18 +122,18 @@ impl Merger {
             layer,
             ordinal,
             path: path.clone(),
-            holder: own,
+            content_node: own,
             target: None,
             shadowed: None,
             hidden_by: None,
             is_mark: false,
         };
         let mut link_text = None;
-        match &member.what {
+        match &member.kind {
             MemberKind::HardLink(name) => {
                 let named = self.landing_place(mount, name);
                 node.target = self.visible.get(&named).copied();
-                node.holder = node.target.map_or(own, |target| self.nodes[target].holder);
+                node.content_node = node.target.map_or(own, |target| self.nodes[target].content_node);
                 // GNU tar stores a file that is named twice as a link to itself.
                 node.is_mark = node.target.is_none() || named == path;
                 link_text = self.symlinks.get(&named).cloned();
@@ -145,7 +145,7 @@ impl Merger {
         let file_name = path.file_name().unwrap_or_default().as_encoded_bytes();
         if let Some(hidden) = file_name.strip_prefix(WHITEOUT).filter(|_| is_image) {
             node.is_mark = true;
-            node.holder = own;
+            node.content_node = own;
             node.target = None;
             if self.whiteouts.insert(path.clone()) {
                 let is_lower = |node: &Node| node.layer < layer;
@@ -165,7 +165,7 @@ impl Merger {
                 self.nodes[shadowed].hidden_by = Some(own);
                 self.symlinks.remove(&path);
             }
-            if !matches!(member.what, MemberKind::Directory) {
+            if !matches!(member.kind, MemberKind::Directory) {
                 self.hide(Bound::Excluded(&path), &path, own, |_| true);
             }
             self.symlinks.extend(link_text.map(|text| (path, text)));

@@ -26,7 +26,7 @@ pub fn share_layers(views: &[View], all: &mut [Vec<Edits>]) {
     }
     for (view, edits) in views.iter().zip(all) {
         let linked: HashSet<_> =
-            view.nodes.iter().filter(|node| node.target.is_some()).map(|node| node.holder).collect();
+            view.nodes.iter().filter(|node| node.target.is_some()).map(|node| node.content_node).collect();
         for (position, layer) in view.stack.layers.iter().enumerate() {
             let fits =
                 |other: &&Edits| !edits[position].is_empty() && looks_alike(view, edits, position, other, &linked);
@@ -44,7 +44,7 @@ fn looks_alike(view: &View, edits: &[Edits], layer: usize, other: &Edits, linked
     let hider_of = |ordinal: usize| {
         let node = &view.nodes[first + ordinal];
         let hider = &view.nodes[node.hidden_by?];
-        (hider.layer > layer && !linked.contains(&node.holder)).then_some(hider)
+        (hider.layer > layer && !linked.contains(&node.content_node)).then_some(hider)
     };
     // What is added beside a member is hidden with their directory, or by a higher layer's own.
     let hides_beside = |ordinal: usize| {

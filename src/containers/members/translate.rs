@@ -8,33 +8,33 @@ use super::listing::{Listing, MemberKind};
 use super::merge::{View, WHITEOUT};
 use super::trees::MemberTree;
 use crate::base::error::Result;
-use crate::containers::slim_record;
+use crate::containers::manifests::slim_record_path;
 use crate::system::files::{Body, Replaced, Store, Stored};
 
 /// The old content of members that were not stored at first, by volume and ordinal. [`translate`] enters `None` for each
 /// that it lacks, and its result holds only once all of those are filled in.
 pub type Fetched = BTreeMap<(usize, usize), Option<Stored>>;
 
-/// Gives the edits of each layer. `plots` are those of the view.
+/// Gives the edits of each layer. `member_trees` are those of the view.
 pub fn translate(
     view: &View,
     listings: &[Listing],
-    plots: &[(&MemberTree, &Replaced)],
+    member_trees: &[(&MemberTree, &Replaced)],
     fetched: &mut Fetched,
     store: &Store,
 ) -> Result<Vec<Edits>> {
     let edits = vec![Edits::default(); view.stack.layers.len()];
     let mut translator = Translator { view, listings, outcomes: HashMap::new(), edits };
     let mut at_root = None;
-    for (plot, replaced) in plots {
+    for (member_tree, replaced) in member_trees {
         for (path, content) in replaced.iter() {
-            match (plot.node_at(path, view), content) {
+            match (member_tree.node_at(path, view), content) {
                 (Some(node), _) => drop(translator.outcomes.insert(node, content.as_ref())),
-                (None, Some(content)) => match plot.node_at(&path.with_file_name("RECORD"), view) {
-                    Some(record) if path.ends_with(slim_record::IN_PACKAGE) => {
-                        translator.add_beside(record, slim_record::IN_PACKAGE.as_bytes(), content.clone());
+                (None, Some(content)) => match member_tree.node_at(&path.with_file_name("RECORD"), view) {
+                    Some(record) if path.ends_with(slim_record_path::IN_PACKAGE) => {
+                        translator.add_beside(record, slim_record_path::IN_PACKAGE.as_bytes(), content.clone());
                     }
-                    _ => at_root = Some(Added { name: slim_record::AT_ROOT.into(), content: content.clone() }),
+                    _ => at_root = Some(Added { name: slim_record_path::AT_ROOT.into(), content: content.clone() }),
                 },
                 (None, None) => unreachable!("only a member can be removed"),
             }
@@ -82,10 +82,10 @@ impl Translator<'_> {
     fn edit_files(&mut self, fetched: &mut Fetched) {
         let view = self.view;
         let nodes = &view.nodes;
-        let changed: HashSet<_> = self.outcomes.keys().map(|&node| nodes[node].holder).collect();
+        let changed: HashSet<_> = self.outcomes.keys().map(|&node| nodes[node].content_node).collect();
         // For each file and layer, the latest name that has been given content.
         let mut filled = HashMap::<(usize, usize), usize>::new();
-        for (position, node) in nodes.iter().enumerate().filter(|(_, node)| changed.contains(&node.holder)) {
+        for (position, node) in nodes.iter().enumerate().filter(|(_, node)| changed.contains(&node.content_node)) {
             if node.is_mark {
                 self.act(position, MemberAction::Drop);
                 continue;
@@ -101,22 +101,25 @@ impl Translator<'_> {
                 continue;
             }
             // Docker takes no link to another layer, so none is added.
-            let earlier = filled.get(&(node.holder, node.layer)).copied().filter(fares_alike).filter(is_in_place);
-            let action = match (earlier, outcome.flatten(), &view.member(node.holder, self.listings).what) {
+            let earlier = filled.get(&(node.content_node, node.layer)).copied().filter(fares_alike).filter(is_in_place);
+            let action = match (earlier, outcome.flatten(), &view.member(node.content_node, self.listings).kind) {
                 (Some(earlier), ..) => MemberAction::HardLink(view.member(earlier, self.listings).name.clone()),
                 (None, Some(content), _) | (None, None, MemberKind::File { body: Body::Stored(content), .. }) => {
                     MemberAction::Fill(content.clone())
                 }
                 (None, None, MemberKind::Symlink(text)) => MemberAction::Symlink(text.clone()),
                 (None, None, _) => {
-                    match fetched.entry((view.volume_of(node.holder), nodes[node.holder].ordinal)).or_default() {
+                    match fetched
+                        .entry((view.volume_of(node.content_node), nodes[node.content_node].ordinal))
+                        .or_default()
+                    {
                         Some(content) => MemberAction::Fill(content.clone()),
                         None => continue,
                     }
                 }
             };
             if let MemberAction::Fill(_) = action {
-                filled.insert((node.holder, node.layer), position);
+                filled.insert((node.content_node, node.layer), position);
             }
             self.act(position, action);
         }
@@ -137,14 +140,14 @@ impl Translator<'_> {
             }
         }
         let linked: HashSet<_> =
-            nodes.iter().filter(|node| !node.is_mark && node.target.is_some()).map(|node| node.holder).collect();
+            nodes.iter().filter(|node| !node.is_mark && node.target.is_some()).map(|node| node.content_node).collect();
         let mut empty = None;
         for top in removed {
             let mut waiting = hidden_by.remove(&top).unwrap_or_default();
             while let Some(lower) = waiting.pop() {
                 if self.is_dropped(lower) || !view.stack.is_image || nodes[lower].layer == nodes[top].layer {
                     // Old code that comes back is better than a link to nothing.
-                    if !linked.contains(&nodes[lower].holder) {
+                    if !linked.contains(&nodes[lower].content_node) {
                         self.act(lower, MemberAction::Drop);
                     }
                     waiting.extend(hidden_by.remove(&lower).unwrap_or_default());
@@ -176,10 +179,10 @@ impl Translator<'_> {
         let mut staying = Vec::new();
         for (position, node) in view.nodes.iter().enumerate() {
             let edits = &self.edits[node.layer];
-            let is_directory = matches!(view.member(position, self.listings).what, MemberKind::Directory);
+            let is_directory = matches!(view.member(position, self.listings).kind, MemberKind::Directory);
             // One that has replaced a file or a symlink must go on doing that.
             let replaces =
-                node.shadowed.is_some_and(|old| !matches!(view.member(old, self.listings).what, MemberKind::Directory));
+                node.shadowed.is_some_and(|old| !matches!(view.member(old, self.listings).kind, MemberKind::Directory));
             if is_directory && !replaces && !edits.is_empty() && emptied.contains(&*node.path) {
                 candidates.push(position);
             } else if !self.is_dropped(position) || edits.beside.contains_key(&node.ordinal) {

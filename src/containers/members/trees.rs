@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::listing::{Listing, MemberKind};
 use super::merge::View;
-use crate::containers::ledgers::ManifestKind;
-use crate::containers::slim_record::SlimRecord;
+use crate::containers::manifests::ManifestKind;
+use crate::containers::manifests::slim_record_path;
 use crate::system::files::{Body, Entry, EntryKind, Member, Via, os};
 
 /// The nodes of one tree.
@@ -28,7 +28,10 @@ impl MemberTree {
         let mut hidden = BTreeMap::<_, Vec<usize>>::new();
         for (position, node) in view.nodes.iter().enumerate() {
             if node.is_mark
-                || !matches!(view.member(node.holder, listings).what, MemberKind::File { .. } | MemberKind::Symlink(_))
+                || !matches!(
+                    view.member(node.content_node, listings).kind,
+                    MemberKind::File { .. } | MemberKind::Symlink(_)
+                )
             {
                 continue;
             }
@@ -40,11 +43,14 @@ impl MemberTree {
             hidden.entry((node.layer, *count)).or_default().push(position);
             *count += 1;
         }
-        let plot = |mut nodes: Vec<usize>, is_hidden| {
+        let member_tree = |mut nodes: Vec<usize>, is_hidden| {
             nodes.sort_by_key(|&node| &view.nodes[node].path);
             Self { view: number, is_hidden, nodes }
         };
-        [plot(visible, false)].into_iter().chain(hidden.into_values().map(|nodes| plot(nodes, true))).collect()
+        [member_tree(visible, false)]
+            .into_iter()
+            .chain(hidden.into_values().map(|nodes| member_tree(nodes, true)))
+            .collect()
     }
 
     pub fn node_at(&self, path: &Path, view: &View) -> Option<usize> {
@@ -77,33 +83,33 @@ impl<'a> EntryBuilder<'a> {
             listings.iter().map(|listing| vec![u32::from(has_names); listing.members.len()]).collect();
         for view in views {
             for node in view.nodes.iter().filter(|node| !node.is_mark) {
-                uses[view.volume_of(node.holder)][view.nodes[node.holder].ordinal] += 1;
+                uses[view.volume_of(node.content_node)][view.nodes[node.content_node].ordinal] += 1;
             }
         }
         Self { views, listings, uses, device: u64::MAX - number, metadata }
     }
 
-    /// `vias` has the way to each layer of the plot's view.
-    pub fn entries(&self, plot: &MemberTree, vias: &[Arc<Via>]) -> Vec<Entry> {
-        let view = &self.views[plot.view];
+    /// `vias` has the way to each layer of the tree's view.
+    pub fn entries(&self, member_tree: &MemberTree, vias: &[Arc<Via>]) -> Vec<Entry> {
+        let view = &self.views[member_tree.view];
         let entry = |&position: &usize| {
             let node = &view.nodes[position];
-            let (kind, size, body) = match &view.member(node.holder, self.listings).what {
+            let (kind, size, body) = match &view.member(node.content_node, self.listings).kind {
                 MemberKind::File { size, body } => (EntryKind::File, *size, body.clone()),
                 MemberKind::Symlink(text) => (EntryKind::Symlink, 0, Body::Link(os::path_of_bytes(text))),
-                _ => unreachable!("a plot has only files and symlinks"),
+                _ => unreachable!("a tree has only files and symlinks"),
             };
-            let volume = view.volume_of(node.holder);
-            let ordinal = view.nodes[node.holder].ordinal;
-            // Each name of a ledger is updated by itself.
+            let volume = view.volume_of(node.content_node);
+            let ordinal = view.nodes[node.content_node].ordinal;
+            // Each name of a manifest is updated by itself.
             let is_shared = kind == EntryKind::File
                 && self.uses[volume][ordinal] > 1
                 && ManifestKind::at(&node.path).is_none()
-                && !SlimRecord::may_be_at(&node.path);
+                && !slim_record_path::matches(&node.path);
             let inode = is_shared.then_some((self.device, (volume as u64) << 32 | ordinal as u64));
             let member = Member { via: vias[node.layer].clone(), size, inode, body };
             Entry { path: node.path.clone(), kind, metadata: self.metadata.clone(), member: Some(Box::new(member)) }
         };
-        plot.nodes.iter().map(entry).collect()
+        member_tree.nodes.iter().map(entry).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! A tarball that is a file of its own. conda's `.tar.bz2` is one too, with ledgers in `info`.
+//! A tarball that is a file of its own. conda's `.tar.bz2` is one too, with manifests in `info`.
 
 use super::volume::{ExpectedDigests, TarVolume};
 use crate::base::error::Result;
@@ -24,8 +24,8 @@ impl Container for Tarball {
         vec![Stack::of_package(&[""])]
     }
 
-    fn list(&self, _: usize, intake: &MemberFilter<'_>) -> Result<Listing> {
-        self.0.list(intake)
+    fn list(&self, _: usize, filter: &MemberFilter<'_>) -> Result<Listing> {
+        self.0.list(filter)
     }
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt> {

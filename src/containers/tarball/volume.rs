@@ -42,13 +42,13 @@ impl TarVolume {
         self.expected.expanded_digest.is_some() && !self.is_plain()
     }
 
-    pub fn list(&self, intake: &MemberFilter<'_>) -> Result<Listing> {
+    pub fn list(&self, filter: &MemberFilter<'_>) -> Result<Listing> {
         let ExpectedDigests { digest, expanded_digest, crc32 } = &self.expected;
-        let workers = intake.workers;
+        let workers = filter.workers;
         let mut members = Vec::new();
         if self.is_plain() && digest.is_none() && expanded_digest.is_none() && crc32.is_none() {
             // Nothing needs the bytes of other members.
-            let end = list_members(&mut self.bytes.clone(), intake, &mut members, true)?;
+            let end = list_members(&mut self.bytes.clone(), filter, &mut members, true)?;
             end.check_last_block()?;
             return Ok(Listing { members, end: end.offset, lacking_zeros: end.lacking_zeros });
         }
@@ -76,7 +76,7 @@ impl TarVolume {
             move || Ok(decoder(input)?.0),
             &mut watch,
             |stream| {
-                let end = list_members(stream, intake, &mut members, false)?;
+                let end = list_members(stream, filter, &mut members, false)?;
                 drain(stream).map(|()| end)
             },
         )?;
@@ -150,15 +150,15 @@ impl TarVolume {
 
 fn list_members(
     stream: &mut dyn Stream,
-    intake: &MemberFilter<'_>,
+    filter: &MemberFilter<'_>,
     members: &mut Vec<ListedMember>,
     reports: bool,
 ) -> Result<TarEnd> {
     walk(stream, |found| {
-        intake.count(found.name, found.link, found.size)?;
-        let what = match found.form {
+        filter.count(found.name, found.link, found.size)?;
+        let kind = match found.form {
             TarMemberKind::File => {
-                let body = intake.take(members.len(), found.name, found.size, found.content, &damaged)?;
+                let body = filter.take(members.len(), found.name, found.size, found.content, &damaged)?;
                 MemberKind::File { size: found.size, body }
             }
             TarMemberKind::Directory => MemberKind::Directory,
@@ -166,8 +166,8 @@ fn list_members(
             TarMemberKind::HardLink => MemberKind::HardLink(found.link.into()),
             TarMemberKind::Special => MemberKind::Special,
         };
-        members.push(ListedMember { name: found.name.into(), what, span: found.span });
-        intake.workers.step(if reports { found.span.end - found.span.header } else { 0 })?;
+        members.push(ListedMember { name: found.name.into(), kind, span: found.span });
+        filter.workers.step(if reports { found.span.end - found.span.header } else { 0 })?;
         Ok(ControlFlow::Continue(()))
     })
 }

@@ -7,7 +7,8 @@ use super::member::{Headers, ZipMember};
 use super::read::{Zipped, damaged};
 use super::signatures::{is_jar_manifest, is_signature, without_digests};
 use super::write::{Summed, ZipWriter};
-use crate::base::error::{InFile, Result, THROUGH, ensure};
+use crate::base::error::THROUGH;
+use crate::base::error::{InFile, Result, ensure};
 use crate::base::limits;
 use crate::containers::container::{Container, Rebuild, Rebuilt};
 use crate::containers::members::{
@@ -21,23 +22,23 @@ impl Zipped {
         format!("{}{THROUGH}{}", self.path.display(), member.name)
     }
 
-    fn list_member(&self, file: &Slice, member: &ZipMember, intake: &MemberFilter<'_>) -> Result<ListedMember> {
+    fn list_member(&self, file: &Slice, member: &ZipMember, filter: &MemberFilter<'_>) -> Result<ListedMember> {
         let name = member.name.as_bytes();
-        intake.count(name, &[], member.size)?;
-        let what = if member.is_directory() {
+        filter.count(name, &[], member.size)?;
+        let kind = if member.is_directory() {
             MemberKind::Directory
         } else if member.is_symlink() && !self.is_wheel {
             // pip installs a symlink as a file.
             let mut text = Vec::new();
             member.content(file)?.take(limits::MEMBER_NAME_BYTES as u64).read_to_end(&mut text)?;
-            intake.allowance.spend(0, 0, text.len() as u64)?;
+            filter.allowance.spend(0, 0, text.len() as u64)?;
             MemberKind::Symlink(text.into())
         } else {
-            let body = intake.take(member.index, name, member.size, &mut member.content(file)?, &damaged)?;
+            let body = filter.take(member.index, name, member.size, &mut member.content(file)?, &damaged)?;
             MemberKind::File { size: member.size, body }
         };
-        intake.workers.step(member.size)?;
-        Ok(ListedMember { name: name.into(), what, span: MemberSpan::default() })
+        filter.workers.step(member.size)?;
+        Ok(ListedMember { name: name.into(), kind, span: MemberSpan::default() })
     }
 
     /// The members in the order of their places in the file, which need not be that of the directory.
@@ -95,10 +96,10 @@ impl Container for Zipped {
         vec![Stack::of_package(&[""])]
     }
 
-    fn list(&self, _: usize, intake: &MemberFilter<'_>) -> Result<Listing> {
+    fn list(&self, _: usize, filter: &MemberFilter<'_>) -> Result<Listing> {
         let file = self.file()?;
-        let list = |member: &ZipMember| self.list_member(&file, member, intake).in_file(self.path_of(member));
-        let members = intake.workers.map_largest_first(&self.members, |member| member.size, list)?;
+        let list = |member: &ZipMember| self.list_member(&file, member, filter).in_file(self.path_of(member));
+        let members = filter.workers.map_largest_first(&self.members, |member| member.size, list)?;
         Ok(Listing { members, end: 0, lacking_zeros: 0 })
     }
 

@@ -14,7 +14,7 @@ use super::write::{Sum, Summed, ZipWriter};
 use crate::base::digest::{Hashing, Sha256Sum};
 use crate::base::error::{InFile, Result};
 use crate::base::open;
-use crate::containers::ledgers::{Fingerprint, record};
+use crate::containers::manifests::{Fingerprint, record};
 use crate::system::files;
 use crate::system::files::{Output, Phase};
 use crate::system::stream::{copy, copy_all};

@@ -15,6 +15,7 @@ pub use references::{Pointers, Reference, Referrer};
 
 use super::pins::LEAD_BYTES;
 use crate::base::error::{Result, ensure, error};
+use crate::base::host_facts::HostFacts;
 use crate::base::limits;
 use crate::base::plan::Plan;
 use crate::formats::instructions::{self, AddressLoad};
@@ -322,9 +323,13 @@ impl<'data> HostImage<'data> {
         if let HostFormat::Elf(elf) = &self.format { elf.unread() } else { Vec::new() }
     }
 
-    pub fn build_id(&self) -> Option<String> {
-        let HostFormat::Elf(elf) = &self.format else { return None };
-        elf.build_id().map(crate::base::bytes::hex)
+    pub fn facts(&self) -> HostFacts {
+        let HostFormat::Elf(elf) = &self.format else { return HostFacts::default() };
+        let mut facts = HostFacts { build_id: elf.build_id().map(crate::base::bytes::hex), ..HostFacts::default() };
+        for section in elf.sections.iter().filter(|section| !section.is_allocated()) {
+            facts.add_section(elf.name(section), section.file_size());
+        }
+        facts
     }
 
     /// The file's own name as a library, and the names of those that it needs.

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::base::error::{Error, InFile, Result, error};
-use crate::containers::{Contents, Input, Opening, Part, Role, Unopened};
-use crate::formats::content::DataSearch;
+use crate::containers::{Contents, Input, Part, ReadOptions, Role, Unopened};
+use crate::formats::content::{DataSearch, SearchOptions};
 use crate::formats::kpack::marker;
 use crate::formats::region::RegionPlace;
 use crate::gpu::{self, Selection, Target, Vendor};
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::ops::keep::{Decisions, Method};
 use crate::ops::listing::{CodeListing, ListedCode};
-use crate::ops::scan::{self, Location, ScannedFile, Scope};
+use crate::scan::{self, Location, ScannedFile};
 use crate::system::files::{Destination, Output, slashed};
 use crate::system::workers::Workers;
 
@@ -31,8 +31,13 @@ pub struct ExtractOptions {
 }
 
 impl ExtractOptions {
-    fn data_search(&self) -> DataSearch {
-        if self.deep { DataSearch::All } else { DataSearch::None }
+    fn read_options(&self) -> ReadOptions<'static> {
+        let data = if self.deep { DataSearch::All } else { DataSearch::None };
+        ReadOptions {
+            nested: self.nested,
+            search: SearchOptions { instructions: false, data },
+            ..ReadOptions::READ_ONLY
+        }
     }
 }
 
@@ -62,11 +67,7 @@ struct CodeToExtract<'a> {
 pub fn extract(path: &Path, options: &ExtractOptions, workers: &Workers<'_>) -> Result<Extraction> {
     let input = Input::piped_or(path, Input::open, workers)?;
     let output = Output::empty(&input.tree, &Destination::New(options.output.clone()), options.force, options.dry_run)?;
-    let contents = Contents::of(
-        &input,
-        Opening { nested: options.nested, data_search: options.data_search(), ..Opening::default() },
-        workers,
-    )?;
+    let contents = Contents::of(&input, options.read_options(), workers)?;
     let parts: Vec<_> = contents.parts.iter().filter(|part| part.role != Role::Hidden).collect();
     let mut warnings: Vec<_> = contents.failures.iter().map(|failure| failure.clone().within("not opened")).collect();
     let written = write_parts(&input, &parts, options, &output, &mut warnings, workers);
@@ -83,9 +84,8 @@ fn write_parts(
     warnings: &mut Vec<Error>,
     workers: &Workers<'_>,
 ) -> Result<Vec<Extracted>> {
-    let mut scope = Scope::TO_READ;
-    scope.search.data = options.data_search();
-    let scans = parts.iter().map(|part| scan::scan(&part.tree, scope, workers)).collect::<Result<Vec<_>>>()?;
+    let scans =
+        parts.iter().map(|part| scan::scan(&part.tree, options.read_options(), workers)).collect::<Result<Vec<_>>>()?;
     let job = Options { selection: options.selection.clone(), ..Options::default() };
     let mut found = Vec::new();
     for (part, scanned) in parts.iter().zip(&scans) {

@@ -5,20 +5,19 @@ use std::path::Path;
 
 use super::files::escape;
 use crate::base::error::{InFile, Result, error};
-use crate::containers::Input;
+use crate::containers::{Input, ReadOptions};
 use crate::formats::bundle::Purpose;
 use crate::gpu::{Selection, Target, Vendor};
-use crate::ops::scan;
-use crate::ops::scan::{Location, Scope};
+use crate::scan::{self, Location};
 use crate::system::files::Output;
 use crate::system::workers::Workers;
 
 /// Returns the names of the files. Others in the directory stay.
 pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers: &Workers<'_>) -> Result<Vec<String>> {
     let (tree, _) = Input::open(input)?.into_tree()?;
-    let scanned = scan::scan(&tree, Scope::TO_READ, workers)?;
+    let scanned = scan::scan(&tree, ReadOptions::READ_ONLY, workers)?;
     let [file] = &scanned[..] else { return Err(error!(InvalidArgument, "not a file").in_file(input)) };
-    scan::check_damage(&scanned, &Selection::default())?;
+    crate::ops::keep::check_damage(&scanned, &Selection::default())?;
     let is_wanted = |purpose: &Purpose| match purpose {
         Purpose::Device(target) => processor.is_none_or(|processor| target.processor == processor),
         Purpose::Host => false,

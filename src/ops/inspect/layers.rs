@@ -33,12 +33,12 @@ impl<'a> LayerCodeSizes<'a> {
     }
 
     /// A layer also has what is in the containers in it.
-    pub fn of_layers(&self, holders: &[OpenContainer]) -> Vec<LayerReport> {
+    pub fn of_layers(&self, containers: &[OpenContainer]) -> Vec<LayerReport> {
         let report = |facts: LayerFacts| {
             let way = facts.path.clone() + THROUGH;
             let inside = self.by_way.range(way.as_str()..).take_while(|(other, _)| other.starts_with(&way));
             LayerReport { device_size: inside.map(|(_, bytes)| bytes).sum(), facts }
         };
-        holders.iter().flat_map(OpenContainer::layers).map(report).collect()
+        containers.iter().flat_map(OpenContainer::layers).map(report).collect()
     }
 }

@@ -10,21 +10,22 @@ use super::layers::{LayerCodeSizes, LayerReport};
 use super::saving;
 use super::totals::Totals;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::containers::slim_record::Slimming;
-use crate::containers::{Contents, Input, Opening, Part, Unopened};
+use crate::containers::{Contents, Input, Part, ReadOptions, Unopened};
 use crate::formats::amdgpu::debug;
 use crate::formats::bare;
 use crate::formats::content::{DataSearch, SearchOptions};
 use crate::formats::cuda::Driver;
 use crate::formats::hip::Release;
 use crate::gpu::Selection;
-use crate::ops::job::{Options, Patterns, Profiles, Summary};
-use crate::ops::keep::{Decisions, FileDecision, Method, RuntimeRequirements};
+use crate::job::{Options, Patterns, Slimming};
+use crate::ops::keep::{self, Decisions, FileDecision, Method, RuntimeRequirements};
 use crate::ops::listing::CodeListing;
-use crate::ops::scan::{self, CodeUse, Location, Scope};
-use crate::ops::{keep, slim};
+use crate::ops::slim;
+use crate::ops::summary::Summary;
+use crate::scan::{self, CodeUse, Location};
 use crate::system::files::EntryKind;
 use crate::system::workers::Workers;
+use crate::workload::Profiles;
 
 #[derive(Default, Serialize)]
 pub struct InspectReport {
@@ -100,26 +101,25 @@ pub fn inspect(paths: &[PathBuf], request: &InspectRequest, workers: &Workers<'_
         inputs.extend(report.carry_on(Input::piped_or(path, Input::open_allowed, workers))?);
     }
     let data_search = if request.deep { DataSearch::All } else { DataSearch::Sample };
-    let opening = Opening {
+    let is_forecast = !request.selection.is_everything() || request.compress;
+    let read = ReadOptions {
         nested: request.nested,
-        reads_tables: !request.profiles.is_empty(),
-        data_search,
         excludes: &|name| request.patterns.excludes(name),
-        ..Opening::default()
+        reads_tables: !request.profiles.is_empty(),
+        search: SearchOptions { instructions: is_forecast, data: data_search },
+        ..ReadOptions::EVERYTHING
     };
     let mut contents = Contents::default();
     for (number, input) in inputs.iter().enumerate() {
         let unreadable = input.tree.unreadable_names();
         report.warnings.extend(unreadable.map(|name| format!("{name}: not counted: we may not read this directory")));
-        report.carry_on(contents.add(input, number, opening, workers))?;
+        report.carry_on(contents.add(input, number, read, workers))?;
     }
     report.warnings.extend(contents.failures.iter().map(|failure| failure.clone().within("not opened").to_string()));
     report.unopened = contents.unopened.clone();
-    report.has_containers = !contents.holders.is_empty();
+    report.has_containers = !contents.containers.is_empty();
     let parts = &contents.parts;
-    let is_forecast = !request.selection.is_everything() || request.compress;
-    let search = SearchOptions { instructions: is_forecast, data: data_search };
-    let mut all_files = scan::scan_parts(parts, Scope { search, ..Scope::EVERYTHING }, workers)?;
+    let mut all_files = scan::scan_parts(parts, read, workers)?;
     let options = Options {
         selection: request.selection.clone(),
         patterns: request.patterns.clone(),
@@ -130,7 +130,7 @@ pub fn inspect(paths: &[PathBuf], request: &InspectRequest, workers: &Workers<'_
         ..Options::default()
     }
     .for_slim();
-    report.carry_on(scan::add_digests_for(&mut all_files, &options, workers))?;
+    report.carry_on(options.profiles.add_digests(&mut all_files, &options.selection, workers))?;
     let mut keep = Decisions::decide(&all_files, Method::Slim, &options);
     if report.errors.is_empty() {
         keep.check_profiles_match().map_err(|error| report.unopened.explain(error).in_file(&paths[0]))?;
@@ -155,7 +155,7 @@ pub fn inspect(paths: &[PathBuf], request: &InspectRequest, workers: &Workers<'_
         let added = report.add(part, decisions, request, &mut device_sizes, workers);
         report.carry_on(added)?;
     }
-    report.layers = device_sizes.of_layers(&contents.holders);
+    report.layers = device_sizes.of_layers(&contents.containers);
     let unmatched = keep::unmatched_patterns(all_files.iter(), &options);
     report.warnings.extend(unmatched.into_iter().map(|(flag, message)| format!("{flag}: {message}")));
     let (slimmed, unreadable) = Slimming::all_of(contents.visible_trees());
@@ -262,7 +262,7 @@ impl InspectReport {
         self.totals.unsearched_code_objects += (count - code.len()) as u64;
         let debug_size =
             |code: &[u8], (): &()| Ok(debug::stripped(code).map_or(0, |plan| code.len() as u64 - plan.size()));
-        scan::read_each(&code, workers, CodeUse::Looked, debug_size, |(), size| {
+        scan::read_each(&code, workers, CodeUse::Examined, debug_size, |(), size| {
             self.totals.device_debug += size;
             Ok(())
         })
@@ -271,7 +271,7 @@ impl InspectReport {
     fn add_kernels(&mut self, code: &[(Location<'_>, (usize, usize))], workers: &Workers<'_>) -> Result<()> {
         workers.expect(code.iter().map(|(location, _)| location.size()).sum());
         let read = |code: &[u8], _: &_| Ok(bare::kernels(code)?.into_iter().map(KernelReport::new).collect());
-        scan::read_each(code, workers, CodeUse::Looked, read, |&(file, object), kernels| {
+        scan::read_each(code, workers, CodeUse::Examined, read, |&(file, object), kernels| {
             self.files[file].code_objects[object].kernels = Some(kernels);
             Ok(())
         })

@@ -6,9 +6,9 @@ use crate::base::error::Result;
 use crate::formats::bundle::BundleEntry;
 use crate::formats::cuda::Coding;
 use crate::gpu::{Selection, Target, Vendor};
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::ops::keep::{BundleDecision, Decisions, FileDecision, Method};
-use crate::ops::scan::ScannedFile;
+use crate::scan::ScannedFile;
 use crate::system::workers::Workers;
 
 /// A damaged file can name any number of targets.

@@ -7,7 +7,8 @@ use crate::base::limits;
 use crate::containers::ManifestKind;
 use crate::formats::bundle::Bundle;
 use crate::gpu::{self, Target, Vendor};
-use crate::ops::job::{Options, Summary};
+use crate::job::Options;
+use crate::ops::summary::Summary;
 
 impl Decisions<'_> {
     /// Enters every file. All must have been planned.

@@ -16,7 +16,7 @@ use crate::formats::cuda::Coding;
 use crate::formats::hip::Release;
 use crate::formats::region::Region;
 use crate::gpu::{Selection, Target, Vendor, database};
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::system::files;
 
 /// Decides for one bundle of these targets. `hip_major` is the release of HIP that its binary is linked to.

@@ -2,21 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use super::evidence::{Evidence, WhyUnusedIsKept};
 use super::verdict::{BundleDecision, CodeAction};
 use crate::base::digest::Digests;
 use crate::base::error::Obstacle;
 use crate::base::plan::{Piece, Plan};
-use crate::containers::profile::CodeByFile;
-use crate::containers::slim_record::ProfileRecord;
 use crate::formats::bundle::{Bundle, BundleEntry};
 use crate::formats::content::ContentKind;
 use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::region::Region;
 use crate::formats::tensile;
 use crate::gpu::{Selection, Target, Vendor};
-use crate::ops::job::{ArchiveSummary, Options};
-use crate::ops::scan::ScannedFile;
+use crate::job::Options;
+use crate::ops::summary::ArchiveSummary;
+use crate::scan::ScannedFile;
+use crate::workload::{CodeByFile, Evidence, ProfileRecord, WhyUnusedIsKept};
 
 pub struct Decisions<'a> {
     pub options: &'a Options,
@@ -113,7 +112,7 @@ pub enum FileAction {
     /// A further name of a file that is to be planned. It gets that file's fate, and stays a hard link to it.
     ToLink,
     Linked(Box<Rewrite>),
-    /// A ledger or a record of an earlier run that was updated, with its new size.
+    /// A manifest or a record of an earlier run that was updated, with its new size.
     Updated(u64),
 }
 
@@ -144,7 +143,7 @@ pub struct Rewrite {
     pub compression_saved: u64,
     /// Set if the file is an archive.
     pub archive: Option<ArchiveSummary>,
-    /// Those that ledgers want.
+    /// Those that manifests want.
     pub digests: Digests,
 }
 

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use super::decision::{Decisions, FileAction, WhyKept};
 use crate::base::error::{Obstacle, Result, error};
-use crate::gpu::{self, Target, Vendor, names};
-use crate::ops::job::{Guard, Options};
+use crate::gpu::{self, Selection, Target, Vendor, names};
+use crate::job::{Guard, Options};
+use crate::scan::ScannedFile;
 
 impl Decisions<'_> {
     /// Stops on the first file that the job concerns and cannot read.
@@ -92,4 +93,9 @@ pub fn check_may_leave_alone(path: &Path, obstacle: &Obstacle, options: &Options
         return Err(refused.with_hint("without --strict, it is kept unchanged"));
     }
     Ok(())
+}
+
+/// Stops on the first file whose damage concerns a job for these GPUs.
+pub fn check_damage(files: &[ScannedFile<'_>], selection: &Selection) -> Result<()> {
+    files.iter().find_map(|file| file.damage_for(selection)).map_or(Ok(()), |damage| Err(damage.error.clone()))
 }

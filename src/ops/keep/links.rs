@@ -38,7 +38,7 @@ pub fn join(decisions: &mut [FileDecision<'_>]) -> Vec<Vec<usize>> {
 fn names_by_file(decisions: &[FileDecision<'_>]) -> Vec<Vec<usize>> {
     let mut by_inode = HashMap::<_, Vec<usize>>::new();
     for (position, decision) in decisions.iter().enumerate() {
-        // Each name of a ledger lists the files beside it, and is updated by itself.
+        // Each name of a manifest lists the files beside it, and is updated by itself.
         if let Some(inode) = decision.file.entry.inode().filter(|_| !decision.file.lists_files()) {
             by_inode.entry(inode).or_default().push(position);
         }

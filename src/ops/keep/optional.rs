@@ -16,9 +16,9 @@ use crate::formats::bundle::Bundle;
 use crate::formats::kpack::archive::IndexEntry;
 use crate::formats::kpack::marker;
 use crate::gpu::{self, Target, Vendor};
-use crate::ops::job::Summary;
-use crate::ops::scan::{OwnArchive, ScannedFile};
+use crate::ops::summary::Summary;
 use crate::runtime::loader::ArchiveFile;
+use crate::scan::{OwnArchive, ScannedFile};
 
 /// One binary's entries in one archive. The string is the binary's kernel name.
 type ArchivePart<'a> = (*const ArchiveFile, &'a str);

@@ -3,24 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::decision::{Decisions, FileAction, WhyKept};
-use super::evidence::WhyUnusedIsKept;
-use super::unused::unrecorded_gpus;
 use crate::base::error::{Result, error};
 use crate::gpu::{self, Vendor};
-use crate::ops::job::{Guard, Summary};
+use crate::job::{Guard, some_of};
+use crate::ops::summary::Summary;
+use crate::workload::WhyUnusedIsKept;
 
 const RISK: &str = "other shapes, data types or options may need kernels that are gone. Such a call returns an error, \
     such as \"invalid device function\", aborts with \"Module not initialized\", or on HIP 7.2 crashes. Record that use \
     too, on the original, and give both profiles";
 
 const OTHER_CAUSES: &str = "An earlier --profile does that too, and so do other GPU features in --arch";
-
-/// "a, b, c and 4 more".
-pub fn some_of(names: &BTreeSet<&str>) -> String {
-    const SHOWN: usize = 3;
-    let shown = gpu::list(names.iter().take(SHOWN));
-    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
-}
 
 impl Decisions<'_> {
     /// Stops if a profile has nothing to do with the input. All code would look unused.
@@ -30,7 +23,7 @@ impl Decisions<'_> {
             return Ok(());
         };
         let name = &named.name.name;
-        let lacks = evidence.inventory.lacks_of(named);
+        let lacks = evidence.inventory.missing_files_of(named);
         let hint = match lacks.iter().find(|lack| lack.has_other_build).or(lacks.first()) {
             Some(lack) if lack.has_other_build => format!("{} is another build here; record this one", lack.path),
             Some(lack) => format!("it was recorded on files such as {}; record this install", lack.path),
@@ -68,7 +61,7 @@ impl Decisions<'_> {
             if let Some(reason) = &named.profile.incomplete {
                 summary.warn(name, format!("it is incomplete ({reason}), so the workload may need code that is gone"));
             }
-            let lacks = evidence.inventory.lacks_of(named);
+            let lacks = evidence.inventory.missing_files_of(named);
             let paths = |of_other_build: bool| -> BTreeSet<_> {
                 lacks.iter().filter(|lack| lack.has_other_build == of_other_build).map(|lack| lack.path).collect()
             };
@@ -110,7 +103,7 @@ impl Decisions<'_> {
         if !left_out.is_empty() {
             summary.notes.push(format!("the recorded run also used {}, which --arch leaves out", gpu::list(left_out)));
         }
-        if let gpus @ [_, ..] = &unrecorded_gpus(self.options)[..] {
+        if let gpus @ [_, ..] = &self.options.profiles.unrecorded_gpus(&self.options.selection)[..] {
             summary.notes.push(format!("all code for {} stays, since no profile was recorded there", gpu::list(gpus)));
         }
     }

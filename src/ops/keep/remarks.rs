@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::decision::{Decisions, FileAction, FileDecision, OwnerSource, WhyKept};
-use super::profiles::some_of;
 use super::verdict::CodeAction;
 use crate::gpu::{self, Target, database};
-use crate::ops::job::{Options, Patterns, Summary};
-use crate::ops::scan::ScannedFile;
+use crate::job::{Options, Patterns, some_of};
+use crate::ops::summary::Summary;
+use crate::scan::ScannedFile;
 use crate::system::files;
 
 /// Each `--exclude` and `--drop` that matches nothing, with the warning about it.

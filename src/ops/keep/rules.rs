@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use super::decision::{Decisions, FileAction, FileDecision, Method, RegionDecision, WhyKept};
-use super::evidence::Evidence;
 use super::unused::Judge;
 use super::verdict::{BundleDecision, CodeAction};
 use super::{compression, links, optional, whole_files};
@@ -12,8 +11,9 @@ use crate::formats::bundle::{Bundle, Purpose};
 use crate::formats::content::ContentKind;
 use crate::formats::region::RegionPlace;
 use crate::gpu::{Selection, Target, Vendor};
-use crate::ops::job::Options;
-use crate::ops::scan::ScannedFile;
+use crate::job::Options;
+use crate::scan::ScannedFile;
+use crate::workload::Evidence;
 
 impl<'a> Decisions<'a> {
     /// `files` may come from several trees, one after the other.

@@ -10,8 +10,9 @@ use crate::base::error::{Result, error};
 use crate::formats::clang::CompressionForm;
 use crate::formats::cuda::Driver;
 use crate::formats::hip::{FAULTY_COMGR, Release};
-use crate::ops::job::{Guard, Options, Summary};
-use crate::ops::scan::ScannedFile;
+use crate::job::{Guard, Options};
+use crate::ops::summary::Summary;
+use crate::scan::ScannedFile;
 
 #[derive(Default)]
 pub struct RuntimeRequirements<'a> {

@@ -6,7 +6,7 @@ use super::decision::{Decisions, FileAction, FileDecision, OwnerSource, WhyKept}
 use super::verdict::{BundleDecision, CodeAction};
 use crate::formats::region::RegionPlace;
 use crate::gpu::{Selection, Vendor};
-use crate::ops::job::{Cause, Disposition, Share};
+use crate::ops::summary::{Cause, Disposition, Share};
 
 impl Decisions<'_> {
     /// The rows add up to the size of the input. All files must have been planned.

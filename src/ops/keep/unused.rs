@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::decision::{FileAction, FileDecision, ProfileUse, WhyKept};
-use super::evidence::{Evidence, WhyUnusedIsKept};
 use super::verdict::CodeAction;
 use crate::base::digest::CodeDigests;
 use crate::formats::bundle::BundleEntry;
@@ -11,9 +10,10 @@ use crate::formats::content::ContentKind;
 use crate::formats::kpack::marker;
 use crate::formats::tensile;
 use crate::gpu::{Selection, Target, database};
-use crate::ops::job::Options;
-use crate::ops::scan::{Loadable, Location, ScannedFile};
+use crate::job::Options;
+use crate::scan::{LoadableCode, Location, ScannedFile};
 use crate::system::files;
+use crate::workload::{Evidence, WhyUnusedIsKept};
 
 pub struct Judge<'a> {
     evidence: &'a Evidence,
@@ -24,15 +24,10 @@ pub struct Judge<'a> {
     together: BTreeSet<&'a Target>,
 }
 
-/// The chosen AMD GPUs that no profile was recorded on.
-pub fn unrecorded_gpus(options: &Options) -> Vec<Target> {
-    options.selection.all_gpus().filter(|gpu| !gpu.is_nvidia() && !options.profiles.are_for(gpu)).cloned().collect()
-}
-
 impl<'a> Judge<'a> {
     pub fn new(evidence: &'a Evidence, options: &'a Options) -> Self {
         let mut unrecorded = Selection::default();
-        unrecorded.add(unrecorded_gpus(options));
+        unrecorded.add(options.profiles.unrecorded_gpus(&options.selection));
         let of_several = options.profiles.iter().filter(|profile| profile.gpus.len() > 1);
         Self {
             evidence,
@@ -47,7 +42,7 @@ impl<'a> Judge<'a> {
         // A file has one content, so a doubt about any of its names holds all of them.
         let mut doubts = HashMap::new();
         for file in decisions.iter().map(|decision| decision.file).filter(|file| !file.digests.is_empty()) {
-            doubts.extend(file.entry.inode().zip(self.evidence.doubt_about_binary(&file.entry.name())));
+            doubts.extend(file.entry.inode().zip(self.evidence.why_binary_is_kept(&file.entry.name())));
         }
         for decision in decisions.iter_mut().filter(|decision| decision.file.database.is_none()) {
             let file = decision.file;
@@ -55,7 +50,7 @@ impl<'a> Judge<'a> {
                 self.judge_archive(decision);
             } else if matches!(file.content.kind, ContentKind::Host(_)) && !file.digests.is_empty() {
                 let of_links = file.entry.inode().and_then(|inode| doubts.get(&inode).copied());
-                self.judge_binary(decision, self.evidence.doubt_about_binary(&file.entry.name()).or(of_links));
+                self.judge_binary(decision, self.evidence.why_binary_is_kept(&file.entry.name()).or(of_links));
             }
         }
     }
@@ -89,7 +84,7 @@ impl<'a> Judge<'a> {
             let digests = file.digests_at(&Location::Archive(archive.file.clone(), (*entry).clone()));
             let Some((target, digests)) = Target::parse(&entry.arch).zip(digests) else { continue };
             let (binary, _) = marker::split_key(&entry.key);
-            let doubt = archive.is_for_markers.then(|| self.evidence.doubt_about_binary(binary));
+            let doubt = archive.is_for_markers.then(|| self.evidence.why_binary_is_kept(binary));
             self.judge(binary, &target, digests, doubt, verdict, &mut usage);
         }
         decision.usage = Some(Box::new(usage));
@@ -146,13 +141,13 @@ impl<'a> Judge<'a> {
         }
         let all_code = file.loadable_code();
         let chosen = all_code.iter().filter(|code| self.options.selection.may_use(&code.target));
-        for digests in chosen.filter_map(Loadable::digests).filter(|digests| self.evidence.is_used(digests)) {
+        for digests in chosen.filter_map(LoadableCode::digests).filter(|digests| self.evidence.is_used(digests)) {
             usage.code.entry(file.entry.name()).or_default().insert(digests.stripped);
         }
         if !usage.is_opened && usage.code.is_empty() && self.may_go_whole(decision) {
             let (doubt, subject) = match &file.database {
-                Some(database) => (self.evidence.doubt_about_database(file, database), database.directory.clone()),
-                None => (self.evidence.doubt_about_binary(&file.entry.name()), file.entry.name()),
+                Some(database) => (self.evidence.why_database_is_kept(file, database), database.directory.clone()),
+                None => (self.evidence.why_binary_is_kept(&file.entry.name()), file.entry.name()),
             };
             if let Some(doubt) = doubt {
                 usage.doubts.insert((doubt, subject));

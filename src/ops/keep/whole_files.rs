@@ -9,7 +9,7 @@ use super::verdict::CodeAction;
 use crate::formats::content;
 use crate::gpu::database::{self, Database};
 use crate::gpu::{Selection, Target, names};
-use crate::ops::job::{Options, Patterns};
+use crate::job::{Options, Patterns};
 use crate::system::files::EntryKind;
 
 /// A smaller file that is named for another GPU is not worth the user's thought.

@@ -9,9 +9,10 @@ use super::items::ArchiveItem;
 use crate::base::error::Result;
 use crate::formats::kpack::archive::{Compression, Frame, Notes};
 use crate::gpu::Target;
-use crate::ops::job::{ArchiveSummary, Options, Summary};
+use crate::job::Options;
 use crate::ops::new_archive::{self, ArchiveLabel, EntryName, NewArchive};
-use crate::ops::scan::{self, Location};
+use crate::ops::summary::{ArchiveSummary, Summary};
+use crate::scan::{self, Location};
 use crate::system::files::{Output, Phase, os};
 use crate::system::workers::Workers;
 

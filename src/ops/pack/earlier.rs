@@ -9,10 +9,11 @@ use std::sync::Arc;
 use super::hosts::PackFile;
 use super::names::ArchiveNames;
 use crate::base::error::{Result, error};
+use crate::containers::ReadOptions;
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::{self, ARCHIVE_DIRECTORY};
-use crate::ops::scan::{self, ScannedFile, Scope};
 use crate::runtime::loader::ArchiveFile;
+use crate::scan::{self, ScannedFile};
 use crate::system::files::{self, EntryKind, Output, Tree};
 use crate::system::workers::Workers;
 
@@ -103,7 +104,7 @@ fn check_others(
     workers: &Workers<'_>,
 ) -> Result<()> {
     let staying = others.subset(|entry| input.entry(&entry.path).is_none());
-    check_keys_are_free(scan::scan(&staying, Scope::BINARIES, workers)?.iter(), replaced, names)
+    check_keys_are_free(scan::scan(&staying, ReadOptions::BINARIES, workers)?.iter(), replaced, names)
 }
 
 /// An archive of the input that is copied as it is must not take the place of one that other binaries need.

@@ -10,7 +10,7 @@ use crate::base::error::{InFile, Result, error};
 use crate::formats::kpack::archive::{BinaryFacts, IndexEntry, Origin};
 use crate::formats::kpack::marker;
 use crate::gpu::Target;
-use crate::ops::scan::Location;
+use crate::scan::Location;
 
 /// The wrappers that share one bundle's worth of code.
 pub struct CodeKeys {
@@ -91,7 +91,7 @@ fn code_of_binary<'a>(file: &PackFile<'a>) -> Vec<KeyedCode<'a>> {
     let facts = Arc::new(BinaryFacts {
         wrappers: region.wrappers.len() as u32,
         targets: targets.into_iter().map(Target::to_string).collect(),
-        build_id: scanned.content.host().and_then(|host| host.build_id.clone()),
+        build_id: scanned.content.host().and_then(|host| host.facts.build_id.clone()),
         empty_wrappers: (0..)
             .zip(&region.wrappers)
             .filter(|(_, bundle)| region.bundles[**bundle].is_host_only())

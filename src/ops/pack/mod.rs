@@ -17,5 +17,3 @@ pub use hosts::{PackFile, account, plan_hosts};
 pub use names::check_label;
 pub use run::pack;
 pub use splitting::{decide_to_split, items_to_split};
-
-pub use super::new_archive::ArchiveLabel;

@@ -6,9 +6,9 @@ use crate::base::error::{Result, ensure};
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::gpu::Target;
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::ops::new_archive::ArchiveLabel;
-use crate::ops::scan::ScannedFile;
+use crate::scan::ScannedFile;
 use crate::system::files::Tree;
 
 pub struct ArchiveNames {

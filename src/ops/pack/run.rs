@@ -10,16 +10,17 @@ use super::names::ArchiveNames;
 use super::{earlier, restore_record};
 use crate::base::error::{InFile, Result};
 use crate::base::progress::Progress;
-use crate::containers::Input;
-use crate::containers::slim_record::{self, ProfileRecord, SlimRecord, Slimming};
+use crate::containers::{Input, ReadOptions};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::restore;
 use crate::gpu::{self, Target, Vendor, database};
-use crate::ops::job::{Options, Summary};
+use crate::job::{Options, SlimRecord, Slimming};
 use crate::ops::keep::{Decisions, Method, RuntimeProblem, targets_of_changed};
-use crate::ops::scan::{self, Location, ScannedFile, Scope};
+use crate::ops::summary::Summary;
+use crate::scan::{self, Location, ScannedFile};
 use crate::system::files::{Output, Tree};
 use crate::system::workers::Workers;
+use crate::workload::ProfileRecord;
 
 /// Moves the device code of a tree, or of one binary, into archives under `.kpack/`.
 pub fn pack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
@@ -44,16 +45,16 @@ fn write_tree(
     workers: &Workers<'_>,
 ) -> Result<()> {
     // With no GPU named, a library in a kernel database is packed like any other.
-    let mut scope = Scope::BINARIES;
+    let mut scope = ReadOptions::BINARIES;
     if !options.selection.is_everything() {
         scope.database_of = &database::of;
-        scope.takes_bundles = tree.is_directory();
+        scope.reads_bare_code = tree.is_directory();
     }
     // Used code may be in either, though we leave both as they are.
-    scope.opens_databases = !options.profiles.is_empty();
+    scope.reads_databases = !options.profiles.is_empty();
     scope.opens_archives = !options.profiles.is_empty();
     let mut scanned = scan::scan(tree, scope, workers)?;
-    scan::add_digests_for(&mut scanned, options, workers)?;
+    options.profiles.add_digests(&mut scanned, &options.selection, workers)?;
     let mut keep = Decisions::decide(&scanned, Method::Pack, options);
     keep.check_damage()?;
     keep.check_gpus_are_real().in_file(&tree.path)?;
@@ -69,7 +70,7 @@ fn write_tree(
     let mut replaced: HashSet<_> = earlier.iter().map(|archive| archive.path.clone()).chain(records).collect();
     if !options.profiles.is_empty() {
         summary.bytes_after += write_slim_record(tree, &files, options, output)?;
-        replaced.insert(slim_record::AT_ROOT.into());
+        replaced.insert(crate::containers::slim_record_path::AT_ROOT.into());
     }
     let others: Vec<_> = files.iter().filter(|file| !replaced.contains(&file.entry.path)).collect();
     hosts::account(&others, options, summary);
@@ -111,7 +112,7 @@ fn write_tree(
 
 /// Says which profiles the tree is for, since `verify` would otherwise miss the unused code. Returns the record's size.
 fn write_slim_record(tree: &Tree, files: &[PackFile<'_>], options: &Options, output: &Output<'_>) -> Result<u64> {
-    let path = Path::new(slim_record::AT_ROOT);
+    let path = Path::new(crate::containers::slim_record_path::AT_ROOT);
     let mut record = match tree.entry(path) {
         Some(earlier) => SlimRecord::read(tree, earlier)
             .map_err(|error| error.with_hint("remove that file, and run the command again"))?,
@@ -119,7 +120,7 @@ fn write_slim_record(tree: &Tree, files: &[PackFile<'_>], options: &Options, out
     };
     record.note_kept_gpus(&options.selection, &targets_of_changed(files.iter().map(|file| file.decision)));
     record.device_debug_stripped |= options.strips_debug();
-    let mut used = ProfileRecord::new(options.profiles.iter(), record.profile.take());
+    let mut used = ProfileRecord::new(&options.profiles, record.profile.take());
     for PackFile { decision, .. } in files {
         record.removed.extend(decision.lost_targets());
         decision.add_usage_to(&mut used);

@@ -6,13 +6,14 @@ use super::hosts::PackFile;
 use super::items::{self, AliasPolicy, ArchiveItem};
 use crate::base::error::{Result, error};
 use crate::gpu::Vendor;
-use crate::ops::job::{Options, Summary};
+use crate::job::Options;
 use crate::ops::keep::{Decisions, Method};
-use crate::ops::scan::{self, Location, ScannedFile};
+use crate::ops::summary::Summary;
+use crate::scan::{Location, ScannedFile};
 
 /// Decides as `pack` does, for an input that must not be split already.
 pub fn decide_to_split<'a>(files: &'a [ScannedFile<'a>], options: &'a Options) -> Result<Decisions<'a>> {
-    scan::check_damage(files, &options.selection)?;
+    crate::ops::keep::check_damage(files, &options.selection)?;
     if let Some(file) = files.iter().find(|file| file.content.packed().is_some()) {
         return Err(error!(Refused, "it is already split")
             .with_hint("start from the unsplit build")

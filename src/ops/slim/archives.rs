@@ -7,7 +7,7 @@ use crate::base::error::Result;
 use crate::formats::amdgpu::debug;
 use crate::formats::kpack::archive::{Compression, IndexEntry, Notes};
 use crate::formats::kpack::marker;
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::ops::keep::{CodeAction, FileAction, FileDecision, Rewrite, WhyKept};
 use crate::ops::new_archive::{self, ArchiveLabel, EntryName, NewArchive};
 use crate::runtime::loader::ArchiveFile;

@@ -1,4 +1,4 @@
-//! Keeps a tree's ledgers true, and leaves the records that say that it was slimmed.
+//! Keeps a tree's manifests true, and leaves the records that say that it was slimmed.
 //!
 //! In place, all of these are published before the files, so that a second run after a crash arrives at both.
 
@@ -9,16 +9,17 @@ use std::path::Path;
 use super::tree_job::TreeJob;
 use crate::base::digest::Wanted;
 use crate::base::error::{InFile, Result};
-use crate::containers::slim_record::{self, ProfileRecord, SlimRecord};
 use crate::containers::{Change, Changes, Fingerprint, ManifestKind, Role, thin, variant};
 use crate::formats::content::ContentKind;
 use crate::gpu::{Target, database};
-use crate::ops::job::{Options, Summary};
+use crate::job::{Options, SlimRecord};
 use crate::ops::keep::{FileAction, FileDecision, WhyKept, targets_of_changed};
+use crate::ops::summary::Summary;
 use crate::system::files::{Entry, Phase, read_text, slashed};
 use crate::system::workers::Workers;
+use crate::workload::ProfileRecord;
 
-/// Whether the file is a ledger or a record that stays, and so is written here.
+/// Whether the file is a manifest or a record that stays, and so is written here.
 pub fn concerns(decision: &FileDecision<'_>) -> bool {
     let entry = decision.file.entry;
     let is_variant = || entry.has_content() && variant::may_be_at(&entry.path);
@@ -83,7 +84,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         let has_no_record = self.options.is_step || is_part_of_package || role == Role::Hidden;
         let added_bytes = if has_no_record { 0 } else { self.write_records(&own)? };
         for &position in &own {
-            self.write_ledger(position)?;
+            self.write_manifest(position)?;
         }
         for decision in own.iter().map(|&position| &self.decisions[position]) {
             if !matches!(decision.fate, FileAction::Updated(_)) {
@@ -98,14 +99,14 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         self.job.part.tree.path.canonicalize().is_ok_and(|path| path.ancestors().skip(1).any(is_site))
     }
 
-    fn write_ledger(&mut self, position: usize) -> Result<()> {
+    fn write_manifest(&mut self, position: usize) -> Result<()> {
         let file = self.decisions[position].file;
-        let found = self.job.ledgers.at(file.entry);
+        let found = self.job.manifests.at(file.entry);
         let is_excluded = matches!(self.decisions[position].fate, FileAction::Stays(WhyKept::Excluded));
         if let Some(found) = found.filter(|_| !is_excluded) {
-            found.ledger.check(&self.changes).in_file(file.path())?;
+            found.manifest.check(&self.changes).in_file(file.path())?;
         }
-        if let Some(complaint) = found.and_then(|found| found.ledger.complaint()) {
+        if let Some(complaint) = found.and_then(|found| found.manifest.complaint()) {
             self.summary.warn(file.name(), complaint);
         }
         let text = match file.content.kind {
@@ -119,7 +120,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         }
         let phase = if ManifestKind::is_python_record(file.entry) { Phase::PackageLists } else { Phase::Dependencies };
         self.replace(position, phase, &text)?;
-        self.summary.cache_commands.extend(found.and_then(|found| found.ledger.cache_command()));
+        self.summary.cache_commands.extend(found.and_then(|found| found.manifest.cache_command()));
         Ok(())
     }
 
@@ -139,12 +140,12 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         for &position in own.iter().rev() {
             let FileDecision { file, fate, .. } = &self.decisions[position];
             let entry = file.entry;
-            let Some(ledger) = self.job.ledgers.at(entry) else { continue };
+            let Some(manifest) = self.job.manifests.at(entry) else { continue };
             if !ManifestKind::is_python_record(entry) || matches!(fate, FileAction::Stays(WhyKept::Excluded)) {
                 continue;
             }
-            let record = entry.path.with_file_name(slim_record::IN_PACKAGE);
-            let listed = ledger.files();
+            let record = entry.path.with_file_name(crate::containers::slim_record_path::IN_PACKAGE);
+            let listed = manifest.files();
             let mut names: Vec<_> = listed.iter().filter(|name| losses.contains_key(*name)).collect();
             names.retain(|name| *outermost.entry(name.to_string()).or_insert(depth_of(entry)) == depth_of(entry));
             let judged_here = listed.iter().filter_map(|name| judged.remove(name)).collect();
@@ -168,7 +169,13 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         if !unlisted.is_empty() && self.job.part.tree.is_directory() && self.job.part.role != Role::Package {
             let removed = unlisted.into_values().flatten().collect();
             let judged = judged.into_values().collect();
-            added_bytes += self.write_record(Path::new(slim_record::AT_ROOT), removed, judged, &present, None)?;
+            added_bytes += self.write_record(
+                Path::new(crate::containers::slim_record_path::AT_ROOT),
+                removed,
+                judged,
+                &present,
+                None,
+            )?;
         }
         Ok(added_bytes)
     }
@@ -236,7 +243,7 @@ impl<'a, 'd> Bookkeeper<'a, 'd> {
         };
         // Once the user drops a recorded GPU, its used code need no longer be there.
         if !profiles.is_empty() || removed.iter().any(is_for_recorded_gpu) {
-            let used = record.profile.insert(ProfileRecord::new(profiles.iter(), record.profile.clone()));
+            let used = record.profile.insert(ProfileRecord::new(&profiles, record.profile.clone()));
             judged.into_iter().for_each(|position| self.decisions[position].add_usage_to(used));
         }
         record.removed.extend(removed);

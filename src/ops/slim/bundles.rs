@@ -6,7 +6,7 @@ use crate::formats::amdgpu::debug;
 use crate::formats::bundle::{BundleEntry, Framing};
 use crate::formats::clang::write;
 use crate::formats::cuda::{self, Coding};
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::ops::keep::{BundleDecision, FileAction, FileDecision};
 
 /// A bundle or a file that has lost something.

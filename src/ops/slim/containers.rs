@@ -8,7 +8,8 @@ use crate::base::digest::Wanted;
 use crate::base::error::Result;
 use crate::containers::{Change, Changes, Contents, Fingerprint, Input, Labels, OpenContainer, RebuildTarget, Rebuilt};
 use crate::gpu;
-use crate::ops::job::{Options, Summary};
+use crate::job::Options;
+use crate::ops::summary::Summary;
 use crate::system::files::{Entry, Output, Tree, name_of, os};
 use crate::system::workers::Workers;
 
@@ -34,8 +35,8 @@ impl<'a> Rebuilder<'a> {
         workers: &'a Workers<'a>,
     ) -> Self {
         let mut by_parent = HashMap::<_, Vec<_>>::new();
-        for holder in &contents.holders {
-            by_parent.entry(holder.parent).or_default().push(holder);
+        for container in &contents.containers {
+            by_parent.entry(container.parent).or_default().push(container);
         }
         Self { contents, homes, jobs, by_parent, by_inode: RefCell::default(), options, workers }
     }
@@ -43,9 +44,9 @@ impl<'a> Rebuilder<'a> {
     /// Writes the containers that lie in a part, or with `None` those that are inputs. Their members must be settled.
     pub fn write_all_in(&self, part: Option<usize>, summary: &mut Summary) -> Result<Changes> {
         let mut changes = Changes::new();
-        for holder in self.by_parent.get(&part).into_iter().flatten() {
-            let written = self.write(holder, summary)?;
-            let Some(entry) = &holder.entry else { continue };
+        for container in self.by_parent.get(&part).into_iter().flatten() {
+            let written = self.write(container, summary)?;
+            let Some(entry) = &container.entry else { continue };
             self.by_inode.borrow_mut().extend(entry.inode().map(|inode| (inode, written)));
             if let Some(fingerprint) = written {
                 changes.insert(entry.name(), Change::Rewritten(fingerprint));
@@ -55,11 +56,11 @@ impl<'a> Rebuilder<'a> {
     }
 
     /// `None` if the container stays as it is.
-    fn write(&self, holder: &OpenContainer, summary: &mut Summary) -> Result<Option<Fingerprint>> {
-        let parent = holder.parent.map(|part| &self.jobs[part]);
-        let (input, output) = self.homes[self.contents.parts[holder.parts.start].input];
+    fn write(&self, container: &OpenContainer, summary: &mut Summary) -> Result<Option<Fingerprint>> {
+        let parent = container.parent.map(|part| &self.jobs[part]);
+        let (input, output) = self.homes[self.contents.parts[container.parts.start].input];
         let (tree, output) = parent.map_or((&input.tree, output), |job| (&*job.part.tree, job.output));
-        let entry = holder.entry.as_ref();
+        let entry = container.entry.as_ref();
         let inode = entry.and_then(Entry::inode);
         if let Some((entry, earlier)) = entry.zip(inode.and_then(|inode| self.by_inode.borrow().get(&inode).copied())) {
             match earlier {
@@ -69,11 +70,11 @@ impl<'a> Rebuilder<'a> {
             return Ok(earlier);
         }
         let replaced: Vec<_> =
-            self.jobs[holder.parts.clone()].iter().map(|job| job.output.replaced()).collect::<Result<_>>()?;
+            self.jobs[container.parts.clone()].iter().map(|job| job.output.replaced()).collect::<Result<_>>()?;
         let gpus = gpu::list(self.options.selection.gpus()).replace(' ', "");
         let labels = Labels { gpus: &gpus, tag: self.options.tag.as_ref().filter(|_| parent.is_none()) };
         let store = &self.contents.store;
-        let rebuilt = holder.rebuild(
+        let rebuilt = container.rebuild(
             &replaced,
             RebuildTarget { output, entry },
             labels,
@@ -83,14 +84,14 @@ impl<'a> Rebuilder<'a> {
         )?;
 
         if !tree.holds_members {
-            let sizes = if holder.is_wheel { &mut summary.wheel_bytes } else { &mut summary.download_bytes };
+            let sizes = if container.is_wheel { &mut summary.wheel_bytes } else { &mut summary.download_bytes };
             let (before, after) = sizes.get_or_insert_default();
-            *before += holder.size;
-            *after += rebuilt.as_ref().map_or(holder.size, |rebuilt| rebuilt.size);
+            *before += container.size;
+            *after += rebuilt.as_ref().map_or(container.size, |rebuilt| rebuilt.size);
         }
-        if holder.layer_count() > 0 {
+        if container.layer_count() > 0 {
             let layers = summary.layers.get_or_insert_default();
-            layers.total += holder.layer_count();
+            layers.total += container.layer_count();
             layers.rewritten += rebuilt.as_ref().map_or(0, |rebuilt| rebuilt.layers);
         }
         let Some(Rebuilt { file, size, warnings, notes, .. }) = rebuilt else {
@@ -99,26 +100,26 @@ impl<'a> Rebuilder<'a> {
             }
             return Ok(None);
         };
-        warnings.into_iter().for_each(|warning| summary.warn(&holder.name, warning));
-        summary.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", holder.name)));
+        warnings.into_iter().for_each(|warning| summary.warn(&container.name, warning));
+        summary.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", container.name)));
         let Some((file, entry)) = file.zip(entry) else { return Ok(None) };
         let stale = digest_lists_beside(tree, entry);
         if !stale.is_empty() {
             let stale = gpu::list(stale);
             summary.warn(
-                &holder.name,
+                &container.name,
                 format!("it has changed, so its digest or signature in {stale} must be made again"),
             );
         }
-        // Other ledgers may list its other names.
-        let wanted = parent.map(|job| if inode.is_some() { Wanted::ALL } else { job.ledgers.wanted_for(entry) });
+        // Other manifests may list its other names.
+        let wanted = parent.map(|job| if inode.is_some() { Wanted::ALL } else { job.manifests.wanted_for(entry) });
         let digests = file.digests(wanted.unwrap_or_default())?;
         file.finish_like(&tree.open(entry)?, &entry.metadata)?;
         Ok(Some(Fingerprint { size, digests }))
     }
 }
 
-/// The files in a container's directory that are known to hold its digest or its signature. None of them is a ledger.
+/// The files in a container's directory that are known to hold its digest or its signature. None of them is a manifest.
 fn digest_lists_beside(tree: &Tree, container: &Entry) -> Vec<String> {
     const SUFFIXES: [&str; 8] = ["md5", "sha1", "sha256", "sha512", "asc", "sig", "sigstore", "sigstore.json"];
     const LISTS: [&str; 7] =

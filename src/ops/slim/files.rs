@@ -4,7 +4,7 @@ use super::bundles::{self, Slimmed};
 use super::{archives, compress, sections};
 use crate::base::digest::Wanted;
 use crate::base::error::{InFile, Obstacle, Result};
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::ops::keep::{FileAction, FileDecision, Rewrite, WhyKept};
 use crate::system::files::{Entry, Output};
 use crate::system::workers::Workers;
@@ -12,7 +12,7 @@ use crate::system::workers::Workers;
 pub struct FileWriter<'a> {
     pub options: &'a Options,
     pub output: &'a Output<'a>,
-    /// The digests of a file that ledgers want.
+    /// The digests of a file that manifests want.
     pub wanted_for: &'a (dyn Fn(&Entry) -> Wanted + Sync),
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::base::error::{Result, error};
 use crate::base::progress::Progress;
 use crate::containers::Input;
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::system::files::{Destination, Output, Siblings, Tree, real_path};
 
 /// Starts an output for each input, and says where it will be.

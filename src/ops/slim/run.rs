@@ -6,13 +6,13 @@ use super::containers::Rebuilder;
 use super::tree_job::TreeJob;
 use super::{places, trees};
 use crate::base::error::{Error, Result, ensure, error};
-use crate::containers::slim_record::Slimming;
-use crate::containers::{Contents, Input, Opening};
-use crate::formats::content::DataSearch;
+use crate::containers::{Contents, Input, ReadOptions};
+use crate::formats::content::{DataSearch, SearchOptions};
 use crate::gpu::Target;
-use crate::ops::job::{Options, Summary};
+use crate::job::{Options, Slimming};
 use crate::ops::keep::{Decisions, Method, RuntimeRequirements};
-use crate::ops::scan::{self, Scope};
+use crate::ops::summary::Summary;
+use crate::scan;
 use crate::system::files::{Destination, Output, Siblings, size_of_all, sweep, temp_dir};
 use crate::system::workers::Workers;
 
@@ -47,18 +47,18 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
     {
         sweep(&temp_dir());
     }
-    let opening = Opening {
+    let read = ReadOptions {
         nested: options.nested,
-        reads_databases: options.reads_databases(),
-        reads_tables: !options.profiles.is_empty(),
-        data_search: DataSearch::All,
         excludes: &|name| options.patterns.excludes(name),
         tag: options.tag.as_ref(),
-        ..Opening::default()
+        reads_databases: options.reads_databases(),
+        reads_tables: !options.profiles.is_empty(),
+        search: SearchOptions { instructions: true, data: DataSearch::All },
+        ..ReadOptions::EVERYTHING
     };
     let mut contents = Contents::default();
     for (number, input) in inputs.iter().enumerate() {
-        contents.add(input, number, opening, workers)?;
+        contents.add(input, number, read, workers)?;
     }
 
     let mut summary =
@@ -70,7 +70,7 @@ pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers
         _ => contents.unopened.explain(error),
     };
     let homes: Vec<_> = inputs.iter().zip(&outputs).collect();
-    slim_parts(&contents, &homes, options, &mut summary, workers).map_err(explain)?;
+    slim_parts(&contents, read, &homes, options, &mut summary, workers).map_err(explain)?;
     match (&options.destination, &inputs[..]) {
         (Some(Destination::New(_)), [input]) => warn_of_wheels_name(input, &places[0], &mut summary),
         (_, [_]) => {}
@@ -106,15 +106,14 @@ fn tell_of_unopened(contents: &Contents<'_>, options: &Options, summary: &mut Su
 /// `homes` has each input with its output.
 fn slim_parts(
     contents: &Contents<'_>,
+    read: ReadOptions<'_>,
     homes: &[(&Input, &Output<'_>)],
     options: &Options,
     summary: &mut Summary,
     workers: &Workers<'_>,
 ) -> Result<()> {
-    let mut scope = if options.reads_databases() { Scope::EVERYTHING } else { Scope::SLIMMABLE };
-    scope.search.data = DataSearch::All;
-    let mut scanned = scan::scan_parts(&contents.parts, scope, workers)?;
-    scan::add_digests_for(&mut scanned, options, workers)?;
+    let mut scanned = scan::scan_parts(&contents.parts, read, workers)?;
+    options.profiles.add_digests(&mut scanned, &options.selection, workers)?;
     let mut keep = Decisions::decide(&scanned, Method::Slim, options);
     keep.check_damage()?;
     keep.check_gpus_are_real()?;
@@ -135,8 +134,8 @@ fn slim_parts(
         contents.parts.iter().map(|part| Output::members(&part.tree, &contents.store, &siblings)).collect();
     let mut jobs = Vec::new();
     for (part, members) in contents.parts.iter().zip(&members) {
-        let output = if part.holder.is_some() { members } else { homes[part.input].1 };
-        jobs.push(TreeJob { part, output, ledgers: part.ledgers()? });
+        let output = if part.container.is_some() { members } else { homes[part.input].1 };
+        jobs.push(TreeJob { part, output, manifests: part.manifests()? });
     }
     workers.expect(contents.parts.iter().map(|part| part.tree.size()).sum());
     let rebuilder = Rebuilder::new(contents, homes, &jobs, options, workers);

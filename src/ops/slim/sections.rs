@@ -13,7 +13,7 @@ use crate::formats::cuda;
 use crate::formats::host::{self, Edit, Object, ObjectEdit};
 use crate::formats::region::{DoneWith, RegionPlace};
 use crate::formats::static_library::{self, StaticLibrary};
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::ops::keep::{BundleDecision, RegionDecision};
 
 struct FilePlanner<'a> {

@@ -6,5 +6,5 @@ use crate::system::files::Output;
 pub struct TreeJob<'a> {
     pub part: &'a Part<'a>,
     pub output: &'a Output<'a>,
-    pub ledgers: FileManifests,
+    pub manifests: FileManifests,
 }

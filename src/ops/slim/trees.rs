@@ -10,8 +10,8 @@ use super::tree_job::TreeJob;
 use crate::base::digest::Wanted;
 use crate::base::error::Result;
 use crate::containers::{Changes, Part};
-use crate::ops::job::Summary;
 use crate::ops::keep::{Decisions, FileAction, FileDecision};
+use crate::ops::summary::Summary;
 use crate::system::files::{Entry, Output};
 use crate::system::workers::Workers;
 
@@ -20,8 +20,8 @@ pub fn forecast(keep: &mut Decisions<'_>, parts: &[Part<'_>], workers: &Workers<
     let outputs: Vec<_> = parts.iter().map(|part| Output::dry(&part.tree)).collect();
     let mut jobs = Vec::new();
     for (part, output) in parts.iter().zip(&outputs) {
-        // A ledger that cannot be read stops `slim`, but says nothing about device code.
-        jobs.push(TreeJob { part, output, ledgers: part.ledgers().unwrap_or_default() });
+        // A manifest that cannot be read stops `slim`, but says nothing about device code.
+        jobs.push(TreeJob { part, output, manifests: part.manifests().unwrap_or_default() });
     }
     let estimates = Estimates::sample(&keep.files, keep.options, workers)?;
     write(keep, &jobs, estimates.as_ref(), &|_, _| Ok(Changes::new()), &mut Summary::default(), workers)?;
@@ -41,19 +41,19 @@ pub fn write(
     workers: &Workers<'_>,
 ) -> Result<()> {
     let options = keep.options;
-    // A ledger may list a file under another name than the one that it is written by.
+    // A manifest may list a file under another name than the one that it is written by.
     let mut wanted_by_inode = HashMap::<_, Wanted>::new();
-    for TreeJob { part, ledgers, .. } in jobs {
+    for TreeJob { part, manifests, .. } in jobs {
         for entry in part.tree.entries.iter().filter(|entry| entry.has_content()) {
             if let Some(inode) = entry.inode() {
-                wanted_by_inode.entry(inode).or_default().add(ledgers.wanted_for(entry));
+                wanted_by_inode.entry(inode).or_default().add(manifests.wanted_for(entry));
             }
         }
     }
     for (job, decisions) in by_tree(jobs, &mut keep.files) {
         let wanted_for = |entry: &Entry| match entry.inode().and_then(|inode| wanted_by_inode.get(&inode)) {
             Some(wanted) => *wanted,
-            None => job.ledgers.wanted_for(entry),
+            None => job.manifests.wanted_for(entry),
         };
         let now = decisions
             .iter_mut()
@@ -64,7 +64,7 @@ pub fn write(
     let job_of: Vec<_> = jobs.iter().flat_map(|job| job.part.tree.entries.iter().map(move |_| job)).collect();
     write_links(keep, |position| job_of[position].output, workers)?;
 
-    // A ledger may list a container, so the innermost come first.
+    // A manifest may list a container, so the innermost come first.
     let mut trees: Vec<_> = by_tree(jobs, &mut keep.files).enumerate().collect();
     trees.sort_by_key(|(_, (job, _))| std::cmp::Reverse(job.part.depth));
     for (position, (job, decisions)) in trees {
@@ -74,7 +74,7 @@ pub fn write(
     Ok(())
 }
 
-/// Writes only the files that have something to lose, and their further names. No ledger is kept true.
+/// Writes only the files that have something to lose, and their further names. No manifest is kept true.
 pub fn rewrite_files(keep: &mut Decisions<'_>, output: &Output<'_>, workers: &Workers<'_>) -> Result<()> {
     let planned = keep
         .files

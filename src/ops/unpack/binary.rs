@@ -9,10 +9,11 @@ use crate::base::error::Result;
 use crate::formats::content::Packed;
 use crate::formats::kpack::restore;
 use crate::gpu::{self, Selection, Target};
-use crate::ops::job::{Options, Summary};
+use crate::job::Options;
 use crate::ops::keep::{self, BinaryCode, CodeAction, Storage};
-use crate::ops::scan::ScannedFile;
+use crate::ops::summary::Summary;
 use crate::runtime::loader::{ArchiveFile, Loader};
+use crate::scan::ScannedFile;
 
 pub struct BinaryToUnpack<'a> {
     pub file: &'a ScannedFile<'a>,
@@ -78,7 +79,7 @@ impl<'a> BinaryToUnpack<'a> {
             summary.add_dropped_code(target.to_string(), *size);
         }
         let name = self.file.name();
-        let build_id = self.file.content.host().and_then(|host| host.build_id.as_ref());
+        let build_id = self.file.content.host().and_then(|host| host.facts.build_id.as_ref());
         let mut facts = self.archives.iter().filter_map(|archive| archive.facts(&self.packed.marker.kernel_name));
         if facts.any(|facts| facts.build_id.as_ref() != build_id) {
             summary.warn(&name, "some of its code is from a build with another build id");

@@ -13,8 +13,7 @@ use crate::base::error::{Result, ensure, error};
 use crate::formats::amdgpu::code_object;
 use crate::formats::content::Packed;
 use crate::formats::kpack::marker;
-use crate::gpu;
-use crate::gpu::Target;
+use crate::gpu::{self, Target};
 use crate::runtime::loader::ArchiveFile;
 
 /// One target's objects, by the numbers of their keys.

@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::base::plan::Piece;
 use crate::formats::clang::{CompressionForm, Compressor, write};
 use crate::formats::host::{DeviceSection, Edit, HostImage};
-use crate::ops::job::Options;
+use crate::job::Options;
 use crate::ops::keep::Storage;
 use crate::system::workers::Workers;
 

@@ -9,16 +9,17 @@ use super::unneeded::ArchiveInventory;
 use super::{exact, rebuild};
 use crate::base::error::{InFile, Obstacle, Result, ensure, error};
 use crate::base::progress::Progress;
-use crate::containers::{Input, ManifestKind};
+use crate::containers::{Input, ManifestKind, ReadOptions};
 use crate::formats::clang::CompressionForm;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::formats::kpack::restore::{self, RestoreRecord};
 use crate::gpu::Vendor;
-use crate::ops::job::{Options, Summary};
+use crate::job::Options;
 use crate::ops::keep::{self, Decisions, FileAction, FileDecision, Method, RuntimeRequirements};
-use crate::ops::scan::{self, ScannedFile, Scope};
 use crate::ops::slim;
+use crate::ops::summary::Summary;
 use crate::runtime::loader::Loader;
+use crate::scan::{self, ScannedFile};
 use crate::system::files::{Entry, Mapped, Output, Tree};
 use crate::system::workers::Workers;
 
@@ -55,9 +56,10 @@ pub fn unpack_with(input: &Path, options: &Options, workers: &Workers<'_>) -> Re
 impl Unpacker<'_> {
     fn write_tree(&self, summary: &mut Summary, workers: &Workers<'_>) -> Result<()> {
         let selection = &self.options.selection;
-        let scope = if self.options.compress { Scope::COMPRESSIBLE } else { Scope::BINARIES };
-        let files = scan::scan(self.tree, scope, workers)?;
-        scan::check_damage(&files, selection)?;
+        let all_but_archives = ReadOptions { opens_archives: false, ..ReadOptions::EVERYTHING };
+        let read = if self.options.compress { all_but_archives } else { ReadOptions::BINARIES };
+        let files = scan::scan(self.tree, read, workers)?;
+        crate::ops::keep::check_damage(&files, selection)?;
         // A binary with several names is unpacked under the first.
         let mut seen = HashSet::new();
         let (packed, links): (Vec<_>, Vec<_>) = files

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use super::binary::BinaryToUnpack;
 use crate::formats::bundle::Bundle;
 use crate::formats::kpack::archive::{BinaryFacts, EXTENSION, IndexEntry};
-use crate::formats::kpack::marker::{self, ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
+use crate::formats::kpack::marker::PLACEHOLDER;
+use crate::formats::kpack::marker::{self, ARCHIVE_DIRECTORY, Marker};
 use crate::formats::kpack::restore;
 use crate::gpu::{Selection, Target};
-use crate::ops::scan::ScannedFile;
 use crate::runtime::loader::{ArchiveFile, Loader};
+use crate::scan::ScannedFile;
 use crate::system::files::{self, EntryKind, Tree};
 
 /// The archives of a tree, and the code that its binaries hold themselves.
@@ -56,7 +57,7 @@ impl<'a> ArchiveInventory<'a> {
             if let Some(region) = file.content.hip_section() {
                 let code = region.bundles.iter().flat_map(Bundle::device_entries);
                 let code = code.map(|(target, entry)| (target, entry.size())).collect();
-                let build_id = file.content.host().and_then(|host| host.build_id.as_ref());
+                let build_id = file.content.host().and_then(|host| host.facts.build_id.as_ref());
                 inventory.fat.insert(path, FatCopy { wrappers: region.wrappers.len(), build_id, code });
             } else if file.entry.kind == EntryKind::File
                 && is_in_archive_directory(path)

@@ -2,7 +2,7 @@
 //! GPUs.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::RandomState;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::budget::{self, BUDGET_PER_WORKER};
 use crate::system::files::{Spares, Tree};
 use crate::system::workers::Workers;
+use std::hash::BuildHasher;
 
 /// More damaged entries of one archive than this are counted, not listed.
 const MOST_LISTED: usize = 5;

@@ -10,9 +10,9 @@ use goblin::elf::{Elf, Header, ProgramHeader, RelocSection, SectionHeader, heade
 
 use super::binary::{Binary, SectionNames, unreadable};
 use super::finding::{Findings, Severity};
-use crate::base::bytes::Le64;
+use crate::base::bytes::{self, Le64};
 use crate::base::error::{Result, ensure, error};
-use crate::base::{bytes, limits};
+use crate::base::limits;
 use crate::gpu::Vendor;
 
 pub const MAGIC: &[u8] = b"\x7fELF";

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::finding::{Finding, Findings, Severity};
-use crate::containers::slim_record::Slimming;
 use crate::gpu::{Selection, Target, Vendor, base_of, database, list};
+use crate::job::Slimming;
 use crate::system::files::{Entry, EntryKind, Tree};
 
 /// Warns of each database that has files only for other GPUs. If the entries are those of artifacts, all of those are installed

@@ -9,8 +9,7 @@ use goblin::pe::section_table::SectionTable;
 
 use super::binary::{Binary, SectionNames, unreadable};
 use super::finding::Findings;
-use crate::base::bytes;
-use crate::base::bytes::{Le16, Le32};
+use crate::base::bytes::{self, Le16, Le32};
 use crate::base::error::{Result, ensure, error};
 use crate::gpu::Vendor;
 

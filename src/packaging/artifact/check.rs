@@ -4,7 +4,7 @@ use super::{GENERIC, MANIFEST, read_manifest, split_name};
 use crate::base::error::{Result, error};
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::{Selection, Target, database, known_processors, members_of};
-use crate::ops::job::Patterns;
+use crate::job::Patterns;
 use crate::ops::verify::{Findings, VerifyReport, verify_tree};
 use crate::runtime::loader::Loader;
 use crate::system::files;

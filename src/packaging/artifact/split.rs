@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 
 use super::{ArtifactPrefix, GENERIC, MANIFEST, manifest_text, read_manifest};
 use crate::base::error::{InFile, Result, error};
-use crate::formats::kpack::archive::{EXTENSION, Origin};
-use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
-use crate::gpu::database::Database;
-use crate::gpu::{Target, database};
-use crate::ops::job::{Options, Summary};
-use crate::ops::pack;
-use crate::ops::pack::{ArchiveLabel, PackFile, Packer};
-use crate::ops::scan::{self, Scope};
-use crate::system::files;
-use crate::system::files::{Entry, EntryKind, Output, Tree, slashed};
+use crate::containers::ReadOptions;
+use crate::formats::kpack::archive::Origin;
+use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker};
+use crate::formats::kpack::{archive::EXTENSION, marker::PLACEHOLDER};
+use crate::gpu::Target;
+use crate::gpu::database::{self, Database};
+use crate::job::Options;
+use crate::ops::new_archive::ArchiveLabel;
+use crate::ops::pack::{self, PackFile, Packer};
+use crate::ops::summary::Summary;
+use crate::scan;
+use crate::system::files::{self, Entry, EntryKind, Output, Tree, slashed};
 use crate::system::workers::Workers;
 
 pub struct ArtifactSplitOptions {
@@ -66,7 +68,7 @@ pub fn split(input: &Path, name: &str, options: &ArtifactSplitOptions, workers: 
         }
     }
     let database_of = |name: &str| homes.get(Path::new(name))?.owner.clone().map(Database::of_owner);
-    let scanned = scan::scan(&tree, Scope { database_of: &database_of, ..Scope::BINARIES }, workers)?;
+    let scanned = scan::scan(&tree, ReadOptions { database_of: &database_of, ..ReadOptions::BINARIES }, workers)?;
     let mut keep = pack::decide_to_split(&scanned, job)?;
     let pattern = format!("{name}_{PLACEHOLDER}{EXTENSION}");
     let marker = |entry: &Entry| Marker::for_binary(&home(entry).name, &pattern).within(&home(entry).prefix.text);

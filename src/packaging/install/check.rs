@@ -5,7 +5,7 @@ use std::path::Path;
 use super::journal;
 use super::receipt::{self, FileState, Receipt};
 use crate::base::error::Result;
-use crate::ops::job::Patterns;
+use crate::job::Patterns;
 use crate::ops::verify::{Findings, VerifyReport};
 use crate::system::files;
 use crate::system::workers::Workers;

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use super::receipt::Receipt;
 use super::transaction::Prefix;
 use crate::base::error::{Result, error};
+use crate::containers::ReadOptions;
 use crate::formats::kpack::marker;
-use crate::ops::scan;
-use crate::ops::scan::Scope;
 use crate::runtime::loader::ArchiveFile;
+use crate::scan;
 use crate::system::files::Tree;
 use crate::system::workers::Workers;
 
@@ -40,7 +40,7 @@ pub fn check(
             described.entry(name).or_default().push((path, facts.wrappers as usize));
         }
     }
-    for file in scan::scan(&tree, Scope::BINARIES, workers)? {
+    for file in scan::scan(&tree, ReadOptions::BINARIES, workers)? {
         let Some(packed) = file.content.packed() else { continue };
         let name = &packed.marker.kernel_name;
         let count = packed.indices.len();

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::receipt::Fat;
 use crate::formats::hip::Release;
 use crate::gpu::Selection;
-use crate::ops::job::Guard;
+use crate::job::Guard;
 
 #[derive(Default)]
 pub struct InstallOptions {

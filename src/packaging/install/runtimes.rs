@@ -9,9 +9,9 @@ use super::transaction::Prefix;
 use crate::base::error::Result;
 use crate::formats::hip::{self, Runtime};
 use crate::formats::kpack::marker;
-use crate::ops::job::Guard;
+use crate::job::Guard;
 use crate::ops::keep::RuntimeProblem;
-use crate::ops::scan;
+use crate::scan;
 use crate::system::files::{self, Mapped};
 
 /// Where a runtime that we did not install is looked for. The rest of the prefix may be all of /usr.

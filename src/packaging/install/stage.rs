@@ -12,7 +12,7 @@ use crate::base::limits;
 use crate::base::open;
 use crate::containers::tarball;
 use crate::gpu::Selection;
-use crate::ops::job::{Guard, Options};
+use crate::job::{Guard, Options};
 use crate::packaging::artifact;
 use crate::packaging::artifact::MANIFEST;
 use crate::system::files;

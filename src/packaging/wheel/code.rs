@@ -5,14 +5,16 @@ use std::path::Path;
 
 use super::options::WheelSplitOptions;
 use crate::base::error::{Result, error};
-use crate::formats::kpack::archive::EXTENSION;
-use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
+use crate::containers::ReadOptions;
+use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
+use crate::formats::kpack::marker::Marker;
+use crate::formats::kpack::{archive::EXTENSION, marker::PLACEHOLDER};
 use crate::gpu::database::Database;
 use crate::gpu::{Target, Vendor};
-use crate::ops::job::Summary;
-use crate::ops::pack::{ArchiveLabel, PackFile, Packer};
-use crate::ops::scan::Scope;
-use crate::ops::{pack, scan};
+use crate::ops::new_archive::ArchiveLabel;
+use crate::ops::pack::{self, PackFile, Packer};
+use crate::ops::summary::Summary;
+use crate::scan;
 use crate::system::files::{Destination, Entry, Output, Tree, slashed};
 use crate::system::workers::Workers;
 
@@ -27,10 +29,10 @@ pub fn pack_code(
 ) -> Result<HashMap<String, Target>> {
     let root = options.root();
     let job = &options.job;
-    let scope = Scope {
+    let scope = ReadOptions {
         database_of: &|name| options.owner(name).map(Database::of_owner),
         below: Some(Path::new(root)),
-        ..Scope::BINARIES
+        ..ReadOptions::BINARIES
     };
     let scanned = scan::scan(tree, scope, workers)?;
     let mut keep = pack::decide_to_split(&scanned, job)?;

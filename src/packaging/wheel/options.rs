@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::gpu::database;
-use crate::ops::job::Options;
+use crate::job::Options;
 
 #[derive(Default)]
 pub struct WheelSplitOptions {

@@ -12,10 +12,9 @@ use crate::base::error::{InFile, Result, ensure, error};
 use crate::containers::Input;
 use crate::containers::zipped::{ItemSource, WheelDraft, WheelItem, ZipMember, ZipTime, Zipped};
 use crate::gpu;
-use crate::ops::job::Summary;
 use crate::ops::pack;
-use crate::system::files;
-use crate::system::files::{Entry, EntryKind, Output, ScratchDirectory, Tree, sweep, temp_dir};
+use crate::ops::summary::Summary;
+use crate::system::files::{self, Entry, EntryKind, Output, ScratchDirectory, Tree, sweep, temp_dir};
 use crate::system::workers::Workers;
 
 const PLAIN_MODE: u32 = 0o644;

@@ -21,7 +21,7 @@ use crate::system::signals::Deferral;
 /// When a change in place is published. What is pointed at comes before what points at it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
-    /// Archives, restore records, records of slimming and the ledgers of conda and dpkg.
+    /// Archives, restore records, records of slimming and the manifests of conda and dpkg.
     Dependencies,
     /// An image's index, and Python's `RECORD` files. Once one of those is new, a second run can no longer work out what
     /// the earlier phase says of it.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::os::Inode;
 use super::store::Stored;
+use crate::base::host_facts::HostFacts;
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -29,8 +30,8 @@ pub struct Via {
 pub enum Body {
     /// Nothing, since no command needs it.
     Unread,
-    /// Only that it is a binary without device code.
-    HostOnly,
+    /// The member is a binary without device code. Only these facts about it are kept.
+    HostOnly(Box<HostFacts>),
     Stored(Stored),
     /// The text of a symlink.
     Link(PathBuf),

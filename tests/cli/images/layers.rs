@@ -14,7 +14,7 @@ fn unpack_both(s: &Sandbox) {
 }
 
 #[test]
-fn ledgers_stay_true_in_other_layers_and_behind_symlinks() {
+fn manifests_stay_true_in_other_layers_and_behind_symlinks() {
     if !has("umoci tar python3 dpkg") {
         return;
     }

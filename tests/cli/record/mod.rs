@@ -13,7 +13,7 @@ pub const DATABASE: &str = "lib/rocblas/library";
 pub const WORKLOAD: &str = "./run memory code/1-gfx942 open t/lib/rocblas/library/Used_gfx942.dat \
     file t/lib/rocblas/library/Used_gfx942.co";
 const BOTH: &str = "gfx942 gfx1100";
-const INCLUDE: &str = "-I \"$PROJECT/src/runtime/recorder\"";
+const INCLUDE: &str = "-I \"$PROJECT/src/workload/recorder\"";
 const SOURCES: &str = "\"$PROJECT\"/tests/cli/record";
 
 /// Builds the stand-in as `run`.

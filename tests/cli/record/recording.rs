@@ -31,7 +31,7 @@ fn our_tables_are_those_of_amds_headers() {
         return;
     }
     let s = Sandbox::new();
-    s.sh("sed 's/unused_3.16/unused_3[15/' \"$PROJECT/src/runtime/recorder/rocr.h\" >rocr.h");
+    s.sh("sed 's/unused_3.16/unused_3[15/' \"$PROJECT/src/workload/recorder/rocr.h\" >rocr.h");
     for directory in directories {
         // The headers name each other by their places in ROCr's sources.
         s.sh(&format!(

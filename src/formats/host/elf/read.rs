@@ -368,7 +368,8 @@ impl<'data> Elf<'data> {
     }
 
     pub fn build_id(&self) -> Option<&'data [u8]> {
-        let note = self.contents(&self.sections[self.find(b".note.gnu.build-id")?]);
+        let section = &self.sections[self.find(b".note.gnu.build-id")?];
+        let note = bytes::slice(self.data, section.sh_offset, section.file_size(), "").ok()?;
         let size = bytes::read::<bytes::Le32>(note, 4, "").ok()?.get();
         bytes::slice(note, 16, size.min(64).into(), "").ok()
     }

@@ -1,0 +1,154 @@
+//! The `RECORD` of a Python package, which lists each file with its digest and size.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::changes::{Change, Changes, Fingerprint, added_beside};
+use super::manifest::FileManifest;
+use crate::base::bytes::without_bom;
+use crate::base::error::{Result, ensure, error};
+use crate::system::files::read_text;
+
+pub struct RecordRow {
+    /// Where the row lies in the text, without the line's end.
+    range: Range<usize>,
+    /// The path as it is written.
+    path: String,
+    /// The path from the root of the tree.
+    pub name: String,
+    /// The row has a path, a digest and a size.
+    is_whole: bool,
+}
+
+impl RecordRow {
+    /// What is wrong with the row, if it is neither whole nor blank.
+    pub fn complaint(&self) -> Option<String> {
+        let is_broken = !self.is_whole && !self.path.trim().is_empty();
+        is_broken
+            .then(|| format!("the row '{}' is not a path, a digest and a size with commas between them", self.path))
+    }
+}
+
+/// `base` is the directory, from the root, that the paths start from.
+pub fn rows(text: &[u8], base: &str) -> Result<Vec<RecordRow>> {
+    let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
+    ensure!(!text.contains(&0), Malformed, "it is not UTF-8 text, as a RECORD must be");
+    let start = text.len() - without_bom(text).len();
+    let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&text[start..]);
+    let mut rows = Vec::new();
+    let mut fields = csv::ByteRecord::new();
+    let mut position = start;
+    while reader.read_byte_record(&mut fields).map_err(|cause| error!(Malformed, "it is not a RECORD: {cause}"))? {
+        let end = start + reader.position().byte() as usize;
+        let first = position + text[position..end].iter().take_while(|byte| is_break(byte)).count();
+        let range = first..end - text[first..end].iter().rev().take_while(|byte| is_break(byte)).count();
+        let path = String::from_utf8_lossy(fields.get(0).unwrap_or_default()).into_owned();
+        let mut parts = Vec::new();
+        for part in base.split('/').chain(path.split(['/', '\\'])) {
+            match part {
+                "" | "." => {}
+                ".." if parts.last().is_some_and(|last| *last != "..") => {
+                    parts.pop();
+                }
+                _ => parts.push(part),
+            }
+        }
+        rows.push(RecordRow { range, name: parts.join("/"), path, is_whole: fields.len() >= 3 });
+        position = end;
+    }
+    Ok(rows)
+}
+
+/// Every byte but those of the changed rows stays.
+pub fn updated(text: &[u8], rows: &[RecordRow], changes: &Changes) -> Vec<u8> {
+    let mut new = Vec::new();
+    let mut position = 0;
+    for row in rows {
+        let Some(change) = changes.get(&row.name) else { continue };
+        new.extend(&text[position..row.range.start]);
+        position = row.range.end;
+        match change {
+            Change::Removed => {
+                let line_end =
+                    ["\r\n", "\n", "\r"].into_iter().find(|end| text[position..].starts_with(end.as_bytes()));
+                position += line_end.map_or(0, str::len);
+            }
+            Change::Rewritten(fingerprint) | Change::Added(fingerprint) => {
+                new.extend(row_text(&row.path, Some(fingerprint)).as_bytes())
+            }
+        }
+    }
+    new.extend(&text[position..]);
+    new
+}
+
+/// Whether the file lies where a package keeps its `RECORD`.
+pub fn is_in_dist_info(path: &Path) -> bool {
+    path.parent().and_then(Path::extension) == Some("dist-info".as_ref())
+}
+
+/// Appends a row, with the line ending that the text has.
+pub fn append(text: &mut Vec<u8>, path: &str, fingerprint: &Fingerprint) {
+    let line_end: &[u8] = if memchr::memmem::find(text, b"\r\n").is_some() { b"\r\n" } else { b"\n" };
+    if !text.ends_with(b"\n") && !text.ends_with(b"\r") {
+        text.extend(line_end);
+    }
+    text.extend(row_text(path, Some(fingerprint)).as_bytes());
+    text.extend(line_end);
+}
+
+/// A whole `RECORD` at `own_path` that lists these files, and itself without a digest.
+pub fn new_text(own_path: &str, files: &[(String, Fingerprint)]) -> String {
+    let mut rows: Vec<_> = files.iter().map(|(path, fingerprint)| (path.as_str(), Some(fingerprint))).collect();
+    rows.push((own_path, None));
+    rows.sort_by(|a, b| a.0.split('/').cmp(b.0.split('/')));
+    rows.into_iter().map(|(path, fingerprint)| row_text(path, fingerprint) + "\n").collect()
+}
+
+/// One row, without the line's end.
+fn row_text(path: &str, fingerprint: Option<&Fingerprint>) -> String {
+    let (digest, size) = match fingerprint {
+        Some(Fingerprint { size, digests }) => (format!("sha256={}", digests.sha256.base64()), size.to_string()),
+        None => Default::default(),
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record([path, &digest, &size]).expect("memory takes any row");
+    let line = writer.into_inner().expect("memory takes any row");
+    String::from_utf8_lossy(line.trim_ascii_end()).into_owned()
+}
+
+/// A Python package's `RECORD`.
+pub(super) struct PythonRecord {
+    /// Its own path from the root of the tree.
+    pub name: String,
+    /// The start of the path of each file that is installed beside the package.
+    pub base: String,
+    pub text: Vec<u8>,
+    pub rows: Vec<RecordRow>,
+    /// The file that names the program which installed the package.
+    pub installer: Option<PathBuf>,
+}
+
+impl FileManifest for PythonRecord {
+    fn files(&self) -> Vec<String> {
+        self.rows.iter().map(|row| row.name.clone()).collect()
+    }
+
+    fn updated(&self, changes: &Changes) -> Option<Vec<u8>> {
+        let mut new = updated(&self.text, &self.rows, changes);
+        for (name, fingerprint) in added_beside(changes, &self.name) {
+            if !self.rows.iter().any(|row| row.name == name) {
+                append(&mut new, &name[self.base.len()..], fingerprint);
+            }
+        }
+        (new != self.text).then_some(new)
+    }
+
+    fn complaint(&self) -> Option<String> {
+        self.rows.iter().find_map(RecordRow::complaint)
+    }
+
+    fn cache_command(&self) -> Option<&'static str> {
+        read_text(self.installer.as_ref()?).is_ok_and(|name| name.trim().starts_with("uv")).then_some("uv cache clean")
+    }
+}

@@ -1,0 +1,134 @@
+//! What the caller asks of a job.
+
+use std::path::PathBuf;
+
+use super::guard::Guard;
+use super::patterns::Patterns;
+use crate::base::error::Result;
+use crate::base::progress::Progress;
+use crate::containers::Tag;
+use crate::formats::cuda;
+use crate::formats::kpack::archive::Compression;
+use crate::gpu::{Selection, Target, Vendor};
+use crate::system::files::{Destination, Output, Siblings, Tree};
+use crate::workload::Profiles;
+
+/// How to change a tree. Start from the default, and set the fields that matter.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where the result goes. The default is beside the input.
+    pub destination: Option<Destination>,
+    /// The GPUs whose code is kept.
+    pub selection: Selection,
+    /// Starts the name of each archive. The default is the tree's name and a digest of its fat binaries' paths.
+    pub group: Option<String>,
+    /// Names one archive for all processors.
+    pub family: Option<String>,
+    /// Targets that the family's archive lists even if it has no code for them.
+    pub(crate) listed: Vec<String>,
+    /// The job is a step of an install or a build. An input without device code is then no mistake, and no record says
+    /// that the result was slimmed, since its user never had more.
+    pub(crate) is_step: bool,
+    /// The user's `--exclude` and `--drop`.
+    pub(crate) patterns: Patterns,
+    /// Of the chosen GPUs' code, only what these have used is kept.
+    pub(crate) profiles: Profiles,
+    /// The AMD GPUs that HIP would see on this machine.
+    pub(crate) visible_gpus: Vec<Target>,
+    /// This machine's comgr, if it confuses compressed bundles.
+    pub(crate) faulty_comgr: Option<PathBuf>,
+    /// How archives store code. The level also serves for bundles that are compressed again.
+    pub compression: Compression,
+    /// Keeps the kernel databases of other GPUs, and the files that hold only their code.
+    pub keep_databases: bool,
+    /// For `slim`: leaves NVIDIA's closed libraries as they are.
+    pub keep_proprietary: bool,
+    /// Removes the `.debug*` sections of AMD code objects.
+    pub strip_device_debug: bool,
+    /// For `slim` and `unpack`: stores the kept code compressed, in a form that its vendor's runtime reads.
+    pub(crate) compress: bool,
+    /// The level that the user has named for CUDA's code.
+    pub(crate) cuda_level: Option<i32>,
+    /// For `slim`: opens the containers in a tree or in a container too.
+    pub(crate) nested: bool,
+    /// For `slim`: the new name of an image.
+    pub(crate) tag: Option<Tag>,
+    /// The number of threads. Zero is one for each processor.
+    pub jobs: usize,
+    /// Replaces an output that exists.
+    pub force: bool,
+    /// The safety checks to lift.
+    pub allow: Vec<Guard>,
+    /// Fails on a binary that cannot be rewritten safely, instead of keeping it as it is.
+    pub strict: bool,
+    /// Works out the summary, and writes nothing. It ends as the real run would, but does not mind an output that exists.
+    pub dry_run: bool,
+}
+
+impl Options {
+    pub(crate) fn for_amd(&self) -> Result<Self> {
+        Ok(Self { selection: self.selection.amd()?, ..self.clone() })
+    }
+
+    /// Only AMD's code is stripped, and not by a job that names only NVIDIA's GPUs.
+    pub(crate) fn strips_debug(&self) -> bool {
+        self.strip_device_debug && self.selection.covers(Vendor::Amd)
+    }
+
+    /// Whether HIP code is compressed.
+    pub(crate) fn compresses(&self) -> bool {
+        self.compress && self.selection.covers(Vendor::Amd)
+    }
+
+    /// Otherwise the files of kernel databases go or stay by their paths alone.
+    pub(crate) fn reads_databases(&self) -> bool {
+        self.compresses() || !self.profiles.is_empty()
+    }
+
+    /// `slim --compress` with no GPU named takes CUDA's code too.
+    pub(crate) fn for_slim(&self) -> Self {
+        let is_for_both = self.compress && !self.is_step;
+        let selection = if is_for_both { self.selection.clone().covering_both() } else { self.selection.clone() };
+        Self { selection, ..self.clone() }
+    }
+
+    /// Without `--compress`, only groups that lose a member are compressed again, and speed counts for more.
+    pub(crate) fn level_for_cuda(&self) -> i32 {
+        self.cuda_level.unwrap_or(if self.compress { cuda::write::NVCC_LEVEL } else { 9 })
+    }
+
+    pub(crate) fn is_in_place(&self) -> bool {
+        matches!(self.destination, Some(Destination::InPlace))
+    }
+
+    /// Whether a binary that has no code for the chosen GPUs keeps the code that it has. A copy can always be made again.
+    pub(crate) fn spares_optional_modules(&self) -> bool {
+        self.is_in_place() && !self.allow.contains(&Guard::NoCode)
+    }
+
+    /// Where the result will be. `suffix` makes the default from the input's name.
+    pub(crate) fn output_path(&self, tree: &Tree, suffix: &str) -> Result<PathBuf> {
+        match &self.destination {
+            Some(Destination::New(path) | Destination::Merge(path)) => Ok(path.clone()),
+            Some(Destination::InPlace) => Ok(tree.path.clone()),
+            None => tree.sibling(suffix),
+        }
+    }
+
+    /// Starts an output that is like `tree`, and says where it will be.
+    pub(crate) fn start<'a>(
+        &self,
+        tree: &'a Tree,
+        suffix: &str,
+        progress: &dyn Progress,
+    ) -> Result<(Output<'a>, PathBuf)> {
+        let path = self.output_path(tree, suffix)?;
+        let destination = self.destination.clone().unwrap_or_else(|| Destination::New(path.clone()));
+        Ok((Output::like(tree, &destination, self.force, self.dry_run, &Siblings::default(), progress)?, path))
+    }
+
+    pub(crate) fn level(&self) -> i32 {
+        if let Compression::Zstd(level) = self.compression { level } else { 3 }
+    }
+}

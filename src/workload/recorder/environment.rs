@@ -1,0 +1,119 @@
+//! Gets the recorder into every process of a recorded command, and notices the processes that it did not reach.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use crate::system::files::name_of;
+use crate::system::trace::Observer;
+use crate::system::tracee::Tracee;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+const TOOLS_VARIABLE: &str = "HSA_TOOLS_LIB";
+/// With what it has cached from earlier runs, MIOpen loads less code than it will on a fresh machine.
+const CACHE_VARIABLES: [&str; 2] = ["MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR"];
+
+pub struct Environment {
+    /// The recorder.
+    pub library: PathBuf,
+    /// An empty directory for caches.
+    pub caches: PathBuf,
+}
+
+impl Environment {
+    /// The variables that a process must get, with their values. `value_of` gives those that it has.
+    pub fn additions(&self, value_of: impl Fn(&str) -> Option<OsString>) -> Vec<(&'static str, OsString)> {
+        let mut additions = Vec::new();
+        let tools = value_of(TOOLS_VARIABLE).unwrap_or_default();
+        if !self.is_among(&tools) {
+            additions.push((TOOLS_VARIABLE, tools_list(&tools, &self.library)));
+        }
+        // Without this one, ROCr ignores the first while a profiler of the newer kind is attached.
+        let beside_profilers = "HSA_TOOLS_ROCPROFILER_V1_TOOLS";
+        if value_of(beside_profilers).is_none_or(|value| value != "1") {
+            additions.push((beside_profilers, "1".into()));
+        }
+        let unset = CACHE_VARIABLES.into_iter().filter(|name| value_of(name).is_none());
+        additions.extend(unset.map(|name| (name, self.caches.clone().into())));
+        additions
+    }
+
+    fn is_among(&self, tools: &OsStr) -> bool {
+        memchr::memmem::find(tools.as_bytes(), tools_list("".as_ref(), &self.library).as_bytes()).is_some()
+    }
+}
+
+impl Observer for Environment {
+    fn on_start(&self, process: &Tracee) -> Option<String> {
+        let complete = || {
+            let old = process.initial_environment()?;
+            let additions = self.additions(|name| find(&old, name).map(OsStr::to_owned));
+            if additions.is_empty() {
+                return Ok(());
+            }
+            let is_replaced = |at: &usize| additions.iter().any(|(name, _)| find(&old[*at..=*at], name).is_some());
+            let replaced: Vec<_> = (0..old.len()).filter(is_replaced).collect();
+            let strings = additions.iter().map(|(name, value)| [name.as_ref(), &**value].join(OsStr::new("=")));
+            process.set_variables(&Vec::from_iter(strings), &replaced)
+        };
+        complete().err().map(|cause| format!("could not be given the recorder: {cause}"))
+    }
+
+    fn on_end(&self, process: &Tracee) -> Option<String> {
+        let mappings = match process.mappings() {
+            Ok(mappings) => mappings,
+            Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {
+                return Some("does not let a tracer read its memory, so the recorder may have been removed".to_owned());
+            }
+            // SIGKILL has ended it meanwhile.
+            Err(_) => return None,
+        };
+        let has = |name: &str| mappings.iter().any(|mapping| name_of(&mapping.path).starts_with(name));
+        if !has("libhsa-runtime64") || mappings.iter().any(|mapping| mapping.path == self.library) {
+            return None;
+        }
+        // Many processes load ROCr and never start it. One that has started it maps the driver's device.
+        let names_us =
+            |strings: Vec<OsString>| find(&strings, TOOLS_VARIABLE).is_some_and(|tools| self.is_among(tools));
+        if !process.can_reach(&self.library) {
+            Some("ran AMD's GPU runtime as another user or in a container, where the recorder cannot follow".to_owned())
+        } else if !process.current_environment(&mappings).is_ok_and(names_us) {
+            Some(format!("had AMD's GPU runtime, and removed the recorder from its own {TOOLS_VARIABLE}"))
+        } else {
+            let has_started = mappings.iter().any(|mapping| mapping.path == *"/dev/kfd");
+            has_started.then(|| "used the GPU without loading the recorder".to_owned())
+        }
+    }
+}
+
+/// The value of a variable among `NAME=value` strings.
+fn find<'a>(strings: &'a [OsString], name: &str) -> Option<&'a OsStr> {
+    let value = |string: &'a OsString| string.as_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=");
+    strings.iter().find_map(value).map(OsStr::from_bytes)
+}
+
+/// ROCr splits the list at spaces, and a backslash protects any character. The last tool is the first to see a call, so
+/// ours gets the code before another tool can change it.
+fn tools_list(theirs: &OsStr, ours: &Path) -> OsString {
+    let mut list = theirs.as_bytes().to_vec();
+    if !list.is_empty() {
+        list.push(b' ');
+    }
+    for &byte in ours.as_os_str().as_bytes() {
+        if b" \"\\".contains(&byte) {
+            list.push(b'\\');
+        }
+        list.push(byte);
+    }
+    OsString::from_vec(list)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_path_stays_one_name_after_the_users_tools() {
+        assert_eq!(tools_list("".as_ref(), "/tmp/r.so".as_ref()), "/tmp/r.so");
+        assert_eq!(tools_list("a.so b.so".as_ref(), r#"/a b/"\.so"#.as_ref()), r#"a.so b.so /a\ b/\"\\.so"#);
+    }
+}

@@ -30,19 +30,23 @@ mod api;
 mod base;
 #[doc(hidden)]
 pub mod cli;
+mod commands;
 mod containers;
+mod decide;
 mod formats;
 mod gpu;
 #[doc(hidden)]
 pub mod internals;
 mod job;
-mod ops;
 mod packaging;
 mod recipe;
+mod report;
+mod rewrite;
 mod runtime;
 mod scan;
 mod smoke;
 mod system;
+mod verify;
 mod workload;
 
 pub use api::{Archive, ArchiveEntry, ArchiveWriter, Resolver};
@@ -52,10 +56,10 @@ pub use formats::kpack::archive::Compression;
 pub use {
     api::tools::{CodeObject, FileKind, InspectedFile, inspect, slim},
     base::progress::Progress,
+    commands::pack::pack,
     gpu::Selection,
     job::{Guard, Options},
-    ops::pack::pack,
-    ops::summary::Summary,
+    report::Summary,
     system::files::Destination,
 };
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 20] = [
     "base",
     "system",
     "gpu",
@@ -14,7 +14,11 @@ const LAYERS: [&str; 16] = [
     "scan",
     "workload",
     "job",
-    "ops",
+    "decide",
+    "rewrite",
+    "report",
+    "verify",
+    "commands",
     "packaging",
     "recipe",
     "smoke",
@@ -79,11 +83,17 @@ fn some_folders_keep_away_from_some_code() {
             forbid("crate::system");
         }
         // A mistake in our parsers must not approve itself.
-        if is_in(&["ops/verify"]) {
+        if is_in(&["verify"]) {
             forbid("formats::host");
             forbid("formats::content");
+            forbid("crate::decide");
+            forbid("crate::rewrite");
         }
-        if !is_in(&["ops/verify", "internals"]) {
+        // Deciding reads and writes nothing.
+        if is_in(&["decide"]) {
+            ["std::fs", "Workers", "Output", ".map()?"].into_iter().for_each(forbid);
+        }
+        if !is_in(&["verify", "internals"]) {
             forbid("goblin::");
         }
         if !is_in(&["cli"]) {

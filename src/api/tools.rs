@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use crate::base::error::Result;
 use crate::base::progress::Progress;
+use crate::commands;
+use crate::commands::inspect::InspectRequest;
 use crate::job::Options;
-use crate::ops;
-use crate::ops::inspect::InspectRequest;
-use crate::ops::summary::Summary;
+use crate::report::Summary;
 use crate::system::workers::Workers;
 
-pub use crate::ops::inspect::FileKind;
+pub use crate::commands::inspect::FileKind;
 
 /// A binary, a bundle, a code object or an archive.
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ pub struct CodeObject {
 /// # Ok::<(), kpack::Error>(())
 /// ```
 pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
-    let report = ops::inspect::inspect(&[as_file(input)], &InspectRequest::default(), &Workers::new(0, &())?)?;
+    let report = commands::inspect::inspect(&[as_file(input)], &InspectRequest::default(), &Workers::new(0, &())?)?;
     if let Some(error) = report.errors.into_iter().next() {
         return Err(error);
     }
@@ -74,7 +74,7 @@ pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
 /// # Ok::<(), kpack::Error>(())
 /// ```
 pub fn slim(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
-    ops::slim::slim(&as_file(input), options, &Workers::new(options.jobs, progress)?)
+    commands::slim::slim(&as_file(input), options, &Workers::new(options.jobs, progress)?)
 }
 
 /// Only on the command line does `-` mean standard input.

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::flags::{Arch, Nesting, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, size};
-use crate::ops::extract::{ExtractOptions, Extraction, extract};
+use crate::commands::extract::{ExtractOptions, Extraction, extract};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]

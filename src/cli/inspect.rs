@@ -9,11 +9,12 @@ use std::process::ExitCode;
 use super::flags::{Arch, Licensing, Nesting, Rules, Shared, Workload};
 use super::status::Status;
 use super::text::{self, Page, count, percent, size};
+use crate::commands::inspect::{
+    DebugSearch, FileKind, FileReport, InspectReport, InspectRequest, LayerReport, MarkerReport, inspect,
+};
 use crate::gpu::{Selection, list, nvidia};
 use crate::job::Slimming;
-use crate::ops::inspect::{
-    DebugSearch, FileKind, FileReport, InspectReport, InspectRequest, LayerReport, MarkerReport, Totals, inspect,
-};
+use crate::report::{Sizes, Totals};
 use crate::system::workers::Workers;
 
 /// Rows beyond these are folded into one, unless `-v` is given, so that the answer fits a screen.
@@ -168,16 +169,13 @@ fn print(
 
 fn print_shares(page: &mut Page, totals: &Totals, selection: &Selection, verbose: bool) -> io::Result<()> {
     let mut targets: Vec<_> =
-        totals.targets.iter().filter(|(_, total)| total.stored > 0 || total.code_objects > 0).collect();
-    targets.sort_by_key(|(_, total)| (!total.selected, Reverse(total.stored)));
+        totals.targets.iter().filter(|(_, total)| total.sizes.stored > 0 || total.sizes.code_objects > 0).collect();
+    targets.sort_by_key(|(_, total)| (!total.selected, Reverse(total.sizes.stored)));
     let folded =
         targets.split_off(if verbose || targets.len() <= MOST_TARGETS + 1 { targets.len() } else { MOST_TARGETS });
-    let objects = |number: u64, stored: u64, expanded: u64| {
-        if expanded > stored {
-            format!("{}, {} uncompressed", count(number, "object"), size(expanded))
-        } else {
-            count(number, "object")
-        }
+    let objects = |sizes: Sizes| {
+        let number = count(sizes.code_objects, "object");
+        if sizes.size > sizes.stored { format!("{number}, {} uncompressed", size(sizes.size)) } else { number }
     };
     let mut rows = vec![
         ("host code".to_owned(), totals.host, String::new()),
@@ -189,15 +187,13 @@ fn print_shares(page: &mut Page, totals: &Totals, selection: &Selection, verbose
     rows.retain(|(_, bytes, _)| *bytes > 0);
     rows.extend(targets.iter().map(|(arch, total)| {
         let mark = if total.selected && !selection.is_everything() { " *" } else { "" };
-        (format!("{arch}{mark}"), total.stored, objects(total.code_objects, total.stored, total.size))
+        (format!("{arch}{mark}"), total.sizes.stored, objects(total.sizes))
     }));
     rows.sort_by_key(|(_, bytes, _)| Reverse(*bytes));
     if !folded.is_empty() {
-        let sum =
-            |field: fn(&crate::ops::inspect::TargetTotal) -> u64| folded.iter().map(|(_, total)| field(total)).sum();
-        let stored = sum(|total| total.stored);
-        let detail = objects(sum(|total| total.code_objects), stored, sum(|total| total.size));
-        rows.push((format!("{} more targets", folded.len()), stored, detail));
+        let mut sum = Sizes::default();
+        folded.iter().for_each(|(_, total)| sum += total.sizes);
+        rows.push((format!("{} more targets", folded.len()), sum.stored, objects(sum)));
     }
     let rows = rows.into_iter().map(|(label, bytes, detail)| {
         vec![label, size(bytes), percent(bytes, totals.size), bar(bytes, totals.size), detail]

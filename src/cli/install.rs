@@ -9,9 +9,10 @@ use super::flags::{Allow, Arch, Shared};
 use super::status::Status;
 use super::text::{self, Page, count, size};
 use crate::base::error::InFile;
+use crate::containers::receipt::{Fat, Receipt};
 use crate::gpu::{Selection, list};
 use crate::packaging::install;
-use crate::packaging::install::{Fat, InstallOptions, InstallOutcome, Receipt, Repair};
+use crate::packaging::install::{InstallOptions, InstallOutcome, Repair};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]

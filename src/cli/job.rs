@@ -162,7 +162,7 @@ pub fn slim(arguments: SlimArguments, shared: &Shared, status: &Status) -> anyho
         ..bundles.added_to(workload.added_to(writing.options(&arch, shared)?)?)
     };
     let outgoing = Outgoing::divert(&paths, &mut options)?;
-    let mut summary = crate::ops::slim::slim_all(&paths, &options, &Workers::new(options.jobs, status)?)?;
+    let mut summary = crate::commands::slim::slim_all(&paths, &options, &Workers::new(options.jobs, status)?)?;
     if let Some(outgoing) = outgoing {
         status.clear();
         outgoing.send()?;
@@ -174,5 +174,5 @@ pub fn slim(arguments: SlimArguments, shared: &Shared, status: &Status) -> anyho
 pub fn unpack(arguments: UnpackArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     let UnpackArguments { path, arch, writing, bundles, level } = arguments;
     let options = Options { compression: level.zstd(), ..bundles.added_to(writing.options(&arch, shared)?) };
-    report(&crate::ops::unpack::unpack(&path, &options, status)?, ["Unpacked", "Would unpack"], shared, status)
+    report(&crate::commands::unpack::unpack(&path, &options, status)?, ["Unpacked", "Would unpack"], shared, status)
 }

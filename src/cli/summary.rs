@@ -7,7 +7,7 @@ use super::flags::Shared;
 use super::status::Status;
 use super::text::{self, Page, count, size};
 use crate::gpu::list;
-use crate::ops::summary::{Cause, Disposition, Share, Summary};
+use crate::report::{Cause, Disposition, Share, Summary};
 
 /// More warnings than this are counted, unless `-v` is given.
 const MOST_WARNINGS: usize = 20;
@@ -56,7 +56,7 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
     // A dry run is there to show what would go.
     let lists = |length: usize| verbose || (summary.dry_run && length <= 40);
     if lists(summary.binaries.len()) {
-        let change = |b: &crate::ops::summary::BinarySummary| text::change(b.bytes_before, b.bytes_after);
+        let change = |b: &crate::report::BinarySummary| text::change(b.bytes_before, b.bytes_after);
         page.table(
             "lll",
             summary.binaries.iter().map(|b| vec![b.path.clone(), change(b), b.fidelity.unwrap_or_default().to_owned()]),
@@ -204,13 +204,10 @@ fn describe(share: &Share, summary: &Summary) -> String {
         Cause::NeededCode if summary.gpus.is_empty() => "code for all GPUs".to_owned(),
         Cause::NeededCode => format!("code and kernel databases for {}", summary.gpus),
         Cause::OtherVendor => "the other vendor's code, since --arch names none of its GPUs".to_owned(),
-        Cause::KeepDatabases => format!("{files} for other GPUs, by --keep-databases"),
-        Cause::KeepProprietary => format!("{files} under NVIDIA's licence, by --keep-proprietary"),
-        Cause::OptionalModules => format!("code in {files} with none for {}; --allow no-code removes it", summary.gpus),
+        Cause::Kept(why) => why.describe(&files, &summary.gpus).unwrap_or_default(),
         Cause::WouldNotShrink => {
             format!("other GPUs' code in {named}: the file would be no smaller without it")
         }
-        Cause::Excluded => format!("{files}, by --exclude"),
         Cause::Other => "host code and all other data".to_owned(),
         Cause::UnsafeToRewrite if !summary.profiles.is_empty() => {
             format!("unused and other GPUs' code in {named}: cutting it out is not safe")

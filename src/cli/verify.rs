@@ -8,9 +8,9 @@ use super::status::Status;
 use super::text::{self, Page, count};
 use crate::gpu::list;
 use crate::job::Patterns;
-use crate::ops::verify::{Severity, VerifyReport};
-use crate::packaging::verify::{VerifyRequest, verify};
 use crate::system::workers::Workers;
+use crate::verify::{Severity, VerifyReport};
+use crate::verify::{VerifyRequest, verify};
 
 #[derive(clap::Args)]
 #[command(mut_arg("profile", |profile| profile.conflicts_with("artifacts").help("Ask only for the code that this profile has used; repeat it for more. A tree or a wheel that --profile has made needs no flag")))]

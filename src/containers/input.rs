@@ -4,15 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::format::{ContainerFormat, WHAT_WE_TAKE};
-use super::{image, thin};
+use super::{artifact, image, thin};
 use crate::base::error::{InFile, Result, error};
 use crate::system::files::{Destination, Entry, EntryKind, Store, Tree};
 use crate::system::stdin;
 use crate::system::stream::Slice;
 use crate::system::workers::Workers;
 
-/// The file that makes a directory one of TheRock's artifacts.
-pub const ARTIFACT_MANIFEST: &str = "artifact_manifest.txt";
 /// As a path, this is standard input or output.
 pub const PIPE: &str = "-";
 
@@ -133,7 +131,7 @@ impl Input {
     pub fn holds_artifacts(&self) -> bool {
         let mut children = self.tree.entries.iter().filter(|entry| entry.path.iter().count() == 1);
         children
-            .any(|child| child.kind != EntryKind::File && self.tree.path_of(child).join(ARTIFACT_MANIFEST).is_file())
+            .any(|child| child.kind != EntryKind::File && self.tree.path_of(child).join(artifact::MANIFEST).is_file())
     }
 
     pub fn wheels(&self) -> Vec<PathBuf> {

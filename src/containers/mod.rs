@@ -2,6 +2,7 @@
 
 #![cfg(feature = "tools")]
 
+pub mod artifact;
 mod compression;
 mod conda;
 mod container;
@@ -16,6 +17,7 @@ mod manifests;
 mod members;
 mod open_container;
 mod read_options;
+pub mod receipt;
 pub mod tarball;
 pub mod thin;
 mod unopened;
@@ -25,7 +27,7 @@ pub use container::{Labels, RebuildTarget, Rebuilt};
 pub use contents::{Contents, Part, Role};
 pub use format::WHAT_WE_TAKE;
 pub use image::Tag;
-pub use input::{ARTIFACT_MANIFEST, Input, PIPE};
+pub use input::{Input, PIPE};
 pub use lookup::{loader_for, place_of};
 #[cfg(any(test, feature = "internals"))]
 pub use manifests::record;

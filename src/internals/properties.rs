@@ -6,7 +6,9 @@ use goblin::elf::{Elf, ProgramHeader, SectionHeader, program_header, section_hea
 use super::parts;
 use crate::base::bytes;
 use crate::base::plan::Piece;
+use crate::commands::inspect;
 use crate::containers::{Change, Fingerprint, record};
+use crate::decide::{BundleDecision, RegionDecision};
 use crate::formats::amdgpu::code_object;
 use crate::formats::bare;
 use crate::formats::bundle::{self, Bundle, BundleEntry, Framing};
@@ -17,11 +19,10 @@ use crate::formats::kpack::archive::Reader;
 use crate::formats::kpack::marker::{Marker, WrapperRecord};
 use crate::formats::kpack::restore::{self, RestoreStep};
 use crate::gpu::{Selection, Target, database, detect};
-use crate::ops::keep::{BundleDecision, RegionDecision};
-use crate::ops::{inspect, verify};
 use crate::packaging::{artifact, wheel};
 use crate::runtime::loader;
 use crate::system::files;
+use crate::verify;
 use crate::workload::NamedProfile;
 
 /// Larger outputs are legal, and would only slow the search down.
@@ -175,7 +176,7 @@ fn assert_slims(data: &[u8], gpu: &str) {
     if regions.iter().flat_map(|region| &region.bundles).any(BundleDecision::splits_a_group) {
         return;
     }
-    let Ok(Some(slimmed)) = crate::ops::slim::plan_file(data, &|_| {}, &regions, &options, Vec::new()) else { return };
+    let Ok(Some(slimmed)) = crate::rewrite::plan_file(data, &|_| {}, &regions, &options, Vec::new()) else { return };
     let output = slimmed.plan.run(data).unwrap();
     let after = content_of(&output);
     assert!(kept_entries(&output, &decide(&after, &Selection::default())) == kept_entries(data, &regions));
@@ -257,7 +258,7 @@ pub fn text(data: &[u8]) {
         assert!(!named.gpus.is_empty() && !named.profile.files.iter().any(leads_outside));
     }
     let _ = (artifact::Config::parse(&text), wheel::WheelIdentity::parse(&text, &text));
-    for prefix in artifact::parse_manifest(&text).unwrap_or_default() {
+    for prefix in crate::containers::artifact::parse_manifest(&text).unwrap_or_default() {
         assert!(prefix.path.components().all(|part| matches!(part, std::path::Component::Normal(_))));
     }
     let Ok(rows) = record::rows(data, "site") else { return };

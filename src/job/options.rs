@@ -76,6 +76,11 @@ impl Options {
         self.strip_device_debug && self.selection.covers(Vendor::Amd)
     }
 
+    /// Whether the job edits the inside of AMD's code objects. `rewrite/code_object.rs` has the edits.
+    pub(crate) fn edits_code(&self) -> bool {
+        self.strips_debug()
+    }
+
     /// Whether HIP code is compressed.
     pub(crate) fn compresses(&self) -> bool {
         self.compress && self.selection.covers(Vendor::Amd)

@@ -16,7 +16,8 @@ pub struct Patterns {
 }
 
 impl Patterns {
-    pub const UNMATCHED: &str = "it matches nothing; paths count from the root of the input";
+    /// The warning about a pattern that matches no path.
+    pub(crate) const UNMATCHED: &str = "it matches nothing; paths count from the root of the input";
 
     pub fn parse(exclude: &[String], drop: &[String]) -> Result<Self> {
         let mut patterns = Self::default();
@@ -62,7 +63,7 @@ impl Patterns {
         Some(Database::new(mention.owner.clone(), mention.replaced_by(ARCH)))
     }
 
-    /// Each flag, with its pattern, that matches none of the paths. [`Self::UNMATCHED`] is the warning about it.
+    /// Each flag, with its pattern, that matches none of the paths.
     pub fn unmatched(&self, paths: impl Iterator<Item = String> + Clone) -> Vec<String> {
         let exclude = self.exclude.iter().filter(|(_, glob)| !paths.clone().any(|path| glob.covers(&path)));
         let drop = self.drop.iter().filter(|(_, glob)| !paths.clone().any(|path| glob.find(&path).is_some()));

@@ -4,6 +4,4 @@
 
 pub mod artifact;
 pub mod install;
-pub mod verify;
-mod verify_profile;
 pub mod wheel;

@@ -11,12 +11,12 @@ use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu::{Target, list};
 use crate::job;
-use crate::ops::summary::Summary;
-use crate::ops::verify::Severity;
 use crate::packaging::{install, wheel};
+use crate::report::Summary;
 use crate::runtime::loader::ArchiveFile;
 use crate::system::files::{Destination, EntryKind, Output, Tree};
 use crate::system::workers::Workers;
+use crate::verify::Severity;
 
 impl Build<'_> {
     fn in_place(&self) -> job::Options {
@@ -32,8 +32,8 @@ impl Build<'_> {
     /// Returns the group, if it packs.
     pub fn finish_tree(&self, tree: &Path, workers: &Workers<'_>) -> Result<Option<String>> {
         let summary = match self.recipe.finish {
-            Finish::Pack => crate::ops::pack::pack(tree, &self.in_place(), self.shell.progress)?,
-            Finish::Slim => crate::ops::slim::slim(
+            Finish::Pack => crate::commands::pack::pack(tree, &self.in_place(), self.shell.progress)?,
+            Finish::Slim => crate::commands::slim::slim(
                 tree,
                 &job::Options { selection: self.gpus.clone(), ..self.in_place() },
                 workers,
@@ -49,7 +49,7 @@ impl Build<'_> {
     pub fn finish_wheel(&self, built: &Path, settings: &Wheel, workers: &Workers<'_>) -> Result<PathBuf> {
         let mut directory = built.parent().unwrap_or(built).to_owned();
         if self.recipe.finish == Finish::Slim {
-            self.pass_on(&crate::ops::slim::slim(
+            self.pass_on(&crate::commands::slim::slim(
                 built,
                 &job::Options { selection: self.gpus.clone(), ..self.in_place() },
                 workers,
@@ -73,7 +73,7 @@ impl Build<'_> {
     }
 
     fn verify(&self, built: &Path, workers: &Workers<'_>) -> Result<()> {
-        let report = crate::packaging::verify::verify(&[built.to_owned()], &Default::default(), workers)?;
+        let report = crate::verify::verify(&[built.to_owned()], &Default::default(), workers)?;
         let faults = report.findings.iter().filter(|finding| finding.severity == Severity::Fault);
         let faults: Vec<_> = faults.map(|fault| format!("{}: {}", fault.path, fault.message)).collect();
         if !faults.is_empty() {

@@ -12,9 +12,10 @@ use crate::cli::flags::Shared;
 use crate::cli::status::Status;
 use crate::cli::summary::report;
 use crate::cli::text::{self, Page};
+use crate::containers::artifact::{GENERIC, MANIFEST};
 use crate::gpu::{Selection, database, list};
-use crate::ops::summary::Summary;
-use crate::packaging::artifact::{self, ArtifactSplitOptions, GENERIC, MANIFEST};
+use crate::packaging::artifact::{self, ArtifactSplitOptions};
+use crate::report::Summary;
 use crate::system::files;
 use crate::system::workers::Workers;
 

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::manifest::GENERIC;
 use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::base::message_pack::Pairs;
-use crate::ops::pack;
+use crate::commands::pack;
+use crate::containers::artifact::GENERIC;
 use crate::system::files;
 
 pub struct Config {

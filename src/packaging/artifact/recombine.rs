@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::config::{Config, Group};
-use super::manifest::{ArtifactPrefix, GENERIC, MANIFEST, manifest_text};
 use super::shards::{self, Artifact, ByTarget};
 use crate::base::error::{Error, ErrorKind, InFile, Result, ensure, error};
+use crate::containers::artifact::{ArtifactPrefix, GENERIC, MANIFEST, manifest_text};
 use crate::formats::kpack::archive::EXTENSION;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::gpu;
 use crate::gpu::{Selection, database};
-use crate::ops::verify;
 use crate::runtime::loader::Loader;
 use crate::system::files::{Entry, EntryKind, Output, Tree, slashed};
 use crate::system::workers::Workers;
+use crate::verify;
 
 pub struct RecombineOptions {
     pub output: PathBuf,

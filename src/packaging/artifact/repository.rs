@@ -6,10 +6,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::manifest::{MANIFEST, read_manifest};
 use crate::base::digest::Hashing;
 use crate::base::error::{InFile, Result, ensure, error};
 use crate::base::relative_path::RelativePath;
+use crate::containers::artifact::{MANIFEST, read_manifest};
 use crate::containers::tarball;
 use crate::system::files;
 use crate::system::files::{Entry, EntryKind, Output, Phase, Tree};

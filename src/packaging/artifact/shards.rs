@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::manifest::{ArtifactPrefix, MANIFEST, read_manifest, split_name};
 use crate::base::error::{InFile, Result};
+use crate::containers::artifact::{ArtifactPrefix, MANIFEST, read_manifest, split_name};
 use crate::system::files::{Entry, EntryKind, Tree};
 
 pub struct Artifact<'a> {

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::{ArtifactPrefix, GENERIC, MANIFEST, manifest_text, read_manifest};
 use crate::base::error::{InFile, Result, error};
-use crate::containers::ReadOptions;
-use crate::formats::kpack::archive::Origin;
-use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker};
-use crate::formats::kpack::{archive::EXTENSION, marker::PLACEHOLDER};
+use crate::commands::pack::{self, PackFile, Packer};
+use crate::commands::{AnalysisRequest, analyze};
+use crate::containers::artifact::{ArtifactPrefix, GENERIC, MANIFEST, manifest_text, read_manifest};
+use crate::containers::{Part, ReadOptions};
+use crate::decide::{Decisions, Method};
+use crate::formats::kpack::archive::{EXTENSION, Origin};
+use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::gpu::Target;
 use crate::gpu::database::{self, Database};
 use crate::job::Options;
-use crate::ops::new_archive::ArchiveLabel;
-use crate::ops::pack::{self, PackFile, Packer};
-use crate::ops::summary::Summary;
-use crate::scan;
+use crate::report::Summary;
+use crate::rewrite::ArchiveLabel;
 use crate::system::files::{self, Entry, EntryKind, Output, Tree, slashed};
 use crate::system::workers::Workers;
 
@@ -68,78 +68,105 @@ pub fn split(input: &Path, name: &str, options: &ArtifactSplitOptions, workers: 
         }
     }
     let database_of = |name: &str| homes.get(Path::new(name))?.owner.clone().map(Database::of_owner);
-    let scanned = scan::scan(&tree, ReadOptions { database_of: &database_of, ..ReadOptions::BINARIES }, workers)?;
-    let mut keep = pack::decide_to_split(&scanned, job)?;
-    let pattern = format!("{name}_{PLACEHOLDER}{EXTENSION}");
-    let marker = |entry: &Entry| Marker::for_binary(&home(entry).name, &pattern).within(&home(entry).prefix.text);
-    let files = pack::plan_hosts(&mut keep, marker, workers)?;
-    pack::account(&Vec::from_iter(&files), job, &mut summary);
-
-    let mut items = pack::items_to_split(&files, options.old_loaders, &mut summary)?;
-    let prefix_of: HashMap<_, _> =
-        files.iter().filter_map(|file| Some((&file.packed()?.1.kernel_name, home(file.entry).prefix))).collect();
-    let artifact_of = |target: &Target| if options.old_loaders { target.processor.clone() } else { target.to_string() };
-    // For each artifact, the prefixes that gave it code.
-    let mut with_code = BTreeMap::<String, BTreeSet<&ArtifactPrefix>>::new();
-    for (_, item) in &mut items {
-        let prefix = prefix_of[&item.owner.kernel_name];
-        item.origin = item.id.clone().map(|target| Origin { target, source_prefix: prefix.text.clone() });
-        for target in [&item.target].into_iter().chain(&item.aliases) {
-            with_code.entry(artifact_of(target)).or_default().insert(prefix);
-        }
-    }
-    let archive_of = |target: &Target| {
-        let key = artifact_of(target);
-        let directory = Path::new(&format!("{name}_{key}"))
-            .join(&with_code[&key].first().expect("it has code").path)
-            .join(ARCHIVE_DIRECTORY);
-        ArchiveLabel {
-            path: format!("{}/{name}_{key}{EXTENSION}", slashed(&directory)),
-            group: name.to_owned(),
-            family: key,
-            listed: Vec::new(),
-        }
-    };
-
-    let kept: Vec<_> = files.iter().filter(|file| !file.is_removed()).collect();
-    let write = |file: &PackFile<'_>, workers: &Workers<'_>| {
-        let artifact = format!("{name}_{}", home(file.entry).owner.as_deref().unwrap_or(GENERIC));
-        let path = Path::new(&artifact).join(&file.entry.path);
-        match file.plan()? {
-            Some(plan) => output.rewrite_to(file.entry, &plan, &path, workers)?,
-            None => output.copy_to(file.entry, &path, workers)?,
-        }
-        Ok(0)
-    };
-    let packer = Packer { options: job, output: &output, archive_of: &archive_of, required: None };
-    packer.write(&items, &kept, write, &mut summary, workers)?;
-
-    let mut manifests = with_code.clone();
-    for EntryPlace { prefix, owner, .. } in kept.iter().map(|file| home(file.entry)) {
-        if let Some(owner) = owner {
-            manifests.entry(owner.clone()).or_default().insert(prefix);
-        }
-    }
-    for (key, used) in &manifests {
-        // AMD's tool sorts the prefixes only of an artifact that has an archive.
-        let in_order: Vec<_> = if with_code.contains_key(key) {
-            used.iter().copied().collect()
-        } else {
-            prefixes.iter().filter(|p| used.contains(p)).collect()
-        };
-        output.write(&Path::new(&format!("{name}_{key}")).join(MANIFEST), &manifest_text(in_order))?;
-    }
-    let generic = PathBuf::from(format!("{name}_{GENERIC}"));
-    prefixes
-        .iter()
-        .filter_map(|prefix| whole.entry(&prefix.path))
-        .try_for_each(|entry| output.copy_to(entry, &generic.join(&entry.path), workers))?;
-    output.write(&generic.join(MANIFEST), &manifest_text(&prefixes))?;
-    summary.outputs =
-        manifests.keys().map(String::as_str).chain([GENERIC]).map(|key| format!("{name}_{key}")).collect();
+    let read = ReadOptions { database_of: &database_of, ..ReadOptions::BINARIES };
+    let splitter =
+        ArtifactSplitter { name, options, whole: &whole, prefixes: &prefixes, homes: &homes, output: &output };
+    let request = AnalysisRequest::to_write(Method::Split, job, read, &tree.path);
+    analyze(&[Part::loose(&tree)], request, workers, |analysis| {
+        splitter.write(analysis.decisions, &mut summary, workers)
+    })?;
     output.publish(workers)?;
     warn_of_stale(&options.output, name, input, &mut summary);
     Ok(summary)
+}
+
+struct ArtifactSplitter<'a> {
+    name: &'a str,
+    options: &'a ArtifactSplitOptions,
+    /// The input, with the files that are in no prefix too.
+    whole: &'a Tree,
+    prefixes: &'a [ArtifactPrefix],
+    homes: &'a HashMap<&'a Path, EntryPlace<'a>>,
+    output: &'a Output<'a>,
+}
+
+impl ArtifactSplitter<'_> {
+    /// Stages all the new artifacts.
+    fn write(&self, decisions: &Decisions<'_>, summary: &mut Summary, workers: &Workers<'_>) -> Result<()> {
+        let Self { name, options, whole, prefixes, homes, output } = *self;
+        let job = &options.job;
+        let home = |entry: &Entry| &homes[&*entry.path];
+        let pattern = format!("{name}_{PLACEHOLDER}{EXTENSION}");
+        let marker = |entry: &Entry| Marker::for_binary(&home(entry).name, &pattern).within(&home(entry).prefix.text);
+        let planned = pack::plan_hosts(decisions, marker, workers)?;
+        let files = planned.files();
+        pack::account(&Vec::from_iter(&files), job, summary);
+
+        let mut items = pack::items_to_split(&files, options.old_loaders, summary)?;
+        let prefix_of: HashMap<_, _> =
+            files.iter().filter_map(|file| Some((&file.packed()?.1.kernel_name, home(file.entry).prefix))).collect();
+        let artifact_of =
+            |target: &Target| if options.old_loaders { target.processor.clone() } else { target.to_string() };
+        // For each artifact, the prefixes that gave it code.
+        let mut with_code = BTreeMap::<String, BTreeSet<&ArtifactPrefix>>::new();
+        for (_, item) in &mut items {
+            let prefix = prefix_of[&item.owner.kernel_name];
+            item.origin = item.id.clone().map(|target| Origin { target, source_prefix: prefix.text.clone() });
+            for target in [&item.target].into_iter().chain(&item.aliases) {
+                with_code.entry(artifact_of(target)).or_default().insert(prefix);
+            }
+        }
+        let archive_of = |target: &Target| {
+            let key = artifact_of(target);
+            let directory = Path::new(&format!("{name}_{key}"))
+                .join(&with_code[&key].first().expect("it has code").path)
+                .join(ARCHIVE_DIRECTORY);
+            ArchiveLabel {
+                path: format!("{}/{name}_{key}{EXTENSION}", slashed(&directory)),
+                group: name.to_owned(),
+                family: key,
+                listed: Vec::new(),
+            }
+        };
+
+        let kept: Vec<_> = files.iter().filter(|file| !file.is_removed()).collect();
+        let write = |file: &PackFile<'_>, workers: &Workers<'_>| {
+            let artifact = format!("{name}_{}", home(file.entry).owner.as_deref().unwrap_or(GENERIC));
+            let path = Path::new(&artifact).join(&file.entry.path);
+            match file.plan()? {
+                Some(plan) => output.rewrite_to(file.entry, &plan, &path, workers)?,
+                None => output.copy_to(file.entry, &path, workers)?,
+            }
+            Ok(0)
+        };
+        let packer = Packer { options: job, output, archive_of: &archive_of, required: None };
+        packer.write(&items, &kept, write, summary, workers)?;
+
+        let mut manifests = with_code.clone();
+        for EntryPlace { prefix, owner, .. } in kept.iter().map(|file| home(file.entry)) {
+            if let Some(owner) = owner {
+                manifests.entry(owner.clone()).or_default().insert(prefix);
+            }
+        }
+        for (key, used) in &manifests {
+            // AMD's tool sorts the prefixes only of an artifact that has an archive.
+            let in_order: Vec<_> = if with_code.contains_key(key) {
+                used.iter().copied().collect()
+            } else {
+                prefixes.iter().filter(|p| used.contains(p)).collect()
+            };
+            output.write(&Path::new(&format!("{name}_{key}")).join(MANIFEST), &manifest_text(in_order))?;
+        }
+        let generic = PathBuf::from(format!("{name}_{GENERIC}"));
+        prefixes
+            .iter()
+            .filter_map(|prefix| whole.entry(&prefix.path))
+            .try_for_each(|entry| output.copy_to(entry, &generic.join(&entry.path), workers))?;
+        output.write(&generic.join(MANIFEST), &manifest_text(prefixes))?;
+        summary.outputs =
+            manifests.keys().map(String::as_str).chain([GENERIC]).map(|key| format!("{name}_{key}")).collect();
+        Ok(())
+    }
 }
 
 /// The prefixes that are on the disk, each once.
@@ -183,7 +210,10 @@ fn warn_of_stale(directory: &Path, name: &str, input: &Path, summary: &mut Summa
     let is_input = |path: &Path| path.canonicalize().ok() == input.canonicalize().ok();
     let found = files::children(directory).into_iter().flatten().filter(|path| path.is_dir() && !is_input(path));
     let found: Vec<_> = found.map(|path| files::name_of(&path)).collect();
-    for other in found.iter().filter(|other| super::split_name(other).is_some_and(|(component, _)| component == name)) {
+    for other in found
+        .iter()
+        .filter(|other| crate::containers::artifact::split_name(other).is_some_and(|(component, _)| component == name))
+    {
         if !summary.outputs.contains(other) {
             summary.warn(other, "this run did not write it; remove it unless it is meant to be installed too");
         }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::journal::{New, Step};
 use super::options::InstallOutcome;
 use super::parents;
-use super::receipt::{FileState, Receipt};
 use crate::base::error::{Result, error};
+use crate::containers::receipt::{FileState, Receipt};
 use crate::system::files::FileSnapshot;
 use crate::system::workers::Workers;
 

@@ -6,10 +6,10 @@ use std::path::Path;
 use super::gpus::needs_any;
 use super::http;
 use super::options::{InstallOptions, InstallOutcome};
-use super::receipt::{Fat, InstalledPart, Receipt};
 use super::sources::{Offer, OfferKind};
 use crate::base::error::{Result, error};
 use crate::base::progress::Progress;
+use crate::containers::receipt::{Fat, InstalledPart, Receipt};
 use crate::gpu::{self, Selection, Target};
 
 /// An offer, and the GPUs that it is installed for.

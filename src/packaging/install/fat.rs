@@ -10,14 +10,14 @@ use super::choose::Choice;
 use super::fetch::directory_of;
 use super::gpus::selection_of;
 use super::options::InstallOutcome;
-use super::receipt::{Fat, FileState};
 use super::stage::StagedFile;
 use crate::base::error::{InFile, Result};
+use crate::commands::unpack;
+use crate::containers::receipt::{Fat, FileState};
 use crate::formats::hip::Release;
 use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
 use crate::job::{Guard, Options};
-use crate::ops::summary::Summary;
-use crate::ops::unpack;
+use crate::report::Summary;
 use crate::system::files::{self, Destination};
 use crate::system::workers::Workers;
 

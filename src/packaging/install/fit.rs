@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::receipt::Receipt;
 use super::transaction::Prefix;
 use crate::base::error::{Result, error};
 use crate::containers::ReadOptions;
+use crate::containers::receipt::Receipt;
 use crate::formats::kpack::marker;
 use crate::runtime::loader::ArchiveFile;
 use crate::scan;
@@ -55,7 +55,7 @@ pub fn check(
 
 /// The GPUs that a staged tree has nothing for, though it has code for others.
 pub fn lacking(tree: &Path, gpus: &BTreeSet<String>, workers: &Workers<'_>) -> Result<Vec<String>> {
-    let report = crate::ops::inspect::inspect(&[tree.to_owned()], &Default::default(), workers)?;
+    let report = crate::commands::inspect::inspect(&[tree.to_owned()], &Default::default(), workers)?;
     // A GPU's database may be only a symlink to another's files or directory.
     let names = Tree::read(tree)?.entries.into_iter().flat_map(|entry| [entry.name(), entry.name() + "/"]);
     let code = report.totals.present();

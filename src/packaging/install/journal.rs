@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::parents;
-use super::receipt::{DIRECTORY, FileState, RECEIPT, Receipt, check_inside};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::limits;
+use crate::containers::receipt::{DIRECTORY, FileState, JOURNAL, RECEIPT, Receipt, check_inside};
 use crate::system::files::{self, FileSnapshot, os, swap};
 
 /// In version 1, a replaced file is always at its backup's path. In version 2 it may be at the staged file's.
@@ -59,7 +59,7 @@ pub struct Difference {
 }
 
 pub fn path_in(root: &Path) -> PathBuf {
-    root.join(DIRECTORY).join("journal.json")
+    root.join(JOURNAL)
 }
 
 pub fn is_in(root: &Path) -> bool {

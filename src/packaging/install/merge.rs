@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use super::choose::Choice;
 use super::gpus::{needs_any, owner_of};
 use super::options::{InstallOutcome, PartOutcome};
-use super::receipt::{FileState, InstalledPart, Receipt};
 use super::sources::OfferKind;
 use super::stage::StagedFile;
 use super::{fetch, http};
 use crate::base::error::{Result, error};
+use crate::containers::receipt::{FileState, InstalledPart, Receipt};
 use crate::gpu;
 
 /// The files that were staged for one part.

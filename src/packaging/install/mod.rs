@@ -5,7 +5,6 @@
 //! `transaction`. Start reading at `run.rs`, which calls these steps in order.
 
 mod changes;
-mod check;
 mod choose;
 mod fat;
 mod fetch;
@@ -17,7 +16,6 @@ mod merge;
 mod options;
 mod parents;
 mod proxy;
-mod receipt;
 mod run;
 mod runtimes;
 mod sources;
@@ -25,9 +23,7 @@ mod stage;
 mod transaction;
 mod uninstall;
 
-pub use check::check_receipt;
 pub use options::{InstallOptions, InstallOutcome};
-pub use receipt::{Fat, Receipt};
 pub use run::install;
 pub use transaction::{Repair, look, open};
 pub use uninstall::uninstall;

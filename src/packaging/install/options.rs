@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::receipt::Fat;
+use crate::containers::receipt::Fat;
 use crate::formats::hip::Release;
 use crate::gpu::Selection;
 use crate::job::Guard;

@@ -3,11 +3,11 @@
 use super::choose::{Choice, choose};
 use super::journal::Step;
 use super::options::{InstallOptions, InstallOutcome, PartOutcome};
-use super::receipt::Receipt;
 use super::sources::{self, Offer};
 use super::transaction::{self, Prefix, Repair};
 use super::{changes, fat, fetch, fit, merge, runtimes};
 use crate::base::error::{InFile, Result};
+use crate::containers::receipt::Receipt;
 use crate::system::files::{Tree, os};
 use crate::system::workers::Workers;
 

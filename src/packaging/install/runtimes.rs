@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use super::options::InstallOutcome;
-use super::receipt::Receipt;
 use super::transaction::Prefix;
 use crate::base::error::Result;
+use crate::containers::receipt::Receipt;
+use crate::decide::RuntimeProblem;
 use crate::formats::hip::{self, Runtime};
 use crate::formats::kpack::marker;
 use crate::job::Guard;
-use crate::ops::keep::RuntimeProblem;
 use crate::scan;
 use crate::system::files::{self, Mapped};
 

@@ -6,14 +6,13 @@ use std::path::Path;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::http;
-use super::receipt::InstalledPart;
 use crate::base::error::{Error, ErrorKind, InFile, Result, ensure, error};
 use crate::base::progress::Progress;
+use crate::containers::artifact::{GENERIC, MANIFEST, split_name};
+use crate::containers::receipt::InstalledPart;
 use crate::containers::tarball;
 use crate::gpu::{Target, members_of};
-use crate::packaging::artifact;
 use crate::packaging::artifact::repository::{CHECKSUM_EXTENSION, INDEX, RepositoryIndex};
-use crate::packaging::artifact::{GENERIC, MANIFEST};
 use crate::system::files;
 
 /// The characters of a file's name that must be escaped in a URL.
@@ -47,8 +46,7 @@ pub struct Offer {
 
 impl Offer {
     fn artifact(name: &str, location: String, tarball: Option<&str>) -> Self {
-        let (component, target) =
-            artifact::split_name(name).or_else(|| name.rsplit_once('_')).unwrap_or((name, GENERIC));
+        let (component, target) = split_name(name).or_else(|| name.rsplit_once('_')).unwrap_or((name, GENERIC));
         let shape = if target == GENERIC { OfferKind::Generic } else { OfferKind::Device(targets_named(target)) };
         let name = name.to_owned();
         let component = component.to_owned();
@@ -75,7 +73,7 @@ impl Offer {
     fn of_tarball(file: &str, location: String) -> Option<Self> {
         let name = tarball::stem(file)?.0;
         let has_artifact_extension = file.ends_with(".zst") || file.ends_with(".xz");
-        let has_artifact_name = name.matches('_').count() >= 2 || artifact::split_name(name).is_some();
+        let has_artifact_name = name.matches('_').count() >= 2 || split_name(name).is_some();
         let is_artifact = has_artifact_extension && has_artifact_name && !name.starts_with("therock-dist-");
         let offer = Self::artifact(name, location, Some(file));
         Some(if is_artifact { offer } else { offer.flat() })
@@ -179,7 +177,7 @@ fn correct_components(offers: &mut [Offer]) {
     let components: HashSet<_> =
         offers.iter().filter(|offer| offer.shape == OfferKind::Generic).map(|offer| offer.component.clone()).collect();
     for offer in offers {
-        let is_named_group = matches!(offer.shape, OfferKind::Device(_)) && artifact::split_name(&offer.name).is_none();
+        let is_named_group = matches!(offer.shape, OfferKind::Device(_)) && split_name(&offer.name).is_none();
         if !is_named_group {
             continue;
         }
@@ -215,7 +213,7 @@ fn local_offers(source: &str) -> Result<Vec<Offer>> {
     }
     ensure!(path.is_dir(), Malformed, "{source} is not a tarball, an artifact or a tree");
     let artifacts = artifacts_in(&path)?;
-    let has_artifact_name = artifacts.iter().any(|offer| artifact::split_name(&offer.name).is_some());
+    let has_artifact_name = artifacts.iter().any(|offer| split_name(&offer.name).is_some());
     if has_artifact_name || path.join(INDEX).exists() {
         return Ok(artifacts);
     }

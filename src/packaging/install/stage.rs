@@ -4,19 +4,16 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::http;
-use super::receipt::{DIRECTORY, FileState};
 use super::sources::{Offer, OfferKind};
 use crate::base::digest::Hashing;
 use crate::base::error::{ErrorKind, InFile, Result, ensure, error};
-use crate::base::limits;
-use crate::base::open;
+use crate::base::{limits, open};
+use crate::containers::artifact::{MANIFEST, read_manifest};
+use crate::containers::receipt::{DIRECTORY, FileState};
 use crate::containers::tarball;
 use crate::gpu::Selection;
 use crate::job::{Guard, Options};
-use crate::packaging::artifact;
-use crate::packaging::artifact::MANIFEST;
-use crate::system::files;
-use crate::system::files::{Destination, Entry, EntryKind, Output, Tree, slashed};
+use crate::system::files::{self, Destination, Entry, EntryKind, Output, Tree, slashed};
 use crate::system::workers::Workers;
 
 /// A file, symlink or directory that waits in an offer's staged directory.
@@ -114,7 +111,7 @@ fn slim(input: &Path, destination: Destination, selection: &Selection, workers: 
         is_step: true,
         ..Options::default()
     };
-    crate::ops::slim::slim(input, &options, workers)?;
+    crate::commands::slim::slim(input, &options, workers)?;
     Ok(())
 }
 
@@ -136,7 +133,7 @@ pub fn list(offer: &Offer, directory: &Path, workers: &Workers<'_>) -> Result<Ve
     let tree = Tree::read(directory)?;
     let is_artifact = has_manifest(directory);
     let roots = if is_artifact {
-        artifact::read_manifest(directory)?.into_iter().map(|prefix| prefix.path).collect()
+        read_manifest(directory)?.into_iter().map(|prefix| prefix.path).collect()
     } else {
         vec![PathBuf::new()]
     };

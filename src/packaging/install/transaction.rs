@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use super::journal::{self, Difference, Journal, New, STAGED_RECEIPT, Step};
 use super::options::InstallOutcome;
-use super::receipt::{DIRECTORY, FileState, RECEIPT, Receipt};
 use crate::base::error::{Error, InFile, Result, error};
 use crate::base::progress::Progress;
+use crate::containers::receipt::{DIRECTORY, FileState, RECEIPT, Receipt};
 use crate::system::files::{self, os, swap};
 use crate::system::lock::Lock;
 use crate::system::signals::Deferral;

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use super::gpus::{owner_of, selection_of};
 use super::options::{InstallOptions, InstallOutcome, PartOutcome};
-use super::receipt::{FileState, InstalledPart, Receipt};
 use super::transaction::{self, Repair};
 use super::{changes, journal};
 use crate::base::error::{Error, InFile, Result, error};
+use crate::containers::receipt::{FileState, InstalledPart, Receipt};
 use crate::gpu::{self, Selection, Target, database};
 use crate::system::workers::Workers;
 

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use super::options::WheelSplitOptions;
 use crate::base::error::{Result, error};
-use crate::containers::ReadOptions;
-use crate::formats::kpack::marker::ARCHIVE_DIRECTORY;
-use crate::formats::kpack::marker::Marker;
-use crate::formats::kpack::{archive::EXTENSION, marker::PLACEHOLDER};
+use crate::commands::pack::{self, PackFile, Packer};
+use crate::commands::{AnalysisRequest, analyze};
+use crate::containers::{Part, ReadOptions};
+use crate::decide::{Decisions, Method};
+use crate::formats::kpack::archive::EXTENSION;
+use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::gpu::database::Database;
 use crate::gpu::{Target, Vendor};
-use crate::ops::new_archive::ArchiveLabel;
-use crate::ops::pack::{self, PackFile, Packer};
-use crate::ops::summary::Summary;
-use crate::scan;
+use crate::report::Summary;
+use crate::rewrite::ArchiveLabel;
 use crate::system::files::{Destination, Entry, Output, Tree, slashed};
 use crate::system::workers::Workers;
 
@@ -28,16 +28,32 @@ pub fn pack_code(
     workers: &Workers<'_>,
 ) -> Result<HashMap<String, Target>> {
     let root = options.root();
-    let job = &options.job;
-    let scope = ReadOptions {
+    let read = ReadOptions {
         database_of: &|name| options.owner(name).map(Database::of_owner),
         below: Some(Path::new(root)),
         ..ReadOptions::BINARIES
     };
-    let scanned = scan::scan(tree, scope, workers)?;
-    let mut keep = pack::decide_to_split(&scanned, job)?;
-    if scanned.iter().all(|file| file.content.hip_section().is_none()) {
-        if scanned.iter().any(|file| file.content.has_code_of(Vendor::Nvidia)) {
+    let request = AnalysisRequest::to_write(Method::Split, &options.job, read, &tree.path);
+    let output = Output::empty(tree, &Destination::New(packed.to_owned()), false, false)?;
+    let archives = analyze(&[Part::loose(tree)], request, workers, |analysis| {
+        write_code(analysis.decisions, package, &output, options, summary, workers)
+    })?;
+    output.publish(workers)?;
+    Ok(archives)
+}
+
+fn write_code(
+    decisions: &Decisions<'_>,
+    package: &str,
+    output: &Output<'_>,
+    options: &WheelSplitOptions,
+    summary: &mut Summary,
+    workers: &Workers<'_>,
+) -> Result<HashMap<String, Target>> {
+    let root = options.root();
+    let job = &options.job;
+    if decisions.scan.iter().all(|file| file.content.hip_section().is_none()) {
+        if decisions.scan.iter().any(|file| file.content.has_code_of(Vendor::Nvidia)) {
             let only_cuda = error!(NoMatch, "it has only CUDA code under {root}, and CUDA loads no code from archives");
             return Err(only_cuda.with_hint("`kpack slim WHEEL --arch GPU` makes a smaller wheel for one GPU"));
         }
@@ -50,7 +66,8 @@ pub fn pack_code(
             &format!("{group}_{PLACEHOLDER}{EXTENSION}"),
         )
     };
-    let files = pack::plan_hosts(&mut keep, marker, workers)?;
+    let planned = pack::plan_hosts(decisions, marker, workers)?;
+    let files = planned.files();
     pack::account(&Vec::from_iter(&files), job, summary);
 
     let items = pack::items_to_split(&files, options.old_loaders, summary)?;
@@ -63,16 +80,14 @@ pub fn pack_code(
             listed: Vec::new(),
         }
     };
-    let output = Output::empty(tree, &Destination::New(packed.to_owned()), false, false)?;
     let write = |file: &PackFile<'_>, workers: &Workers<'_>| {
         if let Some(plan) = file.plan()? {
             output.rewrite(file.entry, &plan, workers)?;
         }
         Ok(0)
     };
-    let packer = Packer { options: job, output: &output, archive_of: &archive_of, required: None };
+    let packer = Packer { options: job, output, archive_of: &archive_of, required: None };
     packer.write(&items, &Vec::from_iter(&files), write, summary, workers)?;
-    output.publish(workers)?;
     let targets = items.iter().flat_map(|(_, item)| [&item.target].into_iter().chain(&item.aliases));
     Ok(targets.map(|target| (archive_of(target).path, target.clone())).collect())
 }

@@ -9,11 +9,11 @@ use super::metadata::{Packages, WheelIdentity};
 use super::options::WheelSplitOptions;
 use crate::base::digest::Sha256Sum;
 use crate::base::error::{InFile, Result, ensure, error};
+use crate::commands::pack;
 use crate::containers::Input;
 use crate::containers::zipped::{ItemSource, WheelDraft, WheelItem, ZipMember, ZipTime, Zipped};
 use crate::gpu;
-use crate::ops::pack;
-use crate::ops::summary::Summary;
+use crate::report::Summary;
 use crate::system::files::{self, Entry, EntryKind, Output, ScratchDirectory, Tree, sweep, temp_dir};
 use crate::system::workers::Workers;
 

@@ -267,7 +267,7 @@ fn check(shape: &Shape) {
     let input = link(shape);
     let output = properties::packed(&input).unwrap_or_else(|| panic!("{:?}", parts::plan(&input).err()));
     properties::assert_addresses_kept(&input, &output);
-    assert_eq!(crate::ops::verify::structure(&output).unwrap(), []);
+    assert_eq!(crate::verify::structure(&output).unwrap(), []);
     assert!(output.ends_with(&vec![0xee; shape.overlay]));
     assert!(!output.windows(32).take(1 << 17).any(|window| window == [0xcd; 32]), "device code is left");
     assert!(output.len() + shape.code_size <= input.len() + shape.page as usize + 1024, "too little is saved");

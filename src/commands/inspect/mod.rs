@@ -1,0 +1,10 @@
+//! `inspect`: what device code an input holds, what it costs, and what `slim` would save.
+
+mod file_report;
+mod layers;
+mod run;
+mod saving;
+
+pub use file_report::{FileKind, FileReport, MarkerReport};
+pub use layers::LayerReport;
+pub use run::{DebugSearch, InspectReport, InspectRequest, inspect};

@@ -1,0 +1,149 @@
+//! Lists every code object that goes into an archive, with the names that it is filed under.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::earlier::EarlierArchive;
+use super::hosts::PackFile;
+use super::old_loader;
+use crate::base::error::{InFile, Result, error};
+use crate::formats::kpack::archive::{BinaryFacts, IndexEntry, Origin};
+use crate::formats::kpack::marker;
+use crate::gpu::Target;
+use crate::scan::Location;
+
+/// The wrappers that share one bundle's worth of code.
+pub struct CodeKeys {
+    pub kernel_name: String,
+    /// The key of each wrapper.
+    pub keys: Vec<String>,
+    pub facts: Option<Arc<BinaryFacts>>,
+}
+
+/// How one code object is filed.
+pub struct ArchiveItem {
+    pub owner: Arc<CodeKeys>,
+    pub target: Target,
+    /// Other targets to file the same code under, for old loaders.
+    pub aliases: Vec<Target>,
+    /// The code's entry ID, if it comes from a bundle.
+    pub id: Option<String>,
+    /// What the archive notes about where the code came from.
+    pub origin: Option<Origin>,
+}
+
+/// Whether to add [entries for old loaders](old_loader).
+pub enum AliasPolicy<'a> {
+    /// Adds them, also for these targets, which are listed without code.
+    Add(&'a [String]),
+    /// Reports each instead: the target that shadows, and the one that it hides.
+    Report(&'a mut BTreeSet<(Target, Target)>),
+}
+
+struct CodeSource<'a> {
+    location: Location<'a>,
+    id: Option<String>,
+    origin: Option<Origin>,
+}
+
+type KeyedCode<'a> = (CodeKeys, BTreeMap<Target, CodeSource<'a>>);
+
+/// The order depends on keys and targets alone.
+pub fn list<'a>(
+    files: &[PackFile<'a>],
+    earlier: &[EarlierArchive],
+    aliases: AliasPolicy<'_>,
+) -> Result<Vec<(Location<'a>, ArchiveItem)>> {
+    let mut all = carried_over(earlier)?;
+    all.extend(files.iter().flat_map(code_of_binary));
+    all.sort_by(|(a, _), (b, _)| marker::split_key(&a.keys[0]).cmp(&marker::split_key(&b.keys[0])));
+
+    let mut target_lists: BTreeSet<Vec<Target>> = all.iter().map(|(_, code)| code.keys().cloned().collect()).collect();
+    if let AliasPolicy::Add(listed) = &aliases {
+        target_lists.insert(listed.iter().filter_map(|arch| Target::parse(arch)).collect());
+    }
+    let mut needed = old_loader::aliases(target_lists);
+    if let AliasPolicy::Report(found) = aliases {
+        found.extend(needed.values_mut().flat_map(std::mem::take));
+    }
+    let mut items = Vec::new();
+    for (owner, code) in all {
+        let owner = Arc::new(owner);
+        let needed = &needed[&Vec::from_iter(code.keys().cloned())];
+        for (target, CodeSource { location, id, origin }) in code {
+            let aliases = needed.iter().filter(|(_, real)| **real == target).map(|(alias, _)| alias.clone()).collect();
+            items.push((location, ArchiveItem { owner: owner.clone(), target, aliases, id, origin }));
+        }
+    }
+    Ok(items)
+}
+
+/// The kept code of each bundle, if the file is packed.
+fn code_of_binary<'a>(file: &PackFile<'a>) -> Vec<KeyedCode<'a>> {
+    let Some((region, marker)) = file.packed() else { return Vec::new() };
+    let scanned = file.result.file;
+    let mut keys = vec![Vec::new(); region.bundles.len()];
+    for (index, &bundle) in (0..).zip(&region.wrappers) {
+        keys[bundle].push(marker.key(index));
+    }
+    let targets: BTreeSet<_> =
+        file.result.decision.code.bundles().flat_map(|bundle| bundle.kept_code()).map(|(target, _)| target).collect();
+    let facts = Arc::new(BinaryFacts {
+        wrappers: region.wrappers.len() as u32,
+        targets: targets.into_iter().map(Target::to_string).collect(),
+        build_id: scanned.content.host().and_then(|host| host.facts.build_id.clone()),
+        empty_wrappers: (0..)
+            .zip(&region.wrappers)
+            .filter(|(_, bundle)| region.bundles[**bundle].is_host_only())
+            .map(|(index, _)| index)
+            .collect(),
+    });
+    let mut all = Vec::new();
+    for (decided, keys) in file.result.decision.code.bundles().zip(keys) {
+        let mut code = BTreeMap::new();
+        for (target, entry) in decided.kept_code() {
+            let location = Location::in_bundle(scanned, decided.bundle, entry);
+            code.insert(target.clone(), CodeSource { location, id: Some(entry.id.clone()), origin: None });
+        }
+        all.push((CodeKeys { kernel_name: marker.kernel_name.clone(), keys, facts: Some(facts.clone()) }, code));
+    }
+    all
+}
+
+/// The code in earlier archives, but for that of the binaries that this run replaces.
+fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<KeyedCode<'a>>> {
+    // For each key and target: the position of its archive, and its entry there.
+    let mut by_key = BTreeMap::<_, BTreeMap<Target, (usize, &IndexEntry)>>::new();
+    let mut origins = Vec::new();
+    for (position, EarlierArchive { file, replaced, .. }) in earlier.iter().enumerate() {
+        origins.push(file.origins().in_file(&file.path)?);
+        for entry in file.entries().iter().filter(|entry| entry.alias_of.is_none()) {
+            let key = marker::split_key(&entry.key);
+            if !replaced.contains(key.0) {
+                let unknown =
+                    || error!(Refused, "it holds code for '{}', which is not a target that we know", entry.arch);
+                let target = Target::parse(&entry.arch).ok_or_else(unknown).in_file(&file.path)?;
+                by_key.entry(key).or_default().entry(target).or_insert((position, entry));
+            }
+        }
+    }
+    // Keys that name the same records shared one bundle.
+    let mut by_records = BTreeMap::<_, KeyedCode<'a>>::new();
+    for ((name, _), entries) in by_key {
+        let records: Vec<_> =
+            entries.iter().map(|(target, (archive, entry))| (target.clone(), *archive, entry.ordinal)).collect();
+        let (first_archive, first) = *entries.values().next().expect("a key is there for an entry");
+        let (owner, _) = by_records.entry((name, records)).or_insert_with(|| {
+            let mut code = BTreeMap::new();
+            for (target, (archive, entry)) in entries {
+                let location = Location::Archive(earlier[archive].file.clone(), entry.clone());
+                let origin = origins[archive].remove(&(entry.key.to_string(), entry.arch.clone()));
+                code.insert(target, CodeSource { location, id: None, origin });
+            }
+            let facts = earlier[first_archive].file.facts(name).cloned().map(Arc::new);
+            (CodeKeys { kernel_name: name.to_owned(), keys: Vec::new(), facts }, code)
+        });
+        owner.keys.push(first.key.to_string());
+    }
+    Ok(by_records.into_values().collect())
+}

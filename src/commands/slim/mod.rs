@@ -1,0 +1,6 @@
+//! `slim`: removes other GPUs' code, and leaves ordinary fat binaries that any HIP or CUDA runtime loads.
+
+mod places;
+mod run;
+
+pub use run::{slim, slim_all};

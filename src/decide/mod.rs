@@ -1,0 +1,30 @@
+//! Decides what to do with each file and each code object, and why.
+//!
+//! [`decide`] is a pure function of the scan and the options. It reads no file, and nothing changes its result later.
+//! Start reading at `rules.rs`, which has every rule in its order of precedence.
+
+#![cfg(feature = "tools")]
+
+mod code;
+mod compression;
+mod constraints;
+mod databases;
+mod decision;
+pub mod guards;
+mod method;
+mod optional;
+mod owners;
+mod reasons;
+mod rules;
+mod runtimes;
+mod unused;
+
+pub use code::{BundleDecision, CodeAction, FileCode, RegionDecision, Storage};
+pub use compression::storage_of;
+pub use decision::{Decisions, FileAction, FileDecision};
+pub use method::Method;
+pub use optional::BinaryCode;
+pub use owners::OwnerSource;
+pub use reasons::WhyKept;
+pub use rules::decide;
+pub use runtimes::{RuntimeProblem, RuntimeRequirements};

@@ -1,0 +1,28 @@
+//! Turns the outcomes of a job into what the user reads.
+//!
+//! [`ByteTable`] has every byte of the input once, labelled with what it is (`contents.rs`) and with what became of it
+//! (`causes.rs`). The table of `slim`'s [`Summary`] and the [`Totals`] of `inspect` are two views of it.
+
+#![cfg(feature = "tools")]
+
+mod account;
+mod causes;
+mod contents;
+mod listing;
+mod profile_remarks;
+mod remarks;
+mod shares;
+mod summary;
+mod table;
+mod totals;
+
+pub use account::{account_for, account_for_file};
+pub use causes::{Cause, Disposition};
+pub use contents::{Sizes, device_size};
+pub use listing::{CodeListing, ListedCode};
+pub use profile_remarks::profile_caveats;
+pub use remarks::{add_remarks, licence_note, unmatched_patterns};
+pub use shares::Share;
+pub use summary::{BinarySummary, Summary};
+pub use table::ByteTable;
+pub use totals::Totals;

@@ -1,0 +1,81 @@
+//! The warnings and notes of a job with profiles. Such a job removes code that the GPU could run, so it says more.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::decide::{Decisions, WhyKept};
+use crate::gpu::{self, Vendor};
+use crate::job::{Remarks, some_of};
+use crate::workload::WhyUnusedIsKept;
+
+const RISK: &str = "other shapes, data types or options may need kernels that are gone. Such a call returns an error, \
+    such as \"invalid device function\", aborts with \"Module not initialized\", or on HIP 7.2 crashes. Record that use \
+    too, on the original, and give both profiles";
+
+const OTHER_CAUSES: &str = "An earlier --profile does that too, and so do other GPU features in --arch";
+
+/// Says where a profile cannot be trusted, and what stays for that reason.
+pub fn profile_caveats(decisions: &Decisions<'_>) -> Remarks {
+    let mut remarks = Remarks::default();
+    let Some(evidence) = &decisions.evidence else { return remarks };
+    for named in decisions.options.profiles.iter() {
+        let name = &named.name.name;
+        if let Some(reason) = &named.profile.incomplete {
+            remarks.warn(name, format!("it is incomplete ({reason}), so the workload may need code that is gone"));
+        }
+        let missing = evidence.inventory.missing_files_of(named);
+        let paths = |of_other_build: bool| -> BTreeSet<_> {
+            missing.iter().filter(|file| file.has_other_build == of_other_build).map(|file| file.path).collect()
+        };
+        let found = evidence.inventory.count_code_of(named);
+        let total = named.profile.code.len();
+        if !paths(true).is_empty() {
+            let what = format!("the input lacks what it has used of {}. {OTHER_CAUSES}", some_of(&paths(true)));
+            remarks.warn(name, format!("it looks as if it came from another build: {what}"));
+        } else if named.profile.root.is_none() && 2 * found < total {
+            let what = format!("the input has only {found} of its {total} code objects");
+            remarks.warn(name, format!("it looks as if it came from another build: {what}"));
+        }
+        if !paths(false).is_empty() {
+            remarks.note(format!("{name} also used {}, which the input does not have", some_of(&paths(false))));
+        }
+    }
+
+    let mut held = BTreeMap::<_, BTreeSet<_>>::new();
+    for decision in decisions.files.iter().filter(|decision| !decision.file.is_hidden) {
+        let usage = decision.code.usage.iter().filter(|_| !decision.is_kept_because(WhyKept::Excluded));
+        for (why, subject) in usage.flat_map(|usage| &usage.kept_unused) {
+            held.entry(why).or_default().insert(subject.as_str());
+        }
+    }
+    for (why, subjects) in held {
+        let cause = match why {
+            WhyUnusedIsKept::OtherBuild => "it is not the build that was recorded",
+            WhyUnusedIsKept::NotWatched => {
+                "it was not below the root that was recorded, or lay behind a symlink, or the run changed it"
+            }
+            WhyUnusedIsKept::NoFileListed => "its code was loaded, but from no file that a profile lists",
+        };
+        remarks.note(format!("unused code stays in {}, since {cause}", some_of(&subjects)));
+    }
+    let left_out = decisions.options.profiles.gpus_left_out_of(&decisions.options.selection);
+    if !left_out.is_empty() {
+        remarks.note(format!("the recorded run also used {}, which --arch leaves out", gpu::list(left_out)));
+    }
+    if let gpus @ [_, ..] = &decisions.options.profiles.unrecorded_gpus(&decisions.options.selection)[..] {
+        remarks.note(format!("all code for {} stays, since no profile was recorded there", gpu::list(gpus)));
+    }
+    remarks
+}
+
+/// The caveats, and the notes that only a job which writes needs.
+pub fn for_summary(decisions: &Decisions<'_>) -> Remarks {
+    let mut remarks = profile_caveats(decisions);
+    if decisions.evidence.is_some() {
+        let has_cuda_code = decisions.scan.iter().any(|file| file.content.has_code_of(Vendor::Nvidia));
+        if has_cuda_code && decisions.options.selection.names_vendor(Vendor::Nvidia) {
+            remarks.note("profiles do not cover CUDA's code, so --arch alone decides on that");
+        }
+        remarks.note(RISK);
+    }
+    remarks
+}

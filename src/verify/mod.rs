@@ -1,0 +1,37 @@
+//! `verify`: proves without a GPU that each binary will find its code.
+//!
+//! Binaries are read with goblin and as a loader sees them, sharing no code with `host/`, so that a mistake there
+//! cannot approve itself. Start reading at `run.rs`, and then at `tree.rs`, which calls the checks in order.
+
+#![cfg(feature = "tools")]
+
+mod artifacts;
+mod binary;
+mod bundles;
+mod cuda;
+mod decode;
+mod driver;
+mod elf;
+mod examine;
+mod fat;
+mod finding;
+mod install;
+mod missing;
+mod packed;
+mod pe;
+mod profiles;
+mod receipt;
+mod report;
+mod resolve;
+mod run;
+mod support;
+mod tree;
+mod unit_names;
+mod unlinked;
+
+#[cfg(any(test, feature = "internals"))]
+pub use examine::structure;
+pub use finding::Severity;
+pub use report::VerifyReport;
+pub use run::{VerifyRequest, verify};
+pub use tree::verify_tree;

@@ -1,0 +1,102 @@
+//! Checks a tree that keeps only what profiles have used. Unused code may then be missing, but used code must be there.
+
+use std::collections::BTreeSet;
+
+use super::finding::Findings;
+use super::report::VerifyReport;
+use crate::base::error::{ErrorKind, Result};
+use crate::containers::{Contents, ReadOptions};
+use crate::gpu::{Selection, Target};
+use crate::job::{SlimRecord, some_of};
+use crate::scan;
+use crate::system::workers::Workers;
+use crate::workload::{Inventory, ProfileRecord, Profiles, identity};
+
+const HINT: &str = "the recorded workload would fail; make this tree again from the original";
+
+/// What the input's records of slimming say about profiles.
+pub fn records_of(contents: &Contents<'_>) -> Vec<ProfileRecord> {
+    let mut records = Vec::new();
+    for tree in contents.visible_trees() {
+        // Another check reports the records that cannot be read.
+        let all = tree.entries.iter().filter(|entry| SlimRecord::is_one(entry));
+        records.extend(all.filter_map(|entry| SlimRecord::read(tree, entry).ok()?.profile));
+    }
+    records
+}
+
+/// Checks against the input's `records`, and against `named`, the user's own `--profile`s.
+pub fn check(
+    contents: &Contents<'_>,
+    records: &[ProfileRecord],
+    named: &Profiles,
+    report: &mut VerifyReport,
+    workers: &Workers<'_>,
+) -> Result<()> {
+    if records.is_empty() && named.is_empty() {
+        return Ok(());
+    }
+    let mut gpus = Selection::default();
+    gpus.add(records.iter().flat_map(|record| &record.gpus).filter_map(|gpu| Target::parse(gpu)));
+    gpus.add(named.iter().flat_map(|profile| profile.gpus.clone()));
+    let mut files = scan::scan_parts(&contents.parts, ReadOptions::READ_ONLY, workers)?;
+    if let Err(error) = scan::add_digests(&mut files, |code| gpus.may_use(&code.target), None, workers) {
+        if error.kind() == ErrorKind::Interrupted {
+            return Err(error);
+        }
+        let mut findings = Findings::about(error.file().unwrap_or("".as_ref()).display().to_string());
+        findings.damage(&error);
+        report.add(findings);
+        return Ok(());
+    }
+    let inventory = Inventory::of(files.iter());
+
+    let mut lacking = BTreeSet::new();
+    for record in records {
+        let changed = record.code.iter().filter(|(path, code)| !inventory.has_all(path, code));
+        lacking.extend(changed.map(|(path, _)| path.as_str()));
+        lacking.extend(record.files.iter().filter(|path| !inventory.has_file(path)).map(String::as_str));
+    }
+    for profile in named.iter() {
+        let lacks = inventory.missing_files_of(profile).into_iter();
+        let (changed, absent): (Vec<_>, Vec<_>) =
+            lacks.partition(|lack| lack.has_other_build || inventory.has_binary(lack.path));
+        lacking.extend(changed.iter().map(|lack| lack.path));
+        let mut findings = Findings::about(profile.name.name.clone());
+        if !inventory.has_any_of(profile) {
+            findings.fault("used-code", "the input has nothing that this profile has used");
+        } else if !absent.is_empty() {
+            let paths = some_of(&absent.iter().map(|lack| lack.path).collect());
+            findings
+                .warning("used-code", format!("it has also used {paths}, which the input does not have"))
+                .hint("that is as it should be only if the input is a part of what was recorded");
+        }
+        report.add(findings);
+    }
+    let mut all = Findings::about(String::new());
+    for path in lacking {
+        all.path = path.to_owned();
+        let is_there = inventory.has_file(path) || inventory.has_binary(path);
+        let message = if is_there {
+            "it lacks code that the profile has used"
+        } else {
+            "the profile has used it, and it is gone"
+        };
+        all.fault("used-code", message).hint(HINT);
+    }
+    report.add(all);
+    Ok(())
+}
+
+/// Tells whether a profile is the reason why the binary at a path lacks the code of a GPU, or with `None` of every GPU.
+pub fn may_lack(records: &[ProfileRecord], named: &Profiles) -> impl Fn(&str, Option<&Target>) -> bool {
+    let thinned: Vec<BTreeSet<_>> =
+        records.iter().map(|record| record.thinned.iter().map(|path| identity(path)).collect()).collect();
+    move |path, gpu| {
+        let is_by_record = records.iter().zip(&thinned).any(|(record, thinned)| {
+            let is_recorded = gpu.is_none_or(|gpu| record.gpus.contains(&gpu.processor));
+            is_recorded && thinned.contains(&identity(path))
+        });
+        is_by_record || (!named.is_empty() && gpu.is_none_or(|gpu| named.are_for(gpu)))
+    }
+}

@@ -1,0 +1,44 @@
+//! Compares a prefix with its receipt.
+
+use std::path::Path;
+
+use super::finding::Findings;
+use super::report::VerifyReport;
+use crate::base::error::Result;
+use crate::containers::receipt::{self, FileState, Receipt};
+use crate::job::Patterns;
+use crate::system::files;
+use crate::system::workers::Workers;
+
+/// Adds to the report on a tree what the tree's receipt says, if it has one.
+pub fn check_receipt(
+    prefix: &Path,
+    patterns: &Patterns,
+    mut report: VerifyReport,
+    workers: &Workers<'_>,
+) -> Result<VerifyReport> {
+    if prefix.join(receipt::JOURNAL).symlink_metadata().is_ok() {
+        let mut findings = Findings::about(files::slashed(receipt::DIRECTORY.as_ref()));
+        findings
+            .fault("unfinished", "an install is running, or was cut off")
+            .hint("`kpack install --repair` undoes it");
+        report.add(findings);
+    }
+    let receipt = Receipt::read(prefix)?;
+    let installed = Vec::from_iter(receipt.files().into_iter().filter(|(path, _)| !patterns.excludes(path)));
+    let states = workers.map(&installed, |(path, _)| FileState::at(&prefix.join(path)))?;
+    // One list serves all the files, because the report sorts itself each time that a list is added.
+    let mut findings = Findings::about(String::new());
+    for ((path, expected), found) in installed.into_iter().zip(states) {
+        if found.as_ref() != Some(expected) {
+            let expected = FileState::describe(Some(expected));
+            let found = FileState::describe(found.as_ref());
+            findings.path = path.to_owned();
+            findings
+                .fault("modified", format!("it was installed as {expected}, but {found} is there"))
+                .hint("install it again with --force");
+        }
+    }
+    report.add(findings);
+    Ok(report)
+}

@@ -1,7 +1,44 @@
-//! Surgery on GPU binaries: moves the device code of ROCm libraries into per-GPU `.kpack` archives.
+//! Shrinks AMD ROCm and NVIDIA CUDA installs to the device code that a GPU or a workload needs.
 //!
-//! [`Archive`] reads an archive, [`ArchiveWriter`] writes one, and [`Resolver`] finds a packed binary's code as HIP
-//! does. The default feature `tools` adds `inspect`, `pack` and `slim`, which work like the commands of those names.
+//! GPU libraries are *fat binaries*: they carry device code for many GPUs, and a machine runs only one GPU's share. This
+//! library does what the `kpack` command does about that, and reads and writes `.kpack` archives.
+//!
+//! | To | Use |
+//! |---|---|
+//! | List the device code of a file, a tree, a package or an image | `inspect` |
+//! | Remove other GPUs' code, and keep ordinary binaries that any runtime loads | `slim` |
+//! | Move HIP code into one archive for each GPU | `pack` |
+//! | Read or write an archive | [`Archive`], [`ArchiveWriter`] |
+//! | Find a packed binary's code, as HIP does | [`Resolver`] |
+//!
+//! The first three need the default feature `tools`. Without it, the library has only what a runtime needs to load code.
+//!
+//! # Slimming
+//!
+//! `slim` and `pack` take `Options`, report through a `Progress`, and return a `Summary`. They write a copy unless the
+//! `Destination` says otherwise, and a job that fails leaves no half-written output. A job stops with an [`Error`] if its
+//! result might not run. The error's hint then names the `Guard` to add to `Options::allow` to go on all the same.
+//!
+//! ```
+//! # #[cfg(feature = "tools")] {
+//! # let scratch = tempfile::tempdir().unwrap();
+//! # let output = scratch.path().join("slim");
+//! use kpack::{Destination, Options, Patterns, Selection};
+//!
+//! let mut options = Options::default();
+//! options.destination = Some(Destination::New(output));
+//! options.selection = Selection::parse("gfx1100")?;
+//! options.patterns = Patterns::parse(&["share/**"], &[])?;
+//! options.nested = true;
+//! // To keep only the code that a recorded run has used:
+//! // options.profiles = kpack::Profiles::read(&["profile.json"])?;
+//! let summary = kpack::slim("testdata/install".as_ref(), &options, &())?;
+//! assert!(summary.bytes_after() < summary.bytes_before());
+//! # }
+//! # Ok::<(), kpack::Error>(())
+//! ```
+//!
+//! # Packing
 //!
 //! ```
 //! # #[cfg(feature = "tools")] {
@@ -54,13 +91,13 @@ pub use base::error::{Error, ErrorKind, Result};
 pub use formats::kpack::archive::Compression;
 #[cfg(feature = "tools")]
 pub use {
-    api::tools::{CodeObject, FileKind, InspectedFile, inspect, slim},
+    api::tools::{CodeObject, FileKind, InspectedFile, inspect, pack, slim},
     base::progress::Progress,
-    commands::pack::pack,
     gpu::Selection,
-    job::{Guard, Options},
+    job::{Guard, Options, Patterns},
     report::Summary,
     system::files::Destination,
+    workload::Profiles,
 };
 
 /// Property tests run the same cases every time.

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use kpack::{
     Archive, ArchiveEntry, ArchiveWriter, CodeObject, Compression, Destination, Error, ErrorKind, FileKind, Guard,
-    InspectedFile, Options, Progress, Resolver, Result, Selection, Summary,
+    InspectedFile, Options, Patterns, Profiles, Progress, Resolver, Result, Selection, Summary,
 };
 
 fn is_shared<T: Send + Sync>() {}
@@ -23,9 +23,10 @@ fn types_keep_their_traits() {
     fn is_report<T: Debug + serde::Serialize>() {}
     fn is_copy<T: Copy>() {}
     is_shared::<(Archive, ArchiveWriter<std::fs::File>, Resolver, Summary)>();
-    is_data::<(ArchiveEntry<'_>, CodeObject, Destination, Error, InspectedFile, Options, Selection)>();
+    is_data::<(ArchiveEntry<'_>, CodeObject, Destination, Error, InspectedFile, Options, Patterns, Profiles, Selection)>(
+    );
     is_tag::<(Compression, ErrorKind, FileKind, Guard)>();
-    has_default::<(Compression, Options, Resolver, Selection, Summary)>();
+    has_default::<(Compression, Options, Patterns, Profiles, Resolver, Selection, Summary)>();
     is_copy::<ArchiveEntry<'_>>();
     is_error::<Error>();
     is_report::<(Summary, FileKind)>();
@@ -112,5 +113,84 @@ fn trees_are_inspected_packed_and_slimmed() -> Result<()> {
         assert_eq!(summary.rewritten().collect::<Vec<&str>>(), ["lib/libdemo.so"]);
         assert_eq!(summary.left_alone().chain(summary.warnings()).collect::<Vec<(&str, &str)>>(), []);
     }
+    Ok(())
+}
+
+fn sh(directory: &Path, line: &str) {
+    let mut command = std::process::Command::new("sh");
+    assert!(
+        command
+            .args(["-ec", line])
+            .env("PROJECT", env!("CARGO_MANIFEST_DIR"))
+            .current_dir(directory)
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+#[test]
+fn slim_compresses_excludes_and_opens_nested_packages_as_the_command_does() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let at = |name: &str| scratch.path().join(name);
+    sh(scratch.path(), "mkdir t; cp -r \"$PROJECT/testdata/install\" t/a; cp -r t/a t/b; tar -C t/a -cf t/c.tar .");
+    let mut options = Options::default();
+    options.destination = Some(Destination::New(at("by-library")));
+    options.selection = Selection::parse("gfx1100")?;
+    options.patterns = Patterns::parse(&["b/**"], &["**/none_{arch}.bin"])?;
+    options.compress = true;
+    options.cuda_level = None::<i32>;
+    options.nested = true;
+    options.allow = vec![Guard::FaultyRuntime, Guard::OldRuntime];
+    let summary = kpack::slim(&at("t"), &options, &())?;
+    assert_eq!(
+        Vec::from_iter(summary.rewritten().filter(|path| path.ends_with(".so"))),
+        ["a/lib/libdemo.so", "c.tar > lib/libdemo.so"]
+    );
+    assert!(serde_json::json!(summary)["oldest_hip"].is_string());
+    let _: Vec<&str> = summary.notes().collect();
+
+    let flags = "--arch gfx1100 --exclude 'b/**' --compress --nested --allow faulty-runtime,old-runtime -q";
+    sh(
+        scratch.path(),
+        &format!("{} slim t {flags} -o by-command; diff -r by-library by-command", env!("CARGO_BIN_EXE_kpack")),
+    );
+    Ok(())
+}
+
+#[test]
+fn a_profile_chooses_the_gpus_and_meets_its_guards() -> Result<()> {
+    let tree = Path::new("testdata/tree");
+    let mut options = Options::default();
+    options.profiles = Profiles::read(&["testdata/formats/v1-profile.json"])?;
+    options.dry_run = true;
+    let by_profile = kpack::slim(tree, &options, &())?;
+    assert!(by_profile.bytes_after() < by_profile.bytes_before());
+    assert!(by_profile.notes().any(|note| note.contains("may need kernels that are gone")));
+
+    options.selection = Selection::parse("gfx1101")?;
+    let refusal = kpack::slim(tree, &options, &()).unwrap_err();
+    assert!(refusal.hint().is_some_and(|hint| hint.contains(Guard::NoGpuProfile.name())), "{refusal}");
+    options.allow = vec![Guard::NoGpuProfile];
+    assert!(!kpack::slim(tree, &options, &())?.notes().any(|note| note.contains("may need kernels that are gone")));
+    Ok(())
+}
+
+#[test]
+fn a_host_only_member_of_a_package_gives_the_same_facts_as_its_file() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    sh(
+        scratch.path(),
+        "mkdir t; echo 'int f(void) { return 1; }' | cc -g -shared -Wl,--build-id=0x0123abcd -x c - -o t/debug.so
+         strip t/debug.so -o t/stripped.so; tar -C t -czf t.tar.gz .",
+    );
+    let facts_of = |input: &str| -> Result<Vec<(Option<String>, u64, u64)>> {
+        let files = kpack::inspect(&scratch.path().join(input))?;
+        Ok(files.into_iter().map(|file| (file.build_id, file.debug_size, file.symbol_table_size)).collect())
+    };
+    let facts = facts_of("t.tar.gz")?;
+    assert_eq!(facts, facts_of("t")?);
+    assert!(facts[0].1 > 0 && facts[0].2 > 0, "{facts:?}");
+    assert_eq!(facts[1], (Some("0123abcd".to_owned()), 0, 0));
     Ok(())
 }

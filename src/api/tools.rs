@@ -24,6 +24,12 @@ pub struct InspectedFile {
     pub size: u64,
     /// The file's code. A packed binary has that of the archives that are present.
     pub code_objects: Vec<CodeObject>,
+    /// The GNU build ID of an ELF binary, in hexadecimal.
+    pub build_id: Option<String>,
+    /// The bytes of host debug information in an ELF binary or a static library.
+    pub debug_size: u64,
+    /// The bytes of symbol tables in an ELF binary or a static library, without the dynamic symbol table.
+    pub symbol_table_size: u64,
 }
 
 /// One wrapper's code for one target.
@@ -57,13 +63,21 @@ pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
             arch: code.arch,
             size: code.size,
         });
-        InspectedFile { path: file.path, kind: file.kind, size: file.size, code_objects: objects.collect() }
+        InspectedFile {
+            path: file.path,
+            kind: file.kind,
+            size: file.size,
+            code_objects: objects.collect(),
+            build_id: file.host.build_id,
+            debug_size: file.host.debug_bytes,
+            symbol_table_size: file.host.symbol_table_bytes,
+        }
     });
     Ok(files.collect())
 }
 
 /// Drops other GPUs' code from a tree, a package, an image, a binary or a bundle, and leaves ordinary fat binaries.
-/// The options must choose GPUs, or strip device debug information, or both.
+/// The options must ask for something: GPUs to keep, profiles, compression, or stripping device debug information.
 ///
 /// ```
 /// let mut options = kpack::Options::default();
@@ -74,7 +88,15 @@ pub fn inspect(input: &Path) -> Result<Vec<InspectedFile>> {
 /// # Ok::<(), kpack::Error>(())
 /// ```
 pub fn slim(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
-    commands::slim::slim(&as_file(input), options, &Workers::new(options.jobs, progress)?)
+    let options = options.clone().with_profiles_settled(|warning| progress.warn(warning))?.for_this_machine();
+    commands::slim::slim(&as_file(input), &options, &Workers::new(options.jobs, progress)?)
+}
+
+/// Moves the HIP code of a tree, or of one binary, into archives under `.kpack/`. The result needs a HIP runtime that
+/// loads archives.
+pub fn pack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<Summary> {
+    let options = options.clone().with_profiles_settled(|warning| progress.warn(warning))?;
+    commands::pack::pack(input, &options, progress)
 }
 
 /// Only on the command line does `-` mean standard input.

@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum};
 
-use crate::base::error::{ErrorKind, Result};
+use crate::base::error::Result;
 use crate::formats::kpack::archive::Compression;
-use crate::gpu::{Selection, Vendor, detect, names};
+use crate::gpu::{Selection, Vendor, names};
 use crate::job::{Guard, Options, Patterns};
-use crate::scan;
 use crate::system::files::Destination;
 use crate::workload::Profiles;
 
@@ -84,15 +83,8 @@ impl Workload {
     }
 
     pub fn added_to(&self, options: Options) -> Result<Options> {
-        match self.read(options.selection.clone()) {
-            Ok((profiles, selection)) => Ok(Options { profiles, selection, ..options }),
-            Err(for_other_gpus) if for_other_gpus.kind() == ErrorKind::NoMatch => {
-                Guard::NoGpuProfile.check(&options.allow, for_other_gpus.clone())?;
-                super::text::warning(format_args!("{for_other_gpus}, so all code for that stays"));
-                Ok(options)
-            }
-            Err(error) => Err(error),
-        }
+        Options { profiles: Profiles::read(&self.profile)?, ..options }
+            .with_profiles_settled(|warning| super::text::warning(warning))
     }
 }
 
@@ -107,9 +99,13 @@ pub struct Rules {
     drop: Vec<String>,
 }
 
+pub fn words(values: &[String]) -> Vec<&str> {
+    values.iter().map(String::as_str).collect()
+}
+
 impl Rules {
     pub fn patterns(&self) -> Result<Patterns> {
-        Patterns::parse(&self.exclude, &self.drop)
+        Patterns::parse(&words(&self.exclude), &words(&self.drop))
     }
 }
 
@@ -207,13 +203,8 @@ pub struct CompressedBundles {
 }
 
 impl CompressedBundles {
-    /// What is safe to compress depends on this machine's GPUs and libraries too.
     pub fn added_to(&self, options: Options) -> Options {
-        if !self.compress {
-            return options;
-        }
-        let faulty_comgr = scan::faulty_system_comgr();
-        Options { compress: true, faulty_comgr, visible_gpus: detect::visible_to_hip(), ..options }
+        Options { compress: self.compress, ..options }.for_this_machine()
     }
 }
 

@@ -131,7 +131,7 @@ pub fn pack(arguments: PackArguments, shared: &Shared, status: &Status) -> anyho
     if merge && let Some(Destination::New(path)) = &options.destination {
         options.destination = Some(Destination::Merge(path.clone()));
     }
-    report(&crate::pack(&path, &options, status)?, ["Packed", "Would pack"], shared, status)
+    report(&crate::commands::pack::pack(&path, &options, status)?, ["Packed", "Would pack"], shared, status)
 }
 
 pub fn slim(arguments: SlimArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {

@@ -38,7 +38,7 @@ pub struct VerifyArguments {
 pub fn run(arguments: VerifyArguments, shared: &Shared, status: &Status) -> anyhow::Result<ExitCode> {
     super::pipe::check_inputs(&arguments.paths)?;
     let (profiles, selection) = arguments.workload.read(arguments.arch.selection()?)?;
-    let patterns = Patterns::parse(&arguments.exclude, &[])?;
+    let patterns = Patterns::parse(&super::flags::words(&arguments.exclude), &[])?;
     let request = VerifyRequest {
         selection,
         profiles,

@@ -50,7 +50,8 @@ pub fn archive(data: &[u8]) {
 /// Bundles lie apart and inside the input, their entries inside them, and a partial expansion agrees with a whole one.
 pub fn bundle(data: &[u8]) {
     let _ = (code_object::target(data), code_object::kernels(data), code_object::kernel_names(data));
-    let stripped = crate::formats::amdgpu::debug::without(data).unwrap();
+    let stripped =
+        crate::formats::amdgpu::debug::stripped(data).map_or_else(|| data.to_vec(), |plan| plan.run(data).unwrap());
     assert!(stripped.len() <= data.len() && code_object::target(&stripped) == code_object::target(data));
     let Ok(bundles) = bundle::read_all(data, 0..data.len() as u64, &|_| {}) else { return };
     if bundle::starts_bundle(data) {

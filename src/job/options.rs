@@ -1,4 +1,4 @@
-//! What the caller asks of a job.
+//! The options of `slim`, `pack` and `unpack`.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,7 @@ use crate::base::progress::Progress;
 use crate::containers::Tag;
 use crate::formats::cuda;
 use crate::formats::kpack::archive::Compression;
-use crate::gpu::{Selection, Target, Vendor};
+use crate::gpu::{Selection, Target, Vendor, detect};
 use crate::system::files::{Destination, Output, Siblings, Tree};
 use crate::workload::Profiles;
 
@@ -30,10 +30,11 @@ pub struct Options {
     /// The job is a step of an install or a build. An input without device code is then no mistake, and no record says
     /// that the result was slimmed, since its user never had more.
     pub(crate) is_step: bool,
-    /// The user's `--exclude` and `--drop`.
-    pub(crate) patterns: Patterns,
-    /// Of the chosen GPUs' code, only what these have used is kept.
-    pub(crate) profiles: Profiles,
+    /// The paths to leave as they are, and the caller's own rules for kernel databases.
+    pub patterns: Patterns,
+    /// Of the chosen AMD GPUs' code, only what these profiles have used is kept. If the selection names no AMD GPU, the
+    /// GPUs that they were recorded on are chosen.
+    pub profiles: Profiles,
     /// The AMD GPUs that HIP would see on this machine.
     pub(crate) visible_gpus: Vec<Target>,
     /// This machine's comgr, if it confuses compressed bundles.
@@ -46,27 +47,49 @@ pub struct Options {
     pub keep_proprietary: bool,
     /// Removes the `.debug*` sections of AMD code objects.
     pub strip_device_debug: bool,
-    /// For `slim` and `unpack`: stores the kept code compressed, in a form that its vendor's runtime reads.
-    pub(crate) compress: bool,
-    /// The level that the user has named for CUDA's code.
-    pub(crate) cuda_level: Option<i32>,
-    /// For `slim`: opens the containers in a tree or in a container too.
-    pub(crate) nested: bool,
+    /// For `slim`: stores the kept code compressed, in a form that its vendor's runtime reads.
+    pub compress: bool,
+    /// The zstd level for CUDA's code. The default is nvcc's 19 with `compress`, and 9 without.
+    pub cuda_level: Option<i32>,
+    /// For `slim`: also opens the packages, tarballs and images that lie inside the input.
+    pub nested: bool,
     /// For `slim`: the new name of an image.
     pub(crate) tag: Option<Tag>,
     /// The number of threads. Zero is one for each processor.
     pub jobs: usize,
-    /// Replaces an output that exists.
+    /// Replaces an output that exists. In place, it confirms that `profiles` may remove code for good.
     pub force: bool,
     /// The safety checks to lift.
     pub allow: Vec<Guard>,
     /// Fails on a binary that cannot be rewritten safely, instead of keeping it as it is.
     pub strict: bool,
-    /// Works out the summary, and writes nothing. It ends as the real run would, but does not mind an output that exists.
+    /// Works out the summary, and writes nothing. It fails where the real run would, except for an output that exists.
     pub dry_run: bool,
 }
 
 impl Options {
+    /// Settles which GPUs are kept and which profiles apply. If no profile is for the chosen GPUs, this fails, or with
+    /// that guard lifted it calls `warn` and goes on without profiles.
+    pub(crate) fn with_profiles_settled(self, warn: impl Fn(&str)) -> Result<Self> {
+        match self.profiles.for_gpus(&self.selection) {
+            Ok((profiles, selection)) => Ok(Self { profiles, selection, ..self }),
+            Err(for_other_gpus) => {
+                Guard::NoGpuProfile.check(&self.allow, for_other_gpus.clone())?;
+                warn(&format!("{for_other_gpus}, so all code for that stays"));
+                Ok(Self { profiles: Profiles::default(), ..self })
+            }
+        }
+    }
+
+    /// What is safe to compress depends on this machine's GPUs and libraries too, so this looks for those.
+    pub(crate) fn for_this_machine(self) -> Self {
+        if !self.compress {
+            return self;
+        }
+        Self { faulty_comgr: crate::scan::faulty_system_comgr(), visible_gpus: detect::visible_to_hip(), ..self }
+    }
+
+    /// The options for a command that handles only HIP code.
     pub(crate) fn for_amd(&self) -> Result<Self> {
         Ok(Self { selection: self.selection.amd()?, ..self.clone() })
     }
@@ -86,19 +109,19 @@ impl Options {
         self.compress && self.selection.covers(Vendor::Amd)
     }
 
-    /// Otherwise the files of kernel databases go or stay by their paths alone.
+    /// Whether the files of kernel databases must be read. Otherwise their paths alone decide whether they are kept.
     pub(crate) fn reads_databases(&self) -> bool {
         self.compresses() || !self.profiles.is_empty()
     }
 
-    /// `slim --compress` with no GPU named takes CUDA's code too.
+    /// The options for `slim`. With `--compress` and no GPU named, it compresses both vendors' code.
     pub(crate) fn for_slim(&self) -> Self {
         let is_for_both = self.compress && !self.is_step;
         let selection = if is_for_both { self.selection.clone().covering_both() } else { self.selection.clone() };
         Self { selection, ..self.clone() }
     }
 
-    /// Without `--compress`, only groups that lose a member are compressed again, and speed counts for more.
+    /// Without `--compress`, only the groups of entries that lose a member are compressed again, so a quick level will do.
     pub(crate) fn level_for_cuda(&self) -> i32 {
         self.cuda_level.unwrap_or(if self.compress { cuda::write::NVCC_LEVEL } else { 9 })
     }
@@ -121,7 +144,7 @@ impl Options {
         }
     }
 
-    /// Starts an output that is like `tree`, and says where it will be.
+    /// Starts the output for `tree`, and returns it with its path.
     pub(crate) fn start<'a>(
         &self,
         tree: &'a Tree,

@@ -8,9 +8,10 @@ use crate::base::glob::Glob;
 use crate::gpu::database::{ARCH, ArchGlob, Database, Mention};
 use crate::system::files::{Entry, EntryKind, Tree};
 
-/// Each pattern comes after its flag as the user typed it.
+/// Rules for the paths below an input, as `--exclude` and `--drop` give them.
 #[derive(Clone, Debug, Default)]
 pub struct Patterns {
+    // Each pattern is stored with its flag as a user would type it, for messages.
     exclude: Vec<(String, Glob)>,
     drop: Vec<(String, ArchGlob)>,
 }
@@ -19,7 +20,9 @@ impl Patterns {
     /// The warning about a pattern that matches no path.
     pub(crate) const UNMATCHED: &str = "it matches nothing; paths count from the root of the input";
 
-    pub fn parse(exclude: &[String], drop: &[String]) -> Result<Self> {
+    /// The paths that match one of `exclude`, which are globs as in `.gitignore`, are left as they are. Each of `drop` is
+    /// a glob with `{arch}` for a GPU's name, and the matching files of other GPUs are removed.
+    pub fn parse(exclude: &[&str], drop: &[&str]) -> Result<Self> {
         let mut patterns = Self::default();
         for text in exclude {
             let flag = format!("--exclude '{text}'");
@@ -38,18 +41,18 @@ impl Patterns {
         Ok(patterns)
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.exclude.is_empty() && self.drop.is_empty()
     }
 
-    /// `path` is from the root of the input.
-    pub fn excludes(&self, path: &str) -> bool {
+    /// Whether an `--exclude` covers this path, which starts at the root of the input.
+    pub(crate) fn excludes(&self, path: &str) -> bool {
         self.exclude.iter().any(|(_, glob)| glob.covers(path))
     }
 
     /// Tells which of the tree's entries `--exclude` covers. People know a library by the name of a symlink to it, so
     /// excluding that name excludes the library too.
-    pub fn excluded_in(&self, tree: &Tree) -> impl Fn(&Entry) -> bool + Sync + use<'_> {
+    pub(crate) fn excluded_in(&self, tree: &Tree) -> impl Fn(&Entry) -> bool + Sync + use<'_> {
         let is_named = |entry: &Entry| !self.exclude.is_empty() && self.excludes(&entry.name());
         let links = tree.entries.iter().filter(|entry| entry.kind == EntryKind::Symlink && is_named(entry));
         let targets: HashSet<PathBuf> = links.flat_map(|link| tree.chain(link)).collect();
@@ -57,21 +60,21 @@ impl Patterns {
         move |entry| is_named(entry) || is_target(&entry.path)
     }
 
-    /// Whom the file is for by a `--drop`. Files whose paths differ only in the GPU's name make one database.
-    pub fn database_of(&self, path: &str) -> Option<Database> {
+    /// The GPU that a `--drop` says the file is for. Files whose paths differ only in the GPU's name make one database.
+    pub(crate) fn database_of(&self, path: &str) -> Option<Database> {
         let mention = self.drop.iter().find_map(|(_, glob)| glob.find(path))?;
         Some(Database::new(mention.owner.clone(), mention.replaced_by(ARCH)))
     }
 
     /// Each flag, with its pattern, that matches none of the paths.
-    pub fn unmatched(&self, paths: impl Iterator<Item = String> + Clone) -> Vec<String> {
+    pub(crate) fn unmatched(&self, paths: impl Iterator<Item = String> + Clone) -> Vec<String> {
         let exclude = self.exclude.iter().filter(|(_, glob)| !paths.clone().any(|path| glob.covers(&path)));
         let drop = self.drop.iter().filter(|(_, glob)| !paths.clone().any(|path| glob.find(&path).is_some()));
         exclude.map(|(flag, _)| flag).chain(drop.map(|(flag, _)| flag)).cloned().collect()
     }
 
-    /// The `--drop` that would take the file with this name in its path, and its kin.
-    pub fn suggest_drop(mention: &Mention<'_>) -> String {
+    /// The `--drop` that would remove the file with this GPU's name in its path, and the files like it.
+    pub(crate) fn suggest_drop(mention: &Mention<'_>) -> String {
         let pattern = globset::escape(&mention.replaced_by("\0")).replace('\0', ARCH);
         let parts: Vec<_> = pattern.split('/').collect();
         match parts.iter().rposition(|part| part.contains(ARCH)) {
@@ -97,7 +100,7 @@ mod tests {
             ("**/nvidia/x.so", true),
             ("nvid", false),
         ] {
-            let patterns = Patterns::parse(&[glob.to_owned()], &[]).unwrap();
+            let patterns = Patterns::parse(&[glob], &[]).unwrap();
             assert_eq!(patterns.excludes("lib/nvidia/x.so"), expected, "{glob}");
         }
     }
@@ -110,7 +113,7 @@ mod tests {
             ("a/gfx90a-xnack-/b/c.bin", "gfx90a-xnack-", "a/{arch}/**"),
         ] {
             assert_eq!(Patterns::suggest_drop(&crate::gpu::database::mentions(path).next().unwrap()), expected);
-            let patterns = Patterns::parse(&[], &[expected.to_owned()]).unwrap();
+            let patterns = Patterns::parse(&[], &[expected]).unwrap();
             assert_eq!(patterns.database_of(path).unwrap().owner, owner);
         }
     }

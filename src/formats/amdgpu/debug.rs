@@ -1,7 +1,5 @@
 //! Takes the debug information out of a code object.
 
-use std::borrow::Cow;
-
 use object::elf::{self, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, pod};
@@ -96,14 +94,6 @@ pub fn stripped(data: &[u8]) -> Option<Plan> {
     plan.bytes(pod::bytes_of_slice(&headers));
     let plan = plan.starting_with(pod::bytes_of(&header).to_vec());
     if plan.size() < data.len() as u64 { Some(plan) } else { None }
-}
-
-/// Code that is in memory, without its debug information if [`stripped`] can take that out.
-pub fn without(code: &[u8]) -> crate::Result<Cow<'_, [u8]>> {
-    match stripped(code) {
-        Some(plan) => plan.run(code).map(Cow::Owned),
-        None => Ok(Cow::Borrowed(code)),
-    }
 }
 
 /// The highest section number that a symbol or a relocation table holds. `None` if something else holds section

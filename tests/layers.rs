@@ -91,7 +91,7 @@ fn some_folders_keep_away_from_some_code() {
         }
         // Deciding reads and writes nothing.
         if is_in(&["decide"]) {
-            ["std::fs", "Workers", "Output", ".map()?"].into_iter().for_each(forbid);
+            ["std::fs", "Workers", "Output", ".map()?", "excluded_in", ".chain(link"].into_iter().for_each(forbid);
         }
         if !is_in(&["verify", "internals"]) {
             forbid("goblin::");

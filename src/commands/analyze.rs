@@ -1,5 +1,5 @@
 //! The first half of the pipeline: scan, decide and guards. `slim`, `pack`, `inspect`, the splitters and every dry run
-//! start here, so they cannot disagree about an input.
+//! start here, so the same options give them the same decisions.
 
 use std::path::Path;
 

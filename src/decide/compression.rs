@@ -61,7 +61,7 @@ pub fn choose_storage(decisions: &mut [FileDecision<'_>], options: &Options) {
         choose_hip_storage(decisions, options);
     }
     for decision in decisions.iter_mut().filter(|decision| options.compress && decision.method == Method::Slim) {
-        decision.choose_cuda_storage();
+        decision.choose_for_fatbins();
     }
 }
 
@@ -86,7 +86,7 @@ fn choose_hip_storage(decisions: &mut [FileDecision<'_>], options: &Options) {
             _ => continue,
         }
         let stands_in = stand_ins.contains(decision.file.entry.path.as_path());
-        decision.choose_hip_storage(stands_in, options);
+        decision.choose_for_hip_bundles(stands_in, options);
     }
 }
 
@@ -144,7 +144,7 @@ fn is_plain_and_free(bundle: &Bundle) -> bool {
 
 impl<'a> FileDecision<'a> {
     /// The driver decodes each entry by its own header, so any that it chooses among may get zstd.
-    fn choose_cuda_storage(&mut self) {
+    fn choose_for_fatbins(&mut self) {
         if !matches!(self.action, FileAction::Rewrite | FileAction::Keep(WhyKept::NothingToDrop)) {
             return;
         }
@@ -181,16 +181,16 @@ impl<'a> FileDecision<'a> {
         let content = &self.file.content;
         let keeping_all = |region: &'a Region| RegionDecision::new(region, &Selection::default());
         self.code.regions = content.regions.iter().chain(content.wrapped.as_deref()).map(keeping_all).collect();
-        self.kept_whole = Some(reason);
+        self.why_all_code_is_kept = Some(reason);
     }
 
-    fn choose_hip_storage(&mut self, stands_in: bool, options: &Options) {
+    fn choose_for_hip_bundles(&mut self, stands_in: bool, options: &Options) {
         let hip_major = self.file.content.host().and_then(|host| host.hip_major);
         // The other files of a database decide which GPUs load this one, so it must suit any GPU.
         let for_any_gpu = Options::default();
-        let judged_for = if self.kept_whole.is_some() { &for_any_gpu } else { options };
+        let judged_for = if self.why_all_code_is_kept.is_some() { &for_any_gpu } else { options };
         for decided_region in self.code.regions.iter_mut().filter(|decided| decided.region.vendor == Vendor::Amd) {
-            let mut has_work = self.kept_whole.is_some() && options.edits_code();
+            let mut has_work = self.why_all_code_is_kept.is_some() && options.edits_code();
             for decided in decided_region.bundles.iter_mut().filter(|decided| is_plain_and_free(decided.bundle)) {
                 let is_hips = decided.kept().all(|entry| entry.purpose == Purpose::Host || entry.is_for_hip());
                 let targets: Vec<_> = decided.kept_code().map(|(target, _)| target).collect();

@@ -49,7 +49,7 @@ pub struct FileDecision<'a> {
     /// The GPU that the whole file belongs to, if it belongs to one.
     pub owner: Option<Box<FileOwner>>,
     /// Set if the file keeps all its code for this reason, and is rewritten only to compress that code.
-    pub kept_whole: Option<WhyKept>,
+    pub why_all_code_is_kept: Option<WhyKept>,
     /// A file with several hard links in the input counts towards sizes under only one of its names.
     pub is_counted: bool,
     /// If the file is rewritten under another of its names, the position of that name. This one stays a hard link to it.

@@ -1,4 +1,4 @@
-//! Every condition under which a job stops before it has changed anything. A dry run stops in the same way.
+//! The guards, which stop a job whose decisions would give a wrong or useless result. A dry run stops in the same way.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! Decides what to do with each file and each code object, and why.
 //!
 //! [`decide`] is a pure function of the scan and the options. It reads no file, and nothing changes its result later.
-//! Start reading at `rules.rs`, which has every rule in its order of precedence.
+//! Start reading at `rules.rs`, which has the rules and the later steps in their order.
 
 #![cfg(feature = "tools")]
 

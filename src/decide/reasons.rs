@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-/// Why a file is not changed. A rule in `rules.rs` gives each of these.
+/// Why a file is not changed.
 ///
 /// A reason that has a row in the summary appears in `--json` under its name in kebab case, and rows come in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -1,4 +1,5 @@
-//! Every rule that decides what happens to a file, in its order of precedence.
+//! The rules that decide what happens to a file, in their order of precedence. [`decide`] runs them, and then the steps
+//! that may still change an action: profiles, compression, and the constraints between files.
 
 use super::code::{self, BundleDecision, CodeAction, FileCode, RegionDecision};
 use super::decision::{Decisions, FileAction, FileDecision};
@@ -83,7 +84,7 @@ fn apply_rules<'a>(
     method: Method,
     options: &'a Options,
 ) -> impl Iterator<Item = FileDecision<'a>> {
-    let is_excluded = options.patterns.excluded_in(tree[0].tree);
+    let is_excluded = options.patterns.excluded_among(tree);
     let owners = owners::of_files(tree, method, options);
     let borrowed = owners::borrowed_paths(tree, &owners, &options.selection);
     (first..).zip(owners).zip(all_code).map(move |((position, owner), code)| {
@@ -105,7 +106,7 @@ fn apply_rules<'a>(
             action,
             code,
             owner,
-            kept_whole: None,
+            why_all_code_is_kept: None,
             is_counted: true,
             first_name: None,
         }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::base::error::{Result, error};
 use crate::base::glob::Glob;
 use crate::gpu::database::{ARCH, ArchGlob, Database, Mention};
+use crate::scan::ScannedFile;
 use crate::system::files::{Entry, EntryKind, Tree};
 
 /// Rules for the paths below an input, as `--exclude` and `--drop` give them.
@@ -53,11 +54,24 @@ impl Patterns {
     /// Tells which of the tree's entries `--exclude` covers. People know a library by the name of a symlink to it, so
     /// excluding that name excludes the library too.
     pub(crate) fn excluded_in(&self, tree: &Tree) -> impl Fn(&Entry) -> bool + Sync + use<'_> {
-        let is_named = |entry: &Entry| !self.exclude.is_empty() && self.excludes(&entry.name());
-        let links = tree.entries.iter().filter(|entry| entry.kind == EntryKind::Symlink && is_named(entry));
-        let targets: HashSet<PathBuf> = links.flat_map(|link| tree.chain(link)).collect();
+        let links = tree.entries.iter().filter(|entry| entry.kind == EntryKind::Symlink && self.names(entry));
+        self.excluded_with(links.flat_map(|link| tree.chain(link)).collect())
+    }
+
+    /// Like [`Self::excluded_in`], for the scanned files of a tree. It reads nothing, since the scan has followed the symlinks.
+    pub(crate) fn excluded_among(&self, files: &[ScannedFile<'_>]) -> impl Fn(&Entry) -> bool + use<'_> {
+        let links = files.iter().filter_map(|file| file.link.as_ref().filter(|_| self.names(file.entry)));
+        self.excluded_with(links.flat_map(|link| link.chain.iter().cloned()).collect())
+    }
+
+    fn names(&self, entry: &Entry) -> bool {
+        !self.exclude.is_empty() && self.excludes(&entry.name())
+    }
+
+    /// `targets` are the paths that excluded symlinks lead through.
+    fn excluded_with(&self, targets: HashSet<PathBuf>) -> impl Fn(&Entry) -> bool + Sync + use<'_> {
         let is_target = move |path: &Path| !targets.is_empty() && path.ancestors().any(|path| targets.contains(path));
-        move |entry| is_named(entry) || is_target(&entry.path)
+        move |entry| self.names(entry) || is_target(&entry.path)
     }
 
     /// The GPU that a `--drop` says the file is for. Files whose paths differ only in the GPU's name make one database.

@@ -48,14 +48,14 @@ pub fn account_for_file(result: &FileResult<'_>, options: &Options, summary: &mu
             }
         }
         FileOutcome::Rewritten(new) => {
-            summary.add_stripped(new.savings.code_edits);
+            summary.add_stripped(new.savings.debug_information);
             if let Some(archive) = &new.archive {
                 count_dropped_records(&decision.code, summary);
                 summary.bytes_after += new.size;
                 summary.archives.push(archive.clone());
             } else {
                 count_code(&decision.code, summary);
-                if decision.kept_whole.is_none() && decision.method != Method::Compress && !file.is_hidden {
+                if decision.why_all_code_is_kept.is_none() && decision.method != Method::Compress && !file.is_hidden {
                     warn_of_lacking_gpus(decision, options, summary);
                 }
                 let was_signed = file.content.host().is_some_and(|host| host.is_signed);

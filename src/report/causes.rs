@@ -183,7 +183,7 @@ fn causes_of_code(result: &FileResult<'_>) -> Vec<(Cause, u64)> {
     let embedded_with = |is_meant: fn(CodeAction) -> bool| {
         code.embedded.iter().map(|decided| decided.bytes_with(is_meant)).sum::<u64>()
     };
-    let is_for_other_gpus = result.decision.kept_whole == Some(WhyKept::KeepDatabases);
+    let is_for_other_gpus = result.decision.why_all_code_is_kept == Some(WhyKept::KeepDatabases);
     let is_job_for_its_vendor = result.file.archive.is_some() || code.regions.iter().any(|region| region.is_concerned);
     causes.extend([
         (Cause::UnsafeToRewrite, unsafe_bytes),

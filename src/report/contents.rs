@@ -51,10 +51,10 @@ impl Sizes {
 }
 
 impl std::ops::AddAssign for Sizes {
-    fn add_assign(&mut self, other: Self) {
-        self.code_objects += other.code_objects;
-        self.stored += other.stored;
-        self.size += other.size;
+    fn add_assign(&mut self, Self { code_objects, stored, size }: Self) {
+        self.code_objects += code_objects;
+        self.stored += stored;
+        self.size += size;
     }
 }
 

@@ -32,8 +32,8 @@ impl<'a> ByteTable<'a> {
         table
     }
 
-    /// A file is split once by kind and once by cause, and both splits are exact. This pairs them up. Each part first
-    /// takes the causes that suit it, and then whatever is left, such as the padding that went with removed code.
+    /// A file is split once by kind and once by cause. The sums by either label are exact, but their pairing is an estimate:
+    /// each part first takes the causes that suit it, and then whatever is left, such as padding that went with its code.
     fn add_file(&mut self, result: &'a FileResult<'a>, selection: &Selection) {
         let mut parts = contents::parts_of(result.decision, selection);
         let mut causes = causes::causes_of(result);

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::code_object::{self, Savings};
+use super::code_object;
+use super::edited::Savings;
 use super::new_archive::{self, ArchiveLabel, EntryName, NewArchive};
 use super::outcome::{FileOutcome, NewContent};
 use crate::base::digest::Wanted;
@@ -90,12 +91,12 @@ impl Copier<'_> {
         let mut origins = old.origins()?;
         let mut savings = Savings::default();
         for entries in &self.records {
-            let (frame, removed) = if self.edits_code {
+            let (frame, saved) = if self.edits_code {
                 new_archive::encode(&old.fetch(entries[0])?, self.options, compression)?
             } else {
-                (old.frame(entries[0])?, 0)
+                (old.frame(entries[0])?, Savings::default())
             };
-            savings.code_edits += removed;
+            savings += saved;
             let mut names = Vec::new();
             for entry in entries {
                 let origin = origins.remove(&(entry.key.to_string(), entry.arch.clone()));

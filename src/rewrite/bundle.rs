@@ -1,20 +1,15 @@
 //! Edits one bundle: leaves out its dropped entries, and edits or compresses the others. The new bundle has the same
 //! form and alignment as the old one.
 
-use super::code_object::{self, Savings};
+use super::code_object;
+use super::edited::{Edited, Savings};
 use crate::base::error::Result;
-use crate::base::plan::{Piece, Plan};
+use crate::base::plan::Piece;
 use crate::decide::{BundleDecision, FileDecision};
 use crate::formats::bundle::{BundleEntry, Framing};
 use crate::formats::clang::write;
 use crate::formats::cuda::{self, Coding};
 use crate::job::Options;
-
-/// The plan for a new bundle or a new file, with what its edits have saved.
-pub struct Edited {
-    pub plan: Plan,
-    pub savings: Savings,
-}
 
 /// Whether a bundle may change. Only a look at its code shows whether an edit to code objects changes it.
 pub fn may_change(decided: &BundleDecision<'_>, options: &Options) -> bool {
@@ -47,28 +42,30 @@ pub fn plan_bundle(
     base: u64,
     options: &Options,
 ) -> Result<Option<Edited>> {
-    let mut code_edits = 0;
+    let mut savings = Savings::default();
     let mut entries = Vec::new();
     for entry in decided.kept() {
         let range = base + entry.range.start..base + entry.range.end;
         let code = &source[range.start as usize..range.end as usize];
         let plan = match code_object::plan(code, options) {
-            Some(plan) => plan.shifted(range.start),
+            Some(edited) => {
+                savings += edited.savings;
+                edited.plan.shifted(range.start)
+            }
             None => Piece::Copy(range).into(),
         };
-        code_edits += entry.size() - plan.size();
         let is_renamed = decided.is_to_compress();
         let id = if is_renamed { write::id_when_compressed(&entry.id, entry.target()) } else { entry.id.clone() };
         entries.push((id, plan));
     }
-    if code_edits == 0 && !decided.drops_any() && !decided.is_to_compress() {
+    if savings.code_edits == 0 && !decided.drops_any() && !decided.is_to_compress() {
         return Ok(None);
     }
     let filled = decided.bundle.entries.iter().filter(|entry| entry.size() > 0);
     let (ids, plans): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
     let entries = ids.iter().map(String::as_str).zip(plans).collect();
     let plan = write::aligned(entries, write::alignment_of(filled.map(|entry| entry.range.start)))?;
-    Ok(Some(Edited { plan, savings: Savings { code_edits, compression: 0 } }))
+    Ok(Some(Edited { plan, savings }))
 }
 
 /// Plans a CUDA fatbin of the kept entries. They are copied from `file`, unless they are to be compressed or are groups
@@ -107,6 +104,6 @@ pub fn plan_fatbin(
     }
     Ok(Edited {
         plan: cuda::write::fatbin(&entries),
-        savings: Savings { code_edits: 0, compression: compression_saved },
+        savings: Savings { compression: compression_saved, ..Savings::default() },
     })
 }

@@ -3,8 +3,8 @@
 
 use std::collections::HashMap;
 
-use super::bundle::{self, Edited};
-use super::code_object::Savings;
+use super::bundle;
+use super::edited::{Edited, Savings};
 use crate::base::error::{InFile, Result, ensure};
 use crate::base::plan::Piece;
 use crate::decide::{BundleDecision, FileDecision};

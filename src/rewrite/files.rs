@@ -3,11 +3,10 @@
 
 use std::collections::HashMap;
 
-use super::bundle::{self, Edited};
-use super::code_object::Savings;
 use super::compress::{self, Estimates};
+use super::edited::{Edited, Savings};
 use super::outcome::{FileOutcome, FileResult, NewContent};
-use super::{archives, host_file};
+use super::{archives, bundle, host_file};
 use crate::base::digest::Wanted;
 use crate::base::error::{Obstacle, Result};
 use crate::decide::{FileAction, FileDecision, WhyKept};

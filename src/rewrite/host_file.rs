@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::bundle::{self, Edited};
-use super::code_object::Savings;
+use super::bundle;
+use super::edited::{Edited, Savings};
 use super::payload::{NewBundle, Payload};
 use crate::base::error::Result;
 use crate::base::plan::Piece;

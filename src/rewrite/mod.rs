@@ -1,9 +1,10 @@
 //! Carries out the decisions: plans each new file, stages it, and returns what became of it.
 //!
 //! An edit belongs to one of three levels, and each level has one file: `code_object.rs` changes the inside of a code
-//! object, `bundle.rs` drops and compresses a bundle's entries, and `host_file.rs` lays the new bundles out in their
-//! file. Start reading at `trees.rs`, which runs the steps in order. A dry run takes the same steps into an output that
-//! keeps nothing.
+//! object, `bundle.rs` plans a bundle of the kept entries, and `host_file.rs` lays the new bundles out in their file.
+//! `compress.rs` runs the compressors between those two.
+//!
+//! Start reading at `trees.rs`, which runs the steps in order. A dry run takes the same steps, and publishes nothing.
 
 #![cfg(feature = "tools")]
 
@@ -12,6 +13,7 @@ mod bundle;
 mod code_object;
 mod compress;
 mod containers;
+mod edited;
 mod file_lists;
 mod files;
 mod host_file;

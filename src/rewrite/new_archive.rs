@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::code_object;
+use super::edited::{Edited, Savings};
 use crate::base::error::{InFile, Result};
 use crate::formats::kpack::archive::{BinaryFacts, Compression, Frame, Notes, Writer};
 use crate::job::Options;
@@ -86,9 +87,10 @@ impl NewArchive {
     }
 }
 
-/// Edits a code object as the options ask, and encodes it for an archive. Also returns how many bytes the edits saved.
-pub fn encode(code: &[u8], options: &Options, compression: Compression) -> Result<(Frame, u64)> {
-    let edited = code_object::plan(code, options).map(|plan| plan.run(code)).transpose()?;
-    let kept = edited.as_deref().unwrap_or(code);
-    Ok((Frame::encode(kept, compression)?, (code.len() - kept.len()) as u64))
+/// Edits a code object as the options ask, and encodes it for an archive.
+pub fn encode(code: &[u8], options: &Options, compression: Compression) -> Result<(Frame, Savings)> {
+    match code_object::plan(code, options) {
+        Some(Edited { plan, savings }) => Ok((Frame::encode(&plan.run(code)?, compression)?, savings)),
+        None => Ok((Frame::encode(code, compression)?, Savings::default())),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::code_object::Savings;
+use super::edited::Savings;
 use super::new_archive::ArchiveSummary;
 use crate::base::digest::Digests;
 use crate::base::error::{Obstacle, Result};

@@ -77,8 +77,8 @@ impl Packer<'_> {
             workers,
             if options.compression == Compression::None { scan::CodeUse::Returned } else { scan::CodeUse::Written },
             encode,
-            |item, (frame, stripped)| {
-                summary.add_stripped(stripped);
+            |item, (frame, savings)| {
+                summary.add_stripped(savings.debug_information);
                 self.add(item, &frame, &mut open)
             },
         )?;

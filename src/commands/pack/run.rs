@@ -131,7 +131,7 @@ fn add_warnings(
     options: &Options,
     summary: &mut Summary,
 ) {
-    if summary.already_packed > Some(0) && (!options.selection.is_everything() || options.strip_device_debug) {
+    if summary.already_packed > Some(0) && (!options.selection.is_everything() || options.edits_code()) {
         summary
             .warn(ARCHIVE_DIRECTORY, "binaries that are packed already keep all their code; `kpack slim` trims that");
     }

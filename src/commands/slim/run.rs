@@ -19,7 +19,7 @@ pub fn slim(path: &Path, options: &Options, workers: &Workers<'_>) -> Result<Sum
 }
 
 pub fn slim_all(paths: &[impl AsRef<Path>], options: &Options, workers: &Workers<'_>) -> Result<Summary> {
-    let has_work = !options.selection.is_everything() || options.strip_device_debug || options.compress;
+    let has_work = !options.selection.is_everything() || options.edits_code() || options.compress;
     ensure!(has_work, InvalidArgument, "slim needs the GPUs to keep: name them with --arch");
     let options = &options.for_slim();
     let mut inputs = Vec::new();

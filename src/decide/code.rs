@@ -31,6 +31,8 @@ pub enum CodeAction {
     Pinned,
     /// The archived code is unneeded, but its binary has no other.
     Optional,
+    /// The archived code would be dropped, but the user has excluded its binary.
+    Excluded,
 }
 
 impl CodeAction {

@@ -5,6 +5,7 @@
 
 #![cfg(feature = "tools")]
 
+mod archived;
 mod code;
 mod compression;
 mod constraints;

@@ -5,17 +5,13 @@
 //! hold most of the device code, the install was not built for the chosen GPUs, and a job in place stops.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
 
+use super::archived::{ArchivePart, part_of, parts_of_packed_binary};
 use super::code::{BundleDecision, CodeAction, FileCode, RegionDecision};
 use super::decision::{Decisions, FileDecision};
 use super::reasons::WhyKept;
 use crate::base::limits;
-use crate::formats::kpack::archive::IndexEntry;
-use crate::formats::kpack::marker;
 use crate::gpu::{Target, Vendor};
-use crate::runtime::loader::ArchiveFile;
-use crate::scan::{OwnArchive, ScannedFile};
 
 /// One vendor's device code in one binary.
 pub struct BinaryCode {
@@ -24,13 +20,6 @@ pub struct BinaryCode {
     pub bytes: u64,
     /// The binary has code, but none for the chosen GPUs.
     pub is_for_other_gpus: bool,
-}
-
-/// Stands for one binary's entries in one archive. The string is the binary's kernel name.
-type ArchivePart<'a> = (*const ArchiveFile, &'a str);
-
-fn part_of<'a>(archive: &OwnArchive, entry: &'a IndexEntry) -> ArchivePart<'a> {
-    (Arc::as_ptr(&archive.file), marker::split_key(&entry.key).0)
 }
 
 /// A binary whose code is in the input's archives.
@@ -175,14 +164,4 @@ fn archived_binaries<'c, 'a: 'c>(files: impl Iterator<Item = &'c FileCode<'a>> +
         }
     }
     binaries
-}
-
-/// The archive parts that the binary's marker leads to. A binary that is not packed has none.
-fn parts_of_packed_binary<'a>(file: &'a ScannedFile<'_>) -> Vec<ArchivePart<'a>> {
-    let Some(packed) = file.content.packed() else { return Vec::new() };
-    let name = packed.marker.kernel_name.as_str();
-    let prefix = format!("{name}#");
-    let archives = file.marker_archives.iter().filter_map(|(_, archive)| archive.as_ref().ok());
-    let with_code = archives.filter(|archive| archive.entries_from(&prefix).next().is_some());
-    with_code.map(|archive| (Arc::as_ptr(archive), name)).collect()
 }

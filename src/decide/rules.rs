@@ -1,6 +1,7 @@
 //! The rules that decide what happens to a file, in their order of precedence. [`decide`] runs them, and then the steps
 //! that may still change an action: profiles, compression, and the constraints between files.
 
+use super::archived;
 use super::code::{self, BundleDecision, CodeAction, FileCode, RegionDecision};
 use super::decision::{Decisions, FileAction, FileDecision};
 use super::method::Method;
@@ -53,6 +54,9 @@ pub fn decide<'a>(files: &'a [ScannedFile<'a>], method: Method, options: &'a Opt
     if let Some(rules) = &profile_rules {
         rules.mark_unused_code(&mut all_code);
     }
+    if !options.patterns.is_empty() {
+        archived::keep_excluded_code(&mut all_code, &options.patterns);
+    }
     if options.spares_optional_modules() {
         optional::keep_archived_code(&mut all_code);
     }
@@ -84,7 +88,7 @@ fn apply_rules<'a>(
     method: Method,
     options: &'a Options,
 ) -> impl Iterator<Item = FileDecision<'a>> {
-    let is_excluded = options.patterns.excluded_among(tree);
+    let is_excluded = options.patterns.excluded_among(tree.iter());
     let owners = owners::of_files(tree, method, options);
     let borrowed = owners::borrowed_paths(tree, &owners, &options.selection);
     (first..).zip(owners).zip(all_code).map(move |((position, owner), code)| {

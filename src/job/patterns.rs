@@ -59,8 +59,11 @@ impl Patterns {
     }
 
     /// Like [`Self::excluded_in`], for the scanned files of a tree. It reads nothing, since the scan has followed the symlinks.
-    pub(crate) fn excluded_among(&self, files: &[ScannedFile<'_>]) -> impl Fn(&Entry) -> bool + use<'_> {
-        let links = files.iter().filter_map(|file| file.link.as_ref().filter(|_| self.names(file.entry)));
+    pub(crate) fn excluded_among<'p, 'f, I: Iterator<Item = &'f ScannedFile<'f>>>(
+        &'p self,
+        files: I,
+    ) -> impl Fn(&Entry) -> bool + use<'p, I> {
+        let links = files.filter_map(|file| file.link.as_ref().filter(|_| self.names(file.entry)));
         self.excluded_with(links.flat_map(|link| link.chain.iter().cloned()).collect())
     }
 

@@ -188,6 +188,7 @@ fn causes_of_code(result: &FileResult<'_>) -> Vec<(Cause, u64)> {
     causes.extend([
         (Cause::UnsafeToRewrite, unsafe_bytes),
         (optional, bytes_of(CodeAction::Optional)),
+        (Cause::Kept(WhyKept::Excluded), bytes_of(CodeAction::Excluded)),
         (Cause::Embedded, embedded_with(|action| matches!(action, CodeAction::Pinned | CodeAction::NotUnderstood))),
         (
             if is_for_other_gpus { Cause::Kept(WhyKept::KeepDatabases) } else { Cause::NeededCode },

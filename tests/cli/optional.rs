@@ -145,3 +145,15 @@ fn a_library_whose_wrappers_cannot_be_followed_is_not_said_to_lack_code() {
     s.sh("kpack slim t --arch sm_89 --in-place")
         .says("libfft.so: left unchanged: it has device code but no wrapper table");
 }
+
+#[test]
+fn an_excluded_packed_binary_keeps_its_code_in_the_archives() {
+    let s = Sandbox::new();
+    for name in ["a.so", "b.so.1"] {
+        Library::of(&["gfx942 gfx1100"]).build(&s, &format!("fat/{name}"));
+    }
+    s.sh("ln -s b.so.1 fat/b.so; kpack pack fat -o t --group g");
+    s.sh("kpack slim t --arch gfx1100 --exclude b.so --in-place").prints("by --exclude");
+    s.sh("kpack verify t/b.so.1 --arch gfx942,gfx1100; kpack verify t --arch gfx1100");
+    s.fails("kpack verify t/a.so --arch gfx942");
+}

@@ -126,7 +126,8 @@ pub fn inspect(paths: &[PathBuf], request: &InspectRequest, workers: &Workers<'_
         compress: request.compress,
         ..Options::default()
     }
-    .for_slim();
+    .for_slim()
+    .for_this_machine();
     let of_slim = AnalysisRequest { method: Method::Slim, options, read, input: None, is_forecast: true };
     analyze(&contents.parts, of_slim, workers, |Analysis { decisions, hashing_error }| {
         report.carry_on(hashing_error.map_or(Ok(()), Err))?;

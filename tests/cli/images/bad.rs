@@ -59,7 +59,7 @@ fn truncated_streams() {
     assert_refused(&s, "in", "in > layer 2: member 'opt/lib/x.so': the tarball is truncated");
     if has("tar") {
         let s = sample("");
-        s.sh("tar -c -C in . | head -c 20000 >cut.tar; tar -cz -C in . | head -c 20000 >cut.tgz");
+        s.sh("tar -cf cut.tar -C in .; tar -czf cut.tgz -C in .; truncate -s 20000 cut.tar cut.tgz");
         assert_refused(&s, "cut.tar", "cut.tar: member './blobs/sha256/");
         assert_refused(&s, "cut.tgz", "cut.tgz: the tarball is truncated");
     }

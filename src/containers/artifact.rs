@@ -1,4 +1,7 @@
-//! What makes a directory an artifact: its name, and its manifest of install prefixes.
+//! Reads the name and the manifest of an artifact.
+//!
+//! An artifact is a directory that TheRock, ROCm's build system, makes for one component and one target. Its manifest
+//! lists its prefixes, which are the subdirectories that get installed.
 
 use std::path::{Path, PathBuf};
 
@@ -9,10 +12,10 @@ use crate::system::files;
 
 /// The file that makes a directory one of TheRock's artifacts.
 pub const MANIFEST: &str = "artifact_manifest.txt";
-/// The target of an artifact that has no device code.
+/// The target in the name of an artifact that has no device code.
 pub const GENERIC: &str = "generic";
 
-/// A directory of an artifact that is the root of an install tree.
+/// A subdirectory of an artifact that is the root of an install tree.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ArtifactPrefix {
     /// The prefix as the manifest spells it.
@@ -45,7 +48,8 @@ pub fn manifest_text<'a>(prefixes: impl IntoIterator<Item = &'a ArtifactPrefix>)
     text.into_bytes()
 }
 
-/// The component and the target of an artifact's name. A sub-family such as `gfx12_0` has an underscore of its own.
+/// Splits an artifact's name into its component and its target: `blas_lib_gfx942` gives `blas_lib` and `gfx942`. The
+/// target does not always follow the last underscore, because a sub-family such as `gfx12_0` contains one.
 pub fn split_name(name: &str) -> Option<(&str, &str)> {
     if let Some((component, GENERIC)) = name.rsplit_once('_') {
         return Some((component, GENERIC));

@@ -1,4 +1,5 @@
-//! A file that holds files.
+//! The interface that each container format implements. A container is a file that holds other files: a package, a
+//! tarball or an image. The `members` module explains the terms volume and stack.
 
 use super::image::Tag;
 use super::members::{Edits, Listing, MemberFilter, Stack};
@@ -6,9 +7,10 @@ use crate::base::error::{Result, error};
 use crate::system::files::{Entry, NewFile, Output, Store};
 use crate::system::workers::Workers;
 
-/// Commands never read a container. Its members are listed, they work on trees of those, and it is rebuilt.
+/// A package, tarball or image. Commands never read one directly. Its members are listed, the command works on trees
+/// made from those listings, and the container is then rebuilt with the changes.
 pub trait Container: Sync {
-    /// The bytes that listing each volume reports as progress.
+    /// Returns the size of each volume, which is the number of bytes that listing the volume reports as progress.
     fn volume_sizes(&self) -> Vec<u64>;
 
     fn stacks(&self) -> Vec<Stack>;
@@ -17,12 +19,12 @@ pub trait Container: Sync {
 
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt>;
 
-    /// Whether a run that was killed has left work, so that it is rebuilt even if no member changes.
+    /// Whether a killed run has left unfinished work. If so, the container is rebuilt even when no member changes.
     fn is_unfinished(&self) -> bool {
         false
     }
 
-    /// For a layer of an image, its digest and the command that made it.
+    /// Returns the digest of an image layer and the command that created it. Returns `None` if this is not an image.
     fn describe(&self, _stack: usize, _layer: usize) -> Option<(String, String)> {
         None
     }
@@ -34,9 +36,9 @@ pub trait Container: Sync {
 
 pub struct Rebuild<'a> {
     pub place: RebuildTarget<'a>,
-    /// For each volume.
+    /// The listing of each volume.
     pub listings: &'a [Listing],
-    /// For each stack, and each of its layers.
+    /// The edits to apply, indexed by stack and then by layer.
     pub edits: &'a [Vec<Edits>],
     pub labels: Labels<'a>,
     pub zstd_level: i32,
@@ -44,19 +46,19 @@ pub struct Rebuild<'a> {
     pub workers: &'a Workers<'a>,
 }
 
-/// What a changed image says of itself.
+/// The label and the tag to give a rewritten image.
 #[derive(Clone, Copy)]
 pub struct Labels<'a> {
-    /// Empty if all GPUs are kept.
+    /// The GPUs whose code is kept, for the image's label. Empty if all GPUs are kept.
     pub gpus: &'a str,
     pub tag: Option<&'a Tag>,
 }
 
-/// Where a rebuilt container goes.
+/// Where a rebuilt container is written.
 #[derive(Clone, Copy)]
 pub struct RebuildTarget<'a> {
     pub output: &'a Output<'a>,
-    /// `None` for a directory, which is the whole output.
+    /// The file to replace. This is `None` for an image stored as a directory, which makes up the whole output.
     pub entry: Option<&'a Entry>,
 }
 
@@ -68,7 +70,8 @@ impl RebuildTarget<'_> {
 
 #[derive(Default)]
 pub struct Rebuilt {
-    /// Written, but not finished. A directory has none.
+    /// The new file, which has been written but which the caller must still finish. This is `None` for an image stored
+    /// as a directory.
     pub file: Option<NewFile>,
     pub size: u64,
     /// How many layers of an image have been rewritten.
@@ -84,7 +87,7 @@ impl From<NewFile> for Rebuilt {
 }
 
 impl Rebuilt {
-    /// Tells the user of these members, if there are any.
+    /// Adds a warning that the signature files in `names` have been removed. Does nothing if `names` is empty.
     pub fn without_signatures(mut self, names: &[impl AsRef<str>]) -> Self {
         if !names.is_empty() {
             let names = crate::gpu::list(names.iter().map(AsRef::as_ref));

@@ -1,4 +1,5 @@
-//! Opens the containers of a command's inputs, and those in them, and gives all their files as trees.
+//! Opens the containers (packages, tarballs and images) in a command's inputs, including nested ones, and presents all
+//! their files as trees.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -19,38 +20,43 @@ use crate::base::limits;
 use crate::system::files::{Entry, EntryKind, Store, Tree, Via, os, slashed};
 use crate::system::workers::Workers;
 
+/// The files of a command's inputs, divided into parts, and the containers that were opened to reach them.
 #[derive(Default)]
 pub struct Contents<'a> {
-    /// A container's parts come after the part that it lies in.
+    /// The trees of files. The parts of a container come after the part that holds the container's own file.
     pub parts: Vec<Part<'a>>,
     pub containers: Vec<OpenContainer>,
-    /// What looks like a container, and was not asked for.
+    /// The files that look like containers, but that the user did not ask to open.
     pub unopened: Unopened,
-    /// Why some that were asked for stay closed. Each names its file.
+    /// An error for each container that should have been opened but could not be. Each error names its file.
     pub failures: Vec<Error>,
-    /// The number of each container that has several names.
+    /// The number given to each container that has several hard links, so that all its names get the same number.
     numbers: HashMap<os::Inode, u64>,
-    /// Last, since Windows removes no file that is open.
+    /// Temporary files with the content of members. This field is declared last so that it is dropped last, because
+    /// Windows cannot remove a file that is still open.
     pub store: Store,
 }
 
-/// Files of an input that lie in one tree. Containers that have been opened are not among them.
+/// One tree of an input's files: either the files on disk, or members of one container. A container that has been
+/// opened is not a file in any part, because it has parts of its own.
 pub struct Part<'a> {
     pub tree: Cow<'a, Tree>,
-    /// Its position among the inputs that have been added.
+    /// The position of this part's input among the inputs that have been added.
     pub input: usize,
     pub container: Option<usize>,
     pub role: Role,
-    /// How many containers it lies in.
+    /// The number of containers that enclose this part. It is 0 for files on disk.
     pub depth: usize,
-    /// A path of its own, in which the containers on the way to it are directories.
+    /// A relative path for this part, in which each enclosing container appears as a directory. `extract` writes the
+    /// part's code below this path.
     pub directory: PathBuf,
-    /// If the part is the merged file system of an image, the `NAME=value` strings of that image. Otherwise empty.
+    /// If the part is the merged file system of an image, this holds the image's environment variables as `NAME=value`
+    /// strings. Otherwise it is empty.
     pub environment: Vec<String>,
 }
 
 impl<'a> Part<'a> {
-    /// A tree on the disk, as the only part of the first input.
+    /// Wraps a tree on disk as the only part of the first input.
     pub fn loose(tree: &'a Tree) -> Self {
         Self {
             tree: Cow::Borrowed(tree),
@@ -63,7 +69,8 @@ impl<'a> Part<'a> {
         }
     }
 
-    /// The manifests that must stay true. A hidden part has none, since nothing will read them.
+    /// Reads the manifests that must be updated when this part's files change. A hidden part has none, because no
+    /// package manager will ever read them.
     pub fn manifests(&self) -> Result<FileManifests> {
         if self.role == Role::Hidden { Ok(FileManifests::default()) } else { FileManifests::read(&self.tree) }
     }
@@ -71,13 +78,13 @@ impl<'a> Part<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// Files on the disk.
+    /// Files on disk, outside any container.
     Loose,
-    /// The members of a package or a tarball, whose root is not its own once it is installed.
+    /// The members of a package or a tarball. Once installed, they share their root directory with other files.
     Package,
     /// The merged file system of an image.
     Image,
-    /// Members that later ones hide. They never run, but are downloaded.
+    /// Members that later members replace or delete. They never run, but they still add to the download.
     Hidden,
 }
 
@@ -88,7 +95,8 @@ impl<'a> Contents<'a> {
         Ok(contents)
     }
 
-    /// `number` is the input's position. After a failure, nothing of it has been added.
+    /// Opens an input and adds its parts. `number` is the input's position among all inputs. If this fails, none of the
+    /// input's parts or containers are kept.
     pub fn add(
         &mut self,
         input: &'a Input,
@@ -115,7 +123,7 @@ impl<'a> Contents<'a> {
         self.containers.truncate(containers);
     }
 
-    /// The trees of all that is there once the inputs are unpacked.
+    /// Returns the trees of the files that would exist if the inputs were unpacked, which leaves out hidden parts.
     pub fn visible_trees(&self) -> impl Iterator<Item = &Tree> {
         self.parts.iter().filter(|part| part.role != Role::Hidden).map(|part| &*part.tree)
     }
@@ -128,17 +136,18 @@ struct Opener<'a, 'c> {
     workers: &'c Workers<'c>,
 }
 
-/// Where a container's parts belong.
+/// Where a container sits within its input. The container's parts take their depth and directory from this.
 struct ContainerPosition {
     parent: Option<usize>,
     depth: usize,
     directory: PathBuf,
-    /// Whether a summary names its members through it.
+    /// Whether a summary puts the container's name before the names of its members.
     is_named: bool,
 }
 
 impl<'a, 'c> Opener<'a, 'c> {
-    /// The options for a container that is `depth` deep. Only an input itself can take a tag.
+    /// Returns the read options for a container at nesting level `depth`. A tag applies only to a container that is an
+    /// input itself, never to a nested one.
     fn options_at(&self, depth: usize, is_input: bool) -> ReadOptions<'c> {
         ReadOptions {
             nested: self.options.nested && depth < limits::CONTAINER_DEPTH,
@@ -230,7 +239,8 @@ impl<'a, 'c> Opener<'a, 'c> {
         parts.into_iter().try_for_each(|part| self.open_inside(part, &[], Some(allowance)))
     }
 
-    /// Opens the containers among a part's files, and takes them out of its tree. `wheels` are always opened.
+    /// Opens the containers among a part's files, and removes their files from the part's tree. The files in `wheels`
+    /// are opened even without `--nested`.
     fn open_inside(&mut self, part: usize, wheels: &[Entry], allowance: Option<&Allowance>) -> Result<()> {
         let closed = self.report_closed(part)?;
         let tree = &self.contents.parts[part].tree;
@@ -238,7 +248,7 @@ impl<'a, 'c> Opener<'a, 'c> {
         let mut candidates = tree.subset(|entry| {
             entry.kind == EntryKind::File && (ContainerFormat::may_be_named(&entry.path) || is_wheel(entry))
         });
-        // A name that is excluded or stays closed holds the file's other names too.
+        // If one name of a hard-linked file is excluded or cannot be opened, its other names stay closed too.
         let excluded = candidates
             .entries
             .extract_if(.., |entry| closed.contains(&entry.path) || (self.options.excludes)(&entry.name()));
@@ -263,7 +273,8 @@ impl<'a, 'c> Opener<'a, 'c> {
         Ok(())
     }
 
-    /// Tells of all in a part that we cannot open, and gives the paths of its files.
+    /// Reports everything in a part that is in a format we cannot open, and returns the paths of the files that belong
+    /// to those formats.
     fn report_closed(&mut self, part: usize) -> Result<HashSet<PathBuf>> {
         let Part { tree, role, .. } = &self.contents.parts[part];
         let is_hidden = *role == Role::Hidden;
@@ -280,8 +291,10 @@ impl<'a, 'c> Opener<'a, 'c> {
         Ok(files)
     }
 
-    /// A container without device code stays a file like any other. So does one that cannot be read: test suites have
-    /// many of those.
+    /// Opens a nested container, and returns whether it was kept open.
+    ///
+    /// A container without device code is treated as an ordinary file. So is a container that cannot be read, because
+    /// test suites include many broken ones.
     fn open_if_worthwhile(&mut self, part: usize, tree: &Tree, entry: &Entry, allowance: &Allowance) -> Result<bool> {
         if self.contents.parts[part].depth >= limits::CONTAINER_DEPTH {
             let message = format!("it lies inside {} others, which is the limit", limits::CONTAINER_DEPTH);
@@ -299,7 +312,7 @@ impl<'a, 'c> Opener<'a, 'c> {
             self.contents.truncate(counts);
         }
         if let Err(error) = opened {
-            // The limits hold for the input as a whole.
+            // The limits apply to the input as a whole, so exceeding one fails the input and not just this container.
             allowance.spend(0, 0, 0).in_file(tree.path_of(entry))?;
             if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::OutOfMemory) || error.is_disk_full() {
                 return Err(error);

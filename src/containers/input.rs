@@ -1,4 +1,5 @@
-//! What a path that the user names is. Every command asks here, so all of them see the same input.
+//! Works out what kind of input a path on the command line is. Every command opens its inputs here, so all commands
+//! interpret a path in the same way.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,21 +12,23 @@ use crate::system::stdin;
 use crate::system::stream::Slice;
 use crate::system::workers::Workers;
 
-/// As a path, this is standard input or output.
+/// The path that stands for standard input or standard output.
 pub const PIPE: &str = "-";
 
 pub struct Input {
-    /// The directory, or the file as a tree of one.
+    /// The files of the input. An input that is a single file gives a tree with one entry.
     pub tree: Tree,
-    /// What messages call it.
+    /// The name that messages use for the input.
     pub name: PathBuf,
-    /// Set if the path names a container itself.
+    /// The container format, if the path itself is a package, a tarball or an image.
     pub format: Option<ContainerFormat>,
-    /// The wheels of a directory without subdirectories, such as `dist`. They are opened without being asked for.
+    /// The wheels in the input, if it is a directory without subdirectories, such as `dist`. These wheels are opened
+    /// even without `--nested`.
     pub(super) wheels: Vec<Entry>,
-    /// The command has other inputs too, so names in its summary start with this one's path.
+    /// Whether the command has other inputs too. If so, the names in the summary start with this input's path.
     pub(super) is_among_others: bool,
-    /// Holds what came from standard input, or a thin library with its members.
+    /// Temporary storage for an input that had to be copied: either the data from standard input, or a thin static
+    /// library with its members filled in.
     copy: Option<Store>,
 }
 
@@ -34,12 +37,14 @@ impl Input {
         Self::of_tree(Tree::read(path)?)
     }
 
-    /// For a command that copies nothing, and so can do without the directories that it may not read.
+    /// Opens an input, skipping the directories that we have no permission to read. This suits a command that copies
+    /// nothing, and so can do without those directories.
     pub fn open_allowed(path: &Path) -> Result<Self> {
         Self::of_tree(Tree::read_allowed(path)?)
     }
 
-    /// Opens the input of a command that writes. Changing a symlink in place means changing the file that it names.
+    /// Opens the input of a command that writes. If a symlink to a file is to be changed in place, this opens the file
+    /// that the symlink points to.
     pub fn open_for(path: &Path, destination: Option<&Destination>) -> Result<Self> {
         match destination {
             Some(Destination::InPlace) if path.is_symlink() && path.is_file() => {
@@ -56,7 +61,9 @@ impl Input {
         }
     }
 
-    /// Reads standard input if the path is [`PIPE`], and otherwise calls `open`. A thin library gets its members.
+    /// Reads standard input if the path is [`PIPE`], and otherwise calls `open`.
+    ///
+    /// A thin static library, which only refers to its members by path, is replaced by a copy that contains them.
     pub fn piped_or(path: &Path, open: impl FnOnce(&Path) -> Result<Self>, workers: &Workers<'_>) -> Result<Self> {
         const NAME: &str = "stdin";
         if path.as_os_str() != PIPE {
@@ -90,7 +97,7 @@ impl Input {
         Ok(Self { tree, copy: Some(store), ..self })
     }
 
-    /// Whether the tree is only a copy of what the path names.
+    /// Whether the tree is a temporary copy, and not the file that the user named.
     pub fn is_copy(&self) -> bool {
         self.copy.is_some()
     }
@@ -105,7 +112,7 @@ impl Input {
             format = Some(ContainerFormat::Layout);
         } else if tree.entries.iter().all(|entry| entry.kind != EntryKind::Directory) {
             for entry in tree.entries.iter_mut().filter(|entry| entry.path.extension() == Some("whl".as_ref())) {
-                // A symlink stands for its wheel, as it would if it were named itself.
+                // A symlink to a wheel counts as that wheel, as it would if the user had named the symlink.
                 if let Ok(metadata) = fs::metadata(tree.root.join(&entry.path))
                     && metadata.is_file()
                 {
@@ -138,7 +145,8 @@ impl Input {
         self.wheels.iter().map(|entry| self.tree.path_of(entry)).collect()
     }
 
-    /// The input of a command that opens no container, and the names of the wheels that it therefore only copies.
+    /// Returns the tree for a command that opens no containers, and fails if the input is a container. Also returns the
+    /// names of the wheels in the tree, which such a command copies without opening.
     pub fn into_tree(self) -> Result<(Tree, Vec<String>)> {
         if let Some(format) = self.format {
             let refused = error!(Malformed, "{}, which this command does not take", format.noun());

@@ -1,4 +1,5 @@
-//! A container that has been opened: its members are listed, and merged into views.
+//! A package, tarball or image that has been opened: its members have been listed and merged into views. The `members`
+//! module explains the terms volume, stack and view.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -25,16 +26,16 @@ use crate::system::stream::Slice;
 use crate::system::workers::Workers;
 
 pub struct OpenContainer {
-    /// Its name in errors.
+    /// The path that error messages show for this container.
     pub path: PathBuf,
-    /// Its name in a summary.
+    /// The name that a summary shows for this container.
     pub name: String,
-    /// Its own file. A directory has none.
+    /// The container's own file. This is `None` for an image that is stored as a directory.
     pub entry: Option<Entry>,
     pub size: u64,
-    /// The part that it lies in, unless it is an input itself.
+    /// The index of the part that holds the container's file. This is `None` if the container is an input itself.
     pub parent: Option<usize>,
-    /// The part of each tree of members.
+    /// The indices of this container's parts in `Contents::parts`. There is one part for each of `member_trees`.
     pub parts: Range<usize>,
     pub is_wheel: bool,
     pub(super) has_code: bool,
@@ -47,25 +48,25 @@ pub struct OpenContainer {
 /// One layer of one image.
 #[derive(Serialize)]
 pub struct LayerFacts {
-    /// The way to it: `image.tar > layer 3`.
+    /// The layer's location, starting with the input: `image.tar > layer 3`.
     pub path: String,
-    /// The same, without the input.
+    /// The layer's location without the path of the input: `layer 3`.
     #[serde(skip)]
     pub name: String,
     pub digest: String,
-    /// As it is stored.
+    /// The size of the layer as it is stored, which may be compressed.
     pub size: u64,
-    /// The size of its files.
+    /// The total size of the files in the layer.
     pub unpacked_size: u64,
-    /// The command in the image's history. Empty if there is none.
+    /// The command that created the layer, from the image's history. Empty if the history has none.
     pub created_by: String,
 }
 
-/// Where a container is, and what opening it may use.
+/// Where to find a container, and the options and limits that apply when it is opened.
 pub(super) struct ContainerSource<'a> {
     pub format: ContainerFormat,
     pub tree: &'a Tree,
-    /// `None` if the whole tree is the container.
+    /// The container's file in `tree`, or `None` if the whole tree is the container.
     pub entry: Option<&'a Entry>,
     pub path: PathBuf,
     pub name: String,
@@ -73,7 +74,7 @@ pub(super) struct ContainerSource<'a> {
     pub allowance: &'a Allowance,
 }
 
-/// `path` is the container's.
+/// Formats a layer's location for messages, such as `image.tar > layer 3`. `path` is the path of the container.
 pub(super) fn way_to(path: &Path, stack: &Stack, layer: usize) -> String {
     [vec![path.display().to_string()], stack.steps_to(layer)].concat().join(THROUGH)
 }
@@ -104,7 +105,7 @@ fn open_container(
     Ok((container, false))
 }
 
-/// The first stack and layer that has each volume.
+/// Maps each volume to the first stack that uses it, and to its layer number in that stack.
 fn first_uses<'a>(stacks: impl Iterator<Item = &'a Stack>) -> HashMap<usize, (&'a Stack, usize)> {
     let mut uses = HashMap::new();
     for stack in stacks {
@@ -140,7 +141,8 @@ impl OpenContainer {
         };
         let listings = workers.map_largest_first(&volumes, |(_, size)| *size, list)?;
 
-        // A layer that several images have takes memory for each.
+        // A layer that several images share takes memory for each image, so every further use counts towards the
+        // limits.
         let mut used = BTreeSet::new();
         for layer in stacks.iter().flat_map(|stack| &stack.layers).filter(|layer| !used.insert(layer.volume)) {
             let members = &listings[layer.volume].members;
@@ -151,7 +153,7 @@ impl OpenContainer {
             stacks.into_iter().map(|stack| View::merge(stack, &listings, workers)).collect::<Result<_>>()?;
         let mut member_trees: Vec<_> =
             views.iter().enumerate().flat_map(|(number, view)| MemberTree::all_of(number, view, &listings)).collect();
-        // The first name of a file is the one that guards and warnings are about.
+        // Visible trees come first, because guards and warnings refer to a file by the first of its names.
         member_trees.sort_by_key(|member_tree| member_tree.is_hidden);
         let mut opened = Self {
             size: source.entry.map_or_else(|| source.tree.size(), Entry::size),
@@ -180,7 +182,7 @@ impl OpenContainer {
         Ok(opened)
     }
 
-    /// How many different layers its images have.
+    /// Returns the number of distinct layers in the container's images, or 0 if it holds no image.
     pub fn layer_count(&self) -> u64 {
         if self.views.iter().any(|view| view.stack.is_image) { self.listings.len() as u64 } else { 0 }
     }
@@ -205,7 +207,8 @@ impl OpenContainer {
         all
     }
 
-    /// Writes the container anew, unless nothing has changed. `replaced` has the changes to each of [`Self::parts`].
+    /// Writes a new version of the container, or returns `None` if nothing has changed. `replaced` holds the changes to
+    /// each of [`Self::parts`].
     pub fn rebuild(
         &self,
         replaced: &[Replaced],
@@ -232,7 +235,7 @@ impl OpenContainer {
         self.container.rebuild(&job).map(Some).in_file(&self.path)
     }
 
-    /// For each view, and each of its layers.
+    /// Translates the changes to files into edits of members. The result is indexed by view, and then by layer.
     fn edits(&self, replaced: &[Replaced], fetched: &mut Fetched, store: &Store) -> Result<Vec<Vec<Edits>>> {
         let mut all = Vec::new();
         for (number, view) in self.views.iter().enumerate() {
@@ -244,7 +247,8 @@ impl OpenContainer {
         Ok(all)
     }
 
-    /// Reads volumes again, for the members whose content turns out to be needed.
+    /// Reads volumes a second time, to store the content of the members listed in `fetched`. The first reading skipped
+    /// these members, and they have turned out to be needed.
     fn fetch(&self, fetched: &mut Fetched, store: &Store, workers: &Workers<'_>) -> Result<()> {
         let mut wanted = BTreeMap::<usize, BTreeSet<usize>>::new();
         for &(volume, ordinal) in fetched.keys() {

@@ -1,4 +1,4 @@
-//! The receipt, which lists what `install` has put into a prefix.
+//! The receipt is a JSON file that lists what `install` has put into a prefix (the directory that it installs into).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -12,9 +12,9 @@ use crate::base::{limits, open};
 use crate::system::files;
 use crate::system::files::{FileSnapshot, os};
 
-/// The directory of a prefix that holds all our bookkeeping.
+/// The directory inside a prefix where `install` keeps all its bookkeeping.
 pub const DIRECTORY: &str = ".kpack-install";
-/// This file exists only while an install is running, or after one was cut off.
+/// The journal exists only while an install is running, or after one was interrupted.
 pub const JOURNAL: &str = ".kpack-install/journal.json";
 pub const RECEIPT: &str = ".kpack-install/receipt.json";
 
@@ -23,14 +23,14 @@ pub struct Receipt {
     version: u32,
     /// The installed parts, by name.
     pub parts: BTreeMap<String, InstalledPart>,
-    /// The directories that we made, and so may remove.
+    /// The directories that `install` created, and may therefore remove.
     pub directories: BTreeSet<String>,
 }
 
-/// One artifact, tarball or tree.
+/// One artifact, tarball or directory tree that has been installed.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct InstalledPart {
-    /// The name that the artifacts of one build have in common, or a tree's own name.
+    /// The name that the artifacts of one build have in common. For a directory tree, this is the tree's own name.
     pub component: String,
     /// Whether the part holds only device code.
     pub is_device: bool,
@@ -38,13 +38,14 @@ pub struct InstalledPart {
     pub sha256: Option<String>,
     /// The GPUs that the part was installed for.
     pub gpus: BTreeSet<String>,
-    /// Set if the component's binaries were given their code, and its archives were left out.
+    /// Set if the component was installed as fat binaries: the device code was put back into the binaries, and the
+    /// archives were left out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fat: Option<Fat>,
     pub files: BTreeMap<String, FileState>,
 }
 
-/// How fat binaries hold their code.
+/// Whether installed fat binaries hold their device code in plain or in compressed bundles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Fat {
@@ -52,7 +53,7 @@ pub enum Fat {
     Compressed,
 }
 
-/// What is at a path.
+/// The type and content of what is at a path, as the receipt records it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FileState {
@@ -63,12 +64,13 @@ pub enum FileState {
 }
 
 impl FileState {
-    /// Returns `None` if nothing is there.
+    /// Reads the state of `path`. Returns `None` if nothing is there.
     pub fn at(path: &Path) -> Result<Option<Self>> {
         Ok(Self::seen_at(path)?.map(|(state, _)| state))
     }
 
-    /// Also gives what shows, far more cheaply, whether a file or symlink is still the same.
+    /// Like [`Self::at`], but also returns a snapshot of the metadata. Comparing snapshots shows whether a file or
+    /// symlink is still the same, far more cheaply than hashing it again.
     pub fn seen_at(path: &Path) -> Result<Option<(Self, FileSnapshot)>> {
         let Some(metadata) = files::metadata_at(path).in_file(path)? else { return Ok(None) };
         Ok(Some((Self::read(path, &metadata).in_file(path)?, FileSnapshot::of(&metadata))))
@@ -87,7 +89,8 @@ impl FileState {
         }
     }
 
-    /// The path that this symlink leads to, given that the symlink is at `path`.
+    /// Returns the path that this symlink points to, given that the symlink is at `path`. Returns `None` if this is not
+    /// a symlink.
     pub fn link_beside(&self, path: &str) -> Option<String> {
         let Self::Symlink(target) = self else { return None };
         Some(files::slashed(&Path::new(path).with_file_name(target.trim_start_matches("./"))))
@@ -117,7 +120,7 @@ pub fn check_inside(path: &str) -> Result<()> {
 }
 
 impl Receipt {
-    /// A prefix without a receipt has nothing installed.
+    /// Reads the receipt of `prefix`. A prefix without a receipt has nothing installed, and gives an empty receipt.
     pub fn read(prefix: &Path) -> Result<Self> {
         let path = prefix.join(RECEIPT);
         if files::metadata_at(&path).in_file(&path)?.is_some() { Self::read_file(path) } else { Ok(Self::empty()) }
@@ -143,7 +146,8 @@ impl Receipt {
         Ok(receipt)
     }
 
-    /// The files of all parts. Parts may share a path, and then agree on it.
+    /// Returns the files of all parts. Several parts may list the same path, and they then record the same state for
+    /// it.
     pub fn files(&self) -> BTreeMap<&str, &FileState> {
         self.parts.values().flat_map(|part| &part.files).map(|(path, state)| (path.as_str(), state)).collect()
     }

@@ -1,4 +1,4 @@
-//! Checks a directory of artifacts, as they will be once installation has merged them.
+//! Checks a directory of artifacts as if they had been installed, which merges them into one tree.
 
 use super::finding::Findings;
 use super::report::VerifyReport;
@@ -55,7 +55,8 @@ pub fn verify(tree: &Tree, selection: &Selection, patterns: &Patterns, workers: 
     Ok(report)
 }
 
-/// No file may be named for a GPU that the artifact is not for. A group with a name of its own could be for any.
+/// Checks that no file in an artifact is named for a GPU other than those of the artifact's `target`. A target that is
+/// neither a known family nor a known processor is not checked, because such a group could contain any GPU.
 fn check_separation(target: &str, entries: &[Entry], findings: &mut Findings) {
     let family = |name: &str| members_of(name).or_else(|| members_of(&format!("{name}-all")));
     let own: Vec<_> = match (family(target), Target::parse(target)) {
@@ -71,7 +72,8 @@ fn check_separation(target: &str, entries: &[Entry], findings: &mut Findings) {
         let name = entry.name();
         let file_name = files::name_of(&entry.path);
         let path = name.split_once('/').map_or(&*name, |(_, path)| path);
-        // MIOpen's names run on into a count of compute units, so the rules come first.
+        // In MIOpen's file names, the processor runs straight into a count of compute units. The rules for kernel
+        // databases know that, so they are tried first.
         let owner = database::owner(path).or_else(|| database::named_processor(&file_name));
         if let Some(owner) = owner.filter(|owner| !database::is_needed(owner, &selection)) {
             findings.fault("misplaced", format!("{path} is for {owner}"));

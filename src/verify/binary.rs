@@ -1,4 +1,4 @@
-//! An ELF or PE file as the GPU runtime will see it once it is loaded.
+//! Models an ELF or PE file as the GPU runtime will see it once the file is loaded.
 
 use std::ops::Range;
 
@@ -7,21 +7,23 @@ use crate::base::error::{Error, Result, ensure, error};
 use crate::formats::kpack::marker::{Marker, WrapperRecord};
 use crate::gpu::Vendor;
 
-/// Sections are given as ranges of addresses, by the section headers.
+/// A loaded binary. Each section is given as the range of addresses that its section header states.
 pub struct Binary {
     pub wrappers: Vec<LoadedWrapper>,
     /// Each segment's address, and the range of the file that is mapped there.
     pub mapped: Vec<(u64, Range<u64>)>,
     pub marker_section: Option<Range<u64>>,
-    /// Slimming around pinned bundles leaves several.
+    /// The sections that hold device code. There are several if `slim` had to work around pinned bundles, which cannot
+    /// be moved.
     pub device_sections: Vec<Range<u64>>,
     pub relocatable_sections: Vec<Range<u64>>,
-    /// Where `.text` is, if that is x86-64 code for Linux.
+    /// The addresses of `.text`, if the file is an x86-64 ELF file.
     pub text_section: Option<Range<u64>>,
     pub build_id: Option<String>,
-    /// About the size that the linker gave the device sections. Slimming and packing leave their addresses unused.
+    /// The approximate size that the linker gave the device sections. It can still be measured after slimming or
+    /// packing, because both leave the addresses of the removed code unused.
     pub size_as_built: u64,
-    /// The layout shows that some of that code has been cut out since.
+    /// Whether the layout shows that some device code has been cut out since the binary was linked.
     pub was_cut: bool,
 }
 
@@ -29,7 +31,7 @@ pub struct Binary {
 pub struct SectionNames {
     pub device: &'static str,
     pub relocatable: Option<&'static str>,
-    /// CUDA has a second table of wrappers, for Tile kernels.
+    /// The sections that hold tables of wrappers. CUDA has a second table, for Tile kernels.
     pub wrappers: &'static [&'static str],
 }
 
@@ -46,13 +48,15 @@ impl SectionNames {
     }
 }
 
+/// A wrapper as it will be after relocation. A wrapper is the record through which a translation unit registers its
+/// device code with the runtime. It points at a bundle, at a fatbin or, in a packed binary, at the marker.
 pub struct LoadedWrapper {
     /// The address of the wrapper's pointer field.
     pub slot: u64,
     pub packed: bool,
     pub index: u32,
     pub pointer: u64,
-    /// Its fatbin is the result of linking `-rdc` code.
+    /// Whether the wrapper's fatbin is the result of linking relocatable device code (`-rdc`).
     is_of_linked_code: bool,
 }
 
@@ -65,7 +69,7 @@ impl Binary {
         self.wrappers.iter().any(|wrapper| wrapper.packed)
     }
 
-    /// The range of the file from this address to the end of its segment.
+    /// Returns the range of file offsets from this address to the end of its segment.
     pub fn offsets_at(&self, address: u64) -> Option<Range<u64>> {
         for (segment_address, offsets) in &self.mapped {
             if let Some(distance) = address.checked_sub(*segment_address)
@@ -105,8 +109,8 @@ impl Binary {
         Ok(())
     }
 
-    /// Tells whether a wrapper is null because objcopy has removed the `-rdc` code that it led to. The runtime is given
-    /// the linked code in its place.
+    /// Returns a test for unused wrappers. A wrapper is unused if its pointer is null because objcopy has removed the
+    /// `-rdc` code that it pointed to. The runtime is given the linked code instead.
     pub fn unused_wrappers(&self) -> impl Fn(&LoadedWrapper) -> bool + use<> {
         let has_linked_code = self.wrappers.iter().any(|wrapper| wrapper.is_of_linked_code);
         move |wrapper| has_linked_code && wrapper.pointer == 0 && !wrapper.is_of_linked_code
@@ -117,7 +121,8 @@ impl Binary {
         self.wrappers.binary_search_by_key(&slot, |wrapper| wrapper.slot).ok()
     }
 
-    /// Checks that all wrappers point at the marker, and reads it where the program will.
+    /// Checks that all wrappers point at the marker, and reads the marker from the address where the running program
+    /// will read it.
     pub fn marker(&self, data: &[u8], findings: &mut Findings) -> Result<Option<Marker>> {
         let Some(section) = &self.marker_section else {
             findings.fault("wrapper", "its wrappers are packed, but it has no marker section");

@@ -13,16 +13,17 @@ use crate::gpu::Target;
 use crate::system::budget;
 use crate::system::files::{self, Mapped};
 
-/// The device sections of one name, whose bundles all decode.
+/// The bundles of all device sections that share one name. Every bundle here has been decoded successfully.
 #[derive(Default)]
 pub struct DecodedSections {
     pub bundles: Vec<Bundle>,
-    /// The position of the bundle that starts at each address.
+    /// Maps the address where a bundle starts to its index in `bundles`.
     positions: HashMap<u64, usize>,
 }
 
 impl DecodedSections {
-    /// Returns `None`, with a warning, if a section holds something other than bundles.
+    /// Reads and decodes the bundles in the sections `all`. If a section holds something other than bundles, this adds
+    /// a warning and returns `None`.
     pub fn check(binary: &Binary, all: &[Range<u64>], data: &Mapped, findings: &mut Findings) -> Result<Option<Self>> {
         let mut sections = Self::default();
         for addresses in all {
@@ -46,13 +47,13 @@ impl DecodedSections {
         Ok(Some(sections))
     }
 
-    /// Which of the bundles starts at this address.
+    /// Returns the index of the bundle that starts at this address.
     pub fn position_of(&self, pointer: u64) -> Option<usize> {
         self.positions.get(&pointer).copied()
     }
 }
 
-/// Reads the bundles in a range of the file, and decodes all that is compressed in them.
+/// Reads the bundles in a range of the file, and checks that all their compressed data decodes.
 pub fn check(data: &Mapped, range: Range<u64>) -> Result<Vec<Bundle>> {
     let bundles = bundle::read_all(data, range, &|range| data.release(range))?;
     for compressed in bundles.iter().filter_map(|bundle| bundle.compressed.as_ref()) {
@@ -65,7 +66,7 @@ pub fn check(data: &Mapped, range: Range<u64>) -> Result<Vec<Bundle>> {
     Ok(bundles)
 }
 
-/// CUDA compresses each entry alone, where HIP compresses a whole bundle.
+/// Checks that each CUDA entry decodes. CUDA compresses each entry separately, whereas HIP compresses a whole bundle.
 fn decode_cuda_entries(data: &Mapped, bundles: &[Bundle]) -> Result<()> {
     let mut coded = Vec::new();
     for bundle in bundles {
@@ -76,14 +77,14 @@ fn decode_cuda_entries(data: &Mapped, bundles: &[Bundle]) -> Result<()> {
             }
         }
     }
-    // The members of a group are decoded together.
+    // The entries of a group are compressed together and share one range, so that range is decoded only once.
     coded.dedup_by(|(a, _), (b, _)| a == b);
     let failure = coded.par_iter().find_map_first(|(range, coding)| {
         let _admission = budget::admit(coding.expanded_size());
         let failure = coding.decode(&data[range.start as usize..range.end as usize]).err();
         data.release(range.clone());
         match failure {
-            // The driver knows codecs that we do not.
+            // The NVIDIA driver has codecs that we lack, so an unsupported codec is not damage.
             Some(error) if error.kind() == ErrorKind::Unsupported => None,
             Some(error) => Some(error.within(format!("at offset {:#x}", range.start))),
             None => None,

@@ -1,4 +1,5 @@
-//! Checks CUDA code: each wrapper leads to a fatbin, each entry decodes, and the GPUs have something to load.
+//! Checks CUDA code: each wrapper must point at a fatbin, each entry must decode, and each GPU that the user named must
+//! have code to load.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -14,15 +15,16 @@ use crate::formats::cuda;
 use crate::gpu::{Selection, Target, Vendor, nvidia};
 use crate::system::files::Mapped;
 
-/// The fatbins of one section, and the wrappers that point at them.
+/// The fatbins in the sections of one name, and the wrappers that point at them.
 #[derive(Default)]
 struct Fatbins {
     fatbins: Vec<Bundle>,
-    /// Each wrapper's number, and the position of its fatbin.
+    /// Each wrapper's number, and the index of its fatbin in `fatbins`.
     wrappers: Vec<(usize, usize)>,
 }
 
-/// Returns the targets that the binary has code for, and what the named GPUs need of the driver.
+/// Checks a binary's CUDA code. Returns the targets that the binary has code for, and the oldest driver with which the
+/// named GPUs can load that code.
 pub fn check(
     binary: &Binary,
     data: &Mapped,
@@ -37,19 +39,20 @@ pub fn check(
     for gpu in selection.gpus_of(Vendor::Nvidia) {
         let lacking_linked = linked.wrappers_lacking(gpu);
         let lacking_relocatable = relocatable.wrappers_lacking(gpu);
-        // Relocatable code matters only where the linked code will not do.
+        // Relocatable code can stand in for missing linked code, but only if all of it has code for this GPU.
         let can_link = !relocatable.wrappers.is_empty() && lacking_relocatable.is_empty();
         let example = || unit_names::example(binary, data, &lacking_linked).map(|example| format!("; {example}"));
         if wrapper_count > 0 && lacking_linked.len() + lacking_relocatable.len() == wrapper_count {
             let message = format!("no code for {gpu}{}", example().unwrap_or_default());
             findings.fault("no-code", message).lacks_code_for([gpu]).in_whole_binary(true);
         } else if !lacking_linked.is_empty() && !can_link {
-            // Libraries build some translation units for certain GPUs only, and choose among them as they run.
+            // This is only a warning, because libraries build some translation units for certain GPUs only, and choose
+            // among those units at run time.
             let numbers: Vec<_> = lacking_linked.iter().map(|(number, _)| *number).collect();
             let which = finding::wrappers(&numbers, binary.wrappers.len());
             findings.warning("no-code", format!("no code for {gpu} in {which}{}", example().unwrap_or_default()));
         } else if !lacking_relocatable.is_empty() {
-            // nvlink leaves out a unit that has nothing for the GPU, so the linked code lacks its kernels.
+            // nvlink leaves out a unit that has no code for the GPU, so the linked code lacks that unit's kernels.
             let numbers: Vec<_> = lacking_relocatable.iter().map(|(number, _)| *number).collect();
             let which = finding::wrappers(&numbers, binary.wrappers.len());
             let example = unit_names::example(binary, data, &lacking_relocatable).map(|example| format!("; {example}"));
@@ -58,7 +61,7 @@ pub fn check(
             findings.warning("no-code", message);
         }
     }
-    // A fatbin without a wrapper may never be loaded.
+    // A fatbin without a wrapper may never be loaded, so its requirements are not checked.
     let wrapped: BTreeSet<_> = linked.wrappers.iter().map(|(_, position)| *position).collect();
     let needs = check_loading(&Vec::from_iter(wrapped.into_iter().map(|at| &linked.fatbins[at])), selection, findings);
     let mut targets = bundles::targets(&linked.fatbins);
@@ -66,13 +69,14 @@ pub fn check(
     Ok((targets, needs))
 }
 
-/// Says what the named GPUs depend on when they load these fatbins.
+/// Reports the conditions under which the named GPUs can load these fatbins, and returns the oldest driver they need.
 pub fn check_loading(fatbins: &[&Bundle], selection: &Selection, findings: &mut Findings) -> DriverNeeds {
     check_promised(fatbins, selection, findings);
     driver::check(fatbins, selection, findings)
 }
 
-/// Warns if a Tegra GPU has, in some fatbin, only the machine code of a neighbour.
+/// Warns if some fatbin offers a Tegra GPU only machine code that was built for a similar GPU. NVIDIA does not promise
+/// that such code runs on a Tegra.
 fn check_promised(fatbins: &[&Bundle], selection: &Selection, findings: &mut Findings) {
     for gpu in selection.gpus() {
         let Some(capability) = gpu.capability() else { continue };
@@ -92,7 +96,8 @@ fn check_promised(fatbins: &[&Bundle], selection: &Selection, findings: &mut Fin
 }
 
 impl Fatbins {
-    /// A section that is absent, or that holds something else, has no fatbins.
+    /// Reads the fatbins in the sections at `addresses`. The result is empty if there is no such section, or if a
+    /// section holds something other than fatbins.
     fn read(binary: &Binary, addresses: &[Range<u64>], data: &Mapped, findings: &mut Findings) -> Result<Self> {
         let Some(section) = DecodedSections::check(binary, addresses, data, findings)? else {
             return Ok(Self::default());
@@ -110,7 +115,7 @@ impl Fatbins {
         Ok(Self { fatbins: section.bundles, wrappers })
     }
 
-    /// The number and the fatbin of each wrapper that has nothing for this GPU.
+    /// Returns the number and the fatbin of each wrapper that has no code for this GPU.
     fn wrappers_lacking(&self, gpu: &Target) -> Vec<(usize, &Bundle)> {
         // Many wrappers may share a fatbin, so each fatbin is searched only once.
         let serves: Vec<_> = self.fatbins.iter().map(|fatbin| may_serve(fatbin, gpu)).collect();
@@ -124,14 +129,15 @@ impl Fatbins {
 
 pub fn may_serve(fatbin: &Bundle, gpu: &Target) -> bool {
     let may_serve = |entry: &BundleEntry| match entry.lto_target() {
-        // What a driver does with LTO-IR is not known.
+        // We do not know what a driver does with LTO-IR, so in a linked binary we assume that it serves any GPU.
         Some(code) => !fatbin.is_unlinked || code.serves(gpu),
         None => matches!(entry.purpose, Purpose::Unknown | Purpose::TileIr),
     };
     fatbin.serves(gpu) || fatbin.entries.iter().any(may_serve)
 }
 
-/// A wrapper may point outside both sections, but only at a fatbin. The first that does not is reported.
+/// Checks the wrappers that point outside the device sections and the relocatable sections. Such a wrapper is valid
+/// only if it points at a fatbin. Only the first invalid wrapper is reported.
 fn check_wrappers_outside_sections(binary: &Binary, data: &Mapped, findings: &mut Findings) {
     let sections = [&binary.device_sections, &binary.relocatable_sections];
     let is_unused = binary.unused_wrappers();

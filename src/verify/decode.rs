@@ -1,5 +1,5 @@
-//! Decodes every archived code object, and checks that each key's objects are one translation unit built for several
-//! GPUs.
+//! Decodes every archived code object. Also checks that the objects stored under one key are the same translation unit,
+//! built for different GPUs.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::RandomState;
@@ -18,7 +18,7 @@ use crate::system::files::{Spares, Tree};
 use crate::system::workers::Workers;
 use std::hash::BuildHasher;
 
-/// More damaged entries of one archive than this are counted, not listed.
+/// The most damaged entries that are listed for one archive. Any further damaged entries are only counted.
 const MOST_LISTED: usize = 5;
 
 pub struct Decoded {
@@ -30,12 +30,13 @@ pub struct Decoded {
 #[derive(Clone, Copy)]
 struct EntryInArchive<'a> {
     archive: &'a ArchiveFile,
-    /// The archive's position among all archives, and so that of its findings.
+    /// The index of the archive among all archives, which is also the index of its findings.
     archive_number: usize,
     entry: &'a IndexEntry,
 }
 
-/// An archive's number, a record's ordinal there, and the size that an entry gives the record.
+/// Identifies a stored record by the archive's number, the record's ordinal in that archive, and the size that an index
+/// entry states for the record.
 type RecordId = (usize, u32, Option<u64>);
 
 /// The hashes of the names of one code object's kernels, sorted.
@@ -59,18 +60,19 @@ pub fn all(
     workers: &Workers<'_>,
 ) -> Result<Decoded> {
     let mut archives: Vec<_> = archives.iter().map(Arc::as_ref).collect();
-    // An archive's place is spelt as whichever thread opened it first did.
+    // An archive's `place` is the path that some thread first opened it by. Sorting by real directory makes the order
+    // the same on every run.
     let real_directory = |archive: &ArchiveFile| archive.place.parent().map(|parent| loader.paths.real_place(parent));
     archives.sort_by_cached_key(|&archive| (real_directory(archive), archive.place.file_name()));
     let entries = selected_entries(&archives, selection);
-    // Entries that share a record and agree on its size need it decoded once.
+    // Several entries may share a record. If they agree on its size, the record is decoded only once.
     let by_record: BTreeMap<_, _> = entries.iter().map(|entry| (entry.record_id(), *entry)).collect();
     let records: Vec<_> = by_record.into_values().collect();
     let results = decode_records(&records, workers)?;
 
     let mut findings: Vec<_> = archives.iter().map(|archive| Findings::about(shown(tree, &archive.place))).collect();
     let kernels = report_damage(&records, results, &mut findings);
-    // Overlaid archives all end up in one directory.
+    // The archives of overlaid artifacts are all installed into one directory, so their directories are ignored.
     let directory_of = |archive: &&ArchiveFile| real_directory(archive).filter(|_| !loader.is_overlaying());
     let directories: Vec<_> = archives.iter().map(directory_of).collect();
     check_common_kernels(&entries, &kernels, &directories, &mut findings);
@@ -92,7 +94,8 @@ fn selected_entries<'a>(archives: &[&'a ArchiveFile], selection: &Selection) -> 
     entries
 }
 
-/// Gives each record's kernels or its damage. Only an interruption fails the whole.
+/// Returns, for each record, either its kernels or the error from decoding it. The function itself fails only if the
+/// run is interrupted.
 fn decode_records(records: &[EntryInArchive<'_>], workers: &Workers<'_>) -> Result<Vec<Result<KernelHashes>>> {
     let sizes = records.iter().map(EntryInArchive::listed_size);
     workers.expect(sizes.clone().fold(0, u64::saturating_add));
@@ -159,7 +162,8 @@ fn report_damage(
     kernels
 }
 
-/// Each code object must share a kernel with the first one of its key. A binary is reported once for each archive.
+/// Checks that each code object has a kernel in common with the first object stored under the same key. A binary is
+/// reported at most once for each archive.
 fn check_common_kernels(
     entries: &[EntryInArchive<'_>],
     kernels_by_record: &HashMap<RecordId, KernelHashes>,

@@ -1,4 +1,4 @@
-//! What the named NVIDIA GPUs need of the driver, by the entries that each would load.
+//! Works out which driver version the named NVIDIA GPUs need, from the fatbin entries that each GPU would load.
 
 use serde::Serialize;
 
@@ -7,7 +7,8 @@ use crate::formats::bundle::Bundle;
 use crate::formats::cuda::{Coding, Driver, ptx};
 use crate::gpu::{Selection, Target, Vendor, nvidia};
 
-/// The oldest drivers that will do. `None` is any.
+/// The oldest driver that can compile the PTX, and the oldest that can decompress the entries. `None` means that no
+/// requirement is known, so any driver is taken to work.
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
 pub struct DriverNeeds {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,7 +53,8 @@ pub fn check(fatbins: &[&Bundle], selection: &Selection, findings: &mut Findings
     needs
 }
 
-/// `place` says where in the file the GPU has only PTX, unless that is everywhere.
+/// Adds a note that `gpu` has only PTX, and returns the driver needed to compile that PTX. `place` is a phrase for the
+/// message that says where in the file this applies. It is empty if this applies everywhere.
 pub fn note_ptx(gpu: &Target, version: ptx::PtxVersion, place: &str, findings: &mut Findings) -> DriverNeeds {
     let for_ptx = Driver::for_ptx(version);
     let needed = for_ptx.map(|driver| format!(", which needs {driver} or later")).unwrap_or_default();

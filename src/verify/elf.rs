@@ -50,7 +50,7 @@ impl<'data> SectionHeaders<'data> {
         self.all_named(name).next()
     }
 
-    /// The sections of this name that have bytes in the file.
+    /// Returns the sections with this name that have content in the file.
     fn all_filled(&self, name: &str) -> impl Iterator<Item = &SectionHeader> {
         self.all_named(name).filter(|section| section.sh_type != SHT_NOBITS && section.sh_size > 0)
     }
@@ -69,7 +69,8 @@ fn dynamic_value(dynamic: Option<&Dynamic>, tag: u64) -> Option<u64> {
     Some(entry.d_val)
 }
 
-/// Returns `None` if the file has neither this vendor's device code nor a marker.
+/// Reads an ELF file and checks its structure. Returns `None` if the file has no device code from this vendor and, for
+/// AMD, no marker and no wrappers either.
 pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Option<Binary>> {
     let header = Elf::parse_header(data).map_err(unreadable)?;
     ensure!(header.e_ident[4..6] == [2, 1], Obstacle, "it is not a 64-bit little-endian ELF file");
@@ -135,13 +136,14 @@ fn read_segments(data: &[u8], header: &Header) -> Result<Vec<ProgramHeader>> {
     Ok(segments)
 }
 
-/// The section's size, and the addresses that are unused between its segment and the next.
+/// Estimates a section's size when it was linked: its size now, plus the unused addresses between its segment and the
+/// next segment.
 fn size_as_built(section: Range<u64>, loads: &[&ProgramHeader]) -> u64 {
     let bias = |load: &ProgramHeader| i128::from(load.p_vaddr) - i128::from(load.p_offset);
     let mut neighbours = loads.array_windows();
     let unused =
         neighbours.find(|[own, next]| (own.p_vaddr..next.p_vaddr).contains(&section.start)).map(|[own, next]| {
-            // A linker skips up to one page where the permissions change.
+            // A linker skips up to one page where the permissions change, so that page does not count as removed code.
             bias(next) - bias(own) - if own.p_flags == next.p_flags { 0 } else { i128::from(next.p_align) }
         });
     (section.end - section.start).saturating_add(unused.unwrap_or(0).try_into().unwrap_or(0))
@@ -155,17 +157,17 @@ fn build_id(data: &[u8], sections: &SectionHeaders<'_>) -> Option<String> {
     Some(bytes::hex(&id[..id.len().min(64)]))
 }
 
-/// The addresses that a packed binary's device code used to have.
+/// Returns the addresses that a packed binary's device code had before it was removed.
 fn removed_code(sections: &SectionHeaders<'_>, loads: &[&ProgramHeader], binary: &Binary) -> Option<Range<u64>> {
     let section = sections.named(".hip_fatbin")?;
     if section.sh_type != SHT_NOBITS {
         return None;
     }
-    // AMD's tool leaves the section its addresses.
+    // AMD's tool keeps the section's address and size, although the content is gone.
     if section.sh_size > 0 {
         return Some(addresses(section));
     }
-    // We leave a gap between two segments, behind an empty section.
+    // kpack makes the section empty, and leaves a gap between two segments after it.
     let start = section.sh_addr.saturating_add(1);
     if binary.offsets_at(start).is_some() {
         return None;
@@ -231,7 +233,8 @@ fn check_header_table(
 
 /// Applies the dynamic relocations to the wrappers, and checks that no other pointer leads into `removed`.
 ///
-/// Only RELA can change a wrapper's pointer: REL and RELR add the base address to what the slot holds.
+/// Only RELA relocations can change a wrapper's pointer. REL and RELR relocations just add the base address to the
+/// value that the pointer field already holds.
 fn relocate(
     data: &[u8],
     header: &Header,
@@ -279,7 +282,7 @@ fn relocate(
     Ok(())
 }
 
-/// A symbol takes 24 bytes, and its `st_value` is 8 bytes in.
+/// Reads a symbol's `st_value`. A symbol takes 24 bytes, and that field is at offset 8.
 fn symbol_value(symbols: &[u8], index: usize) -> Result<u64> {
     let value: Le64 = bytes::read(symbols, index as u64 * 24 + 8, "a symbol")?;
     Ok(value.get())

@@ -23,22 +23,23 @@ use crate::system::files::{Entry, Mapped, Tree, name_of};
 
 pub struct Examined {
     pub kind: HipContent,
-    /// A binary of any kind may hold CUDA code as well.
+    /// The file's CUDA code. A binary may hold CUDA code whether its HIP code is fat, packed or absent.
     pub cuda: Option<FatCode>,
     pub findings: Findings,
 }
 
-/// What a file is to HIP.
+/// The kind of a file, as far as HIP is concerned.
 pub enum HipContent {
     Packed(Box<PackedBinary>),
     Fat(FatCode),
-    /// An object file or a static library, with both vendors' code. `None` if it has none that could be checked.
+    /// An object file or a static library. The value covers the code of both vendors, and is `None` if the file has no
+    /// code that could be checked.
     Unlinked(Option<FatCode>),
-    /// A bare bundle or code object, which has no wrappers.
+    /// A bundle or code object that is a file of its own, and so has no wrappers.
     Bundle(FatCode),
     Archive(Arc<ArchiveFile>),
     Runtime(Runtime),
-    /// A comgr that confuses compressed bundles.
+    /// A version of comgr, AMD's code object manager library, that mistakes one compressed bundle for another.
     FaultyComgr,
     /// A binary in which no HIP code could be checked.
     Host,
@@ -49,12 +50,13 @@ pub enum HipContent {
 pub struct FatCode {
     pub wrappers: usize,
     pub targets: BTreeSet<Target>,
-    /// Some of it is in compressed HIP bundles.
+    /// Whether some of the code is in compressed HIP bundles.
     pub is_compressed: bool,
     pub driver: DriverNeeds,
-    /// For each of [`Vendor::BOTH`], the size of the code as it was built. Only binaries have one.
+    /// The size of the code as it was built, for each of [`Vendor::BOTH`]. Both sizes are 0 for a bundle or code object
+    /// that is a file of its own.
     pub sizes: [u64; 2],
-    /// An earlier edit has taken some of the code, and left some.
+    /// Whether an earlier edit has removed some of the code, but not all of it.
     pub was_thinned: bool,
 }
 
@@ -79,7 +81,10 @@ impl FatCode {
 }
 
 impl Examined {
-    /// Without a record of slimming, a binary that an edit has thinned out may have lost the very code that it lacks.
+    /// Stops a binary that has lost some of its code from passing as an optional module for other GPUs.
+    ///
+    /// This is for trees without a record of slimming. In such a tree, the code that the binary lacks may be exactly
+    /// the code that was removed, so its absence stays a fault.
     pub fn doubt_that_it_is_optional(&mut self) {
         let has_thin_hip = matches!(&self.kind, HipContent::Fat(code) if code.was_thinned);
         let has_thin_cuda = self.cuda.as_ref().is_some_and(|code| code.was_thinned);
@@ -93,7 +98,8 @@ impl Examined {
         }
     }
 
-    /// For each of [`Vendor::BOTH`], the size of the file's code as it was built, if the file is a binary.
+    /// Returns the size of the file's code as it was built, for each of [`Vendor::BOTH`]. Both sizes are 0 unless the
+    /// file is a binary, an object file or a static library.
     pub fn sizes(&self) -> [u64; 2] {
         let [amd, nvidia] = match &self.kind {
             HipContent::Packed(binary) => [binary.size_as_built, 0],
@@ -104,7 +110,7 @@ impl Examined {
     }
 }
 
-/// A failure to read the file becomes one of its findings.
+/// Identifies and checks one file. A failure to read the file is not an error, and becomes one of the file's findings.
 pub fn examine(tree: &Tree, entry: &Entry, selection: &Selection, loader: &Loader) -> Examined {
     let name = if tree.is_directory() { tree.name_of(entry) } else { tree.path.display().to_string() };
     let mut findings = Findings::about(name);
@@ -137,7 +143,7 @@ fn examine_hip(
     }
     let (file, start) = tree.peek(entry)?;
     let path = place_of(tree, entry);
-    // An archive that has lost its first bytes is still meant to be one.
+    // A file with an archive's path is treated as an archive even if its first bytes are damaged.
     if start.starts_with(archive::MAGIC) || marker::is_archive_path(&entry.name()) {
         return Ok(HipContent::Archive(loader.open(&path)?));
     }
@@ -224,12 +230,12 @@ fn examine_cuda(tree: &Tree, entry: &Entry, selection: &Selection, findings: &mu
             }
             Ok(None)
         }
-        // Damaged headers that hide no CUDA code have been reported already.
+        // If the headers are damaged and there is no sign of CUDA code, the HIP check has already reported the damage.
         Err(_) | Ok(None) => Ok(None),
     }
 }
 
-/// Returns `None` unless the file is ELF or PE, and has this vendor's device code or a marker.
+/// Reads an ELF or PE file. Returns `None` for any other file, and for a binary with no sign of this vendor's code.
 fn read_binary(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Option<Binary>> {
     if data.starts_with(elf::MAGIC) {
         elf::read(data, vendor, findings)
@@ -240,8 +246,8 @@ fn read_binary(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<O
     }
 }
 
-/// Decides what a failure to parse a binary means. Damage is a fault if the binary seems to hold HIP code, or is the
-/// very file that the user named.
+/// Reports a failure to parse a binary. Damage is a fault if the binary seems to hold HIP code, or if the user named
+/// this file directly.
 fn report_unparsed(tree: &Tree, data: &Mapped, error: Error, findings: &mut Findings) -> Result<()> {
     let seems_hip =
         contains(data, b"kpack_search_paths") || bundle::seems_present(data, Vendor::Amd, &|range| data.release(range));
@@ -258,7 +264,8 @@ fn contains(data: &[u8], needle: &[u8]) -> bool {
     memchr::memmem::find(data, needle).is_some()
 }
 
-/// What `verify` says of a binary's structure and, if the binary is packed, of the way to its marker.
+/// Returns the findings about a binary's structure. For a packed binary, this also checks that the wrappers lead to a
+/// readable marker.
 #[cfg(any(test, feature = "internals"))]
 pub fn structure(data: &[u8]) -> Result<Vec<super::finding::Finding>> {
     let mut findings = Findings::about(String::new());

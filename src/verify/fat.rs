@@ -1,4 +1,4 @@
-//! Checks binaries that still hold their HIP code.
+//! Checks fat binaries, which still hold their own HIP code.
 
 use memchr::memmem;
 
@@ -11,7 +11,7 @@ use crate::formats::bundle::Bundle;
 use crate::gpu::{Selection, Target, Vendor, base_of};
 use crate::system::files::Mapped;
 
-/// Returns the binary's bundles. `is_split` says that it is a part of what `split` has made.
+/// Checks a fat binary and returns its bundles. `is_split` says that the binary is part of the output of `split`.
 pub fn check(
     binary: &Binary,
     is_split: bool,
@@ -37,8 +37,9 @@ pub fn check(
         let which = finding::wrappers(&without_bundle, total);
         findings.fault("wrapper", format!("{which} will not point at a bundle"));
     }
-    // A bundle that was built empty looks like one that has lost its code. `split` packs all that had any, and a binary
-    // that registers nothing cannot miss it.
+    // A bundle that was built empty looks the same as a bundle that has lost its code. Empty bundles are accepted in
+    // two cases. After `split`, every binary that had code has been packed, so a fat binary never had any. And a binary
+    // that registers no kernel or variable cannot need any code.
     let registers = |kind: &str| memmem::find(data, format!("__hipRegister{kind}").as_bytes()).is_some();
     let has_empty = with_bundle.iter().any(|(_, bundle)| bundle.is_host_only());
     if has_empty && (is_split || !["Function", "Var", "ManagedVar"].into_iter().any(registers)) {

@@ -1,4 +1,4 @@
-//! What `verify` has to say about a file.
+//! Findings are the faults, warnings and notes that `verify` reports about a file.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use crate::system::files::Tree;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
-    /// Some launch will fail, or run the wrong code.
+    /// Some kernel launch will fail, or will run the wrong code.
     Fault,
     Warning,
     Note,
@@ -28,10 +28,11 @@ pub struct Finding {
     pub tried: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
-    /// Set if all that is wrong is that a binary lacks code for these GPUs. With none, it lacks code for all.
+    /// The GPUs that a binary lacks code for, if that is the only problem. An empty list means that the binary lacks
+    /// code for every GPU.
     #[serde(skip)]
     pub lacks: Option<Vec<Target>>,
-    /// The whole binary lacks that code, and not only some of its wrappers.
+    /// Whether the whole binary lacks code for the GPUs in `lacks`, and not only some of its wrappers.
     #[serde(skip)]
     is_whole_binary: bool,
 }
@@ -56,7 +57,8 @@ impl Finding {
         self
     }
 
-    /// The GPUs that the binary has no code at all for, if that is what the finding says.
+    /// Returns the GPUs for which this finding says that the binary has no code at all. For any other kind of finding,
+    /// the list is empty.
     pub fn absent_gpus(&self) -> &[Target] {
         self.lacks.as_deref().filter(|_| self.is_whole_binary).unwrap_or_default()
     }
@@ -100,7 +102,7 @@ impl Findings {
         self.warning("not-checked", format!("not checked: {reason}"));
     }
 
-    /// Reports that the file is there, but cannot be used.
+    /// Reports that the file exists but cannot be used.
     pub fn damage(&mut self, error: &Error) {
         let cause = error.cause();
         match error.kind() {
@@ -118,7 +120,7 @@ impl Findings {
     }
 }
 
-/// A path as findings give it: from the tree's root if it lies below that.
+/// Formats a path for a finding. A path inside the tree is shown relative to the tree's root.
 pub fn shown(tree: &Tree, path: &Path) -> String {
     if tree.holds_members {
         let member = tree.resolve(path).and_then(|real| tree.entry(&real));
@@ -130,7 +132,7 @@ pub fn shown(tree: &Tree, path: &Path) -> String {
     }
 }
 
-/// A path at which nothing is.
+/// Formats, for a finding, the path of a file that does not exist.
 pub fn shown_missing(tree: &Tree, path: &Path) -> String {
     match path.strip_prefix(&tree.root) {
         Ok(inside) if tree.holds_members => inside.display().to_string(),

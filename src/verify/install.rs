@@ -1,4 +1,4 @@
-//! Checks what only a whole install shows: its kernel databases, and its records of slimming.
+//! Runs the checks that need a whole install: those of its kernel databases, and of its records of slimming.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,14 +7,14 @@ use crate::gpu::{Selection, Target, Vendor, base_of, database, list};
 use crate::job::Slimming;
 use crate::system::files::{Entry, EntryKind, Tree};
 
-/// Warns of each database that has files only for other GPUs. If the entries are those of artifacts, all of those are installed
-/// into one place.
+/// Warns about each kernel database that has files only for other GPUs. If `holds_artifacts` is set, the entries belong
+/// to several artifacts, and are checked as if all of those were installed into one directory.
 pub fn check_databases(entries: &[&Entry], holds_artifacts: bool, selection: &Selection) -> Vec<Finding> {
     let mut owners = BTreeMap::<String, BTreeSet<String>>::new();
     for entry in entries.iter().filter(|entry| entry.kind != EntryKind::Directory) {
         let name = entry.name();
         let installed = name.split_once('/').filter(|_| holds_artifacts).map_or(&*name, |(_, below)| below);
-        // A symlink may stand for a GPU's whole directory.
+        // A symlink may stand for a GPU's whole directory in a database.
         let as_directory = || database::of(&format!("{installed}/")).filter(|_| entry.kind == EntryKind::Symlink);
         if let Some(found) = database::of(installed).or_else(as_directory) {
             owners.entry(found.directory).or_default().insert(database::base_name(&found.owner));
@@ -45,7 +45,10 @@ pub fn fallback_hint(base: &str) -> String {
     )
 }
 
-/// Tells a user with another GPU what has happened. If no code is lacking, the files have been installed again since.
+/// Reports that the install was slimmed, so that a user with a different GPU learns why its code is missing.
+///
+/// This is a fault only if `lacks_code` is set. If no code is lacking, the files have been reinstalled since they were
+/// slimmed.
 pub fn check_slimming(trees: &[&Tree], selection: &Selection, lacks_code: bool) -> Vec<Finding> {
     let (all, errors) = Slimming::all_of(trees.iter().copied());
     let mut findings = Findings::about(trees[0].path.display().to_string());

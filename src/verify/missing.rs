@@ -1,4 +1,4 @@
-//! Reports archives that are not there, with the likeliest cause.
+//! Reports missing archives, with a hint about the likeliest cause.
 
 use std::path::{Path, PathBuf};
 
@@ -35,7 +35,7 @@ fn add(tree: &Tree, binary: &PackedBinary, lacking: &[&Target], tried: &[PathBuf
     fault.tried = tried.iter().map(|path| shown_missing(tree, path)).collect();
 }
 
-/// `directory` is where the loader first looked for an archive.
+/// Returns a hint about why the archive is missing. `directory` is where the loader first looked for it.
 fn likeliest_cause(tree: &Tree, binary: &PackedBinary, gpus: &str, directory: &Path) -> String {
     let exists = match tree.resolve(directory).filter(|_| tree.holds_members) {
         Some(inside) => !tree.below(&inside).is_empty(),
@@ -59,7 +59,8 @@ fn likeliest_cause(tree: &Tree, binary: &PackedBinary, gpus: &str, directory: &P
     }
 }
 
-/// A kernel name ends with the path that the binary had in its own tree. The file may be renamed, but not moved.
+/// Whether the binary is still in the directory where it was packed, relative to its archives. The marker's kernel name
+/// ends with the path that the binary had then. The file may have been renamed since, but not moved.
 fn is_where_it_was_packed(binary: &PackedBinary, archive_directory: &Path) -> bool {
     let Some(root) = archive_directory.parent() else { return false };
     let Some(directory_now) = binary.path.parent() else { return false };

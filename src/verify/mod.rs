@@ -1,7 +1,9 @@
 //! `verify`: proves without a GPU that each binary will find its code.
 //!
-//! Binaries are read with goblin and as a loader sees them, sharing no code with `host/`, so that a mistake there
-//! cannot approve itself. Start reading at `run.rs`, and then at `tree.rs`, which calls the checks in order.
+//! The structure of each binary is read with goblin, in the way that a loader sees it. These checks share no code with
+//! our own ELF and PE parser in `formats/host`, so that a mistake in that parser cannot approve its own output.
+//!
+//! Start reading at `run.rs`, and then at `tree.rs`, which calls the checks in order.
 
 #![cfg(feature = "tools")]
 

@@ -14,15 +14,16 @@ use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::files::Tree;
 
 pub struct PackedBinary {
-    /// The binary's path as findings give it.
+    /// The binary's path as findings show it.
     pub name: String,
     /// The binary's real path, with no symlink in it.
     pub path: PathBuf,
     pub marker: Marker,
-    /// The index that each wrapper adds to the marker's kernel name to make its key.
+    /// The index of each wrapper. The wrapper's archive key is the marker's kernel name, `#` and this index.
     pub indices: Vec<u32>,
     pub build_id: Option<String>,
-    /// The size of its code: what packing has cut from the binary, or what the archives hold if that is more.
+    /// The size of the binary's device code. This is the size that packing cut from the binary, or the size of its code
+    /// in the archives if that is larger.
     pub size_as_built: u64,
     /// The archives that the marker finds for any target.
     pub archives: Vec<Arc<ArchiveFile>>,
@@ -54,20 +55,21 @@ impl PackedBinary {
         self.archives.iter().flat_map(|archive| &archive.arches).filter_map(|arch| Target::parse(arch))
     }
 
-    /// The targets that the binary was packed with. Only our tool records them.
+    /// Returns the targets that the binary was packed with. Only kpack records them, so AMD's archives give `None`.
     pub fn recorded_targets(&self) -> Option<Vec<Target>> {
         let facts = self.archives.iter().find_map(|archive| archive.facts(&self.marker.kernel_name))?;
         Some(facts.targets.iter().filter_map(|target| Target::parse(target)).collect())
     }
 
-    /// Whether each wrapper was built with no code for any GPU, so that none can be missing.
+    /// Returns, for each wrapper, whether it was built with no code for any GPU. Such a wrapper cannot be missing code.
     pub fn were_built_empty(&self) -> Vec<bool> {
         let facts = self.archives.iter().find_map(|archive| archive.facts(&self.marker.kernel_name));
         let empty: HashSet<_> = facts.iter().flat_map(|facts| &facts.empty_wrappers).collect();
         self.indices.iter().map(|index| empty.contains(index)).collect()
     }
 
-    /// `pack` writes a restore record only for a binary that loses no code.
+    /// Whether the binary kept all its code when it was packed. A restore record shows this, because `pack` writes one
+    /// only for a binary that loses no code.
     pub fn was_packed_whole(&self, tree: &Tree) -> bool {
         let record = restore::path_for(&self.marker);
         let name = record.file_name().unwrap_or_default();

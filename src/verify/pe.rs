@@ -1,4 +1,4 @@
-//! Checks a PE file by the rules of Windows' loader, which is stricter than wine.
+//! Checks a PE file by the rules of the Windows loader, which is stricter than Wine's.
 
 use std::ops::Range;
 
@@ -26,7 +26,8 @@ pub fn has_signature(data: &[u8]) -> bool {
     bytes::slice(data, offset.get().into(), 4, "").is_ok_and(|signature| signature == b"PE\0\0")
 }
 
-/// Returns `None` if the file has neither this vendor's device code nor a marker.
+/// Reads a PE file and checks its structure. Returns `None` if the file has neither this vendor's device code nor a
+/// marker.
 pub fn read(data: &[u8], vendor: Vendor, findings: &mut Findings) -> Result<Option<Binary>> {
     let header = Header::parse(data).map_err(unreadable)?;
     let optional = match header.optional_header {
@@ -86,7 +87,8 @@ fn mapped_size(section: &SectionTable) -> u64 {
     u64::from(section.virtual_size.min(section.size_of_raw_data))
 }
 
-/// The addresses of the sections of these names that have bytes in the file. Linkers may cut names to eight bytes.
+/// Returns the addresses of the sections that have one of these names and have content in the file. The first eight
+/// bytes of a name match too, because linkers may truncate section names.
 fn filled_sections(sections: &[SectionTable], names: &[&str], base: u64) -> Vec<Range<u64>> {
     let is_meant = |found: &str| names.iter().any(|name| [*name, &name[..8]].contains(&found));
     let filled = sections.iter().filter(|section| section.name().is_ok_and(is_meant) && mapped_size(section) > 0);
@@ -167,7 +169,8 @@ fn check_debug_records(table: &[u8], base: u64, binary: &Binary, findings: &mut 
     }
 }
 
-/// Each block holds a page's address, the block's size, and 16-bit entries: 4 bits of type and 12 of offset.
+/// Checks that each wrapper's pointer has a base relocation. Each block of the table holds a page's address, the
+/// block's size, and 16-bit entries with 4 bits of type and 12 bits of offset.
 fn check_relocations(mut blocks: &[u8], base: u64, binary: &Binary, findings: &mut Findings) {
     let mut relocated = vec![false; binary.wrappers.len()];
     while let Ok([page, size]) = bytes::read::<[Le32; 2]>(blocks, 0, "") {
@@ -202,7 +205,7 @@ fn check_sum(data: &[u8], field_offset: usize, recorded: u32, findings: &mut Fin
             sum += u64::from(byte) << (offset % 2 * 8);
         }
     }
-    // Folding carries is the remainder by 0xffff, except that it never gives zero.
+    // Folding the carries into 16 bits is the same as taking the remainder by 0xffff, except that it never gives zero.
     if u64::from(recorded) != (sum - 1) % 0xffff + 1 + data.len() as u64 {
         findings.warning("structure", "its checksum is stale");
     }

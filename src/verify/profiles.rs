@@ -1,4 +1,5 @@
-//! Checks a tree that keeps only what profiles have used. Unused code may then be missing, but used code must be there.
+//! Checks a tree that was slimmed to the code that profiles have used. Such a tree may lack unused code, but it must
+//! have all the used code.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +15,7 @@ use crate::workload::{Inventory, ProfileRecord, Profiles, identity};
 
 const HINT: &str = "the recorded workload would fail; make this tree again from the original";
 
-/// What the input's records of slimming say about profiles.
+/// Returns what the input's records of slimming say about the profiles that it was slimmed for.
 pub fn records_of(contents: &Contents<'_>) -> Vec<ProfileRecord> {
     let mut records = Vec::new();
     for tree in contents.visible_trees() {
@@ -25,7 +26,8 @@ pub fn records_of(contents: &Contents<'_>) -> Vec<ProfileRecord> {
     records
 }
 
-/// Checks against the input's `records`, and against `named`, the user's own `--profile`s.
+/// Checks that the input has all the code and files that were used, according to both the input's own `records` and the
+/// profiles in `named`, which the user passed with `--profile`.
 pub fn check(
     contents: &Contents<'_>,
     records: &[ProfileRecord],
@@ -88,7 +90,8 @@ pub fn check(
     Ok(())
 }
 
-/// Tells whether a profile is the reason why the binary at a path lacks the code of a GPU, or with `None` of every GPU.
+/// Returns a function that tells whether a profile explains why the binary at a path lacks code for a GPU. Passing
+/// `None` as the GPU asks about a binary that lacks code for every GPU.
 pub fn may_lack(records: &[ProfileRecord], named: &Profiles) -> impl Fn(&str, Option<&Target>) -> bool {
     let thinned: Vec<BTreeSet<_>> =
         records.iter().map(|record| record.thinned.iter().map(|path| identity(path)).collect()).collect();

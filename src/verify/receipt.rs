@@ -1,4 +1,4 @@
-//! Compares a prefix with its receipt.
+//! Compares the files in an install prefix with the receipt that `install` wrote there.
 
 use std::path::Path;
 
@@ -10,7 +10,8 @@ use crate::job::Patterns;
 use crate::system::files;
 use crate::system::workers::Workers;
 
-/// Adds to the report on a tree what the tree's receipt says, if it has one.
+/// Adds a fault to `report` for an unfinished install, and for each file that differs from the prefix's receipt. A
+/// prefix without a receipt has no files to compare.
 pub fn check_receipt(
     prefix: &Path,
     patterns: &Patterns,
@@ -27,7 +28,7 @@ pub fn check_receipt(
     let receipt = Receipt::read(prefix)?;
     let installed = Vec::from_iter(receipt.files().into_iter().filter(|(path, _)| !patterns.excludes(path)));
     let states = workers.map(&installed, |(path, _)| FileState::at(&prefix.join(path)))?;
-    // One list serves all the files, because the report sorts itself each time that a list is added.
+    // All files share one list of findings, because the report is sorted each time that a list is added to it.
     let mut findings = Findings::about(String::new());
     for ((path, expected), found) in installed.into_iter().zip(states) {
         if found.as_ref() != Some(expected) {

@@ -10,7 +10,7 @@ pub struct VerifyReport {
     pub ok: bool,
     pub packed_binaries: u64,
     pub fat_binaries: u64,
-    /// Object files and static libraries with device code.
+    /// The number of object files and static libraries with device code.
     pub unlinked: u64,
     pub bundles: u64,
     pub archives: u64,
@@ -36,7 +36,7 @@ impl VerifyReport {
         self.sort_findings();
     }
 
-    /// For `--strict`.
+    /// Makes any warning fail the verification, as `--strict` asks.
     pub fn fail_on_warnings(&mut self) {
         self.ok &= self.findings.iter().all(|finding| finding.severity == Severity::Note);
     }

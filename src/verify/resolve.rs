@@ -1,4 +1,4 @@
-//! Runs the loader's search for every wrapper and GPU, and says why where it fails.
+//! Runs the loader's search for every wrapper and GPU, and explains each search that fails.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -19,23 +19,24 @@ pub struct LoaderCheck<'a> {
     tree: &'a Tree,
     loader: &'a Loader,
     gpus: Vec<Target>,
-    /// Whether the user named the GPUs. If not, a wrapper that was never built for one of them is no fault.
+    /// Whether the user named the GPUs. If not, it is not a fault that a wrapper was never built for one of them.
     are_gpus_named: bool,
 }
 
-/// What the loader finds for one binary on all the GPUs. Wrappers are given by their positions in the binary.
+/// The code that the loader finds for one binary, over all the GPUs. Wrappers are identified by their positions in the
+/// binary.
 struct Coverage<'a> {
     /// The archive key of each wrapper.
     keys: Vec<String>,
     /// Whether each wrapper has code for at least one GPU.
     is_served: Vec<bool>,
-    /// The GPUs, grouped by the wrappers that have no code for them.
+    /// Maps each list of wrappers to the GPUs for which exactly those wrappers have no code.
     gpus_by_lacking: BTreeMap<Vec<usize>, Vec<&'a Target>>,
     /// The GPUs that have no archive, each with the paths that were tried.
     without_archive: Vec<(&'a Target, Vec<PathBuf>)>,
-    /// The GPUs that the binary's group has an archive for. Packing may have dropped the code of the others.
+    /// The GPUs that the binary's group has an archive for. Packing may have dropped the code for the other GPUs.
     with_archive: Vec<&'a Target>,
-    /// Whether an archive is there, but cannot be read.
+    /// Whether some archive exists but cannot be read.
     has_damage: bool,
 }
 
@@ -67,7 +68,8 @@ impl<'a> LoaderCheck<'a> {
             missing::report(self.tree, binary, &coverage.without_archive, &mut findings);
         }
 
-        // If all the archives that we made for the binary are here, a wrapper without code was built for other GPUs.
+        // If all the archives that kpack made for the binary are present, then a wrapper without code was simply built
+        // for other GPUs.
         let is_complete = recorded.as_ref().is_some_and(|targets| targets.iter().all(|code| listed.contains(code)));
         let is_explained = is_complete || coverage.has_damage || !coverage.without_archive.is_empty();
         let unserved = if is_explained { Vec::new() } else { positions_of_false(&coverage.is_served) };
@@ -154,7 +156,8 @@ impl<'a> LoaderCheck<'a> {
         }
     }
 
-    /// `unserved` are the wrappers that have code for no GPU at all, for no reason that is known.
+    /// Reports the wrappers that lack code for some GPU. `unserved` lists the wrappers that have no code for any GPU,
+    /// where nothing explains why.
     fn report_lacking(
         &self,
         binary: &PackedBinary,
@@ -209,7 +212,7 @@ impl<'a> LoaderCheck<'a> {
         }
     }
 
-    /// Checks that the archives were made from a binary like this one.
+    /// Checks that the archives were made from a binary with the same number of wrappers and the same build id.
     fn check_origin(&self, binary: &PackedBinary, findings: &mut Findings) {
         let name = &binary.marker.kernel_name;
         let count = binary.indices.len();
@@ -243,7 +246,8 @@ fn positions_of_false(flags: &[bool]) -> Vec<usize> {
     (0..flags.len()).filter(|&position| !flags[position]).collect()
 }
 
-/// Returns whether the routes meet an archive that is there but cannot be read, which is not the same as a missing one.
+/// Reports the archives on these routes that exist but cannot be read, and returns whether there are any. An unreadable
+/// archive must not be mistaken for a missing one.
 fn report_unreadable(binary: &PackedBinary, routes: &[Route], findings: &mut Findings) -> bool {
     let mut has_unreadable = false;
     for (path, archive) in routes.iter().flat_map(|route| &route.tried) {
@@ -260,7 +264,7 @@ fn report_unreadable(binary: &PackedBinary, routes: &[Route], findings: &mut Fin
     has_unreadable
 }
 
-/// The reason why the wrappers at these positions have no code, if the archives show one.
+/// Returns the reason why the wrappers at these positions have no code, if the archives show a reason.
 fn why_lacking(binary: &PackedBinary, keys: &[String], numbers: &[usize]) -> Option<&'static str> {
     if binary.has_key(&binary.marker.kernel_name) {
         Some(
@@ -273,7 +277,8 @@ fn why_lacking(binary: &PackedBinary, keys: &[String], numbers: &[usize]) -> Opt
     }
 }
 
-/// The number of wrappers that the archive was made for, as "3" or "at least 3", if that cannot be `count`.
+/// If the archive cannot have been made from a binary with `count` wrappers, returns the number of wrappers that it was
+/// made for, as "3" or "at least 3".
 fn other_wrapper_count(archive: &ArchiveFile, kernel_name: &str, count: usize) -> Option<String> {
     if let Some(facts) = archive.facts(kernel_name) {
         return if facts.wrappers as usize == count { None } else { Some(facts.wrappers.to_string()) };
@@ -290,7 +295,8 @@ fn other_wrapper_count(archive: &ArchiveFile, kernel_name: &str, count: usize) -
     if least > count { Some(format!("at least {least}")) } else { None }
 }
 
-/// A real GPU reports each feature as on or off, so try both settings of the features that the code tells apart.
+/// Returns the feature combinations to try for a GPU. A real GPU reports each feature, such as `xnack`, as on or off.
+/// So where `gpu` leaves a feature unspecified and the listed code depends on it, both settings are tried.
 fn variants(gpu: &Target, listed: &BTreeSet<Target>) -> Vec<Target> {
     let mut variants = vec![gpu.clone()];
     for (feature, setting) in gpu.features.iter().enumerate() {

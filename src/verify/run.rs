@@ -1,4 +1,4 @@
-//! Runs `verify` on any input. It checks the input as it will be once it is installed.
+//! Runs `verify` on any kind of input. The input is checked as it will be once it is installed.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -20,12 +20,13 @@ pub struct VerifyRequest {
     pub selection: Selection,
     pub profiles: Profiles,
     pub patterns: Patterns,
-    /// Each subdirectory counts as an artifact.
+    /// Whether to treat each subdirectory of the input as an artifact.
     pub as_artifacts: bool,
     pub nested: bool,
 }
 
-/// Several paths must be packages, which are taken to be installed together.
+/// Verifies the inputs at `paths`. If there are several, all must be packages, and they are checked as if they were
+/// installed together.
 pub fn verify(paths: &[PathBuf], request: &VerifyRequest, workers: &Workers<'_>) -> Result<VerifyReport> {
     let mut inputs = Vec::new();
     for path in paths {
@@ -84,7 +85,8 @@ fn verify_contents(
     nested: bool,
     workers: &Workers<'_>,
 ) -> Result<VerifyReport> {
-    // Packages go together if they are named together, or lie in one directory. So a host wheel finds its device wheel.
+    // Packages are checked together if the user named them together, or if they are in the same directory. That lets a
+    // host wheel find the archives in its device wheel.
     let mut packages = BTreeMap::<_, Vec<&Part<'_>>>::new();
     let mut alone = Vec::new();
     for part in &contents.parts {
@@ -101,7 +103,7 @@ fn verify_contents(
     for ((parent, _), parts) in packages {
         match install_together(&parts, contents) {
             Ok(tree) => united.push(tree),
-            // A cache may hold several versions of one package.
+            // A package cache may hold several versions of one package. Their paths clash, so each is checked alone.
             Err(_) if nested && parent.is_some() => alone.extend(parts),
             Err(clash) => return Err(clash),
         }
@@ -111,7 +113,7 @@ fn verify_contents(
     let trees: Vec<_> = alone.chain(united.iter().map(|tree| (tree, &[][..]))).collect();
     let loaders: Vec<_> = trees.iter().map(|(tree, _)| loader_for(tree)).collect();
     let mut installs = Vec::<Install<'_>>::new();
-    // The wheels of a directory belong to the files beside them.
+    // The wheels in a directory form one install with the files beside them.
     let is_one_install = !nested && contents.parts.iter().all(|part| part.role != Role::Image);
     for ((tree, environment), loader) in trees.into_iter().zip(&loaders) {
         match installs.last_mut().filter(|_| is_one_install) {
@@ -122,12 +124,12 @@ fn verify_contents(
     tree::verify_installs(&installs, scope, workers)
 }
 
-/// The tree that installing all these packages would give.
+/// Returns the tree that installing all these packages would give. Fails if two packages install the same file.
 fn install_together(parts: &[&Part<'_>], contents: &Contents<'_>) -> Result<Tree> {
     let mut wheels = HashSet::new();
     let mut entries = Vec::new();
     for Part { tree, container, .. } in parts {
-        // A variant wheel is its host wheel again.
+        // A variant wheel is a copy of its host wheel, so only the first wheel with each `.dist-info` is taken.
         let is_wheel = container.is_some_and(|container| contents.containers[container].is_wheel);
         let wheel = tree.entries.iter().find(|entry| is_wheel && entry.name().ends_with(".dist-info/WHEEL"));
         if wheel.is_none_or(|wheel| wheels.insert(&wheel.path)) {
@@ -135,7 +137,7 @@ fn install_together(parts: &[&Part<'_>], contents: &Contents<'_>) -> Result<Tree
         }
     }
     entries.sort_by(|a, b| a.path.cmp(&b.path));
-    // Each Debian or conda package has these, and does not install them.
+    // Every Debian or conda package has one of these directories. They are not installed, so they cannot clash.
     let is_installed = |path: &Path| !path.starts_with("DEBIAN") && !path.starts_with("info");
     for [first, second] in entries.array_windows() {
         if first.path == second.path && is_installed(&first.path) && (first.has_content() || second.has_content()) {

@@ -1,4 +1,4 @@
-//! Tells an install with a few optional modules for other GPUs from one that does not support a GPU.
+//! Distinguishes an install that has a few optional modules for other GPUs from an install that does not support a GPU.
 //!
 //! A binary with no code at all for a GPU is first reported as a fault. If such binaries hold at most half of their
 //! vendor's device code, the rest of the install serves that GPU, and the fault becomes a warning.
@@ -8,20 +8,22 @@ use std::collections::HashMap;
 use super::finding::{Finding, Findings, Severity};
 use crate::gpu::{Selection, Target};
 
-/// The size of each binary's device code as it was built, by the binary's path. Slimming does not change these sizes, so
-/// an install gets the same verdict before and after.
+/// The size of each binary's device code as it was built, by vendor and then by the binary's path. Slimming does not
+/// change these sizes, so an install gets the same verdict before and after it is slimmed.
 #[derive(Default)]
 pub struct DeviceSizes([HashMap<String, u64>; 2]);
 
 impl DeviceSizes {
-    /// `sizes` has one number for each of [`Vendor::BOTH`](crate::gpu::Vendor::BOTH).
+    /// Records the size of a binary's code. `sizes` has one number for each of
+    /// [`Vendor::BOTH`](crate::gpu::Vendor::BOTH).
     pub fn add(&mut self, path: &str, sizes: [u64; 2]) {
         for (by_path, bytes) in self.0.iter_mut().zip(sizes).filter(|(_, bytes)| *bytes > 0) {
             by_path.insert(path.to_owned(), bytes);
         }
     }
 
-    /// Takes the findings about one install, which is called `name`.
+    /// Decides for each named GPU whether the install called `name` supports it, and updates the install's `findings`.
+    /// The faults of optional modules become warnings, and an unsupported GPU may get a fault for the whole install.
     pub fn judge(&self, name: String, selection: &Selection, findings: &mut Vec<Finding>) {
         let mut about_install = Findings::about(name);
         let mut unsupported = Vec::new();

@@ -1,4 +1,5 @@
-//! Checks a whole tree: each file alone, then packed binaries against their archives, then the GPUs that were named.
+//! Checks a whole tree in three steps: each file on its own, then the packed binaries against their archives, and then
+//! whether the GPUs that the user named have code.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -19,20 +20,20 @@ use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::system::files::{Entry, Tree};
 use crate::system::workers::Workers;
 
-/// What is checked.
+/// Which GPUs and files to check, and which missing code to accept.
 #[derive(Clone, Copy)]
 pub struct CheckScope<'a> {
     pub selection: &'a Selection,
-    /// The user's `--exclude`.
+    /// The patterns that the user passed with `--exclude`.
     pub patterns: &'a Patterns,
-    /// Whether the binary at a path is meant to lack the code of this GPU, or with `None` of every GPU.
+    /// Tells whether the binary at a path is meant to lack code for a GPU. `None` as the GPU stands for every GPU.
     pub may_lack: &'a dyn Fn(&str, Option<&Target>) -> bool,
 }
 
-/// Trees that end up together, and so share a runtime. There must be at least one.
+/// Trees that are installed together, and so share a runtime. An install must have at least one tree.
 pub struct Install<'a> {
     pub trees: Vec<(&'a Tree, &'a Loader)>,
-    /// For an image, the `NAME=value` strings that its programs start with.
+    /// For an image, the environment variables that its programs start with, as `NAME=value` strings.
     pub environment: &'a [String],
 }
 
@@ -90,7 +91,7 @@ pub fn verify_installs(installs: &[Install<'_>], scope: CheckScope<'_>, workers:
     Ok(report)
 }
 
-/// `entries` are those of the tree that are checked.
+/// Checks one tree of an install. `entries` are the tree's entries that the user has not excluded.
 fn check_tree(
     tree: &Tree,
     entries: &[&Entry],
@@ -159,7 +160,7 @@ fn examine_files(
 /// What the checks that span several files need to know about an install.
 #[derive(Default)]
 struct InstallFacts {
-    /// These two are those of the tree that is being checked.
+    /// `packed` and `archives` cover only the tree that is being checked, and are emptied after each tree.
     packed: Vec<PackedBinary>,
     archives: Vec<Arc<ArchiveFile>>,
     has_packed: bool,
@@ -173,7 +174,7 @@ struct InstallFacts {
 }
 
 impl InstallFacts {
-    /// Takes in one file, and adds its counts and findings to the report.
+    /// Records the facts about one file, and adds the file's counts and findings to the report.
     fn add(&mut self, file: Examined, report: &mut VerifyReport) {
         let Examined { kind, cuda, mut findings } = file;
         let lacks_hip_code = matches!(&kind, HipContent::Fat(code) if code.targets.is_empty());
@@ -230,7 +231,8 @@ impl InstallFacts {
         report.findings.extend(findings.list);
     }
 
-    /// Markers may lead to archives outside the tree. Adds those, and then the targets of all archives.
+    /// Adds the archives that the binaries' markers lead to, since those may be outside the tree. Then records the
+    /// targets of all archives.
     fn add_archives_of_binaries(&mut self) {
         for binary in &self.packed {
             self.archives.extend_from_slice(&binary.archives);
@@ -243,7 +245,7 @@ impl InstallFacts {
     }
 }
 
-/// The code of all installs together.
+/// The device code that is present in all the installs together.
 #[derive(Default)]
 struct PresentCode {
     has_packed: bool,
@@ -251,7 +253,7 @@ struct PresentCode {
 }
 
 impl PresentCode {
-    /// Whether the resolver has looked for this GPU's code, and so has reported any that is missing.
+    /// Whether `LoaderCheck` has searched for this GPU's code, and so has already reported any that is missing.
     fn is_resolved(&self, gpu: &Target) -> bool {
         self.has_packed && !gpu.is_nvidia()
     }
@@ -266,7 +268,7 @@ impl PresentCode {
 }
 
 fn check_runtimes(inventory: &InstallFacts, environment: &[String], report: &mut VerifyReport) {
-    // Container engines let the last of several values win.
+    // If an image sets a variable more than once, container engines such as Docker use the last value.
     let has_cache = environment.iter().rev().find_map(|pair| pair.strip_prefix("AMD_COMGR_CACHE=")) != Some("0");
     for path in inventory.faulty_comgrs.iter().filter(|_| inventory.has_compressed_code && has_cache) {
         let mut findings = Findings::about(path.clone());
@@ -298,7 +300,7 @@ fn check_gpus(tree: &Tree, offer: &PresentCode, selection: &Selection, report: &
         return;
     }
     let mut findings = Findings::about(tree.path.display().to_string());
-    // On a machine with GPUs of both vendors, `native` names one that a tree may have nothing to do with.
+    // On a machine with GPUs from both vendors, `native` may name a GPU whose vendor the tree has no code for.
     let has_any_vendor = selection.gpus().iter().any(|gpu| offer.has_vendor_of(gpu));
     let has_other_faults = report.has_fault();
     for gpu in selection.gpus() {

@@ -1,4 +1,4 @@
-//! Names a CUDA unit by one of its kernels, since a wrapper's number tells a user nothing.
+//! Identifies a CUDA translation unit by the name of one of its kernels, since a wrapper's number tells a user nothing.
 
 use std::collections::HashMap;
 
@@ -10,13 +10,15 @@ use crate::formats::kpack::marker::WrapperRecord;
 use crate::system::budget;
 use crate::system::files::Mapped;
 
-/// Some units have no kernel, so this many are tried.
+/// The most units that are searched for a kernel name. One is not enough, because some units have no kernel.
 const MOST_TRIED: usize = 8;
 const LONGEST_SHOWN: usize = 100;
-/// nvcc's code gets from one address to the next that matters within this many bytes.
+/// The number of bytes of machine code to search. In the code that nvcc generates, the next address of interest is
+/// loaded within this distance.
 const NEARBY: usize = 96;
 
-/// Words that name a kernel of one of these wrappers, each of which comes with its number and its fatbin.
+/// Returns a phrase such as "wrapper 3 is for the kernel foo(int)" for one of `wrappers`. Each element of `wrappers` is
+/// a wrapper's number and its fatbin.
 pub fn example(binary: &Binary, data: &Mapped, wrappers: &[(usize, &Bundle)]) -> Option<String> {
     let filled = wrappers.iter().filter(|(_, fatbin)| !fatbin.entries.is_empty());
     let by_code = filled.take(MOST_TRIED).find_map(|(number, fatbin)| Some((*number, kernel_in(fatbin, data)?)));
@@ -24,7 +26,7 @@ pub fn example(binary: &Binary, data: &Mapped, wrappers: &[(usize, &Bundle)]) ->
     Some(format!("wrapper {number} is for {kernel}"))
 }
 
-/// The name of a kernel in the bundle's smallest code.
+/// Returns a phrase that names a kernel in the bundle's smallest code object.
 pub fn kernel_in(bundle: &Bundle, data: &[u8]) -> Option<String> {
     let (_, entry) = bundle.device_entries().min_by_key(|(_, entry)| entry.code_size())?;
     let coding = entry.coding.as_ref()?;
@@ -43,8 +45,10 @@ fn shown(symbol: &str) -> String {
     format!("the kernel {name}")
 }
 
-/// An emptied fatbin has no names, but the host's code still does. nvcc's constructor takes the wrapper's address, and
-/// next that of a kernel's name; or unoptimised, that of a function which starts so.
+/// Finds a kernel name in the host's machine code, which still has the names after a fatbin has been emptied.
+///
+/// The constructor that nvcc generates takes the wrapper's address, and then the address of a kernel's name. In
+/// unoptimised code, the second address is instead that of a function which starts by taking the name's address.
 fn registered_kernel(binary: &Binary, data: &Mapped, wrappers: &[(usize, &Bundle)]) -> Option<(usize, String)> {
     let text = binary.text_section.as_ref()?;
     let offsets = binary.offsets_at(text.start)?;
@@ -67,7 +71,7 @@ fn registered_kernel(binary: &Binary, data: &Mapped, wrappers: &[(usize, &Bundle
     let symbol_at = |address: u64| {
         let bytes = binary.bytes_at(data, address);
         let name = std::ffi::CStr::from_bytes_until_nul(&bytes[..bytes.len().min(1 << 16)]).ok()?.to_str().ok()?;
-        // Only a mangled name is sure to be no other text, and only a function's has parameters.
+        // Only a mangled name cannot be mistaken for other text, and only a function's name ends with parameters.
         bare::demangle(name).filter(|plain| plain.ends_with(')')).map(|_| name)
     };
     sites.sort_unstable();

@@ -1,4 +1,5 @@
-//! Checks object files and static libraries: the index leads to members, wrappers to bundles, and all code decodes.
+//! Checks object files and static libraries: a library's symbol index must lead to its members, wrappers must point at
+//! bundles, and all code must decode.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -18,11 +19,11 @@ use crate::formats::{loose, static_library};
 use crate::gpu::{Selection, Vendor};
 use crate::system::files::Mapped;
 
-/// The units of an object file or a static library.
+/// The device code of the translation units in an object file or a static library.
 #[derive(Default)]
 pub struct Units {
     pub bundles: Vec<Bundle>,
-    /// The member that each bundle is in. An object file has no name.
+    /// The name of the library member that each bundle is in. The name is empty if the file is a single object file.
     members: Vec<String>,
     pub wrappers: usize,
 }
@@ -31,7 +32,8 @@ fn is_object(data: &[u8]) -> bool {
     data.starts_with(b"\x7fELF\x02\x01") && data.get(16..18) == Some(&[1, 0])
 }
 
-/// Whether a file that starts like this is checked here. A thin library's members are files of their own.
+/// Whether a file that starts with `data` is an object file or a static library that this module checks. Thin libraries
+/// are left out, because their members are separate files.
 pub fn starts(data: &[u8]) -> bool {
     is_object(data) || (static_library::starts(data) && !data.starts_with(static_library::THIN_MAGIC))
 }
@@ -121,7 +123,8 @@ impl Units {
         Ok(())
     }
 
-    /// Returns the bundles that were added. Code in a form that we do not read gets a warning.
+    /// Adds the bundles in `read` and returns them. If the code is in a form that we cannot read, this adds a warning
+    /// and returns `None`.
     fn add(&mut self, read: Result<Vec<Bundle>>, findings: &mut Findings) -> Result<Option<&[Bundle]>> {
         let before = self.bundles.len();
         match Obstacle::catch(read)? {
@@ -136,7 +139,8 @@ impl Units {
         Ok(Some(&self.bundles[before..]))
     }
 
-    /// A program links only the members that it needs, so it is a fault only if no unit has code for a GPU.
+    /// Checks that the units have code for each named GPU. A program links only the members that it needs, so missing
+    /// code is a fault only if no unit has code for the GPU. Otherwise it is a warning.
     pub fn check_gpus(&self, data: &Mapped, selection: &Selection, findings: &mut Findings) {
         for gpu in selection.gpus() {
             let units = self.bundles.iter().zip(&self.members).filter(|(bundle, _)| bundle.vendor == gpu.vendor());

@@ -1,4 +1,5 @@
-//! What one run of a program has used. `record` writes it, and `--profile` reads it. `docs/formats.md` has the format.
+//! A profile lists the device code and the files that one run of a program has used. `record` writes profiles, and
+//! `--profile` reads them. `docs/formats.md` describes the format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -12,40 +13,41 @@ use crate::base::relative_path::{RelativePath, slashed};
 use crate::gpu::Target;
 use crate::system::files::{name_of, read_text_within, versioned_json};
 
-/// For each file's path, the code that was used of it. A digest here is of the code without its debug information, so
-/// it names the same code before and after stripping.
+/// The digests of the code objects that were used from each file, by the file's path. Each digest is of the code
+/// without its debug information, so it identifies the same code before and after stripping.
 pub type CodeByFile = BTreeMap<String, BTreeSet<Sha256Sum>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile {
     pub version: u64,
-    /// Why the profile may lack some of what the workload uses, if it may.
+    /// If the profile may be missing something that the workload uses, this gives the reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<String>,
     pub gpus: Vec<String>,
-    /// Each code object as the runtime loaded it, wherever it came from.
+    /// The digest of each code object as the runtime loaded it, whichever file it came from.
     pub code: BTreeSet<Sha256Sum>,
-    /// The size of each of them, and of its form without debug information.
+    /// The size of each loaded code object by its digest, both with and without its debug information.
     #[serde(default)]
     pub sizes: BTreeMap<Sha256Sum, u64>,
-    /// The database files and bare code files that were opened, from the root.
+    /// The kernel database files and bare code files that were opened, as paths from the root.
     pub files: BTreeSet<String>,
-    /// A profile that another program has written may lack this.
+    /// The directory tree that was recorded. A profile written by another program may leave this out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root: Option<Root>,
 }
 
-/// What was below the root, used or not. A profile says nothing about any other library.
+/// The libraries and databases that were below the recorded root directory, whether or not they were used. A profile
+/// says nothing about any other library.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Root {
     pub path: String,
     /// The directories of the kernel databases.
     pub databases: BTreeSet<String>,
-    /// Every file with AMD's code; of a database, only the files that were loaded.
+    /// Every file that has AMD device code. From a kernel database, only the files that were loaded are listed.
     pub binaries: CodeByFile,
 }
 
-/// A profile as the user has named it.
+/// A profile that the user has passed with `--profile`, together with its name and its parsed GPUs.
 #[derive(Clone, Debug)]
 pub struct NamedProfile {
     pub name: ProfileName,
@@ -55,9 +57,9 @@ pub struct NamedProfile {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ProfileName {
-    /// The file's name, without its directory.
+    /// The name of the profile's file, without its directory.
     pub name: String,
-    /// The digest of its text.
+    /// The digest of the file's text.
     pub sha256: Sha256Sum,
 }
 
@@ -70,12 +72,12 @@ impl Profile {
         text
     }
 
-    /// Each digest that stands for used code.
+    /// Returns every digest in the profile that identifies used code. A digest may appear more than once.
     pub fn all_digests(&self) -> impl Iterator<Item = &Sha256Sum> {
         self.code.iter().chain(self.sizes.keys()).chain(self.used_binaries().flat_map(|(_, code)| code))
     }
 
-    /// The files that code was loaded from, as far as the profile knows them.
+    /// Returns the files that code was loaded from, with the digests of that code. A profile without a `root` has none.
     pub fn used_binaries(&self) -> impl Iterator<Item = (&String, &BTreeSet<Sha256Sum>)> {
         self.root.iter().flat_map(|root| &root.binaries).filter(|(_, code)| !code.is_empty())
     }
@@ -97,13 +99,14 @@ impl NamedProfile {
         Ok(Self { name: ProfileName { name, sha256: hashing.sum() }, gpus, profile })
     }
 
-    /// Whether the profile was recorded on such a GPU.
+    /// Whether the profile was recorded on a GPU with the same processor as `gpu`.
     pub fn is_for(&self, gpu: &Target) -> bool {
         self.gpus.iter().any(|own| own.processor == gpu.processor)
     }
 }
 
-/// Paths are only ever compared with those of an input. One that leads outside could match nothing, so it is a mistake.
+/// Normalises a path from a profile. Such paths are only ever compared with the paths of an input. A path that leads
+/// outside the root could match nothing, so it is reported as a mistake.
 fn plain_path(text: &str) -> Result<String> {
     match RelativePath::from_any_system(text).filter(|path| path.file_name().is_some()) {
         Some(path) => Ok(slashed(&path)),

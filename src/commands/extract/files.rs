@@ -1,4 +1,5 @@
-//! Writes code objects as files: `<path of the binary>.<wrapper>.<target>.hsaco`.
+//! Writes each code object to its own file, named `<path of the binary>.<wrapper>.<target>.<extension>`. The extension
+//! shows the kind of code, such as `hsaco`, `cubin` or `ptx`.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -25,7 +26,7 @@ pub struct ExtractOptions {
     pub selection: Selection,
     pub key: Option<String>,
     pub nested: bool,
-    /// Takes the code in binaries' own data too.
+    /// Whether to also extract code that is embedded in the ordinary data of binaries.
     pub deep: bool,
     pub force: bool,
     pub dry_run: bool,
@@ -44,7 +45,7 @@ impl ExtractOptions {
 
 pub struct Extraction {
     pub files: Vec<Extracted>,
-    /// One for each file whose code could not be reached.
+    /// A warning for each file whose code could not be read or found.
     pub warnings: Vec<Error>,
     pub unopened: Unopened,
 }
@@ -59,7 +60,7 @@ pub struct Extracted {
 }
 
 struct CodeToExtract<'a> {
-    /// The start of the file's name.
+    /// The output file's path, without the wrapper number, the target and the extension.
     stem: PathBuf,
     key: String,
     object: ListedCode<'a>,
@@ -119,7 +120,7 @@ fn write_parts(
     Ok(extracted)
 }
 
-/// The object's file name, with a number in it if another object has that name already.
+/// Returns an unused file name for a code object. If another object already has the usual name, a number is added.
 fn free_name(stem: &Path, object: &ListedCode<'_>, taken: &mut HashSet<PathBuf>) -> PathBuf {
     let arch = object.code.arch();
     let spelling = Target::parse(&arch).map_or_else(|| escape(&arch), |target| target.file_name());
@@ -139,7 +140,8 @@ fn free_name(stem: &Path, object: &ListedCode<'_>, taken: &mut HashSet<PathBuf>)
     path
 }
 
-/// Archived code is named after its binary if that is in the input, so fat and packed trees give the same files.
+/// Lists the code objects to extract. Archived code is named after its binary if that binary is in the input, so that a
+/// fat tree and its packed version give the same files.
 fn find<'a>(outcomes: &Outcomes<'a>, directory: &Path, warnings: &mut Vec<Error>) -> Result<Vec<CodeToExtract<'a>>> {
     let (archives, binaries): (Vec<_>, Vec<_>) =
         outcomes.files.iter().partition(|result| result.file.archive.is_some());
@@ -199,7 +201,7 @@ fn choose<'a>(mut found: Vec<CodeToExtract<'a>>, options: &ExtractOptions) -> Re
     if found.is_empty() { Err(options.selection.no_match(&present)) } else { Ok(found) }
 }
 
-/// Makes a name from inside a file one harmless path component, on any system.
+/// Turns a name that was read from an input file into a single path component that is safe on any operating system.
 pub fn escape(name: &str) -> String {
     let plain = |c: char| c.is_alphanumeric() || "-_+. ,=@~".contains(c);
     let escaped: String = name.chars().map(|c| if plain(c) { c } else { '_' }).collect();

@@ -13,7 +13,8 @@ use crate::scan::{self, Location};
 use crate::system::files::Output;
 use crate::system::workers::Workers;
 
-/// Returns the names of the files. Others in the directory stay.
+/// Writes the bundle entries of `input` into `directory`, and returns the names of the new files. Other files in the
+/// directory are kept.
 pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers: &Workers<'_>) -> Result<Vec<String>> {
     let (tree, _) = Input::open(input)?.into_tree()?;
     let scanned = scan::scan(&tree, ReadOptions::READ_ONLY, workers)?;
@@ -35,7 +36,7 @@ pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers
     let mut seen = HashSet::new();
     let repeats = !entries.iter().all(|(_, entry)| seen.insert(&entry.id));
     let name = |number: usize, id: &str| {
-        // A target's colon stays where a file name can have one.
+        // The colon in a target such as `gfx90a:xnack-` is kept on systems that allow colons in file names.
         let has_target = id.rsplit_once("--").is_some_and(|(_, target)| Target::parse(target).is_some()) && cfg!(unix);
         let stem = if has_target { id.split(':').map(escape).collect::<Vec<_>>().join(":") } else { escape(id) };
         format!(

@@ -16,26 +16,27 @@ use crate::scan::{self, Location};
 use crate::system::files::{Output, Phase, os};
 use crate::system::workers::Workers;
 
-/// The writing half of `pack`, `split` and `split-wheel`.
+/// Writes the output of `pack`, `split` and `split-wheel`, once the binaries have been planned.
 pub struct Packer<'a> {
     pub options: &'a Options,
     pub output: &'a Output<'a>,
-    /// The archive that each target's code goes into.
+    /// Returns the archive that a target's code goes into.
     pub archive_of: &'a dyn Fn(&Target) -> ArchiveLabel,
-    /// An archive that is written even if no code goes there.
+    /// An archive that must be written even if no code goes into it.
     pub required: Option<ArchiveLabel>,
 }
 
 /// The archives that are being written, by their paths.
 type OpenArchives = BTreeMap<String, NewArchive>;
 
-/// Whether everybody may read a file of this mode, and whether its group may.
+/// Returns whether everybody may read a file with this mode, and whether the file's group may.
 fn how_public(mode: u32) -> (bool, bool) {
     (mode & 0o004 != 0, mode & 0o040 != 0)
 }
 
 impl Packer<'_> {
-    /// Writes the archives, while `write` sees to each file and returns the bytes that it adds beside that.
+    /// Writes the archives, and at the same time calls `write` to write each of `files`. `write` returns the size of
+    /// anything that it adds besides the file itself, such as a restore record.
     pub fn write(
         &self,
         items: &[(Location<'_>, ArchiveItem)],
@@ -45,7 +46,8 @@ impl Packer<'_> {
         workers: &Workers<'_>,
     ) -> Result<()> {
         workers.expect(summary.bytes_after + items.iter().map(|(location, _)| location.size()).sum::<u64>());
-        // Whoever may run a binary must be able to read its code.
+        // Anyone who may run a binary must be able to read its code, so archives are as readable as the most readable
+        // binary.
         let binaries =
             files.iter().filter(|file| file.packed().is_some() || file.result.file.content.packed().is_some());
         if let Some(file) = binaries.max_by_key(|file| how_public(os::mode(&file.entry.metadata))) {
@@ -101,7 +103,8 @@ impl Packer<'_> {
         }
     }
 
-    /// An alias shares the record if it is in the same archive, and repeats it otherwise.
+    /// Adds one code object under its target and its aliases. An alias in the same archive shares the stored record,
+    /// and an alias in another archive gets a copy.
     fn add(&self, item: &ArchiveItem, frame: &Frame, open: &mut OpenArchives) -> Result<()> {
         let mut by_archive = BTreeMap::new();
         for target in std::iter::once(&item.target).chain(&item.aliases) {

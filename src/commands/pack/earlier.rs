@@ -1,5 +1,7 @@
-//! The archives that an earlier run left in the tree, or in the directory that the output is merged into. They are
-//! written anew, with the code of the binaries that are packed already, so those lose nothing and keep nothing stale.
+//! Finds the archives that an earlier run left in the input tree, or in the directory that the output is merged into.
+//!
+//! `pack` writes these archives again, and carries over the code of the binaries that are already packed. Those
+//! binaries thus lose no code, and the archives keep no stale code.
 
 use std::collections::HashSet;
 use std::fs;
@@ -22,11 +24,11 @@ pub struct EarlierArchive {
     pub path: PathBuf,
     pub file: Arc<ArchiveFile>,
     pub is_in_output: bool,
-    /// The kernel names whose code here is out of date.
+    /// The kernel names of the binaries that this run replaces. This archive's code for them is out of date.
     pub replaced: Arc<HashSet<String>>,
 }
 
-/// The archives of this run's group, the input's first.
+/// Returns the existing archives of this run's group. The archives in the input come before those in the output.
 pub fn find(
     tree: &Tree,
     files: &[PackFile<'_>],
@@ -53,7 +55,8 @@ pub fn find(
     }
     let Some(merged) = output.shared_directory() else { return Ok(archives) };
     if writes_archives {
-        // A packed binary of the input takes the place of its namesake too, if it brings its own code.
+        // An input binary that is already packed also replaces the output's binary of the same name, provided that the
+        // input's archives have its code.
         let brought = archives.iter().flat_map(|archive| kernel_names(&archive.file)).map(str::to_owned);
         let replaced = Arc::new(new.iter().cloned().chain(brought).collect());
         let first = archives.len();
@@ -81,7 +84,7 @@ fn kernel_names(archive: &ArchiveFile) -> impl Iterator<Item = &str> {
     archive.entries().iter().map(|entry| marker::split_key(&entry.key).0)
 }
 
-/// The paths, from `root`, of the archives there that this run's markers lead to.
+/// Returns the existing archives that this run's markers can lead to, as paths from `root`.
 fn claimed(root: &Path, names: &ArchiveNames) -> Result<Vec<PathBuf>> {
     let directory = root.join(ARCHIVE_DIRECTORY);
     let Ok(metadata) = fs::symlink_metadata(&directory) else { return Ok(Vec::new()) };
@@ -95,7 +98,8 @@ fn loses_code(archives: &[EarlierArchive]) -> bool {
     archives.iter().any(|archive| kernel_names(&archive.file).any(|name| archive.replaced.contains(name)))
 }
 
-/// Looks among the files that stay for a copy or a hard link that would be left with another binary's code.
+/// Fails if a file in `others` that the input does not replace would be left with another binary's code. That happens
+/// to a copy or a hard link of a packed binary whose kernel name is in `replaced`.
 fn check_others(
     others: &Tree,
     input: &Tree,
@@ -107,7 +111,7 @@ fn check_others(
     check_keys_are_free(scan::scan(&staying, ReadOptions::BINARIES, workers)?.iter(), replaced, names)
 }
 
-/// An archive of the input that is copied as it is must not take the place of one that other binaries need.
+/// Fails if an input archive that is copied unchanged would overwrite an archive in `merged` that other binaries need.
 fn check_copied_archives(tree: &Tree, rewritten: &[EarlierArchive], merged: &Path) -> Result<()> {
     for entry in tree.entries.iter().filter(|entry| entry.kind == EntryKind::File && entry.name().ends_with(EXTENSION))
     {
@@ -131,7 +135,8 @@ fn new_kernel_names(files: &[PackFile<'_>]) -> HashSet<String> {
     files.iter().filter_map(PackFile::packed).map(|(_, marker)| marker.kernel_name.clone()).collect()
 }
 
-/// A packed library that was renamed still has its old key. A new library at the old path must not take that over.
+/// Fails if a packed file has a kernel name that this run gives to another binary. A packed library keeps its old keys
+/// when it is renamed, so a new library at the old path must not take those keys over.
 fn check_keys_are_free<'a>(
     files: impl Iterator<Item = &'a ScannedFile<'a>>,
     new: &HashSet<String>,

@@ -1,4 +1,4 @@
-//! Plans the host binaries without their device code, and so finds out which of them can be packed.
+//! Plans how to rewrite each host binary without its device code, which also shows which binaries can be packed.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -19,21 +19,24 @@ use crate::system::budget;
 use crate::system::files::Entry;
 use crate::system::workers::Workers;
 
-/// A binary is planned once to learn whether it can be packed, and again to write it, since the plans of a whole tree
-/// would hold all its symbol tables. Plans of up to this many bytes in all are kept, and need not be made again.
+/// The most memory that saved plans may take in total.
+///
+/// A binary is planned once to learn whether it can be packed, and again when it is written, because keeping the plans
+/// of a whole tree would keep all its symbol tables in memory. Plans that fit within this limit are saved, and need not
+/// be made again.
 const KEPT_PLAN_BYTES: u64 = 32 << 20;
 
-/// A file of the input, with what becomes of it.
+/// A file of the input, with the result of planning it.
 pub struct PackFile<'a> {
     pub entry: &'a Entry,
     pub result: &'a FileResult<'a>,
     packing: Option<&'a Packing>,
 }
 
-/// The outcome of every file, and how each binary that can be packed will be.
+/// The outcome of every file, and the details of each binary that can be packed.
 pub struct PlannedHosts<'a> {
     pub outcomes: Outcomes<'a>,
-    /// By the binary's position.
+    /// How each binary will be packed, keyed by the binary's position among the input's files.
     packings: HashMap<usize, Packing>,
 }
 
@@ -41,18 +44,20 @@ struct Packing {
     size: u64,
     marker: Marker,
     plan: Mutex<Option<Plan>>,
-    /// Why `unpack` could make the binary fat again only with its restore record.
+    /// Set if `unpack` will need the restore record to make this binary fat again. The obstacle says why.
     against_unpacking: Option<Obstacle>,
 }
 
-/// Plans each binary without its device code. `marker_of` says what a binary's marker would be.
+/// Plans each binary without its device code. `marker_of` returns the marker that a binary would get, which tells the
+/// runtime where to find the binary's archives.
 pub fn plan_hosts<'a>(
     decisions: &'a Decisions<'a>,
     marker_of: impl Fn(&Entry) -> Marker + Sync,
     workers: &Workers<'_>,
 ) -> Result<PlannedHosts<'a>> {
     let room = AtomicU64::new(KEPT_PLAN_BYTES);
-    // A program finds archives from the name that it has opened, so a file with several names gets a path from each.
+    // The runtime looks for archives relative to the path that it opened the binary by. A binary with several hard
+    // links therefore gets a search path for each of its names.
     let mut other_names = HashMap::<_, Vec<_>>::new();
     for decision in &decisions.files {
         if let Some(first) = decision.first_name {
@@ -110,7 +115,8 @@ impl PlannedHosts<'_> {
 }
 
 impl<'a> PackFile<'a> {
-    /// The section that the binary gives up and the marker that it gets, if it is packed.
+    /// Returns the device section that the binary loses and the marker that it gains, or `None` if this run does not
+    /// pack the file.
     pub fn packed(&self) -> Option<(&'a Region, &Marker)> {
         Some((self.result.file.content.hip_section()?, &self.packing.as_ref()?.marker))
     }
@@ -119,7 +125,7 @@ impl<'a> PackFile<'a> {
         matches!(self.result.outcome, FileOutcome::Removed)
     }
 
-    /// The binary without its device code, if it is packed.
+    /// Returns the plan that writes the binary without its device code, or `None` if this run does not pack the file.
     pub fn plan(&self) -> Result<Option<Plan>> {
         let Some(packing) = &self.packing else { return Ok(None) };
         match packing.plan.lock().ok().and_then(|mut plan| plan.take()) {
@@ -137,7 +143,7 @@ fn plan_host(file: &ScannedFile<'_>, marker: &Marker) -> Result<Plan> {
     image.rewrite(&image.links()?, &Edit::marker(marker.to_bytes(), wrappers))
 }
 
-/// Checks that the binary which `plan` packs could be unpacked again, by planning that too.
+/// Checks that the binary which `plan` packs could be unpacked without a restore record, by planning the unpacking too.
 fn try_unpacking(file: &ScannedFile<'_>, plan: &Plan) -> Result<()> {
     let data = file.map()?;
     let original = HostImage::parse_again(&data, DeviceSection::Hip)?;
@@ -154,7 +160,7 @@ fn try_unpacking(file: &ScannedFile<'_>, plan: &Plan) -> Result<()> {
     image.rewrite(&links, &edit).map(drop)
 }
 
-/// Enters each file in the summary, with the warnings that only packing has.
+/// Adds each file to the summary, together with the warnings that are specific to packing.
 pub fn account(files: &[&PackFile<'_>], options: &Options, summary: &mut Summary) {
     let mut already_packed = 0;
     for file in files {

@@ -1,4 +1,4 @@
-//! Lists every code object that goes into an archive, with the names that it is filed under.
+//! Lists every code object that goes into an archive, with the keys and targets that it is stored under.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,21 +12,21 @@ use crate::formats::kpack::marker;
 use crate::gpu::Target;
 use crate::scan::Location;
 
-/// The wrappers that share one bundle's worth of code.
+/// The archive keys of the wrappers that point at the same bundle, and so share its code.
 pub struct CodeKeys {
     pub kernel_name: String,
-    /// The key of each wrapper.
+    /// The archive key of each wrapper, in the form `<kernel name>#<index>`.
     pub keys: Vec<String>,
     pub facts: Option<Arc<BinaryFacts>>,
 }
 
-/// How one code object is filed.
+/// The keys and targets that one code object is stored under.
 pub struct ArchiveItem {
     pub owner: Arc<CodeKeys>,
     pub target: Target,
-    /// Other targets to file the same code under, for old loaders.
+    /// Other targets to store the same code under, so that old loaders find it.
     pub aliases: Vec<Target>,
-    /// The code's entry ID, if it comes from a bundle.
+    /// The ID of the bundle entry that the code comes from. This is `None` for code from an earlier archive.
     pub id: Option<String>,
     /// What the archive notes about where the code came from.
     pub origin: Option<Origin>,
@@ -34,9 +34,10 @@ pub struct ArchiveItem {
 
 /// Whether to add [entries for old loaders](old_loader).
 pub enum AliasPolicy<'a> {
-    /// Adds them, also for these targets, which are listed without code.
+    /// Adds the entries. The given targets, which the archive lists even without code, are taken into account too.
     Add(&'a [String]),
-    /// Reports each instead: the target that shadows, and the one that it hides.
+    /// Adds no entries, and collects a pair for each one that would be needed: the target that an old loader stops at,
+    /// and the target whose code it then misses.
     Report(&'a mut BTreeSet<(Target, Target)>),
 }
 
@@ -48,7 +49,8 @@ struct CodeSource<'a> {
 
 type KeyedCode<'a> = (CodeKeys, BTreeMap<Target, CodeSource<'a>>);
 
-/// The order depends on keys and targets alone.
+/// Lists the code of the binaries being packed, and the code carried over from earlier archives. The order of the list
+/// depends only on keys and targets.
 pub fn list<'a>(
     files: &[PackFile<'a>],
     earlier: &[EarlierArchive],
@@ -78,7 +80,7 @@ pub fn list<'a>(
     Ok(items)
 }
 
-/// The kept code of each bundle, if the file is packed.
+/// Returns the code that is kept from each bundle of a file. Returns nothing if this run does not pack the file.
 fn code_of_binary<'a>(file: &PackFile<'a>) -> Vec<KeyedCode<'a>> {
     let Some((region, marker)) = file.packed() else { return Vec::new() };
     let scanned = file.result.file;
@@ -110,9 +112,9 @@ fn code_of_binary<'a>(file: &PackFile<'a>) -> Vec<KeyedCode<'a>> {
     all
 }
 
-/// The code in earlier archives, but for that of the binaries that this run replaces.
+/// Returns the code in the earlier archives, except for the code of the binaries that this run replaces.
 fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<KeyedCode<'a>>> {
-    // For each key and target: the position of its archive, and its entry there.
+    // For each key and target, the index of the archive that has the code, and the code's entry in that archive.
     let mut by_key = BTreeMap::<_, BTreeMap<Target, (usize, &IndexEntry)>>::new();
     let mut origins = Vec::new();
     for (position, EarlierArchive { file, replaced, .. }) in earlier.iter().enumerate() {
@@ -127,7 +129,7 @@ fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<KeyedCode<'a>>> {
             }
         }
     }
-    // Keys that name the same records shared one bundle.
+    // Keys that refer to the same records came from wrappers that shared one bundle, so they are grouped again.
     let mut by_records = BTreeMap::<_, KeyedCode<'a>>::new();
     for ((name, _), entries) in by_key {
         let records: Vec<_> =

@@ -1,6 +1,7 @@
 //! `pack`: moves device code out of a tree's binaries and into archives.
 //!
-//! The splitters use the same steps, and supply only markers and a [`ArchiveLabel`](crate::rewrite::ArchiveLabel) for each target.
+//! `split` and `split-wheel` use the same steps. They supply only their own markers, and an
+//! [`ArchiveLabel`](crate::rewrite::ArchiveLabel) for each target.
 
 mod archives;
 mod earlier;

@@ -1,4 +1,4 @@
-//! What archives are called, and what markers say about them.
+//! Chooses the file names of archives, and the search paths that markers use to find them.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ use crate::system::files::Tree;
 
 pub struct ArchiveNames {
     pub group: String,
-    /// With a family there is one archive; without, one for each processor.
+    /// If a family is set, all code goes into one archive. Otherwise each processor gets its own archive.
     pub family: Option<String>,
 }
 
@@ -41,7 +41,7 @@ impl ArchiveNames {
         Ok(Self { group, family: options.family.clone() })
     }
 
-    /// The file name for a processor, or for the placeholder.
+    /// Returns the file name of a processor's archive. Passing `PLACEHOLDER` gives the pattern that markers use.
     fn file_name(&self, processor: &str) -> String {
         match &self.family {
             Some(family) => format!("{}-{family}{EXTENSION}", self.group),
@@ -54,7 +54,7 @@ impl ArchiveNames {
         format!("{ARCHIVE_DIRECTORY}/{}", self.file_name(processor))
     }
 
-    /// The path from the root of the tree, if our markers could lead to an archive of this file name.
+    /// If this run's markers could lead to an archive with this file name, returns its path from the root of the tree.
     pub fn claims(&self, file_name: &str) -> Option<PathBuf> {
         let target = file_name.strip_prefix(&format!("{}_", self.group)).and_then(|rest| rest.strip_suffix(EXTENSION));
         let target = target.filter(|target| Target::parse(target).is_some()).unwrap_or_default();
@@ -71,7 +71,10 @@ impl ArchiveNames {
     }
 }
 
-/// The digest lets two trees called `usr` be overlaid. Packed binaries count, so a second run finds the same name.
+/// Makes a group name from the tree's name and a hash of the paths of its HIP binaries.
+///
+/// The hash lets two trees that are both called `usr` be overlaid without their archives clashing. Binaries that are
+/// already packed are hashed too, so that a second run arrives at the same name.
 fn default_group<'a>(tree: &Tree, files: impl Iterator<Item = &'a ScannedFile<'a>>) -> String {
     let mut digest = blake3::Hasher::new();
     for file in files.filter(|file| file.content.hip_section().is_some() || file.content.packed().is_some()) {

@@ -12,10 +12,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::gpu::{Target, generic_of};
 use crate::runtime::loader::search_order;
 
-/// Alias, and the target whose code it stands for.
+/// Maps each alias to the target whose code it stands for.
 type Aliases = BTreeMap<Target, Target>;
 
-/// Takes each unit's targets, and gives the aliases that a unit with those targets needs.
+/// Takes the list of targets of each translation unit, and returns the aliases that a unit with those targets needs.
 pub fn aliases(units: BTreeSet<Vec<Target>>) -> BTreeMap<Vec<Target>, Aliases> {
     let mut listed: BTreeSet<Target> = units.iter().flatten().filter(|target| !target.is_spirv()).cloned().collect();
     let searches: Vec<_> = gpus(&listed).iter().map(order_for).collect();
@@ -31,7 +31,8 @@ pub fn aliases(units: BTreeSet<Vec<Target>>) -> BTreeMap<Vec<Target>, Aliases> {
             let best = |order: &[Target]| order.iter().find(|target| unit.contains(target)).cloned();
             let mut aliases = Aliases::new();
             for (&stop, orders) in by_stop.iter().filter(|(stop, _)| !unit.contains(stop)) {
-                // The first GPU names the fewest features, so others can only have more to choose from.
+                // The first of these GPUs names the fewest features, so the others can only have more code to choose
+                // from.
                 let code = best(orders[0]);
                 if let Some(odd) = orders.iter().find(|order| best(order) != code) {
                     listed.insert(if odd[0] == *stop { &orders[0][0] } else { &odd[0] }.clone());
@@ -45,12 +46,13 @@ pub fn aliases(units: BTreeSet<Vec<Target>>) -> BTreeMap<Vec<Target>, Aliases> {
     }
 }
 
-/// What the loader tries for a GPU, starting with its full name.
+/// Returns the targets that the loader tries for a GPU, in order, starting with the GPU's full name.
 fn order_for(gpu: &Target) -> Vec<Target> {
     search_order(&gpu.hip_request()).iter().filter_map(|name| Target::parse(name)).collect()
 }
 
-/// Every GPU that the listed targets could tell apart. A generic target stands for the members with no code of their own.
+/// Returns every GPU that the listed targets could tell apart. A generic target, such as `gfx11-generic`, stands for
+/// the members of its family that have no code of their own.
 fn gpus(listed: &BTreeSet<Target>) -> BTreeSet<Target> {
     let mut gpus = BTreeSet::new();
     for processor in listed.iter().map(|target| target.processor.as_str()).collect::<BTreeSet<_>>() {

@@ -1,4 +1,5 @@
-//! Turns the plan that packs a binary into the steps that undo it.
+//! Makes the restore record, which lets `unpack` rebuild the original binary exactly. The record's steps come from
+//! inverting the plan that packs the binary.
 
 use std::ops::Range;
 
@@ -11,13 +12,13 @@ use crate::formats::region::Region;
 use crate::system::files::Mapped;
 use crate::system::workers::Workers;
 
-/// Where a range of the original can be had again.
+/// Where `unpack` can get a range of the original binary from: the packed binary, or a bundle of archived code.
 enum RangeSource<'a> {
     Packed { offset: u64, changed_to: Option<&'a [u8]> },
     Bundle(BundleFraming),
 }
 
-/// `None` if the original cannot be described within a record's limit.
+/// Returns the encoded restore record, or `None` if it would exceed the size limit for a record.
 pub fn make(original: &Mapped, region: &Region, plan: &Plan, workers: &Workers<'_>) -> Result<Option<Vec<u8>>> {
     let mut sources = Vec::new();
     let mut offset = 0;
@@ -36,7 +37,8 @@ pub fn make(original: &Mapped, region: &Region, plan: &Plan, workers: &Workers<'
         wrappers[bundle] = wrapper;
     }
     for (bundle, wrapper) in region.bundles.iter().zip(wrappers) {
-        // Archives do not hold a host entry's bytes. Clang writes none, and otherwise the record holds the bundle.
+        // Archives do not hold the bytes of a bundle's host entry, which clang leaves empty. If a host entry does have
+        // bytes, the record stores the whole bundle.
         if bundle.entries.iter().all(|entry| entry.purpose != Purpose::Host || entry.size() == 0) {
             let entries =
                 bundle.entries.iter().map(|entry| (entry.id.clone(), entry.range.start, entry.size())).collect();

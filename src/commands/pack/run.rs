@@ -37,16 +37,17 @@ pub fn pack(input: &Path, options: &Options, progress: &dyn Progress) -> Result<
     analyze(&[Part::loose(&tree)], request, &workers, |analysis| {
         write_tree(&tree, analysis.decisions, &output, &mut summary, &workers)
     })?;
-    // Windows cannot replace a file that is open, and by now no earlier archive is.
+    // Windows cannot replace a file that is open. All the earlier archives have been closed by this point.
     summary.warn_of_losses(Output::publish_all(vec![output], &workers)?);
     Ok(summary)
 }
 
 fn read_options(tree: &Tree, options: &Options) -> ReadOptions<'static> {
-    // Used code may be in databases and in archives, though `pack` leaves both as they are.
+    // The code that a profile has used may be in databases and archives, so they are read even though `pack` leaves
+    // both unchanged.
     let has_profiles = !options.profiles.is_empty();
     let read = ReadOptions { reads_databases: has_profiles, opens_archives: has_profiles, ..ReadOptions::BINARIES };
-    // With no GPU named, a library in a kernel database is packed like any other.
+    // If the user names no GPU, a library in a kernel database is packed like any other library.
     if options.selection.is_everything() {
         return read;
     }
@@ -65,7 +66,7 @@ fn write_tree(
     let planned = hosts::plan_hosts(decisions, |entry| names.marker_at(&entry.name()), workers)?;
     let files = planned.files();
 
-    // Archives and restore records of an earlier run that this one writes anew.
+    // Find the archives and restore records from an earlier run that this run writes again.
     let earlier = earlier::find(tree, &files, &names, options.is_in_place(), output, workers)?;
     let records = files.iter().filter_map(PackFile::packed).map(|(_, marker)| restore::path_for(marker));
     let mut replaced: HashSet<_> = earlier.iter().map(|archive| archive.path.clone()).chain(records).collect();
@@ -82,7 +83,7 @@ fn write_tree(
     }
 
     let archive_of = |target: &Target| names.label(&target.processor, &options.listed);
-    // Build systems expect a family's archive even from a tree without device code.
+    // Build systems expect the family's archive to exist even if the tree has no device code.
     let required = names.family.as_ref().map(|family| names.label(family, &options.listed));
     let packer = Packer { options, output, archive_of: &archive_of, required };
     packer.write(&items, &others, |file, workers| write_file(file, options, output, workers), summary, workers)?;
@@ -111,7 +112,8 @@ fn write_tree(
     Ok(())
 }
 
-/// Says which profiles the tree is for, since `verify` would otherwise miss the unused code. Returns the record's size.
+/// Writes the record of slimming, which says which profiles the tree was packed for. Without the record, `verify` would
+/// report the unused code as missing. Returns the size of the record.
 fn write_slim_record(tree: &Tree, outcomes: &Outcomes<'_>, output: &Output<'_>) -> Result<u64> {
     let path = Path::new(slim_record_path::AT_ROOT);
     let content = RecordContent {
@@ -165,7 +167,8 @@ fn check_runtimes(decisions: &Decisions<'_>, summary: &mut Summary) -> Result<()
     Ok(())
 }
 
-/// Stages one file, and the restore record of a binary that loses nothing. Returns the size of that record.
+/// Stages one file in the output. A packed binary that keeps all its code unchanged also gets a restore record. Returns
+/// the size of that record, or 0 if there is none.
 fn write_file(file: &PackFile<'_>, options: &Options, output: &Output<'_>, workers: &Workers<'_>) -> Result<u64> {
     let scanned = file.result.file;
     let Some(((region, marker), plan)) = file.packed().zip(file.plan()?) else {

@@ -1,4 +1,4 @@
-//! What the splitters of artifacts and of wheels have in common.
+//! Code shared by `split`, which splits artifacts, and `split-wheel`, which splits wheels.
 
 use std::collections::BTreeSet;
 
@@ -8,8 +8,11 @@ use crate::base::error::{Result, error};
 use crate::report::Summary;
 use crate::scan::Location;
 
-/// AMD's layout has one archive for each full target, and no entries for old loaders. This lists the code for that
-/// layout, and warns where an old loader would need such an entry.
+/// Lists the code objects that go into the archives of a split.
+///
+/// AMD's layout has one archive for each full target, including its features, and has no entries for old loaders. This
+/// function warns wherever an old loader would need such an entry. If `old_loaders` is set, it adds the entries
+/// instead.
 pub fn items_to_split<'a>(
     files: &[PackFile<'a>],
     old_loaders: bool,

@@ -1,4 +1,4 @@
-//! A packed binary, and the code that it is to get back.
+//! A packed binary, together with the archived code that `unpack` will put back into it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub struct BinaryToUnpack<'a> {
     /// The target and size of each code object that the chosen GPUs do not need.
     pub dropped: Vec<(Target, u64)>,
     pub archives: Vec<Arc<ArchiveFile>>,
-    /// The restore record's path, with no symlink in it.
+    /// The path of the binary's restore record, with symlinks resolved. This is `None` if there is no record.
     pub record: Option<PathBuf>,
 }
 
@@ -49,7 +49,7 @@ impl<'a> BinaryToUnpack<'a> {
         Ok(Self { file, packed, wrappers, dropped, archives, record })
     }
 
-    /// What `--compress` makes of one wrapper's bundle.
+    /// Decides whether one wrapper's bundle is compressed, according to `--compress`.
     pub fn storage_of(&self, unit: &WrapperCode, options: &Options) -> Storage {
         if !options.compress {
             return Storage::AsItWas;
@@ -72,7 +72,8 @@ impl<'a> BinaryToUnpack<'a> {
         }
     }
 
-    /// Enters the code that the binary gets and loses.
+    /// Adds to the summary the code that the binary gets back and the code that is dropped, and warns about code that
+    /// is missing or comes from another build.
     pub fn account_for_code(&self, selection: &Selection, summary: &mut Summary) {
         summary.code_objects += self.wrappers.iter().map(|code| code.len() as u64).sum::<u64>();
         for (target, size) in &self.dropped {

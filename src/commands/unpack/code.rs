@@ -1,4 +1,5 @@
-//! Archived code on its way into a binary: compressed beforehand, or streamed into the gaps of a plan.
+//! Writes archived code into a binary. Code for a compressed bundle is compressed beforehand. All other code is
+//! streamed from its archive into the gaps that the plan leaves for it.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -18,7 +19,10 @@ use crate::system::budget::BUDGET_PER_WORKER;
 use crate::system::files::{Mapped, NewFile, Spares};
 use crate::system::workers::Workers;
 
-/// Larger objects get memory of their own. Small ones count as a share of this, so that few wait for their turn.
+/// The largest size of a reusable decoding buffer. A larger code object gets memory of its own.
+///
+/// Even a small code object counts as a quarter of this size against the memory budget, so that only a few decoded
+/// objects wait for their turn at once.
 const MOST_SPARE: u64 = 20 << 20;
 
 #[derive(Clone)]
@@ -28,7 +32,7 @@ pub struct ArchivedCode {
     size: u64,
 }
 
-/// One wrapper's code.
+/// The code objects of one wrapper, by target.
 pub type WrapperCode = BTreeMap<Target, ArchivedCode>;
 
 impl ArchivedCode {
@@ -58,20 +62,20 @@ impl ArchivedCode {
         Ok(memory)
     }
 
-    /// Equal for two entries that name one record.
+    /// Returns a value that is equal for two entries if they refer to the same record of the same archive.
     pub fn identity(&self) -> (usize, u32) {
         (Arc::as_ptr(&self.archive) as usize, self.entry.ordinal)
     }
 }
 
-/// A plan, and the code for each of its `Later` pieces.
+/// A plan, and the code object that fills each of the plan's `Later` pieces, in order.
 #[derive(Clone, Default)]
 pub struct Assembly {
     pub plan: Plan,
     pub code: Vec<ArchivedCode>,
 }
 
-/// One task's share of the output.
+/// The part of the output file that one task writes.
 enum OutputPiece<'a> {
     Code(&'a ArchivedCode),
     Input(Range<u64>),
@@ -102,7 +106,8 @@ impl Assembly {
         self.code.extend(other.code);
     }
 
-    /// Workers decode and write. `observe` then sees all that was written, in order and with its offset.
+    /// Writes the file, with the workers decoding and writing pieces in parallel. `observe` is then called with the
+    /// offset and the bytes of each piece, in file order.
     pub fn write(
         &self,
         input: &Mapped,
@@ -156,7 +161,7 @@ impl Assembly {
         })
     }
 
-    /// Runs a plan that copies nothing from an input.
+    /// Writes the planned bytes into `output`. The plan must not copy anything from an input file.
     fn run_into(&self, mut output: &mut [u8]) -> Result<()> {
         let mut code = self.code.iter();
         for piece in self.plan.pieces() {
@@ -170,7 +175,7 @@ impl Assembly {
     }
 }
 
-/// Compresses plain bundles. Gives each one's bytes and hash.
+/// Compresses plain bundles, and returns the compressed bytes and the hash of each.
 pub fn compress(bundles: &[(Assembly, Compressor)], workers: &Workers<'_>) -> Result<Vec<(Vec<u8>, Hash)>> {
     let largest = bundles.iter().map(|(plain, _)| plain.plan.size()).max().unwrap_or(0);
     let spares = Spares::new(largest.min(BUDGET_PER_WORKER));

@@ -1,4 +1,4 @@
-//! Rebuilds the original file from a restore record, and proves it by the record's digests.
+//! Rebuilds the original binary from its restore record, and checks the result against the record's digests.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use crate::system::workers::Workers;
 pub struct Original<'a> {
     record: &'a RestoreRecord,
     assembly: Assembly,
-    /// Where its compressed bundles lie.
+    /// The ranges of the original binary that hold compressed bundles.
     compressed: Vec<Range<u64>>,
 }
 
@@ -23,12 +23,13 @@ fn framings(record: &RestoreRecord) -> impl Iterator<Item = &BundleFraming> {
     record.steps.iter().filter_map(|step| if let RestoreStep::Bundle(framing) = step { Some(framing) } else { None })
 }
 
-/// How the original's bundles were compressed, if they all were.
+/// Returns the form in which the original's bundles were compressed, or `None` unless all of them were compressed.
 pub fn form(record: &RestoreRecord) -> Option<CompressionForm> {
     framings(record).map(|framing| Some(framing.compressed?.0)).collect::<Option<Vec<_>>>()?.pop()
 }
 
-/// `None` if the binary has changed since it was packed, or some of its code is not there.
+/// Plans the original binary from its restore record. Returns `None` if the binary has changed since it was packed, if
+/// some of its code is missing, or if a recompressed bundle does not fit or has the wrong hash.
 pub fn prepare<'a>(
     binary: &BinaryToUnpack<'_>,
     record: &'a RestoreRecord,
@@ -84,8 +85,10 @@ pub fn prepare<'a>(
     Ok(Some(original))
 }
 
-/// Whether clang's settings give the smallest bundles their old sizes. If not, the original had another libzstd, and
-/// those settings would only give bundles that are a little too large, and must be made again.
+/// Whether clang's compression settings reproduce the original sizes of the smallest bundles.
+///
+/// If they do not, the original was built with another version of libzstd. Those settings would then only give bundles
+/// that are slightly too large, and that must be compressed again.
 fn is_worth_imitating(bundles: &[(Assembly, Compressor)], workers: &Workers<'_>) -> Result<bool> {
     let mut smallest = Vec::from_iter(bundles);
     smallest.sort_by_key(|(plain, _)| plain.plan.size());
@@ -112,14 +115,15 @@ fn plain_bundle(framing: &BundleFraming, binary: &BinaryToUnpack<'_>) -> Option<
             entries.push((&**id, *offset, Piece::Zeros(0)));
         }
     }
-    // Archives from another build may have added targets, which the original's framing would lose.
+    // Archives from another build may have added targets, which the original bundle's layout has no place for.
     let plan = write::placed(entries).ok().filter(|_| code.len() == unit.len())?;
     code.sort_by_key(|(offset, size, _)| (*offset, *size));
     Some(Assembly { plan, code: code.into_iter().map(|(.., code)| code).collect() })
 }
 
 impl Original<'_> {
-    /// Says how close it came, or `None` if the result is not the original.
+    /// Writes the binary, and returns how closely it matches the original: "identical", or "recompressed" if only the
+    /// compressed bundles differ. Returns `None` if any other bytes differ.
     pub fn write(&self, packed: &Mapped, file: &mut NewFile, workers: &Workers<'_>) -> Result<Option<&'static str>> {
         let mut hashers = [blake3::Hasher::new(), blake3::Hasher::new()];
         self.assembly.write(packed, file, workers, |mut offset, mut bytes| {

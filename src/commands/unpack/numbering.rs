@@ -1,8 +1,9 @@
-//! Which archived code belongs to which wrapper.
+//! Works out which archived code belongs to which wrapper.
 //!
-//! Our archives are numbered by wrapper. AMD's tool counts each target's objects in the order of their bundles, which
-//! is the same only if every wrapper has a bundle of its own, in that order, with the same targets. For its archives,
-//! kernel names must settle the matter.
+//! In our archives, the number in a key is the number of the wrapper. AMD's tool instead counts each target's code
+//! objects in the order of their bundles. The two numberings agree only if every wrapper has a bundle of its own, the
+//! bundles are in the order of the wrappers, and all bundles have the same targets. For AMD's archives, code is
+//! therefore matched to wrappers by the names of its kernels.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use crate::formats::kpack::marker;
 use crate::gpu::{self, Target};
 use crate::runtime::loader::ArchiveFile;
 
-/// One target's objects, by the numbers of their keys.
+/// The code objects of one target, by the number in their keys.
 type Numbered = BTreeMap<u32, ArchivedCode>;
 
 pub fn code_by_wrapper(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &[u8]) -> Result<Vec<WrapperCode>> {
@@ -81,7 +82,7 @@ fn by_number(packed: &Packed, code: &BTreeMap<Target, Numbered>) -> Vec<WrapperC
 }
 
 fn by_kernel_names(packed: &Packed, code: &BTreeMap<Target, Numbered>, binary: &[u8]) -> Result<Vec<WrapperCode>> {
-    // For each target, the objects that have each kernel.
+    // For each target and kernel name, the numbers of the code objects that contain that kernel.
     let mut holders = BTreeMap::<&Target, HashMap<Vec<u8>, Vec<u32>>>::new();
     for (target, numbered) in code {
         let holders = holders.entry(target).or_default();
@@ -98,7 +99,8 @@ fn by_kernel_names(packed: &Packed, code: &BTreeMap<Target, Numbered>, binary: &
         let in_all = |number: &u32| lists.iter().flatten().all(|list| list.binary_search(number).is_ok());
         shortest.map_or_else(Vec::new, |list| list.iter().copied().filter(in_all).collect())
     };
-    // Names that no one object holds together have been attributed wrongly, and then prove nothing.
+    // If no single code object contains all the kernels of a wrapper, the names were attributed to the wrong wrapper
+    // and prove nothing.
     let is_coherent =
         |names: &KernelNames| names.is_empty() || code.keys().any(|target| !holding(target, names).is_empty());
     let registered =
@@ -133,7 +135,8 @@ fn by_kernel_names(packed: &Packed, code: &BTreeMap<Target, Numbered>, binary: &
         }
     }
 
-    // Equal counts can hide a gap in each target, at different places.
+    // Two targets can have equally many objects and still each skip a different wrapper. So where a wrapper's kernel
+    // names are unknown, check that its objects have a kernel in common.
     for (wrapper, unit) in units.iter().enumerate() {
         let number = |target: &Target| marker::split_key(&unit[target].entry.key).1.unwrap_or(0);
         let kernels = |target: &Target| {

@@ -1,4 +1,5 @@
-//! Makes a working fat binary from whatever code the archives hold.
+//! Makes a working fat binary from whatever code the archives hold. `unpack` does this when it cannot restore the exact
+//! original.
 
 use std::collections::HashMap;
 
@@ -12,7 +13,8 @@ use crate::formats::host::{DeviceSection, Edit, HostImage};
 use crate::job::Options;
 use crate::system::workers::Workers;
 
-/// Bundles are plain, which every runtime reads, unless the original is known to have had this `form` or the user asks.
+/// Plans the fat binary. Bundles are left uncompressed, because every runtime can read those. They are compressed only
+/// if the user asks, or if the original is known to have been compressed, in which case `form` says how.
 pub fn plan(
     binary: &BinaryToUnpack<'_>,
     packed: &[u8],
@@ -21,7 +23,7 @@ pub fn plan(
     workers: &Workers<'_>,
 ) -> Result<Assembly> {
     let mut known = HashMap::new();
-    // Each distinct bundle, unless it is among those to compress.
+    // One element for each distinct bundle. The element is `None` if the bundle is in `to_compress`.
     let mut plain = Vec::new();
     let mut to_compress = Vec::new();
     let mut bundle_of = Vec::new();

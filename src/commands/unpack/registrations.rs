@@ -1,8 +1,9 @@
-//! Reads from a host binary's code which kernels each wrapper registers.
+//! Finds out from a host binary's machine code which kernels each wrapper registers.
 //!
-//! Clang's constructor takes the wrapper's address, and then passes each kernel's name to `__hipRegisterFunction`.
-//! Optimised, all that is one function; unoptimised, the names are in a function just before it. So the names lie
-//! between one wrapper's `lea` and the next, all on the same side.
+//! The constructor that clang generates takes the wrapper's address, and then passes each kernel's name to
+//! `__hipRegisterFunction`. In optimised code, all of that is one function. In unoptimised code, the names are in a
+//! separate function just before the constructor. Either way, a wrapper's names lie between the `lea` of that wrapper
+//! and the `lea` of its neighbour, and on the same side for every wrapper.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,7 +14,7 @@ use crate::formats::instructions::{AddressLoad, Addressing};
 /// The names of kernels.
 pub type KernelNames = HashSet<Vec<u8>>;
 
-/// Longer names than this are not looked for.
+/// The length in bytes of the longest kernel name that is searched for.
 const LONGEST_NAME: usize = 1 << 16;
 
 enum RegistrationTarget<'a> {
@@ -21,7 +22,8 @@ enum RegistrationTarget<'a> {
     Kernel(&'a [u8]),
 }
 
-/// `None` if the code is not x86-64, or does not have that shape.
+/// Returns which of `kernels` each wrapper registers. Returns `None` if the machine code is not x86-64, or does not
+/// follow the pattern that the top of this file describes.
 pub fn kernels_by_wrapper(data: &[u8], kernels: &KernelNames) -> Result<Option<Vec<KernelNames>>> {
     let image = HostImage::parse_again(data, DeviceSection::Hip)?;
     let wrappers: HashMap<_, _> = image.links()?.wrappers.iter().map(|wrapper| wrapper.address()).zip(0..).collect();

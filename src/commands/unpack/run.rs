@@ -24,10 +24,10 @@ use crate::scan::{self, ScannedFile};
 use crate::system::files::{Entry, Mapped, Output, Tree};
 use crate::system::workers::Workers;
 
-/// A packed binary, with its code or with the reason why that cannot be told.
+/// A packed binary, with either its archived code or the reason why that code could not be identified.
 type CodeSearch<'a> = (&'a ScannedFile<'a>, Result<BinaryToUnpack<'a>, Obstacle>);
 
-/// The form of each binary whose original had only compressed bundles, by its path.
+/// The compression form of each binary whose original had only compressed bundles, by the binary's path.
 type Forms = HashMap<PathBuf, CompressionForm>;
 
 struct Unpacker<'a> {
@@ -41,7 +41,7 @@ pub fn unpack(input: &Path, options: &Options, progress: &dyn Progress) -> Resul
 }
 
 pub fn unpack_with(input: &Path, options: &Options, workers: &Workers<'_>) -> Result<Summary> {
-    // `unpack` drops no files but archives.
+    // `unpack` keeps every kernel database. It removes only archives and their restore records.
     let options = &Options { keep_databases: true, ..options.for_amd()? };
     let (tree, wheels) = Input::open_for(input, options.destination.as_ref())?.into_tree()?;
     let (output, destination) = options.start(&tree, "-unpacked", workers.progress())?;
@@ -49,7 +49,7 @@ pub fn unpack_with(input: &Path, options: &Options, workers: &Workers<'_>) -> Re
     summary.warn_of_unopened(wheels);
     summary.warn_of_unreadable(&tree);
     Unpacker { tree: &tree, options, output: &output }.write_tree(&mut summary, workers)?;
-    // Windows cannot remove a file that is open, and by now no archive is.
+    // Windows cannot remove a file that is open. All the archives have been closed by this point.
     summary.warn_of_losses(Output::publish_all(vec![output], workers)?);
     Ok(summary)
 }
@@ -61,7 +61,7 @@ impl Unpacker<'_> {
         let read = if self.options.compress { all_but_archives } else { ReadOptions::BINARIES };
         let files = scan::scan(self.tree, read, workers)?;
         guards::check_damage(&files, selection)?;
-        // A binary with several names is unpacked under the first.
+        // A binary with several hard links is unpacked once, under its first name.
         let mut seen = HashSet::new();
         let (packed, links): (Vec<_>, Vec<_>) = files
             .iter()
@@ -79,7 +79,7 @@ impl Unpacker<'_> {
         self.check_matches(&found, &binaries).in_file(&self.tree.path)?;
         let sizes: Vec<_> = binaries.iter().map(|binary| binary.code()).collect();
         guards::check_gpus_are_supported(&sizes, Vendor::Amd, self.options).in_file(&self.tree.path)?;
-        // `--compress` takes the code that is not in archives too.
+        // `--compress` also compresses the code that is not in archives.
         let decisions =
             &crate::decide::decide(if self.options.compress { &files } else { &[] }, Method::Compress, self.options);
         let intended =
@@ -92,7 +92,8 @@ impl Unpacker<'_> {
             summary.warn(ARCHIVE_DIRECTORY, "all archives stay, since a binary that we may not read could need them");
         }
 
-        // Which archives stay is known only at the end. All other files can be copied meanwhile.
+        // Which archives must stay is known only after the binaries have been written. All other files can be copied in
+        // the meantime.
         let inventory = ArchiveInventory::new(self.tree, &files, &binaries, selection, &loader);
         let may_go = inventory.unneeded(&binaries, &HashSet::new());
         let rest = files.iter().filter(|file| file.content.packed().is_none()).map(|file| file.entry);
@@ -118,7 +119,8 @@ impl Unpacker<'_> {
         for entry in others.into_iter().chain(kept) {
             summary.add_unchanged(self.tree, entry, self.options);
         }
-        // After a kill, the archives are what tells a second run that the records can go.
+        // Restore records are removed first. If this run is killed, a second run needs the archives to work out which
+        // records can be removed.
         gone.sort_by_key(|entry| entry.path.extension() != Some(restore::EXTENSION.as_ref()));
         for entry in gone {
             self.output.remove(&entry.path);
@@ -127,7 +129,7 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    /// Adds what the unpacked `binaries` require of a runtime to what the other files do.
+    /// Adds the runtime requirements of the unpacked `binaries` to `needs`, which holds those of the other files.
     fn with_unpacked<'a>(
         &self,
         mut needs: RuntimeRequirements<'a>,
@@ -146,7 +148,7 @@ impl Unpacker<'_> {
         needs
     }
 
-    /// Enters the files that `--compress` has staged, apart from packed binaries. Returns their paths.
+    /// Adds to the summary the files that `--compress` has staged, other than packed binaries. Returns their paths.
     fn account_for_compressed<'a>(&self, outcomes: &Outcomes<'a>, summary: &mut Summary) -> HashSet<&'a Path> {
         let mut paths = HashSet::new();
         for result in &outcomes.files {
@@ -180,7 +182,8 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    /// The summary ends with the `unpacked` binaries, in their order.
+    /// Writes the other names of hard-linked packed binaries. The last elements of `summary.binaries` must be the
+    /// `unpacked` binaries, in the same order.
     fn write_links<'a>(
         &self,
         links: impl Iterator<Item = &'a Entry>,
@@ -205,7 +208,8 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    /// Returns the binaries that are fat again, and the kernel names of those that stay packed.
+    /// Writes every packed binary. Returns the binaries that are fat again, and the kernel names of the binaries that
+    /// stay packed.
     fn write_all<'a>(
         &self,
         found: &'a [CodeSearch<'a>],
@@ -256,7 +260,7 @@ impl Unpacker<'_> {
             }
             _ => None,
         };
-        // Planned before anything is created, so that an obstacle leaves no file behind.
+        // The binary is planned before its output file is created, so that an obstacle leaves no file behind.
         let plan_rebuilt = || rebuild::plan(binary, &data, form, self.options, workers);
         let planned = if original.is_none() { Some(plan_rebuilt()?) } else { None };
 
@@ -269,7 +273,7 @@ impl Unpacker<'_> {
         if fidelity.is_none() {
             let assembly = match planned {
                 Some(assembly) => assembly,
-                // The file exists by now, so it is too late to leave the binary alone.
+                // The output file exists by now, so it is too late to leave the binary alone.
                 None => plan_rebuilt().map_err(|error| error!(Io, "{}", error.cause()))?,
             };
             assembly.write(&data, &mut file, workers, |_, _| {})?;
@@ -281,7 +285,8 @@ impl Unpacker<'_> {
     }
 }
 
-/// A record that cannot be read only costs the exact bytes, so that is a warning.
+/// Reads the binary's restore record, if it has one. An unreadable record is only a warning, because the binary can
+/// still be rebuilt, although not byte for byte.
 fn read_record(binary: &BinaryToUnpack<'_>, summary: &mut Summary) -> Option<RestoreRecord> {
     let path = binary.record.as_ref().filter(|path| path.is_file())?;
     let read = || RestoreRecord::read(&Mapped::open(path)?);

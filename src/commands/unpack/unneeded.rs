@@ -1,4 +1,4 @@
-//! The archives and restore records that binaries no longer need once they are fat again.
+//! Finds the archives and restore records that are no longer needed once their binaries are fat again.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -16,15 +16,17 @@ use crate::runtime::loader::{ArchiveFile, Loader};
 use crate::scan::ScannedFile;
 use crate::system::files::{self, EntryKind, Tree};
 
-/// The archives of a tree, and the code that its binaries hold themselves.
+/// The archives of a tree, and the code that the tree's fat binaries already contain.
 pub struct ArchiveInventory<'a> {
     tree: &'a Tree,
     selection: &'a Selection,
-    /// The tree's root, with no symlink in it. The tree of one file has no archives.
+    /// The root of the tree, with symlinks resolved. This is `None` if the tree is a single file, since such a tree
+    /// contains no archives.
     root: Option<PathBuf>,
-    /// By their paths from the root.
+    /// The archives in the tree, by their paths from the root.
     archives: HashMap<PathBuf, Arc<ArchiveFile>>,
-    /// The fat binaries. A run that was killed has left some fat again.
+    /// The fat binaries, by their paths from the root. A run that was killed may have unpacked some binaries already,
+    /// without removing their archives.
     fat: HashMap<&'a Path, FatCopy<'a>>,
 }
 
@@ -73,10 +75,12 @@ impl<'a> ArchiveInventory<'a> {
         Some(path.strip_prefix(self.root.as_ref()?).ok()?.to_owned())
     }
 
-    /// Gives paths from the root. `still_packed` has the kernel names of the binaries that stay packed. An archive that
-    /// also has code for one of those, or for a binary that is not here, stays.
+    /// Returns the archives and restore records that can be removed, as paths from the root.
+    ///
+    /// `still_packed` holds the kernel names of the binaries that stay packed. An archive is kept if it has code for
+    /// one of those binaries, or for a binary that is not in the tree.
     pub fn unneeded(&self, unpacked: &[&BinaryToUnpack<'_>], still_packed: &HashSet<&str>) -> HashSet<PathBuf> {
-        // A directory that we may not read may hold another name of any binary.
+        // A directory that we have no permission to read could hold a hard link to any of the packed binaries.
         if !self.tree.unreadable.is_empty() {
             return HashSet::new();
         }
@@ -99,7 +103,7 @@ impl<'a> ArchiveInventory<'a> {
                     return true;
                 }
                 fat_again.insert(name.to_owned());
-                // In an artifact, names start with a prefix that installing takes away.
+                // In an artifact, a kernel name starts with a prefix that is no longer in the path once installed.
                 let origin = origins.get(&(entry.key.to_string(), entry.arch.clone()));
                 let installed = origin.and_then(|origin| name.strip_prefix(&origin.source_prefix)?.strip_prefix('/'));
                 let base = path.ancestors().nth(2).unwrap_or(Path::new(""));
@@ -116,7 +120,8 @@ impl<'a> ArchiveInventory<'a> {
         unneeded
     }
 
-    /// Whether this is the binary that an entry was made from, and holds that code or is not meant to.
+    /// Whether `fat` makes an archive entry redundant. It must be the binary that the entry was made from, and it must
+    /// contain the entry's code unless the selected GPUs do not need that code.
     fn stands_for(&self, fat: &FatCopy<'_>, entry: &IndexEntry, facts: Option<&BinaryFacts>) -> bool {
         let fits =
             |facts: &BinaryFacts| facts.wrappers as usize == fat.wrappers && facts.build_id.as_ref() == fat.build_id;
@@ -126,7 +131,8 @@ impl<'a> ArchiveInventory<'a> {
     }
 }
 
-/// Where `pack` put the restore record of the binary with this kernel name, when it wrote the archive at `path`.
+/// Returns the path where `pack` put the restore record of the binary with this kernel name, given that it wrote the
+/// binary's archive at `path`.
 fn record_of(kernel_name: &str, path: &Path, archive: &ArchiveFile) -> PathBuf {
     let name = files::name_of(path);
     let group = format!("{}_", archive.group);

@@ -1,4 +1,4 @@
-//! A package's file in `conda-meta`, which lists what conda, mamba or pixi has installed.
+//! Updates a package's JSON file in `conda-meta`, which lists the files that conda, mamba or pixi has installed.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,9 +10,9 @@ use crate::base::error::{Result, error};
 
 pub struct CondaMeta {
     text: Vec<u8>,
-    /// The environment's path from the root of the tree, with its last slash.
+    /// The path of the conda environment from the root of the tree, with a trailing slash.
     base: String,
-    /// The package's files, from the root of the tree.
+    /// The paths of the package's files from the root of the tree.
     files: Vec<String>,
 }
 
@@ -38,7 +38,8 @@ pub fn from_root(base: &str, path: &str) -> String {
     format!("{base}{}", path.replace('\\', "/"))
 }
 
-/// `conda doctor` checks these two. The key `sha256` is of the file as the package has it, and stays.
+/// Writes a file's new hash and size into the two keys that `conda doctor` checks. The key `sha256` describes the file
+/// as it was in the package, so it stays unchanged.
 fn enter(fingerprint: &Fingerprint, row: &mut Value) {
     row["sha256_in_prefix"] = fingerprint.digests.sha256.hex().into();
     row["size_in_bytes"] = fingerprint.size.into();

@@ -1,4 +1,4 @@
-//! `info/paths.json` of a conda package, which installers check each file against.
+//! Updates `info/paths.json` in a conda package. Installers check each file of the package against this list.
 
 use serde_json::{Value, json};
 
@@ -9,9 +9,10 @@ use crate::base::bytes::without_bom;
 
 pub struct CondaPaths {
     text: Vec<u8>,
-    /// The package's path from the root of the tree, with its last slash.
+    /// The path of the package from the root of the tree, with a trailing slash.
     base: String,
-    /// `None` if the text is not conda's. Another program may use the name.
+    /// The paths of the listed files, or `None` if the text is not JSON. That is not an error, because a program other
+    /// than conda may use the same file name.
     files: Option<Vec<String>>,
 }
 

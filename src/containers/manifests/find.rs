@@ -22,16 +22,18 @@ use crate::system::files::{Entry, EntryKind, Tree, name_of, slashed};
 #[derive(Default)]
 pub struct FileManifests {
     by_path: HashMap<PathBuf, ManifestFile>,
-    /// The digests that manifests give for each file that could change.
+    /// The kinds of hash that the manifests record for each file that could change.
     wanted: HashMap<String, Wanted>,
 }
 
-/// A manifest in its tree.
+/// A manifest, with the real paths of the files that it lists through symlinks.
 pub struct ManifestFile {
     pub manifest: Box<dyn FileManifest>,
-    /// The real path of each directory that it names through a symlink, as dpkg does `lib` for `usr/lib`.
+    /// The real path of each directory that the manifest names through a symlink. For example, dpkg lists `lib` where
+    /// the real directory is `usr/lib`.
     real_directories: HashMap<String, String>,
-    /// The file that each listed symlink leads to, if the manifest gives that one's digest for it.
+    /// The file that each listed symlink points to. This is filled only for a manifest that records the hash of a
+    /// symlink's target, as conda's `paths.json` does.
     real_files: HashMap<String, String>,
 }
 
@@ -51,7 +53,7 @@ impl FileManifests {
             let found = ManifestFile { real_directories: real_directories(tree, &names), real_files, manifest };
             for name in names.into_iter().filter(|_| kind.digests() != Wanted::NONE) {
                 let name = found.real_name(&name).unwrap_or(name);
-                // A container that has been opened is not among the entries.
+                // A name without an entry counts too, because an opened container is removed from the entries.
                 if tree.entry(name.as_ref()).is_none_or(Entry::has_content) {
                     manifests.wanted.entry(name).or_default().add(kind.digests());
                 }
@@ -61,7 +63,7 @@ impl FileManifests {
         Ok(manifests)
     }
 
-    /// The manifest that this entry is, if any.
+    /// Returns the manifest that was read from this entry, or `None` if the entry is not a manifest.
     pub fn at(&self, entry: &Entry) -> Option<&ManifestFile> {
         self.by_path.get(&entry.path)
     }
@@ -80,12 +82,12 @@ impl ManifestFile {
         Some(slashed(&Path::new(self.real_directories.get(directory)?).join(name)))
     }
 
-    /// The files that it lists, by their real paths from the root of the tree.
+    /// Returns the files that the manifest lists, as paths from the root of the tree with symlinks resolved.
     pub fn files(&self) -> Vec<String> {
         self.manifest.files().into_iter().map(|name| self.real_name(&name).unwrap_or(name)).collect()
     }
 
-    /// The manifest's new text. `None` if the changes leave it as it is.
+    /// Returns the manifest's new text, or `None` if the changes do not affect it.
     pub fn updated(&self, changes: &Changes) -> Option<Vec<u8>> {
         let mut changes_as_listed = Cow::Borrowed(changes);
         if !self.real_directories.is_empty() || !self.real_files.is_empty() {

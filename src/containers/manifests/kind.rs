@@ -1,4 +1,4 @@
-//! Manifests are known by their paths.
+//! Recognises the kind of a manifest from its path.
 
 use std::path::Path;
 
@@ -6,7 +6,8 @@ use super::record::is_in_dist_info;
 use crate::base::digest::Wanted;
 use crate::system::files::Entry;
 
-/// In the order of updating, since a later kind may list a file of an earlier one.
+/// The kinds of manifest, in the order in which they are updated. The order matters because a manifest of a later kind
+/// may list a manifest of an earlier kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ManifestKind {
     /// `*.dist-info/RECORD`
@@ -34,7 +35,7 @@ impl ManifestKind {
 
     pub fn at(path: &Path) -> Option<Self> {
         let parent = path.parent()?;
-        // Images without dpkg, such as distroless ones, use the second.
+        // Images without dpkg, such as distroless images, use `status.d` in place of `info`.
         let is_dpkgs = || parent.ends_with("var/lib/dpkg/info") || parent.ends_with("var/lib/dpkg/status.d");
         match (path.file_name()?.as_encoded_bytes(), path.extension().unwrap_or_default().as_encoded_bytes()) {
             (b"RECORD", _) if is_in_dist_info(path) => Some(Self::Record),
@@ -48,7 +49,7 @@ impl ManifestKind {
         }
     }
 
-    /// Whether the path is that of a manifest, or of a file that is read or updated with one.
+    /// Whether the path is a manifest, or a file that is read or updated together with a manifest.
     pub fn is_needed_for_one(path: &Path) -> bool {
         Self::at(path).is_some()
             || super::variant::may_be_at(path)
@@ -56,7 +57,7 @@ impl ManifestKind {
             || path == "DEBIAN/control"
     }
 
-    /// How many directories the manifest lies below the one that its paths start from.
+    /// Returns how many directories lie between the manifest and the directory that its paths are relative to.
     pub(super) fn depth(self) -> usize {
         if matches!(self, Self::DpkgSums | Self::DpkgList) { 4 } else { 1 }
     }
@@ -68,7 +69,7 @@ impl ManifestKind {
         }
     }
 
-    /// What a summary calls it.
+    /// Returns the name that a summary uses for this kind of manifest.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Record => "RECORD file",

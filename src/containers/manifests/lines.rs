@@ -11,18 +11,18 @@ const MD5_DIGITS: usize = 32;
 
 pub struct Lines {
     text: Vec<u8>,
-    /// The directory that the paths start from, with its last slash.
+    /// The directory that the listed paths are relative to, with a trailing slash.
     base: String,
-    /// Each path follows a digest and two characters, as `md5sum` prints them.
+    /// Whether each line starts with an MD5 hash and two separator characters, as `md5sum` prints them.
     has_md5: bool,
 }
 
 struct Line {
-    /// With the line's end.
+    /// The line's range in the text, including the line ending.
     range: Range<usize>,
-    /// Where the path starts, without a `/` or `./` before it.
+    /// The offset in the text where the path starts, after any leading `/` or `./`.
     path: usize,
-    /// From the root of the tree.
+    /// The listed file's path from the root of the tree.
     name: String,
 }
 
@@ -31,7 +31,7 @@ impl Lines {
         Self { text, base, has_md5 }
     }
 
-    /// Also says whether any line, but a blank one, is not understood.
+    /// Returns the lines that name a file, and whether any line that is not blank could not be understood.
     fn parse(&self) -> (Vec<Line>, bool) {
         let mut lines = Vec::new();
         let mut has_strange = self.text.contains(&0);
@@ -58,7 +58,7 @@ impl Lines {
         (lines, has_strange)
     }
 
-    /// A line for another file, in the style of `model`.
+    /// Makes a line for the file `name`, with the same path prefix and line ending as `model`.
     fn line_like(&self, model: &Line, name: &str, fingerprint: &Fingerprint) -> Vec<u8> {
         let old = &self.text[model.range.clone()];
         let end: &[u8] = if old.ends_with(b"\r\n") { b"\r\n" } else { b"\n" };
@@ -75,7 +75,8 @@ impl Lines {
     }
 }
 
-/// The directories among `names` that lose all that is listed below them. dpkg would miss those.
+/// Returns the directories in `names` whose listed contents have all been removed. They must leave the list too, or
+/// dpkg would find them missing.
 fn emptied<'a>(names: &'a [String], changes: &Changes) -> HashSet<&'a str> {
     let parents = |name: &'a str| name.match_indices('/').map(move |(slash, _)| &name[..slash]);
     let is_removed = |name: &&String| matches!(changes.get(*name), Some(Change::Removed));

@@ -1,4 +1,5 @@
-//! The files in which package managers list what they have installed. They must stay true when those files change.
+//! Reads and updates manifests. A manifest is a file in which a package manager lists the files of a package, such as
+//! Python's `RECORD` or dpkg's `md5sums`. When a job changes a listed file, the manifest must be updated to match.
 
 mod changes;
 mod conda_meta;

@@ -10,18 +10,18 @@ use crate::base::error::{Result, ensure, error};
 use crate::system::files::read_text;
 
 pub struct RecordRow {
-    /// Where the row lies in the text, without the line's end.
+    /// The row's range in the text, without the line ending.
     range: Range<usize>,
-    /// The path as it is written.
+    /// The file's path as the row spells it.
     path: String,
-    /// The path from the root of the tree.
+    /// The file's path from the root of the tree.
     pub name: String,
-    /// The row has a path, a digest and a size.
+    /// Whether the row has all three fields: a path, a digest and a size.
     is_whole: bool,
 }
 
 impl RecordRow {
-    /// What is wrong with the row, if it is neither whole nor blank.
+    /// Returns a warning if the row lacks a field. A blank row gets no warning.
     pub fn complaint(&self) -> Option<String> {
         let is_broken = !self.is_whole && !self.path.trim().is_empty();
         is_broken
@@ -29,7 +29,7 @@ impl RecordRow {
     }
 }
 
-/// `base` is the directory, from the root, that the paths start from.
+/// Parses the text of a `RECORD`. Its paths are relative to `base`, which is a path from the root of the tree.
 pub fn rows(text: &[u8], base: &str) -> Result<Vec<RecordRow>> {
     let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
     ensure!(!text.contains(&0), Malformed, "it is not UTF-8 text, as a RECORD must be");
@@ -59,7 +59,7 @@ pub fn rows(text: &[u8], base: &str) -> Result<Vec<RecordRow>> {
     Ok(rows)
 }
 
-/// Every byte but those of the changed rows stays.
+/// Returns the text with the rows of changed files updated or removed. Every other byte stays as it was.
 pub fn updated(text: &[u8], rows: &[RecordRow], changes: &Changes) -> Vec<u8> {
     let mut new = Vec::new();
     let mut position = 0;
@@ -82,12 +82,12 @@ pub fn updated(text: &[u8], rows: &[RecordRow], changes: &Changes) -> Vec<u8> {
     new
 }
 
-/// Whether the file lies where a package keeps its `RECORD`.
+/// Whether the file is directly inside a `.dist-info` directory, where a package keeps its `RECORD`.
 pub fn is_in_dist_info(path: &Path) -> bool {
     path.parent().and_then(Path::extension) == Some("dist-info".as_ref())
 }
 
-/// Appends a row, with the line ending that the text has.
+/// Appends a row, using the line ending that the text already uses.
 pub fn append(text: &mut Vec<u8>, path: &str, fingerprint: &Fingerprint) {
     let line_end: &[u8] = if memchr::memmem::find(text, b"\r\n").is_some() { b"\r\n" } else { b"\n" };
     if !text.ends_with(b"\n") && !text.ends_with(b"\r") {
@@ -97,7 +97,7 @@ pub fn append(text: &mut Vec<u8>, path: &str, fingerprint: &Fingerprint) {
     text.extend(line_end);
 }
 
-/// A whole `RECORD` at `own_path` that lists these files, and itself without a digest.
+/// Returns the text of a new `RECORD` that lists `files`. It also lists itself, as `own_path` and without a digest.
 pub fn new_text(own_path: &str, files: &[(String, Fingerprint)]) -> String {
     let mut rows: Vec<_> = files.iter().map(|(path, fingerprint)| (path.as_str(), Some(fingerprint))).collect();
     rows.push((own_path, None));
@@ -105,7 +105,7 @@ pub fn new_text(own_path: &str, files: &[(String, Fingerprint)]) -> String {
     rows.into_iter().map(|(path, fingerprint)| row_text(path, fingerprint) + "\n").collect()
 }
 
-/// One row, without the line's end.
+/// Formats one row, without a line ending.
 fn row_text(path: &str, fingerprint: Option<&Fingerprint>) -> String {
     let (digest, size) = match fingerprint {
         Some(Fingerprint { size, digests }) => (format!("sha256={}", digests.sha256.base64()), size.to_string()),
@@ -119,13 +119,13 @@ fn row_text(path: &str, fingerprint: Option<&Fingerprint>) -> String {
 
 /// A Python package's `RECORD`.
 pub(super) struct PythonRecord {
-    /// Its own path from the root of the tree.
+    /// The path of the `RECORD` itself, from the root of the tree.
     pub name: String,
-    /// The start of the path of each file that is installed beside the package.
+    /// The directory that the rows' paths are relative to, such as `site-packages/`, from the root of the tree.
     pub base: String,
     pub text: Vec<u8>,
     pub rows: Vec<RecordRow>,
-    /// The file that names the program which installed the package.
+    /// The `INSTALLER` file, which names the program that installed the package.
     pub installer: Option<PathBuf>,
 }
 

@@ -1,4 +1,5 @@
-//! Where a record of slimming lies. Opening a package must know this, in order to store that member.
+//! The paths of a record of slimming, the JSON file in which `slim` notes what it has removed. The code that opens a
+//! package needs these paths, so that it stores that member.
 
 use std::path::Path;
 

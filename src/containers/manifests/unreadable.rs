@@ -1,4 +1,4 @@
-//! A file list that cannot be decoded. It stops a job only if it seems to list a file that the job changes.
+//! A manifest that cannot be parsed. It stops a job only if it seems to list a file that the job changes.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,8 @@ use crate::base::error::{Error, Result};
 
 pub struct Unreadable {
     error: Error,
-    /// Its text without zero bytes, which makes the file names of UTF-16 readable. `None` if it was too large to read.
+    /// The manifest's text with its zero bytes removed, so that file names can be found even in UTF-16. This is `None`
+    /// if the manifest was too large to read.
     text: Option<Vec<u8>>,
 }
 

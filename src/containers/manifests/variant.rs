@@ -1,4 +1,4 @@
-//! The `variant.json` of a variant wheel, which tells installers what GPUs the wheel is for.
+//! Updates the `variant.json` of a variant wheel (PEP 825), which tells installers which GPUs the wheel is for.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -15,7 +15,7 @@ pub fn may_be_at(path: &Path) -> bool {
     path.ends_with(NAME) && is_in_dist_info(path)
 }
 
-/// What a vendor's provider calls this code or GPU: `86_real`, `86_virtual` or `gfx942`.
+/// Returns the name that a vendor's variant provider uses for a target or GPU: `86_real`, `86_virtual` or `gfx942`.
 fn property_value(target: &Target) -> String {
     match target.capability() {
         Some(code) => format!("{}_{}", code.version, if code.is_ptx { "virtual" } else { "real" }),
@@ -23,7 +23,8 @@ fn property_value(target: &Target) -> String {
     }
 }
 
-/// The text without the GPUs whose code is among the `removed` targets. `None` if it names none of them.
+/// Returns the text of `variant.json` without the GPUs whose code is among the `removed` targets. Returns `None` if the
+/// text names none of those GPUs.
 pub fn without_lost_gpus(text: &str, removed: &BTreeSet<String>, selection: &Selection) -> Result<Option<Vec<u8>>> {
     let old: Value = serde_json::from_str(text).map_err(|cause| error!(Malformed, "it is not JSON: {cause}"))?;
     let mut new = old.clone();
@@ -39,7 +40,7 @@ pub fn without_lost_gpus(text: &str, removed: &BTreeSet<String>, selection: &Sel
             };
             let lost: Vec<_> = removed.iter().filter(is_lost).collect();
             values.retain(|value| !lost.iter().any(|code| *value == property_value(code)));
-            // A chosen GPU that was given the wheel for one of those values now needs its own.
+            // A selected GPU may have matched the wheel through a removed value. It now needs a value of its own.
             for gpu in selection.gpus_of(vendor).filter(|gpu| lost.iter().any(|code| code.serves(gpu))) {
                 let value = property_value(gpu).into();
                 if !values.contains(&value) {

@@ -1,17 +1,18 @@
-//! What is to be done to the members of one volume.
+//! The changes to make to the members of one volume when it is rewritten.
 
 use std::collections::BTreeMap;
 
 use super::listing::Listing;
 use crate::system::files::Stored;
 
-/// The keys are ordinals.
+/// The edits of one volume. Both maps are keyed by ordinal, which is a member's position in the volume.
 #[derive(Clone, Default, PartialEq)]
 pub struct Edits {
     pub actions: BTreeMap<usize, MemberAction>,
-    /// New files. Each comes before a member, and gets that one's owner, mode and time.
+    /// New files. Each is written just before the member with that ordinal, and gets that member's owner, mode and
+    /// time.
     pub beside: BTreeMap<usize, Added>,
-    /// A new file that follows all members.
+    /// A new file that is written after all members.
     pub last: Option<Added>,
 }
 
@@ -39,7 +40,7 @@ impl Edits {
         self.actions.len() + self.beside.len() + usize::from(self.last.is_some())
     }
 
-    /// About how large a tarball will be before it is compressed. It is for showing progress.
+    /// Estimates the uncompressed size of a tarball after these edits, for showing progress.
     pub fn size_after(&self, listing: &Listing) -> u64 {
         let mut size = listing.end;
         for (&ordinal, action) in &self.actions {

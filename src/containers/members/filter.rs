@@ -23,10 +23,11 @@ use crate::system::files::{Body, Store, Stored, name_of, slashed};
 use crate::system::stream::{Watched, copy_all, ends_early};
 use crate::system::workers::Workers;
 
-/// Only a whole binary shows whether it has device code. One of up to this size is judged without touching the disk.
+/// A binary must be read in full to learn whether it has device code. A member of up to this size is examined in
+/// memory, and a larger one is written to disk first.
 const IN_MEMORY: u64 = 4 << 20;
 
-/// Whether a member is needed because of its name, whatever it holds.
+/// Whether a member must be stored because of its name alone, whatever its content.
 fn is_needed_by_name(path: &Path, options: &ReadOptions<'_>) -> bool {
     let name = name_of(path);
     marker::is_archive_path(&slashed(path))
@@ -34,12 +35,13 @@ fn is_needed_by_name(path: &Path, options: &ReadOptions<'_>) -> bool {
         || slim_record_path::matches(path)
         || Runtime::may_be_named(&name)
         || hip::may_be_comgr(&name)
-        // It shows which tarballs are the layers of an unpacked image.
+        // This file shows which tarballs are the layers of an unpacked image.
         || name == "manifest.json"
         || (options.nested && ContainerFormat::may_be_named(path))
 }
 
-/// The volume and ordinal of each member that was passed over, but is needed under the name of a hard link to it.
+/// Finds the members whose content was skipped because of their own name, but is needed under the name of a hard link
+/// to them. Returns the volume and the ordinal of each.
 pub fn missed_members<'a>(
     view: &'a View,
     listings: &'a [Listing],
@@ -56,7 +58,8 @@ pub fn missed_members<'a>(
     })
 }
 
-/// Counts towards the limits of a container, which those in it share.
+/// Running totals that enforce the limits on a container's member count, expanded size and length of names. Nested
+/// containers share the totals of the outermost one.
 #[derive(Default)]
 pub struct Allowance {
     members: AtomicU64,
@@ -87,16 +90,17 @@ pub fn check_name(name: &[u8], link: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// Decides, while a volume is being listed, which members have their content stored.
 #[derive(Clone, Copy)]
 pub struct MemberFilter<'a> {
     pub store: &'a Store,
     pub allowance: &'a Allowance,
     pub options: ReadOptions<'a>,
-    /// The directory that the volume's members lie below.
+    /// The directory that the volume's member names are relative to.
     pub mount: &'a str,
-    /// When a volume is read again for the content of some members, their ordinals.
+    /// If this is set, only the members with these ordinals are stored. It is used when a volume is read a second time.
     pub only: Option<&'a BTreeSet<usize>>,
-    /// Set once a member has turned out to be device code, or to hold some.
+    /// Set to true once any member turns out to be device code, or to contain some.
     pub has_code: &'a AtomicBool,
     pub workers: &'a Workers<'a>,
 }
@@ -104,13 +108,14 @@ pub struct MemberFilter<'a> {
 type Damaged<'a> = &'a dyn Fn(io::Error) -> Error;
 
 impl MemberFilter<'_> {
-    /// To be called for each member.
+    /// Checks a member's name and counts the member towards the limits. A container must call this for every member.
     pub fn count(&self, name: &[u8], link: &[u8], size: u64) -> Result<()> {
         check_name(name, link)?;
         self.allowance.spend(1, size, (name.len() + link.len()) as u64)
     }
 
-    /// To be called for each regular file. `damaged` words a failure to read it.
+    /// Stores a member's content if it is needed, and returns what was kept. A container must call this for every
+    /// regular file. `damaged` turns a failure to read the content into the error to report.
     pub fn take(
         &self,
         ordinal: usize,
@@ -168,7 +173,8 @@ impl MemberFilter<'_> {
         Ok(body)
     }
 
-    /// What is worth remembering of a file that has no device code. `None` if it has some, or may have.
+    /// Returns what to keep of a file that has no device code. Returns `None` if the file has device code or might have
+    /// some, in which case the whole file must be stored.
     fn without_code(&self, data: &[u8], done_with: DoneWith<'_>) -> Option<Body> {
         let content =
             Content::read(data, SearchOptions { instructions: false, data: self.options.search.data }, done_with);

@@ -1,20 +1,20 @@
-//! What is known of a volume's members once it has been read.
+//! The list of a volume's members, which is made when the volume is read.
 
 use std::path::{Component, PathBuf};
 
 use crate::system::files::{Body, os};
 
 pub struct Listing {
-    /// In the volume's order. A member's position here is its *ordinal*.
+    /// The members, in the order that the volume stores them. A member's position here is its *ordinal*.
     pub members: Vec<ListedMember>,
-    /// Where the last member of a tarball ends.
+    /// The offset at which the last member of a tarball ends.
     pub end: u64,
-    /// The zeros that a tarball should end with, and does not.
+    /// The number of zero bytes that are missing from the end of a tarball, for its padding and its end mark.
     pub lacking_zeros: u64,
 }
 
 pub struct ListedMember {
-    /// As the volume has it.
+    /// The member's name, exactly as the volume stores it.
     pub name: Box<[u8]>,
     pub kind: MemberKind,
     pub span: MemberSpan,
@@ -28,7 +28,7 @@ pub enum MemberKind {
     Special,
 }
 
-/// Where a member lies in its expanded tarball.
+/// The offsets of a member in its uncompressed tarball.
 #[derive(Clone, Copy, Default)]
 pub struct MemberSpan {
     pub header: u64,
@@ -36,12 +36,13 @@ pub struct MemberSpan {
     pub end: u64,
 }
 
-/// The path that a member's name stands for below `mount`. As in container engines, no name leads above that.
+/// Converts a member's name to a path below `mount`. As in container engines such as Docker, `..` never leads above
+/// that directory.
 pub fn path_of(mount: &str, name: &[u8]) -> PathBuf {
     let mut path = PathBuf::new();
     for part in os::path_of_bytes(name).components() {
         match part {
-            // There, a colon could start a drive.
+            // On Windows, a colon could make the name start with a drive letter.
             Component::Normal(part) if cfg!(windows) => path.push(part.to_string_lossy().replace(':', "_")),
             Component::Normal(part) => path.push(part),
             Component::ParentDir => drop(path.pop()),

@@ -1,8 +1,9 @@
-//! Works out what unpacking some volumes over one another would leave, without unpacking them.
+//! Works out which files would result from unpacking several volumes over one another, without unpacking them.
 //!
-//! The rules are those of the OCI image specification's "Image Layer Filesystem Changeset". A later member takes the
-//! place of an earlier one, but two directories merge. In a layer, `d/.wh.x` hides `d/x` of the layers below, and
-//! `d/.wh..wh..opq` all that they have in `d`.
+//! The rules are those of the OCI image specification's "Image Layer Filesystem Changeset". A later member replaces an
+//! earlier member at the same path, except that two directories merge. A layer deletes files with special members
+//! called whiteouts: `d/.wh.x` hides `d/x` in the layers below, and `d/.wh..wh..opq` hides everything that those layers
+//! have in `d`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Bound;
@@ -16,25 +17,25 @@ use crate::system::workers::Workers;
 pub const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 
-/// Volumes that are unpacked over one another, the lowest first.
+/// A list of volumes that are unpacked over one another, lowest first.
 pub struct Stack {
-    /// Tells an image from the others in its file. Empty if there are none.
+    /// The name that distinguishes an image from the other images in the same file. Empty if there are no others.
     pub name: String,
     pub layers: Vec<Layer>,
-    /// Only an image has whiteouts, and numbered layers.
+    /// Whether the stack is an image. Only an image has whiteouts, and only its layers are numbered in messages.
     pub is_image: bool,
-    /// The `NAME=value` strings that an image gives its programs.
+    /// The environment variables that an image gives its programs, as `NAME=value` strings.
     pub environment: Vec<String>,
 }
 
 pub struct Layer {
     pub volume: usize,
-    /// The directory that its members lie below.
+    /// The directory that the layer's member names are relative to.
     pub mount: &'static str,
 }
 
 impl Stack {
-    /// The stack of all volumes of a package, one for each of `mounts`.
+    /// Makes the stack of a package, which has one volume for each of `mounts`.
     pub fn of_package(mounts: &[&'static str]) -> Self {
         let layers = mounts.iter().enumerate().map(|(volume, mount)| Layer { volume, mount }).collect();
         Self { name: String::new(), layers, is_image: false, environment: Vec::new() }
@@ -45,33 +46,36 @@ impl Stack {
         Self { name, layers, is_image: true, environment }
     }
 
-    /// What comes between the container's name and a member's: `layer 3`, or nothing.
+    /// Returns what a message shows between the container's name and a member's name. For an image, that is the image's
+    /// name if it has one, and then `layer 3`. For a package, the list is empty.
     pub fn steps_to(&self, layer: usize) -> Vec<String> {
         let steps = [self.name.clone(), if self.is_image { format!("layer {}", layer + 1) } else { String::new() }];
         steps.into_iter().filter(|step| !step.is_empty()).collect()
     }
 }
 
+/// The result of merging a stack: where each member ends up, and which members are hidden.
 pub struct View {
     pub stack: Stack,
-    /// One for each member, in the order of unpacking. Nodes refer to each other by their positions here.
+    /// One node for each member, in the order of unpacking. Nodes refer to each other by their indices in this list.
     pub nodes: Vec<Node>,
 }
 
 pub struct Node {
     pub layer: usize,
     pub ordinal: usize,
-    /// Where it lands, with the symlinks among its parents resolved.
+    /// The path that the member is unpacked to, with any symlinks among its parent directories resolved.
     pub path: PathBuf,
-    /// The node that has its content. That is itself, unless it is a hard link.
+    /// The node that holds this member's content. That is this node itself, unless the member is a hard link.
     pub content_node: usize,
-    /// The node that a hard link names.
+    /// If the member is a hard link, the node that it links to.
     pub target: Option<usize>,
-    /// The node whose place it has taken.
+    /// The earlier node at the same path that this node has replaced.
     pub shadowed: Option<usize>,
-    /// The later node that hides it.
+    /// The later node that hides this one.
     pub hidden_by: Option<usize>,
-    /// It leaves no file of its own: a whiteout, or a hard link to itself or to nothing.
+    /// Whether the member creates no file of its own. That is true of a whiteout, and of a hard link to itself or to a
+    /// file that does not exist.
     pub is_mark: bool,
 }
 
@@ -100,9 +104,9 @@ impl View {
 #[derive(Default)]
 struct Merger {
     nodes: Vec<Node>,
-    /// The node that is at each path now.
+    /// The node that is currently visible at each path.
     visible: BTreeMap<PathBuf, usize>,
-    /// The text of each symlink among those.
+    /// The target of each visible symlink, by the symlink's path.
     symlinks: HashMap<PathBuf, PathBuf>,
     /// The whiteouts of the current layer.
     whiteouts: HashSet<PathBuf>,
@@ -134,7 +138,7 @@ impl Merger {
                 let named = self.landing_place(mount, name);
                 node.target = self.visible.get(&named).copied();
                 node.content_node = node.target.map_or(own, |target| self.nodes[target].content_node);
-                // GNU tar stores a file that is named twice as a link to itself.
+                // When GNU tar is given the same file twice, it stores the second as a hard link to itself.
                 node.is_mark = node.target.is_none() || named == path;
                 link_text = self.symlinks.get(&named).cloned();
             }
@@ -173,7 +177,8 @@ impl Merger {
         self.nodes.push(node);
     }
 
-    /// Hides the nodes from `start` on that lie at or below `top`, and that are meant.
+    /// Marks visible nodes as hidden by the node `by`. This applies to the nodes at or below `top`, from the path
+    /// `start` onwards, for which `is_meant` returns true.
     fn hide(&mut self, start: Bound<&Path>, top: &Path, by: usize, is_meant: impl Fn(&Node) -> bool) {
         let below =
             self.visible.range::<Path, _>((start, Bound::Unbounded)).take_while(|(path, _)| path.starts_with(top));

@@ -1,7 +1,11 @@
-//! From a container's members to trees, and from the changes to those trees back to edits of members.
+//! Turns a container's members into trees of files, and turns the changes to those trees back into edits of members.
 //!
-//! A container has one or more *volumes*: a zip file, or a tarball. `filter` lists each. A *stack* names volumes that are
-//! unpacked over one another, as the layers of an image are, and `merge` works out the *view* that this gives.
+//! - A *member* is a file, directory or link that is stored in a container.
+//! - A *volume* is one zip file or one tarball. A container has one or more volumes.
+//! - A *stack* is a list of volumes that are unpacked over one another, as the layers of an image are.
+//! - A *view* is the file system that unpacking a stack would give.
+//!
+//! While a volume is listed, `filter` chooses which members to store. `merge` then works out the view of each stack.
 
 mod edits;
 mod filter;

@@ -1,12 +1,15 @@
-//! Keeps images sharing a layer. Each image's edits are worked out by themselves, and differ where one hides what another
-//! shows. The layer would then be stored twice, so an image takes another's edits if it cannot tell them from its own.
+//! Keeps a layer shared between images after it has been edited.
+//!
+//! The edits for each image are worked out separately, and they differ where one image hides a file that another image
+//! shows. The layer would then be stored twice. To avoid that, an image adopts another image's edits of the layer if
+//! they give it the same visible files as its own edits.
 
 use std::collections::{HashMap, HashSet};
 
 use super::edits::Edits;
 use super::merge::{View, WHITEOUT};
 
-/// `all` has the edits of each view's layers.
+/// Gives images the same edits for a shared layer where possible. `all` is indexed by view, and then by layer.
 pub fn share_layers(views: &[View], all: &mut [Vec<Edits>]) {
     let mut forms = HashMap::<usize, Vec<Edits>>::new();
     for (view, edits) in views.iter().zip(&*all) {
@@ -37,7 +40,8 @@ pub fn share_layers(views: &[View], all: &mut [Vec<Edits>]) {
     }
 }
 
-/// Whether the view is the same with `other` as the edits of this layer. A record of slimming at its root may be new.
+/// Whether the view would show the same files if `other` replaced its own edits of `layer`. One difference is allowed:
+/// `other` may add a record of slimming at the root where the view's own edits add none.
 fn looks_alike(view: &View, edits: &[Edits], layer: usize, other: &Edits, linked: &HashSet<usize>) -> bool {
     let own = &edits[layer];
     let first = view.nodes.partition_point(|node| node.layer < layer);
@@ -46,7 +50,8 @@ fn looks_alike(view: &View, edits: &[Edits], layer: usize, other: &Edits, linked
         let hider = &view.nodes[node.hidden_by?];
         (hider.layer > layer && !linked.contains(&node.content_node)).then_some(hider)
     };
-    // What is added beside a member is hidden with their directory, or by a higher layer's own.
+    // A file that is added beside a member is hidden in two cases: a higher layer hides the directory that holds both,
+    // or a higher layer replaces the member and adds its own file beside it.
     let hides_beside = |ordinal: usize| {
         hider_of(ordinal).is_some_and(|hider| {
             let name = view.nodes[first + ordinal].path.file_name().unwrap_or_default().as_encoded_bytes();

@@ -1,4 +1,5 @@
-//! Turns what has become of a view's files into edits of its layers, so that unpacking those gives the new files.
+//! Turns the changes to a view's files into edits of its layers, so that unpacking the edited layers gives the changed
+//! files.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
@@ -11,11 +12,13 @@ use crate::base::error::Result;
 use crate::containers::manifests::slim_record_path;
 use crate::system::files::{Body, Replaced, Store, Stored};
 
-/// The old content of members that were not stored at first, by volume and ordinal. [`translate`] enters `None` for each
-/// that it lacks, and its result holds only once all of those are filled in.
+/// The original content of members that were not stored on the first reading, keyed by volume and ordinal.
+///
+/// [`translate`] inserts `None` for each member whose content it needs but lacks. Its result is valid only if no `None`
+/// is left, so the caller must fill those in and call it again.
 pub type Fetched = BTreeMap<(usize, usize), Option<Stored>>;
 
-/// Gives the edits of each layer. `member_trees` are those of the view.
+/// Returns the edits for each layer of `view`. `member_trees` pairs each tree of that view with the changes to it.
 pub fn translate(
     view: &View,
     listings: &[Listing],
@@ -43,7 +46,7 @@ pub fn translate(
     translator.edit_files(fetched);
     translator.keep_shadowed_hidden(store)?;
     translator.drop_emptied_directories();
-    // The record of slimming goes into the highest layer that changes anyway.
+    // The record of slimming goes into the highest layer that is being rewritten anyway.
     if let Some(top) = translator.edits.iter_mut().rfind(|edits| !edits.is_empty()) {
         top.last = at_root;
     }
@@ -53,7 +56,7 @@ pub fn translate(
 struct Translator<'a> {
     view: &'a View,
     listings: &'a [Listing],
-    /// The nodes that have changed, each with its new content, or with none if it is removed.
+    /// The new content of each node that has changed, or `None` if the node is removed.
     outcomes: HashMap<usize, Option<&'a Stored>>,
     edits: Vec<Edits>,
 }
@@ -69,7 +72,7 @@ impl Translator<'_> {
         matches!(self.edits[node.layer].actions.get(&node.ordinal), Some(MemberAction::Drop))
     }
 
-    /// Adds a file in the directory of `model`.
+    /// Adds a file to the directory and the layer of the node `model`.
     fn add_beside(&mut self, model: usize, file_name: &[u8], content: Stored) {
         let name = &self.view.member(model, self.listings).name;
         let directory = &name[..name.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)];
@@ -77,13 +80,15 @@ impl Translator<'_> {
         self.edits[node.layer].beside.insert(node.ordinal, Added { name: [directory, file_name].concat(), content });
     }
 
-    /// Of a file's names, only the first has the content, and the others are links. If that one goes or changes by itself,
-    /// another must get the content.
+    /// Edits the members of the changed files, and keeps their hard links valid.
+    ///
+    /// When a file has several names, only the first member holds the content, and the others are hard links. If that
+    /// first member is removed, or changes while the others do not, another member must be given the content.
     fn edit_files(&mut self, fetched: &mut Fetched) {
         let view = self.view;
         let nodes = &view.nodes;
         let changed: HashSet<_> = self.outcomes.keys().map(|&node| nodes[node].content_node).collect();
-        // For each file and layer, the latest name that has been given content.
+        // For each file and layer, the last node that has been given content.
         let mut filled = HashMap::<(usize, usize), usize>::new();
         for (position, node) in nodes.iter().enumerate().filter(|(_, node)| changed.contains(&node.content_node)) {
             if node.is_mark {
@@ -100,7 +105,7 @@ impl Translator<'_> {
             if node.target.filter(fares_alike).is_some() || (node.target.is_none() && outcome.is_none()) {
                 continue;
             }
-            // Docker takes no link to another layer, so none is added.
+            // Docker does not accept a hard link to another layer, so a new link must stay within its layer.
             let earlier = filled.get(&(node.content_node, node.layer)).copied().filter(fares_alike).filter(is_in_place);
             let action = match (earlier, outcome.flatten(), &view.member(node.content_node, self.listings).kind) {
                 (Some(earlier), ..) => MemberAction::HardLink(view.member(earlier, self.listings).name.clone()),
@@ -125,14 +130,15 @@ impl Translator<'_> {
         }
     }
 
-    /// A member that goes may have taken the place of others, which must not come back.
+    /// Keeps replaced members hidden. A member that is removed may have replaced earlier members, and those must not
+    /// become visible again.
     fn keep_shadowed_hidden(&mut self, store: &Store) -> Result<()> {
         let view = self.view;
         let nodes = &view.nodes;
         let mut removed: Vec<_> =
             self.outcomes.iter().filter(|(_, new)| new.is_none()).map(|(&node, _)| node).collect();
         removed.retain(|&node| nodes[node].hidden_by.is_none());
-        // A file may have taken the place of a whole directory.
+        // One member can hide many, because a file may have replaced a whole directory.
         let mut hidden_by = HashMap::<usize, Vec<usize>>::new();
         for (position, node) in nodes.iter().enumerate() {
             if let Some(later) = node.hidden_by.filter(|&later| !nodes[later].is_mark) {
@@ -146,7 +152,7 @@ impl Translator<'_> {
             let mut waiting = hidden_by.remove(&top).unwrap_or_default();
             while let Some(lower) = waiting.pop() {
                 if self.is_dropped(lower) || !view.stack.is_image || nodes[lower].layer == nodes[top].layer {
-                    // Old code that comes back is better than a link to nothing.
+                    // A member with hard links stays. Old code that reappears does less harm than a broken link.
                     if !linked.contains(&nodes[lower].content_node) {
                         self.act(lower, MemberAction::Drop);
                     }
@@ -164,7 +170,7 @@ impl Translator<'_> {
         Ok(())
     }
 
-    /// A directory goes with its last file, but no layer is rewritten only for that.
+    /// Removes each directory whose last file has been removed, but only from layers that are being rewritten anyway.
     fn drop_emptied_directories(&mut self) {
         let view = self.view;
         let mut emptied = HashSet::<&Path>::new();
@@ -180,7 +186,7 @@ impl Translator<'_> {
         for (position, node) in view.nodes.iter().enumerate() {
             let edits = &self.edits[node.layer];
             let is_directory = matches!(view.member(position, self.listings).kind, MemberKind::Directory);
-            // One that has replaced a file or a symlink must go on doing that.
+            // A directory that has replaced a file or a symlink must stay, or that file or symlink would reappear.
             let replaces =
                 node.shadowed.is_some_and(|old| !matches!(view.member(old, self.listings).kind, MemberKind::Directory));
             if is_directory && !replaces && !edits.is_empty() && emptied.contains(&*node.path) {

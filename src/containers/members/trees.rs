@@ -1,4 +1,5 @@
-//! The trees that commands see in a view: one of all that is visible, and one for what is hidden in each layer.
+//! Divides a view into the trees that commands work on: one tree of all visible files, and further trees for the hidden
+//! files of each layer.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::Metadata;
@@ -11,19 +12,19 @@ use crate::containers::manifests::ManifestKind;
 use crate::containers::manifests::slim_record_path;
 use crate::system::files::{Body, Entry, EntryKind, Member, Via, os};
 
-/// The nodes of one tree.
+/// The nodes of a view that make up one tree.
 pub struct MemberTree {
     pub view: usize,
     pub is_hidden: bool,
-    /// Files and symlinks, in the order of their paths.
+    /// The nodes of the tree's files and symlinks, sorted by path.
     nodes: Vec<usize>,
 }
 
 impl MemberTree {
-    /// The visible one comes first.
+    /// Returns all the trees of a view, starting with the visible tree. `number` is the index of the view.
     pub fn all_of(number: usize, view: &View, listings: &[Listing]) -> Vec<Self> {
         let mut visible = Vec::new();
-        // A layer may have several members of one name, and a tree cannot.
+        // A layer may have several members with the same path, but a tree cannot. Each repeat goes into another tree.
         let mut repeats = HashMap::<_, usize>::new();
         let mut hidden = BTreeMap::<_, Vec<usize>>::new();
         for (position, node) in view.nodes.iter().enumerate() {
@@ -59,19 +60,21 @@ impl MemberTree {
     }
 }
 
-/// Makes the entries of one container's trees.
+/// Creates the `Entry` values for the trees of one container.
 pub struct EntryBuilder<'a> {
     views: &'a [View],
     listings: &'a [Listing],
-    /// For each volume and ordinal, how many entries have that member's content.
+    /// The number of entries that have each member's content, indexed by volume and then by ordinal.
     uses: Vec<Vec<u32>>,
-    /// Stands for the container in the inodes of its members. No real device has such a number.
+    /// A made-up device number that identifies the container in the inodes of its members. No real device has a number
+    /// this high.
     device: u64,
     metadata: &'a Metadata,
 }
 
 impl<'a> EntryBuilder<'a> {
-    /// `number` tells the container from the command's others. If that has several names, so has each member.
+    /// `number` distinguishes this container from the command's other containers. `has_names` says that the container's
+    /// file has several hard links, in which case each of its members has several names too.
     pub fn new(
         views: &'a [View],
         listings: &'a [Listing],
@@ -89,7 +92,8 @@ impl<'a> EntryBuilder<'a> {
         Self { views, listings, uses, device: u64::MAX - number, metadata }
     }
 
-    /// `vias` has the way to each layer of the tree's view.
+    /// Returns the entries of one tree. `vias` holds, for each layer of the tree's view, the text that messages put
+    /// before a member's name.
     pub fn entries(&self, member_tree: &MemberTree, vias: &[Arc<Via>]) -> Vec<Entry> {
         let view = &self.views[member_tree.view];
         let entry = |&position: &usize| {
@@ -101,7 +105,7 @@ impl<'a> EntryBuilder<'a> {
             };
             let volume = view.volume_of(node.content_node);
             let ordinal = view.nodes[node.content_node].ordinal;
-            // Each name of a manifest is updated by itself.
+            // A manifest or a record of slimming is updated separately under each name, so it never counts as shared.
             let is_shared = kind == EntryKind::File
                 && self.uses[volume][ordinal] > 1
                 && ManifestKind::at(&node.path).is_none()

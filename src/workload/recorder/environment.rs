@@ -1,4 +1,5 @@
-//! Gets the recorder into every process of a recorded command, and notices the processes that it did not reach.
+//! Sets the environment variables that load the recorder into every process of a recorded command, and detects the
+//! processes that the recorder did not reach.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -9,25 +10,27 @@ use crate::system::tracee::Tracee;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 const TOOLS_VARIABLE: &str = "HSA_TOOLS_LIB";
-/// With what it has cached from earlier runs, MIOpen loads less code than it will on a fresh machine.
+/// The variables that locate MIOpen's caches. They are pointed at an empty directory, because MIOpen loads less code
+/// with the caches of earlier runs than it will on a fresh machine.
 const CACHE_VARIABLES: [&str; 2] = ["MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR"];
 
 pub struct Environment {
-    /// The recorder.
+    /// The path of the recorder's shared library.
     pub library: PathBuf,
-    /// An empty directory for caches.
+    /// An empty directory for MIOpen's caches.
     pub caches: PathBuf,
 }
 
 impl Environment {
-    /// The variables that a process must get, with their values. `value_of` gives those that it has.
+    /// Returns the variables that must be set in a process, with their values. `value_of` looks up a variable in the
+    /// process's current environment.
     pub fn additions(&self, value_of: impl Fn(&str) -> Option<OsString>) -> Vec<(&'static str, OsString)> {
         let mut additions = Vec::new();
         let tools = value_of(TOOLS_VARIABLE).unwrap_or_default();
         if !self.is_among(&tools) {
             additions.push((TOOLS_VARIABLE, tools_list(&tools, &self.library)));
         }
-        // Without this one, ROCr ignores the first while a profiler of the newer kind is attached.
+        // Without this variable, ROCr ignores `HSA_TOOLS_LIB` while a profiler of the newer kind is attached.
         let beside_profilers = "HSA_TOOLS_ROCPROFILER_V1_TOOLS";
         if value_of(beside_profilers).is_none_or(|value| value != "1") {
             additions.push((beside_profilers, "1".into()));
@@ -64,14 +67,14 @@ impl Observer for Environment {
             Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {
                 return Some("does not let a tracer read its memory, so the recorder may have been removed".to_owned());
             }
-            // SIGKILL has ended it meanwhile.
+            // SIGKILL has ended the process in the meantime.
             Err(_) => return None,
         };
         let has = |name: &str| mappings.iter().any(|mapping| name_of(&mapping.path).starts_with(name));
         if !has("libhsa-runtime64") || mappings.iter().any(|mapping| mapping.path == self.library) {
             return None;
         }
-        // Many processes load ROCr and never start it. One that has started it maps the driver's device.
+        // Many processes load ROCr but never initialise it. A process that has initialised it maps `/dev/kfd`.
         let names_us =
             |strings: Vec<OsString>| find(&strings, TOOLS_VARIABLE).is_some_and(|tools| self.is_among(tools));
         if !process.can_reach(&self.library) {
@@ -85,14 +88,16 @@ impl Observer for Environment {
     }
 }
 
-/// The value of a variable among `NAME=value` strings.
+/// Finds the value of the variable `name` among `NAME=value` strings.
 fn find<'a>(strings: &'a [OsString], name: &str) -> Option<&'a OsStr> {
     let value = |string: &'a OsString| string.as_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=");
     strings.iter().find_map(value).map(OsStr::from_bytes)
 }
 
-/// ROCr splits the list at spaces, and a backslash protects any character. The last tool is the first to see a call, so
-/// ours gets the code before another tool can change it.
+/// Appends our library to the user's value of `HSA_TOOLS_LIB`.
+///
+/// ROCr splits the list at spaces, and a backslash escapes any character. The last tool in the list is the first to see
+/// a call, so the recorder gets the code before another tool can change it.
 fn tools_list(theirs: &OsStr, ours: &Path) -> OsString {
     let mut list = theirs.as_bytes().to_vec();
     if !list.is_empty() {

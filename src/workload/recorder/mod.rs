@@ -1,13 +1,14 @@
-//! The recorder is a library that ROCr loads into a recorded program. It reports through files in a spool directory:
+//! The recorder is a shared library that ROCr, AMD's low-level GPU runtime, loads into a recorded program. It reports
+//! what the program does by creating files in a temporary directory, the spool:
 //!
 //! | File | Meaning |
 //! |---|---|
-//! | `code-*` | A code object, as ROCr was given it |
-//! | `gpu-NAME` | Code was loaded onto such a GPU |
-//! | `started` | A process has started ROCr |
-//! | `eager` | That process had HIP load all code at once |
-//! | `caches` | We make this directory, for the libraries that would load less with warm caches |
-//! | `intact` | We make this one, and the recorder removes it if it fails to note something |
+//! | `code-*` | A copy of a code object, as ROCr received it |
+//! | `gpu-NAME` | Code was loaded onto a GPU of the type `NAME` |
+//! | `started` | A process has initialised ROCr |
+//! | `eager` | A process told HIP to load all code at once, and not on first use |
+//! | `caches` | `kpack` creates this empty directory for the libraries that would load less code with warm caches |
+//! | `intact` | `kpack` creates this file, and the recorder removes it if it fails to record something |
 
 #![cfg(target_os = "linux")]
 
@@ -28,7 +29,8 @@ use crate::system::files::{Mapped, ScratchDirectory, children, name_of, temp_dir
 use std::os::unix::ffi::OsStrExt;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
-/// Where the library has room for the spool's path, and how much of that we use.
+/// `PLACEHOLDER` marks the buffer in the library that the spool's path is written into. `MOST_PATH_BYTES` is the
+/// longest path that we write there.
 const PLACEHOLDER: &[u8] = b"@KPACK_SPOOL@";
 const MOST_PATH_BYTES: usize = 2048;
 const CACHES: &str = "caches";
@@ -39,11 +41,12 @@ pub struct Recorder {
     loads: Loads,
 }
 
-/// What the recorded processes have given to ROCr.
+/// The code that the recorded processes have loaded through ROCr, and the GPUs that they loaded it onto.
 #[derive(Default)]
 pub struct Loads {
     pub code: BTreeSet<Sha256Sum>,
-    /// The sizes of that code, with and without its debug information. Only code of these sizes is worth hashing.
+    /// The size of each loaded code object by its digest, both with and without its debug information. Code of any
+    /// other size cannot match, and so need not be hashed.
     pub sizes: BTreeMap<Sha256Sum, u64>,
     pub gpus: BTreeSet<Target>,
     pub has_started: bool,
@@ -78,7 +81,8 @@ impl Recorder {
         Environment { library: self.library(), caches: self.spool.root.join(CACHES) }
     }
 
-    /// Takes in what has arrived, and removes the copies of code so that they do not fill the disk.
+    /// Reads the files that have arrived in the spool. Deletes each copy of a code object after hashing it, so that the
+    /// copies do not fill the disk.
     pub fn collect(&mut self) -> Result<()> {
         for path in children(&self.spool.root)? {
             let name = name_of(&path);

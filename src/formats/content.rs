@@ -102,7 +102,7 @@ pub fn may_be_binary(start: &[u8]) -> bool {
     host::may_be_image(start) || static_library::starts(start)
 }
 
-/// Whether a file that starts like this may be anything but [`Kind::Other`].
+/// Whether a file that starts like this may be anything but [`ContentKind::Other`].
 pub fn may_be_known(start: &[u8]) -> bool {
     may_be_binary(start)
         || bundle::starts_bundle(start)

@@ -85,7 +85,7 @@ fn one_with_several_names_stays_one_file_and_counts_once() {
     assert_eq!(sizes("tree"), alone);
     s.sh(&format!("test out/v/{WHEEL} -ef out/w/{WHEEL}; cd out; md5sum -c var/lib/dpkg/info/*"));
     assert_eq!(sizes("tree.tar").0, alone.0);
-    s.sh("tar -tvf out | grep -q '^h.*whl link to'; kpack inspect tree.tar").says("3 archives and packages");
+    s.sh("tar -tvf out | grep '^h.*whl link to' >/dev/null; kpack inspect tree.tar").says("3 archives and packages");
     s.fails(&format!("{SLIM} tree --nested --exclude v/")).says("no device code");
 }
 

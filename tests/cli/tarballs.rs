@@ -48,7 +48,7 @@ fn a_damaged_map_of_holes_a_wrong_checksum_or_a_missing_end_is_refused() {
     s.fails("kpack install x.tar --arch gfx942 --prefix p").says("member 'f': the map of its holes is damaged");
     s.edit("x.tar.gz", |bytes| *bytes.iter_mut().nth_back(5).unwrap() ^= 1);
     s.fails("kpack install x.tar.gz --arch gfx942 --prefix p").says("damaged");
-    s.fails("touch a b; tar -c a b | head -c 512 >x.tar; kpack install x.tar --arch gfx942 --prefix p")
+    s.fails("touch a b; tar -cf x.tar a b; truncate -s 512 x.tar; kpack install x.tar --arch gfx942 --prefix p")
         .says("no end mark");
 }
 

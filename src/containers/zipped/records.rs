@@ -78,7 +78,7 @@ pub struct EndRecord {
     pub comment_length: Le16,
 }
 
-/// Zip64's end record and its locator, which come right before [`End`].
+/// Zip64's end record and its locator, which come right before [`EndRecord`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Zip64EndRecord {

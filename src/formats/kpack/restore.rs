@@ -1,6 +1,6 @@
 //! Restore records: what `unpack` needs, beside a packed binary and its archives, to rebuild the original exactly.
 //!
-//! A record is `KPRS`, a version, and one zstd frame that holds a MessagePack [`Record`] and then the bytes of its
+//! A record is `KPRS`, a version, and one zstd frame that holds a MessagePack [`RestoreRecord`] and then the bytes of its
 //! `Literal` and `Changed` steps.
 
 #![cfg(feature = "tools")]

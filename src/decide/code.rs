@@ -137,7 +137,7 @@ pub struct RegionDecision<'a> {
 }
 
 /// Gives every code object of these files its action, by its target. Without `drops_code`, all code is needed.
-pub fn decide<'a>(files: &'a [ScannedFile<'a>], drops_code: bool, selection: &Selection) -> Vec<FileCode<'a>> {
+pub fn decide<'a>(files: &[&'a ScannedFile<'a>], drops_code: bool, selection: &Selection) -> Vec<FileCode<'a>> {
     let everything = Selection::default();
     let to_keep = if drops_code { selection } else { &everything };
     let mut all: Vec<_> = files.iter().map(|file| FileCode::new(file, to_keep)).collect();

@@ -20,7 +20,6 @@ use crate::workload::Evidence;
 pub struct Decisions<'a> {
     pub options: &'a Options,
     pub method: Method,
-    pub scan: &'a [ScannedFile<'a>],
     /// One decision for each scanned file, in the same order.
     pub files: Vec<FileDecision<'a>>,
     /// What the job's profiles prove about the input, if it has profiles.
@@ -101,6 +100,10 @@ impl<'a> FileDecision<'a> {
 }
 
 impl<'a> Decisions<'a> {
+    pub fn scanned_files(&self) -> impl Iterator<Item = &'a ScannedFile<'a>> + Clone {
+        self.files.iter().map(|decision| decision.file)
+    }
+
     /// The files that show which GPUs the input is for. Hidden files count only if no other file has device code.
     fn representative_files(&self) -> impl Iterator<Item = &FileDecision<'a>> {
         let has_code = |file: &ScannedFile<'_>| {
@@ -109,7 +112,7 @@ impl<'a> Decisions<'a> {
                 || matches!(file.content.kind, ContentKind::CodeObject(_))
                 || !file.content.regions.is_empty()
         };
-        let has_visible_code = self.scan.iter().any(|file| !file.is_hidden && has_code(file));
+        let has_visible_code = self.scanned_files().any(|file| !file.is_hidden && has_code(file));
         self.files.iter().filter(move |decision| !(has_visible_code && decision.file.is_hidden))
     }
 

@@ -19,7 +19,7 @@ pub fn check(decisions: &Decisions<'_>, explain: impl Fn(Error) -> Error) -> Res
     let damaged = decisions.files.iter().filter(|decision| decision.is_kept_because(WhyKept::Damaged));
     check_damage(damaged.map(|decision| decision.file), &options.selection)?;
     check_is_not_split(decisions)?;
-    let owners = decisions.scan.iter().filter_map(|file| Target::parse(&file.database.as_ref()?.owner));
+    let owners = decisions.scanned_files().filter_map(|file| Target::parse(&file.database.as_ref()?.owner));
     let targets = decisions.targets();
     check_gpus_are_real(targets.iter().cloned().chain(owners), options)?;
     check_gpus_match(decisions, targets, explain)?;
@@ -30,7 +30,7 @@ pub fn check(decisions: &Decisions<'_>, explain: impl Fn(Error) -> Error) -> Res
     }
     check_profiles(decisions)?;
     let changes = decisions.files.iter().map(|decision| (decision, decision.is_to_change()));
-    RuntimeRequirements::of(changes).check(decisions.scan.iter(), options)
+    RuntimeRequirements::of(changes).check(decisions.scanned_files(), options)
 }
 
 /// Stops on the first file whose damage concerns a job for these GPUs.
@@ -39,7 +39,7 @@ pub fn check_damage<'a>(files: impl IntoIterator<Item = &'a ScannedFile<'a>>, se
 }
 
 fn check_is_not_split(decisions: &Decisions<'_>) -> Result<()> {
-    match decisions.scan.iter().find(|file| decisions.method == Method::Split && file.content.packed().is_some()) {
+    match decisions.scanned_files().find(|file| decisions.method == Method::Split && file.content.packed().is_some()) {
         Some(file) => {
             Err(error!(Refused, "it is already split").with_hint("start from the unsplit build").in_file(&file.path()))
         }
@@ -80,7 +80,9 @@ fn check_gpus_match(
             (options.is_step && present.iter().all(Target::is_nvidia)) || decisions.matches_gpus()
         }
         // A tree that is packed already may hold the wanted code in its archives, which `pack` leaves as they are.
-        Method::Pack => selection.is_everything() || decisions.scan.iter().any(is_packed) || decisions.matches_gpus(),
+        Method::Pack => {
+            selection.is_everything() || decisions.scanned_files().any(is_packed) || decisions.matches_gpus()
+        }
         // An artifact may have only host code or kernel databases.
         Method::Split => present.is_empty() || present.iter().any(|target| selection.may_use(target)),
     };

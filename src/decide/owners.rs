@@ -39,7 +39,7 @@ pub enum OwnerSource {
 }
 
 /// Gives the owner of each file of one tree, if it has one.
-pub fn of_files(files: &[ScannedFile<'_>], method: Method, options: &Options) -> Vec<Option<Box<FileOwner>>> {
+pub fn of_files(files: &[&ScannedFile<'_>], method: Method, options: &Options) -> Vec<Option<Box<FileOwner>>> {
     let found =
         files.iter().enumerate().filter_map(|(position, file)| Some((position, database_of(file, method, options)?)));
     let found: Vec<_> = found.collect();
@@ -115,7 +115,7 @@ pub fn is_named_for_chosen_gpu(path: &str, selection: &Selection) -> bool {
 /// People link their GPU's name to the files or the directory of a related GPU. Returns the paths that such symlinks
 /// lead through, which must be kept.
 pub fn borrowed_paths<'a>(
-    files: &'a [ScannedFile<'_>],
+    files: &[&'a ScannedFile<'_>],
     owners: &[Option<Box<FileOwner>>],
     selection: &Selection,
 ) -> HashSet<&'a Path> {

@@ -45,7 +45,12 @@ struct FileCase<'a> {
 }
 
 /// Decides for the files of one or more trees, which come one tree after the other.
-pub fn decide<'a>(files: &'a [ScannedFile<'a>], method: Method, options: &'a Options) -> Decisions<'a> {
+pub fn decide<'a>(
+    files: impl IntoIterator<Item = &'a ScannedFile<'a>>,
+    method: Method,
+    options: &'a Options,
+) -> Decisions<'a> {
+    let files = &Vec::from_iter(files);
     let evidence = (!options.profiles.is_empty()).then(|| Evidence::of(files, &options.profiles));
     let profile_rules = evidence.as_ref().map(|evidence| ProfileRules::new(evidence, options));
 
@@ -77,18 +82,18 @@ pub fn decide<'a>(files: &'a [ScannedFile<'a>], method: Method, options: &'a Opt
         constraints::protect_thin_members(of_tree);
     }
     constraints::join_hard_links(&mut decisions);
-    Decisions { options, method, scan: files, files: decisions, evidence }
+    Decisions { options, method, files: decisions, evidence }
 }
 
 /// Runs [`RULES`] on each file of one tree. `first` is the position of its first file among all of the job's.
 fn apply_rules<'a>(
-    tree: &'a [ScannedFile<'a>],
+    tree: &[&'a ScannedFile<'a>],
     all_code: impl Iterator<Item = FileCode<'a>>,
     first: usize,
     method: Method,
     options: &'a Options,
 ) -> impl Iterator<Item = FileDecision<'a>> {
-    let is_excluded = options.patterns.excluded_among(tree.iter());
+    let is_excluded = options.patterns.excluded_among(tree.iter().copied());
     let owners = owners::of_files(tree, method, options);
     let borrowed = owners::borrowed_paths(tree, &owners, &options.selection);
     (first..).zip(owners).zip(all_code).map(move |((position, owner), code)| {

@@ -71,7 +71,7 @@ pub fn profile_caveats(decisions: &Decisions<'_>) -> Remarks {
 pub fn for_summary(decisions: &Decisions<'_>) -> Remarks {
     let mut remarks = profile_caveats(decisions);
     if decisions.evidence.is_some() {
-        let has_cuda_code = decisions.scan.iter().any(|file| file.content.has_code_of(Vendor::Nvidia));
+        let has_cuda_code = decisions.scanned_files().any(|file| file.content.has_code_of(Vendor::Nvidia));
         if has_cuda_code && decisions.options.selection.names_vendor(Vendor::Nvidia) {
             remarks.note("profiles do not cover CUDA's code, so --arch alone decides on that");
         }

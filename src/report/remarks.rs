@@ -13,7 +13,7 @@ use crate::system::files::name_of;
 /// Warns of each `--exclude` and `--drop` that matches nothing.
 pub fn unmatched_patterns(decisions: &Decisions<'_>) -> Remarks {
     let mut remarks = Remarks::default();
-    for flag in decisions.options.patterns.unmatched(decisions.scan.iter().map(|file| file.entry.name())) {
+    for flag in decisions.options.patterns.unmatched(decisions.scanned_files().map(|file| file.entry.name())) {
         remarks.warn(flag, crate::job::Patterns::UNMATCHED);
     }
     remarks
@@ -44,7 +44,7 @@ pub fn add_remarks(outcomes: &Outcomes<'_>, summary: &mut Summary) {
     summary.add_remarks(remarks);
     summary.add_remarks(profile_remarks::for_summary(decisions));
     if options.compress {
-        summary.add_requirements(&outcomes.runtime_requirements(), decisions.scan.iter(), options);
+        summary.add_requirements(&outcomes.runtime_requirements(), decisions.scanned_files(), options);
     }
     if options.is_in_place() {
         summary.bytes_still_linked = Some(outcomes.bytes_still_linked()).filter(|bytes| *bytes > 0);

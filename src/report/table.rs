@@ -23,7 +23,7 @@ pub struct ByteTable<'a> {
 
 impl<'a> ByteTable<'a> {
     pub fn of(outcomes: &'a Outcomes<'a>) -> Self {
-        let mut table = Self { rows: Vec::new() };
+        let mut table = Self { rows: Vec::with_capacity(outcomes.files.len()) };
         for result in outcomes.files.iter().filter(|result| result.decision.is_counted) {
             if result.file.entry.kind == EntryKind::File {
                 table.add_file(result, &outcomes.decisions.options.selection);

@@ -65,9 +65,9 @@ fn tensile_problem(path: &str) -> Option<(&'static str, String, String)> {
 }
 
 impl Evidence {
-    pub fn of(files: &[ScannedFile<'_>], profiles: &Profiles) -> Self {
+    pub fn of(files: &[&ScannedFile<'_>], profiles: &Profiles) -> Self {
         let mut evidence = Self {
-            inventory: Inventory::of(files.iter()),
+            inventory: Inventory::of(files.iter().copied()),
             used_code: HashSet::new(),
             opened_files: HashSet::new(),
             watched_binaries: None,
@@ -130,13 +130,13 @@ impl Evidence {
     }
 
     /// Finds out which of the input's binaries were below the recorded roots.
-    fn compare_binaries(&mut self, roots: &[&Root], files: &[ScannedFile<'_>]) {
+    fn compare_binaries(&mut self, roots: &[&Root], files: &[&ScannedFile<'_>]) {
         let mut was_used = HashMap::<_, bool>::new();
         for (path, code) in roots.iter().flat_map(|root| &root.binaries) {
             *was_used.entry(path).or_default() |= !code.is_empty();
         }
         let mut has_used_code = HashMap::<_, bool>::new();
-        for code in files.iter().flat_map(ScannedFile::loadable_code) {
+        for code in files.iter().flat_map(|file| file.loadable_code()) {
             if let Some(digests) = code.digests() {
                 *has_used_code.entry(code.binary()).or_default() |= self.is_used(&digests);
             }
@@ -155,7 +155,7 @@ impl Evidence {
     /// `other_builds` has the handler of each database that lacks a file which a profile has used.
     fn find_kept_databases(
         &self,
-        files: &[ScannedFile<'_>],
+        files: &[&ScannedFile<'_>],
         profiles: &Profiles,
         other_builds: &HashSet<&str>,
     ) -> HashMap<PathBuf, WhyUnusedIsKept> {

@@ -19,10 +19,10 @@ struct DirectoryMove {
 }
 
 /// The places at which the input would have the databases that were watched.
-pub fn watched_databases(root: &Root, files: &[ScannedFile<'_>]) -> HashSet<PathBuf> {
+pub fn watched_databases(root: &Root, files: &[&ScannedFile<'_>]) -> HashSet<PathBuf> {
     let used: HashSet<_> = root.binaries.values().flatten().collect();
     let mut binaries_by_code = HashMap::<_, BTreeSet<_>>::new();
-    for code in files.iter().flat_map(ScannedFile::loadable_code) {
+    for code in files.iter().flat_map(|file| file.loadable_code()) {
         if let Some(digests) = code.digests().filter(|digests| used.contains(&digests.stripped)) {
             binaries_by_code.entry(digests.stripped).or_default().insert(place_of_binary(&code));
         }

@@ -211,13 +211,14 @@ impl InspectReport {
 
     /// Estimates what the flags that the user has not given would save.
     fn add_possible_savings(&mut self, decisions: &Decisions<'_>, workers: &Workers<'_>) -> Result<()> {
-        self.totals.compressible = saving::compressible(decisions.scan, decisions.options);
+        let files = &saving::files_that_matter(decisions);
+        self.totals.compressible = saving::compressible(files, decisions.options);
         if self.saving.is_none() {
             // A GPU that has only embedded code is not one that the input is for.
             let ordinary = decisions.targets();
             let mut present = self.totals.present();
             present.retain(|target| !target.is_nvidia() || ordinary.contains(target));
-            self.saving_range = saving::range_for_one_gpu(decisions.scan, &present, decisions.options, workers)?;
+            self.saving_range = saving::range_for_one_gpu(files, &present, decisions.options, workers)?;
         }
         Ok(())
     }

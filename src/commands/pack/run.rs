@@ -62,7 +62,7 @@ fn write_tree(
     workers: &Workers<'_>,
 ) -> Result<()> {
     let options = decisions.options;
-    let names = ArchiveNames::new(tree, decisions.scan.iter(), options)?;
+    let names = ArchiveNames::new(tree, decisions.scanned_files(), options)?;
     let planned = hosts::plan_hosts(decisions, |entry| names.marker_at(&entry.name()), workers)?;
     let files = planned.files();
 
@@ -154,7 +154,7 @@ fn add_warnings(
 
 fn check_runtimes(decisions: &Decisions<'_>, summary: &mut Summary) -> Result<()> {
     let options = decisions.options;
-    for file in decisions.scan.iter().filter(|file| file.runtime.is_some_and(|runtime| !runtime.loads_archives)) {
+    for file in decisions.scanned_files().filter(|file| file.runtime.is_some_and(|runtime| !runtime.loads_archives)) {
         RuntimeProblem::NoArchives.check(&file.path(), &options.allow)?;
         summary.warn(file.name(), RuntimeProblem::NoArchives.to_string());
     }

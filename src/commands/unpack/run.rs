@@ -80,8 +80,11 @@ impl Unpacker<'_> {
         let sizes: Vec<_> = binaries.iter().map(|binary| binary.code()).collect();
         guards::check_gpus_are_supported(&sizes, Vendor::Amd, self.options).in_file(&self.tree.path)?;
         // `--compress` also compresses the code that is not in archives.
-        let decisions =
-            &crate::decide::decide(if self.options.compress { &files } else { &[] }, Method::Compress, self.options);
+        let decisions = &crate::decide::decide(
+            if self.options.compress { &files[..] } else { &[] },
+            Method::Compress,
+            self.options,
+        );
         let intended =
             RuntimeRequirements::of(decisions.files.iter().map(|decision| (decision, decision.is_to_change())));
         self.with_unpacked(intended, &binaries, &HashMap::new()).check(files.iter(), self.options)?;

@@ -52,8 +52,8 @@ fn write_code(
 ) -> Result<HashMap<String, Target>> {
     let root = options.root();
     let job = &options.job;
-    if decisions.scan.iter().all(|file| file.content.hip_section().is_none()) {
-        if decisions.scan.iter().any(|file| file.content.has_code_of(Vendor::Nvidia)) {
+    if decisions.scanned_files().all(|file| file.content.hip_section().is_none()) {
+        if decisions.scanned_files().any(|file| file.content.has_code_of(Vendor::Nvidia)) {
             let only_cuda = error!(NoMatch, "it has only CUDA code under {root}, and CUDA loads no code from archives");
             return Err(only_cuda.with_hint("`kpack slim WHEEL --arch GPU` makes a smaller wheel for one GPU"));
         }

@@ -52,7 +52,7 @@ def by_python(path):
                 return [of_tar(archive, member) for member in archive.getmembers()]
         with zipfile.ZipFile(path) as archive:
             return [of_zip(archive, member) for member in archive.infolist()]
-    except Exception:
+    except Exception:  # noqa: BLE001 - these readers fail with errors of many kinds
         return None
 
 
@@ -61,7 +61,7 @@ def by_unpacking(path):
     os.mkdir("x")
     command = ["tar", "--no-same-owner", "-xf", path, "-C", "x"] if FORMAT == "tar" else ["unzip", "-qo", path, "-d", "x"]
     environment = {**os.environ, "LC_ALL": "C.UTF-8"}
-    status = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment).returncode
+    status = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, check=False).returncode
     # unzip ends with 1 after a warning.
     if status > (FORMAT == "zip"):
         return None
@@ -76,7 +76,7 @@ def by_unpacking(path):
             members.append((name, "special", b"", None))
     # GNU tar passes over a member by other rules than it extracts one by.
     if FORMAT == "tar":
-        listed = subprocess.run(["tar", "-tf", path], capture_output=True, errors="replace", env=environment)
+        listed = subprocess.run(["tar", "-tf", path], capture_output=True, errors="replace", env=environment, check=False)
         if listed.returncode or {member[0] for member in members} - set(listed.stdout.splitlines()):
             return None
     return members
@@ -107,7 +107,8 @@ def judge(old, new):
     readers = [by_unpacking, by_go, by_python]
     found = [read(old) for read in readers]
     files = [files_of(members) for members in found]
-    ran = subprocess.run(["kpack", "slim", old, "--arch", "gfx1100", "-o", new], capture_output=True, errors="replace")
+    command = ["kpack", "slim", old, "--arch", "gfx1100", "-o", new]
+    ran = subprocess.run(command, capture_output=True, errors="replace", check=False)
     is_refused = ran.returncode == 1 and not os.path.exists(new)
     if files == [None] * 3:
         return "damaged", None if is_refused else "no reader takes it, but slim does"

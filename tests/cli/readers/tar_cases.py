@@ -6,7 +6,7 @@ from members import change, files
 
 GNU, USTAR = b"ustar  \0", b"ustar\x0000"
 # `before` has the headers before the member's own. `patches` has bytes for offsets in that one.
-PLAIN = dict(kind=b"0", link="", size=None, magic=USTAR, before=b"", patches={}, is_signed=False, after=b"")
+PLAIN = {"kind": b"0", "link": "", "size": None, "magic": USTAR, "before": b"", "patches": {}, "is_signed": False, "after": b""}
 
 
 def padded(data):

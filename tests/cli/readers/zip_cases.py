@@ -9,10 +9,10 @@ from members import change, files
 WIDE = 0xFFFFFFFF
 SCRIPT = b'#!/bin/sh\nexec java -jar "$0"\n'
 # `local` has the fields in which the member's own header differs from the directory's.
-PLAIN = dict(method=8, flags=0, system=3, attributes=0o100750 << 16, extra=b"", comment=b"", local={})
-PLAIN |= dict(descriptor=None, is_zip64=False, gap=b"", second=None)
-WHOLE = dict(prefix=b"", counts_prefix=True, comment=b"", tail=b"", has_end64=False, is_wide=False, surplus=0)
-WHOLE |= dict(order=lambda headers: headers)
+PLAIN = {'method': 8, 'flags': 0, 'system': 3, 'attributes': 0o100750 << 16, 'extra': b"", 'comment': b"", 'local': {}}
+PLAIN |= {'descriptor': None, 'is_zip64': False, 'gap': b"", 'second': None}
+WHOLE = {'prefix': b"", 'counts_prefix': True, 'comment': b"", 'tail': b"", 'has_end64': False, 'is_wide': False, 'surplus': 0}
+WHOLE |= {'order': lambda headers: headers}
 
 
 def field(kind, value):
@@ -27,15 +27,15 @@ def encode(m, offset):
     """Gives the member with its own header, and its header for the directory."""
     stored = zlib.compress(m.data)[2:-4] if m.method else m.data
     crc, sizes = zlib.crc32(m.data), (len(stored), len(m.data))
-    listed = dict(name=m.name, flags=m.flags, method=m.method, crc=crc, sizes=sizes, extra=m.extra)
+    listed = {'name': m.name, 'flags': m.flags, 'method': m.method, 'crc': crc, 'sizes': sizes, 'extra': m.extra}
     own, descriptor = dict(listed), b""
     if m.descriptor:
         listed["flags"] |= 8
-        own |= dict(flags=m.flags | 8, crc=0, sizes=(0, 0))
+        own |= {'flags': m.flags | 8, 'crc': 0, 'sizes': (0, 0)}
         descriptor = m.descriptor[0] + struct.pack("<I2" + m.descriptor[1], crc ^ m.descriptor[2], *sizes)
     if m.is_zip64:
-        own |= dict(sizes=(WIDE, WIDE), extra=m.extra + field(1, struct.pack("<2Q", *own["sizes"][::-1])))
-        listed |= dict(sizes=(WIDE, WIDE), extra=m.extra + field(1, struct.pack("<3Q", *sizes[::-1], offset)))
+        own |= {'sizes': (WIDE, WIDE), 'extra': m.extra + field(1, struct.pack("<2Q", *own["sizes"][::-1]))}
+        listed |= {'sizes': (WIDE, WIDE), 'extra': m.extra + field(1, struct.pack("<3Q", *sizes[::-1], offset))}
         offset = WIDE
 
     def header(name, flags, method, crc, sizes, extra):
@@ -109,7 +109,7 @@ def make(rng, oddities, fat):
     for oddity, target in zip(oddities, rng.sample(members[:-1], len(oddities))):
         ODDITIES[oddity](whole if oddity in OF_WHOLE else target)
     body, headers = whole.prefix * whole.counts_prefix, []
-    for m in filter(None, (each for m in members for each in (m, m.second))):
+    for m in filter(None, (each for first in members for each in (first, first.second))):
         stored, header = encode(m, len(body))
         body += stored
         headers.append(header)

@@ -35,10 +35,10 @@ def members_of(data):
             data = data[60 + size + size % 2 :]
         return members
     if data[257:262] == b"ustar":
-        archive = tarfile.open(fileobj=io.BytesIO(data))
-        report["text"] += "".join(m.pax_headers.pop("SCHILY.xattr.security.ima", "") for m in archive)
         facts = lambda m: (m.type, m.mode, m.uid, m.uname, m.mtime, m.pax_headers)
-        return [(m.name, facts(m), archive.extractfile(m).read()) for m in archive]
+        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+            report["text"] += "".join(m.pax_headers.pop("SCHILY.xattr.security.ima", "") for m in archive)
+            return [(m.name, facts(m), archive.extractfile(m).read()) for m in archive]
     if zipfile.is_zipfile(io.BytesIO(data)):
         archive = zipfile.ZipFile(io.BytesIO(data))
         around = data[: archive.infolist()[0].header_offset], archive.comment

@@ -147,7 +147,9 @@ impl Addressing {
                 found(at, target, last >> 26 != ADDI);
                 // A loop that runs backwards starts from the end of its data, and reads before that address.
                 let first_use = later.clone().skip(skipped).find(|next| base_of(*next) == last >> 21 & 31);
-                if let Some(back @ -16..0) = first_use.filter(|_| last >> 26 == ADDI).and_then(offset_of) {
+                if let Some(back @ -16..0) =
+                    first_use.filter(|next| last >> 26 == ADDI && next >> 26 != ADDI).and_then(offset_of)
+                {
                     found(at, target.wrapping_add_signed(back), true);
                 }
             };

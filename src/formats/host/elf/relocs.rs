@@ -204,6 +204,9 @@ impl Elf<'_> {
     /// pointers too, and on Arm so does the code.
     fn unrelocated_pointers(&self, device: Span, links: &Links) -> Vec<Reference> {
         let mut found = Vec::new();
+        let bundles: HashSet<_> = links.wrappers.iter().map(|wrapper| wrapper.target).collect();
+        // The last three letters of a string, with the zeros after them, look like an address in a small program.
+        let is_text = |word: &[u8; 8]| word[..3].iter().all(|byte| matches!(byte, b'\t' | b'\n' | b' '..=b'~'));
         let is_data =
             |s: &&Section| s.sh_type == elf::SHT_PROGBITS && s.is_allocated() && self.name(s) != self.device_name;
         let is_wrapper = |site: u64| links.wrappers.binary_search_by_key(&site, |wrapper| wrapper.slot).is_ok();
@@ -212,7 +215,9 @@ impl Elf<'_> {
             let words = self.contents(section)[skip as usize..].as_chunks().0;
             for (site, word) in (section.sh_addr + skip..).step_by(8).zip(words) {
                 let target = u64::from_le_bytes(*word);
-                if device.holds(target) && !is_wrapper(site) {
+                let may_be_string =
+                    || !section.sh_flags.contains(elf::SHF_WRITE) && is_text(word) && !bundles.contains(&target);
+                if device.holds(target) && !is_wrapper(site) && !may_be_string() {
                     found.push(Reference::to(target, Referrer::Unrelocated(site)));
                 }
             }

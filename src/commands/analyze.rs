@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use crate::base::error::{Error, Result};
-use crate::containers::{Part, ReadOptions, Role};
+use crate::containers::{Part, ReadOptions};
 use crate::decide::{self, Decisions, Method, guards};
 use crate::job::{Options, Slimming};
 use crate::scan;
@@ -49,10 +49,13 @@ pub fn analyze<R>(
     let decisions = &decide::decide(&files, method, options);
     if !is_forecast {
         let explain = |no_match| {
-            let visible = parts.iter().filter(|part| part.role != Role::Hidden).map(|part| &*part.tree);
-            Slimming::explain(&Slimming::all_of(visible).0, &options.selection, no_match)
+            let (slimmings, _unreadable) = Slimming::all_of(Part::visible_trees(parts));
+            Slimming::explain(&slimmings, &options.selection, no_match)
         };
-        guards::check(decisions, explain).map_err(|error| input.into_iter().fold(error, Error::in_file))?;
+        guards::check(decisions, explain).map_err(|error| match input {
+            Some(path) => error.in_file(path),
+            None => error,
+        })?;
     }
     go_on(Analysis { decisions, hashing_error })
 }

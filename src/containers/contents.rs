@@ -69,6 +69,11 @@ impl<'a> Part<'a> {
         }
     }
 
+    /// Returns the trees of the files that would exist if the inputs were unpacked, which leaves out hidden parts.
+    pub fn visible_trees(parts: &[Self]) -> impl Iterator<Item = &Tree> {
+        parts.iter().filter(|part| part.role != Role::Hidden).map(|part| &*part.tree)
+    }
+
     /// Reads the manifests that must be updated when this part's files change. A hidden part has none, because no
     /// package manager will ever read them.
     pub fn manifests(&self) -> Result<FileManifests> {
@@ -121,11 +126,6 @@ impl<'a> Contents<'a> {
     fn truncate(&mut self, (parts, containers): (usize, usize)) {
         self.parts.truncate(parts);
         self.containers.truncate(containers);
-    }
-
-    /// Returns the trees of the files that would exist if the inputs were unpacked, which leaves out hidden parts.
-    pub fn visible_trees(&self) -> impl Iterator<Item = &Tree> {
-        self.parts.iter().filter(|part| part.role != Role::Hidden).map(|part| &*part.tree)
     }
 }
 

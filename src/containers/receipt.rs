@@ -18,6 +18,10 @@ pub const DIRECTORY: &str = ".kpack-install";
 pub const JOURNAL: &str = ".kpack-install/journal.json";
 pub const RECEIPT: &str = ".kpack-install/receipt.json";
 
+pub fn has_journal(prefix: &Path) -> bool {
+    fs::symlink_metadata(prefix.join(JOURNAL)).is_ok()
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     version: u32,

@@ -21,7 +21,8 @@ use crate::gpu::{Selection, Target, Vendor, database};
 use crate::job::Options;
 use crate::system::files;
 
-/// Decides how to store a HIP bundle that has code for these targets. `hip_major` is the release of HIP that its binary is linked to.
+/// Decides how to store a HIP bundle that has code for these targets. `hip_major` is the release of HIP that its
+/// binary is linked to.
 pub fn storage_of(targets: &[&Target], hip_major: Option<u32>, options: &Options) -> Storage {
     if targets.is_empty() {
         return Storage::AsItWas;

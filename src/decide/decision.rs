@@ -121,7 +121,7 @@ impl<'a> Decisions<'a> {
         let mut ordinary = BTreeSet::new();
         let mut embedded = BTreeSet::new();
         for file in self.representative_files().map(|decision| decision.file) {
-            for code in file.code_objects() {
+            for code in file.stored_code_objects() {
                 let (targets, target) = match code.place {
                     CodePlace::Embedded { .. } => (&mut embedded, code.target()),
                     CodePlace::WholeFile(_) | CodePlace::Region { .. } if file.database.is_none() => {

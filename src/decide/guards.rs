@@ -29,8 +29,7 @@ pub fn check(decisions: &Decisions<'_>, explain: impl Fn(Error) -> Error) -> Res
         }
     }
     check_profiles(decisions)?;
-    let changes = decisions.files.iter().map(|decision| (decision, decision.is_to_change()));
-    RuntimeRequirements::of(changes).check(decisions.scanned_files(), options)
+    RuntimeRequirements::intended_by(decisions).check(decisions.scanned_files(), options)
 }
 
 /// Stops on the first file whose damage concerns a job for these GPUs.

@@ -1,6 +1,9 @@
 //! The rules that decide what happens to a file, in their order of precedence. [`decide`] runs them, and then the steps
 //! that may still change an action: profiles, compression, and the constraints between files.
 
+use std::collections::HashSet;
+use std::path::Path;
+
 use super::archived;
 use super::code::{self, BundleDecision, CodeAction, FileCode, RegionDecision};
 use super::decision::{Decisions, FileAction, FileDecision};
@@ -40,8 +43,15 @@ struct FileCase<'a> {
     method: Method,
     options: &'a Options,
     is_excluded: bool,
-    /// A symlink that a chosen GPU uses leads to the file, or to a directory above it.
-    is_borrowed: bool,
+    /// The paths in the file's tree that the chosen GPUs' symlinks lead through.
+    borrowed: &'a HashSet<&'a Path>,
+}
+
+impl FileCase<'_> {
+    /// Whether a symlink that a chosen GPU uses leads to the file, or to a directory above it.
+    fn is_borrowed(&self) -> bool {
+        self.file.entry.path.ancestors().any(|path| self.borrowed.contains(path))
+    }
 }
 
 /// Decides for the files of one or more trees, which come one tree after the other.
@@ -105,7 +115,7 @@ fn apply_rules<'a>(
             method,
             options,
             is_excluded: is_excluded(file.entry),
-            is_borrowed: !borrowed.is_empty() && file.entry.path.ancestors().any(|path| borrowed.contains(path)),
+            borrowed: &borrowed,
         };
         let action = RULES.iter().find_map(|rule| rule(&case)).unwrap_or(FileAction::Keep(WhyKept::NothingToDrop));
         FileDecision {
@@ -147,7 +157,7 @@ fn keep_or_remove_whole(case: &FileCase<'_>) -> Option<FileAction> {
     let is_renamed_copy = is_by_content && owners::is_named_for_chosen_gpu(&path(), &case.options.selection);
     Some(if keeps_databases && !is_renamed_copy {
         FileAction::Keep(WhyKept::KeepDatabases)
-    } else if is_renamed_copy || case.is_borrowed {
+    } else if is_renamed_copy || case.is_borrowed() {
         FileAction::Keep(WhyKept::NeededWhole)
     } else {
         FileAction::Remove

@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::code::{BundleDecision, Storage, WhyUncompressed};
-use super::decision::{FileAction, FileDecision};
+use super::decision::{Decisions, FileAction, FileDecision};
 use crate::base::error::{Result, error};
 use crate::formats::clang::CompressionForm;
 use crate::formats::cuda::Driver;
@@ -44,6 +44,11 @@ fn oldest_driver(decided: &BundleDecision<'_>, is_rewritten: bool) -> Option<Dri
 }
 
 impl<'a> RuntimeRequirements<'a> {
+    /// What the result will require if every file can be rewritten as decided.
+    pub fn intended_by(decisions: &Decisions<'a>) -> Self {
+        Self::of(decisions.files.iter().map(|decision| (decision, decision.is_to_change())))
+    }
+
     /// Takes each file with whether it is rewritten. Before planning that is the intention, and afterwards the outcome.
     pub fn of<'d>(files: impl Iterator<Item = (&'d FileDecision<'a>, bool)>) -> Self
     where

@@ -10,7 +10,7 @@ use crate::formats::bundle::Bundle;
 use crate::formats::content::ContentKind;
 use crate::formats::region::Region;
 use crate::gpu::Selection;
-use crate::scan::{CodePlace, CodeRef, ScannedFile};
+use crate::scan::{CodeRef, ScannedFile};
 
 /// What some bytes of a file are.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,7 +115,7 @@ pub fn parts_of(decision: &FileDecision<'_>, selection: &Selection) -> Vec<(Byte
 /// Measures each code object whose bytes are in the file. Code with several names counts under the first that is no alias.
 /// This fails if an archive's index is damaged.
 pub fn measure_code<'a>(file: &'a ScannedFile<'a>) -> Result<Vec<(CodeRef<'a>, Sizes)>> {
-    let mut all: Vec<_> = file.code_objects().filter(|code| !matches!(code.place, CodePlace::Packed { .. })).collect();
+    let mut all: Vec<_> = file.stored_code_objects().collect();
     all.sort_by_key(CodeRef::is_alias);
     let mut records = HashSet::new();
     let mut left = device_size(file);

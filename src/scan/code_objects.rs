@@ -36,8 +36,14 @@ pub enum CodePlace<'a> {
 }
 
 impl<'a> ScannedFile<'a> {
-    /// Every code object of the file. A bundle's entry for the host is no code object.
+    /// Every code object of the file, including those that a packed binary has in archives.
     pub fn code_objects(&'a self) -> impl Iterator<Item = CodeRef<'a>> {
+        let packed = self.packed_code().into_iter().map(|place| CodeRef { file: self, place });
+        packed.chain(self.stored_code_objects())
+    }
+
+    /// The code objects whose bytes are in this file. A bundle's entry for the host is no code object.
+    pub fn stored_code_objects(&'a self) -> impl Iterator<Item = CodeRef<'a>> {
         let content = &self.content;
         let whole_file = match &content.kind {
             ContentKind::CodeObject(target) => Some(CodePlace::WholeFile(target)),
@@ -50,7 +56,7 @@ impl<'a> ScannedFile<'a> {
         let archived = self.archive.iter().flat_map(|archive| {
             (0..archive.file.entries().len()).map(|position| CodePlace::Archive(&archive.file, position))
         });
-        let places = whole_file.into_iter().chain(self.packed_code()).chain(in_regions).chain(embedded).chain(archived);
+        let places = whole_file.into_iter().chain(in_regions).chain(embedded).chain(archived);
         places.map(|place| CodeRef { file: self, place })
     }
 

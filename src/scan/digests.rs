@@ -56,7 +56,7 @@ impl<'a> ScannedFile<'a> {
             let kernel_name = code.in_archive().map(|(_, entry)| marker::split_key(&entry.key).0);
             Some(LoadableCode { file: self, target, location: code.location(), kernel_name })
         };
-        self.code_objects().filter(is_loadable).filter_map(describe).collect()
+        self.stored_code_objects().filter(is_loadable).filter_map(describe).collect()
     }
 
     /// The digests of the code at this location of the file, if [`add_digests`] has hashed it.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::finding::Findings;
 use super::report::VerifyReport;
 use crate::base::error::{ErrorKind, Result};
-use crate::containers::{Contents, ReadOptions};
+use crate::containers::{Contents, Part, ReadOptions};
 use crate::gpu::{Selection, Target};
 use crate::job::{SlimRecord, some_of};
 use crate::scan;
@@ -18,7 +18,7 @@ const HINT: &str = "the recorded workload would fail; make this tree again from 
 /// Returns what the input's records of slimming say about the profiles that it was slimmed for.
 pub fn records_of(contents: &Contents<'_>) -> Vec<ProfileRecord> {
     let mut records = Vec::new();
-    for tree in contents.visible_trees() {
+    for tree in Part::visible_trees(&contents.parts) {
         // Another check reports the records that cannot be read.
         let all = tree.entries.iter().filter(|entry| SlimRecord::is_one(entry));
         records.extend(all.filter_map(|entry| SlimRecord::read(tree, entry).ok()?.profile));

@@ -18,7 +18,7 @@ pub fn check_receipt(
     mut report: VerifyReport,
     workers: &Workers<'_>,
 ) -> Result<VerifyReport> {
-    if prefix.join(receipt::JOURNAL).symlink_metadata().is_ok() {
+    if receipt::has_journal(prefix) {
         let mut findings = Findings::about(files::slashed(receipt::DIRECTORY.as_ref()));
         findings
             .fault("unfinished", "an install is running, or was cut off")

@@ -187,8 +187,8 @@ impl<'a> LoaderCheck<'a> {
             } else {
                 let with_code = positions_of_false(&binary.were_built_empty()).len();
                 let were_packed =
-                    binary.was_packed_whole(self.tree) || gpus.iter().all(|gpu| coverage.with_archive.contains(gpu));
-                finding.in_whole_binary(self.are_gpus_named && were_packed && numbers.len() == with_code);
+                    || gpus.iter().all(|gpu| coverage.with_archive.contains(gpu)) || binary.was_packed_whole(self.tree);
+                finding.in_whole_binary(self.are_gpus_named && numbers.len() == with_code && were_packed());
             }
         }
         if keys.iter().any(|key| binary.has_entry(key, SPIRV)) {

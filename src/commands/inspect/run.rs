@@ -203,7 +203,7 @@ impl InspectReport {
         }
         self.layers = layer_sizes.of_layers(&contents.containers);
         self.add_remarks(report::unmatched_patterns(outcomes.decisions));
-        let (slimmed, unreadable) = Slimming::all_of(contents.visible_trees());
+        let (slimmed, unreadable) = Slimming::all_of(Part::visible_trees(&contents.parts));
         self.slimmed = slimmed;
         self.warnings.extend(unreadable.into_iter().map(|error| error.to_string()));
         Ok(())

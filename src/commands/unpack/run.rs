@@ -85,8 +85,7 @@ impl Unpacker<'_> {
             Method::Compress,
             self.options,
         );
-        let intended =
-            RuntimeRequirements::of(decisions.files.iter().map(|decision| (decision, decision.is_to_change())));
+        let intended = RuntimeRequirements::intended_by(decisions);
         self.with_unpacked(intended, &binaries, &HashMap::new()).check(files.iter(), self.options)?;
         let code = binaries.iter().flat_map(|binary| &binary.wrappers).flat_map(|code| code.values());
         workers.expect(self.tree.size() + code.map(ArchivedCode::size).sum::<u64>());

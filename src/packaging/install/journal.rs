@@ -62,10 +62,6 @@ pub fn path_in(root: &Path) -> PathBuf {
     root.join(JOURNAL)
 }
 
-pub fn is_in(root: &Path) -> bool {
-    exists(&path_in(root))
-}
-
 pub fn work_in(root: &Path) -> PathBuf {
     root.join(DIRECTORY).join("work")
 }

@@ -11,7 +11,7 @@ use super::journal::{self, Difference, Journal, New, STAGED_RECEIPT, Step};
 use super::options::InstallOutcome;
 use crate::base::error::{Error, InFile, Result, error};
 use crate::base::progress::Progress;
-use crate::containers::receipt::{DIRECTORY, FileState, RECEIPT, Receipt};
+use crate::containers::receipt::{DIRECTORY, FileState, RECEIPT, Receipt, has_journal};
 use crate::system::files::{self, os, swap};
 use crate::system::lock::Lock;
 use crate::system::signals::Deferral;
@@ -53,7 +53,7 @@ fn check_usable(root: &Path) -> Result<()> {
 /// The receipt that the next command will start from. Changes nothing, and waits for nobody.
 pub fn look(root: &Path, outcome: &mut InstallOutcome) -> Result<Receipt> {
     match Journal::read(root) {
-        Err(_) if !journal::is_in(root) => Receipt::read(root),
+        Err(_) if !has_journal(root) => Receipt::read(root),
         journal => {
             check_usable(root)?;
             let warning = "another command is at work here, or did not finish; this goes by the receipt from before \
@@ -73,7 +73,7 @@ pub fn open(
 ) -> Result<(Prefix, Receipt)> {
     let lock = Lock::on_directory(root, progress)?;
     let prefix = Prefix { root: root.to_owned(), _lock: lock, _deferral: Deferral::begin() };
-    if journal::is_in(root) {
+    if has_journal(root) {
         prefix.recover(repair, outcome)?;
     }
     let _ = fs::remove_file(unusable_path(root));
@@ -133,7 +133,7 @@ impl Prefix {
             journal.remove()
         };
         if let Err(cause) = take_all() {
-            if journal::is_in(&self.root) {
+            if has_journal(&self.root) {
                 self.restore(&journal, begun, &cause.to_string())?;
             }
             return Err(recoverable(cause));
@@ -204,7 +204,7 @@ pub fn recoverable(cause: Error) -> Error {
 
 impl Drop for Prefix {
     fn drop(&mut self) {
-        if !journal::is_in(&self.root) {
+        if !has_journal(&self.root) {
             let _ = files::remove_tree(&self.work());
             let _ = fs::remove_dir(self.root.join(DIRECTORY));
         }

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::Path;
 
+use super::changes;
 use super::gpus::{owner_of, selection_of};
 use super::options::{InstallOptions, InstallOutcome, PartOutcome};
 use super::transaction::{self, Repair};
-use super::{changes, journal};
 use crate::base::error::{Error, InFile, Result, error};
-use crate::containers::receipt::{FileState, InstalledPart, Receipt};
+use crate::containers::receipt::{FileState, InstalledPart, Receipt, has_journal};
 use crate::gpu::{self, Selection, Target, database};
 use crate::system::workers::Workers;
 
@@ -52,7 +52,7 @@ pub fn uninstall(names: &[String], options: &InstallOptions, workers: &Workers<'
     let Some(prefix) = prefix else { return Ok(outcome) };
     match prefix.commit(steps, &old, &new, workers) {
         // A full disk is the most likely reason to uninstall.
-        Err(failure) if failure.is_disk_full() && !journal::is_in(root) => {
+        Err(failure) if failure.is_disk_full() && !has_journal(root) => {
             let (steps, new) = plan()?;
             let unfinished = |failure: Error| failure.with_hint("run the same command again to finish");
             prefix.remove_without_journal(&steps, &new).map_err(unfinished)?;

@@ -1,1 +1,1 @@
-"""The command lines of AMD's rocm-kpack, run by the `kpack` executable. There is no Python API."""
+"""A replacement for AMD's rocm-kpack: its tools and its archive API, run by the `kpack` executable."""

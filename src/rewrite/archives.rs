@@ -88,7 +88,7 @@ impl Copier<'_> {
             _ => Compression::Zstd(self.options.level()),
         };
         let mut new = NewArchive::start(file, label, compression)?;
-        let mut origins = old.origins()?;
+        let mut all_metadata = old.metadata()?;
         let mut savings = Savings::default();
         for entries in &self.records {
             let (frame, saved) = if self.edits_code {
@@ -99,8 +99,8 @@ impl Copier<'_> {
             savings += saved;
             let mut names = Vec::new();
             for entry in entries {
-                let origin = origins.remove(&(entry.key.to_string(), entry.arch.clone()));
-                let notes = Notes { alias_of: entry.alias_of.clone(), origin };
+                let metadata = all_metadata.remove(&(entry.key.to_string(), entry.arch.clone()));
+                let notes = Notes { alias_of: entry.alias_of.clone(), metadata };
                 names.push(EntryName { key: &entry.key, arch: entry.arch.clone(), notes });
                 let (kernel_name, _) = marker::split_key(&entry.key);
                 if let Some(facts) = old.facts(kernel_name) {

@@ -37,6 +37,7 @@ mod peer;
 mod per_gpu;
 mod pinned;
 mod python;
+mod python_api;
 mod readers;
 mod rebuilt;
 mod record;

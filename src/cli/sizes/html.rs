@@ -9,7 +9,7 @@ use super::table::shortened;
 use crate::base::error::{Result, error, printable};
 use crate::base::open;
 use crate::report::sizes::{Breakdown, Key, SizeTree};
-use crate::system::files::{Output, ScratchDirectory, Siblings, Tree};
+use crate::system::files::NoInput;
 use crate::system::workers::Workers;
 
 const PAGE: &str = include_str!("page.html");
@@ -42,9 +42,8 @@ impl HtmlReport<'_> {
     }
 
     pub fn write(&self, path: &Path, workers: &Workers<'_>) -> Result<()> {
-        let nothing = ScratchDirectory::new(None)?;
-        let no_input = Tree::read(&nothing.root)?;
-        let output = Output::file(&no_input, path, true, false, &Siblings::default())?;
+        let no_input = NoInput::new()?;
+        let output = no_input.output(path, true)?;
         output.write(path, self.text().as_bytes())?;
         output.publish(workers)
     }

@@ -13,9 +13,14 @@ use crate::scan::{self, Location};
 use crate::system::files::Output;
 use crate::system::workers::Workers;
 
-/// Writes the bundle entries of `input` into `directory`, and returns the names of the new files. Other files in the
-/// directory are kept.
-pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers: &Workers<'_>) -> Result<Vec<String>> {
+/// Writes the bundle entries of `input` into `directory`, and returns the ID and the file name of each. Other files in
+/// the directory are kept.
+pub fn unbundle(
+    input: &Path,
+    directory: &Path,
+    processor: Option<&str>,
+    workers: &Workers<'_>,
+) -> Result<Vec<(String, String)>> {
     let (tree, _) = Input::open(input)?.into_tree()?;
     let scanned = scan::scan(&tree, ReadOptions::READ_ONLY, workers)?;
     let [file] = &scanned[..] else { return Err(error!(InvalidArgument, "not a file").in_file(input)) };
@@ -59,5 +64,5 @@ pub fn unbundle(input: &Path, directory: &Path, processor: Option<&str>, workers
         |_, ()| Ok(()),
     )?;
     output.publish(workers)?;
-    Ok(items.into_iter().map(|(_, name)| name).collect())
+    Ok(entries.iter().zip(items).map(|((_, entry), (_, name))| (entry.id.clone(), name)).collect())
 }

@@ -111,7 +111,7 @@ impl Packer<'_> {
             let label = (self.archive_of)(target);
             let (_, names) = by_archive.entry(label.path.clone()).or_insert((label, Vec::new()));
             let alias_of = (*target != item.target).then(|| item.target.to_string());
-            let notes = Notes { alias_of, origin: item.origin.clone() };
+            let notes = Notes { alias_of, metadata: item.metadata.clone() };
             names.extend(item.owner.keys.iter().map(|key| EntryName {
                 key,
                 arch: target.to_string(),

@@ -7,7 +7,7 @@ use super::earlier::EarlierArchive;
 use super::hosts::PackFile;
 use super::old_loader;
 use crate::base::error::{InFile, Result, error};
-use crate::formats::kpack::archive::{BinaryFacts, IndexEntry, Origin};
+use crate::formats::kpack::archive::{BinaryFacts, IndexEntry, Metadata};
 use crate::formats::kpack::marker;
 use crate::gpu::Target;
 use crate::scan::Location;
@@ -29,7 +29,7 @@ pub struct ArchiveItem {
     /// The ID of the bundle entry that the code comes from. This is `None` for code from an earlier archive.
     pub id: Option<String>,
     /// What the archive notes about where the code came from.
-    pub origin: Option<Origin>,
+    pub metadata: Option<Metadata>,
 }
 
 /// Whether to add [entries for old loaders](old_loader).
@@ -44,7 +44,7 @@ pub enum AliasPolicy<'a> {
 struct CodeSource<'a> {
     location: Location<'a>,
     id: Option<String>,
-    origin: Option<Origin>,
+    metadata: Option<Metadata>,
 }
 
 type KeyedCode<'a> = (CodeKeys, BTreeMap<Target, CodeSource<'a>>);
@@ -72,9 +72,9 @@ pub fn list<'a>(
     for (owner, code) in all {
         let owner = Arc::new(owner);
         let needed = &needed[&Vec::from_iter(code.keys().cloned())];
-        for (target, CodeSource { location, id, origin }) in code {
+        for (target, CodeSource { location, id, metadata }) in code {
             let aliases = needed.iter().filter(|(_, real)| **real == target).map(|(alias, _)| alias.clone()).collect();
-            items.push((location, ArchiveItem { owner: owner.clone(), target, aliases, id, origin }));
+            items.push((location, ArchiveItem { owner: owner.clone(), target, aliases, id, metadata }));
         }
     }
     Ok(items)
@@ -105,7 +105,7 @@ fn code_of_binary<'a>(file: &PackFile<'a>) -> Vec<KeyedCode<'a>> {
         let mut code = BTreeMap::new();
         for (target, entry) in decided.kept_code() {
             let location = Location::in_bundle(scanned, decided.bundle, entry);
-            code.insert(target.clone(), CodeSource { location, id: Some(entry.id.clone()), origin: None });
+            code.insert(target.clone(), CodeSource { location, id: Some(entry.id.clone()), metadata: None });
         }
         all.push((CodeKeys { kernel_name: marker.kernel_name.clone(), keys, facts: Some(facts.clone()) }, code));
     }
@@ -116,9 +116,9 @@ fn code_of_binary<'a>(file: &PackFile<'a>) -> Vec<KeyedCode<'a>> {
 fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<KeyedCode<'a>>> {
     // For each key and target, the index of the archive that has the code, and the code's entry in that archive.
     let mut by_key = BTreeMap::<_, BTreeMap<Target, (usize, &IndexEntry)>>::new();
-    let mut origins = Vec::new();
+    let mut all_metadata = Vec::new();
     for (position, EarlierArchive { file, replaced, .. }) in earlier.iter().enumerate() {
-        origins.push(file.origins().in_file(&file.path)?);
+        all_metadata.push(file.metadata().in_file(&file.path)?);
         for entry in file.entries().iter().filter(|entry| entry.alias_of.is_none()) {
             let key = marker::split_key(&entry.key);
             if !replaced.contains(key.0) {
@@ -139,8 +139,8 @@ fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<KeyedCode<'a>>> {
             let mut code = BTreeMap::new();
             for (target, (archive, entry)) in entries {
                 let location = Location::Archive(earlier[archive].file.clone(), entry.clone());
-                let origin = origins[archive].remove(&(entry.key.to_string(), entry.arch.clone()));
-                code.insert(target, CodeSource { location, id: None, origin });
+                let metadata = all_metadata[archive].remove(&(entry.key.to_string(), entry.arch.clone()));
+                code.insert(target, CodeSource { location, id: None, metadata });
             }
             let facts = earlier[first_archive].file.facts(name).cloned().map(Arc::new);
             (CodeKeys { kernel_name: name.to_owned(), keys: Vec::new(), facts }, code)

@@ -92,7 +92,7 @@ impl<'a> ArchiveInventory<'a> {
         let is_used: HashSet<_> = served.iter().map(|(archive, _)| *archive).collect();
         let mut unneeded = HashSet::new();
         for (path, archive) in &self.archives {
-            let origins = LazyCell::new(|| archive.origins().unwrap_or_default());
+            let metadata = LazyCell::new(|| archive.metadata().unwrap_or_default());
             let mut fat_again = BTreeSet::new();
             let is_done = |entry: &'_ IndexEntry| {
                 let (name, _) = marker::split_key(&entry.key);
@@ -104,8 +104,9 @@ impl<'a> ArchiveInventory<'a> {
                 }
                 fat_again.insert(name.to_owned());
                 // In an artifact, a kernel name starts with a prefix that is no longer in the path once installed.
-                let origin = origins.get(&(entry.key.to_string(), entry.arch.clone()));
-                let installed = origin.and_then(|origin| name.strip_prefix(&origin.source_prefix)?.strip_prefix('/'));
+                let noted = metadata.get(&(entry.key.to_string(), entry.arch.clone()));
+                let installed =
+                    noted.and_then(|noted| name.strip_prefix(noted["source_prefix"].as_str()?)?.strip_prefix('/'));
                 let base = path.ancestors().nth(2).unwrap_or(Path::new(""));
                 let fat = self.fat.get(&*base.join(installed.unwrap_or(name)));
                 fat.is_some_and(|fat| self.stands_for(fat, entry, archive.facts(name)))

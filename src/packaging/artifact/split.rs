@@ -9,7 +9,7 @@ use crate::commands::{AnalysisRequest, analyze};
 use crate::containers::artifact::{ArtifactPrefix, GENERIC, MANIFEST, manifest_text, read_manifest};
 use crate::containers::{Part, ReadOptions};
 use crate::decide::{Decisions, Method};
-use crate::formats::kpack::archive::{EXTENSION, Origin};
+use crate::formats::kpack::archive::{EXTENSION, Metadata};
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, Marker, PLACEHOLDER};
 use crate::gpu::Target;
 use crate::gpu::database::{self, Database};
@@ -111,7 +111,10 @@ impl ArtifactSplitter<'_> {
         let mut with_code = BTreeMap::<String, BTreeSet<&ArtifactPrefix>>::new();
         for (_, item) in &mut items {
             let prefix = prefix_of[&item.owner.kernel_name];
-            item.origin = item.id.clone().map(|target| Origin { target, source_prefix: prefix.text.clone() });
+            // AMD's splitter notes the same with each entry.
+            let noted =
+                |id: &str| vec![("target".into(), id.into()), ("source_prefix".into(), prefix.text.as_str().into())];
+            item.metadata = item.id.as_deref().map(noted).map(Metadata::Map);
             for target in [&item.target].into_iter().chain(&item.aliases) {
                 with_code.entry(artifact_of(target)).or_default().insert(prefix);
             }

@@ -7,6 +7,7 @@ mod map;
 mod member;
 mod memory;
 mod new_file;
+mod no_input;
 #[cfg_attr(unix, path = "os_unix.rs")]
 #[cfg_attr(windows, path = "os_windows.rs")]
 pub mod os;
@@ -28,6 +29,7 @@ pub use map::Mapped;
 pub use member::{Body, Member, Via};
 pub use memory::{Spares, scratch};
 pub use new_file::{Loss, NewFile};
+pub use no_input::NoInput;
 pub use output::{Destination, Output, Replaced};
 pub use place::real_path;
 pub use scratch_directory::{ScratchDirectory, remove_tree, sweep, temp_dir};

@@ -13,7 +13,7 @@ use crate::base::error::{Error, InFile, Result, ensure, error};
 use crate::containers::ReadOptions;
 use crate::gpu::{Target, database, detect};
 use crate::scan;
-use crate::system::files::{Entry, EntryKind, Output, ScratchDirectory, Siblings, Tree, os, sweep, temp_dir};
+use crate::system::files::{Entry, EntryKind, NoInput, Tree, os, sweep, temp_dir};
 use crate::system::opens::Opens;
 use crate::system::process;
 use crate::system::trace::{self, Ending};
@@ -63,9 +63,8 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
     }
     sweep(&temp_dir());
     // The profile is made from no file, so it may lie below the root, and the command may change what is there.
-    let nothing = ScratchDirectory::new(None)?;
-    let no_input = Tree::read(&nothing.root)?;
-    let output = Output::file(&no_input, path, force, false, &Siblings::default())?;
+    let no_input = NoInput::new()?;
+    let output = no_input.output(path, force)?;
 
     let mut recorder = Recorder::new()?;
     let mut opens = Opens::watch(root, directories_to_watch(&tree).iter().map(PathBuf::as_path))?;

@@ -67,28 +67,29 @@ pub struct StoredEntry {
     pub ordinal: Option<u32>,
     pub original_size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub metadata: Option<Origin>,
+    pub metadata: Option<Metadata>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub alias_of: Option<String>,
 }
 
-/// What AMD's artifact splitter notes with each entry. No loader reads it.
-#[derive(Clone, Default, Serialize)]
-pub struct Origin {
-    /// The entry ID.
-    pub target: String,
-    pub source_prefix: String,
-}
+/// What the writer of an archive has noted with an entry. No loader reads it.
+pub type Metadata = rmpv::Value;
 
-/// The index as far as it gives origins. Loaders do not spend time on those.
+/// The index as far as it gives metadata. Loaders do not spend time on that.
 #[derive(Default)]
-pub struct OriginIndex {
-    pub toc: Pairs<Pairs<StoredOrigin>>,
+pub struct MetadataIndex {
+    pub toc: Pairs<Pairs<StoredMetadata>>,
 }
 
 #[derive(Default)]
-pub struct StoredOrigin {
-    pub metadata: Option<Origin>,
+pub struct StoredMetadata {
+    pub metadata: Option<Metadata>,
+}
+
+/// The index's table of contents, with all that its writer has put there.
+#[derive(Default)]
+pub struct WholeToc {
+    pub toc: Pairs<rmpv::Value>,
 }
 
 /// One code object of an archive.
@@ -115,6 +116,6 @@ lenient_struct!(Index {
 });
 lenient_struct!(BlobRange { offset: "offset", size: "size" });
 lenient_struct!(StoredEntry { ordinal: "ordinal", original_size: "original_size", alias_of: "alias_of" });
-lenient_struct!(OriginIndex { toc: "toc" });
-lenient_struct!(StoredOrigin { metadata: "metadata" });
-lenient_struct!(Origin { target: "target", source_prefix: "source_prefix" });
+lenient_struct!(MetadataIndex { toc: "toc" });
+lenient_struct!(StoredMetadata { metadata: "metadata" });
+lenient_struct!(WholeToc { toc: "toc" });

@@ -8,7 +8,7 @@ mod tests;
 mod writer;
 
 use bytemuck::{Pod, Zeroable};
-pub use index::{BinaryFacts, IndexEntry, Origin};
+pub use index::{BinaryFacts, IndexEntry, Metadata};
 pub use reader::Reader;
 pub use writer::{Frame, Notes, Writer};
 

@@ -12,10 +12,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytemuck::Zeroable;
 use zstd::zstd_safe::{self, DCtx, WriteBuf};
 
-use super::index::{BinaryFacts, BlobRange, Index, IndexEntry, Origin, OriginIndex, SCHEME_NONE, SCHEME_ZSTD};
+use super::index::{
+    BinaryFacts, BlobRange, Index, IndexEntry, Metadata, MetadataIndex, SCHEME_NONE, SCHEME_ZSTD, WholeToc,
+};
 use super::{ArchiveHeader, Compression, Frame, MAGIC, VERSION, checks};
 use crate::base::bytes::{Le32, ReadAt};
 use crate::base::error::{Error, Result, ensure, error};
+use crate::base::message_pack::Pairs;
 use crate::base::{bytes, limits, message_pack};
 
 pub struct Reader<R> {
@@ -59,8 +62,7 @@ impl<R: ReadAt> Reader<R> {
         let size = source.size()?;
         let encoded = read_index(&source, size)?;
         let has_checksum = checks::check_sum(&encoded)?;
-        let index: Index = message_pack::from_slice(&encoded)
-            .map_err(|cause| error!(Damaged, "the index is truncated or damaged: {cause}"))?;
+        let index: Index = decode_index(&encoded)?;
         drop(encoded);
         let records = match index.compression_scheme.as_deref().unwrap_or(SCHEME_NONE) {
             SCHEME_ZSTD => {
@@ -116,18 +118,21 @@ impl<R: ReadAt> Reader<R> {
         self.entries_of(key).iter().find(|entry| entry.arch == arch)
     }
 
-    /// Reads the index again for the origins of entries, by key and target. Metadata of another shape is left out.
-    pub fn origins(&self) -> Result<HashMap<(String, String), Origin>> {
-        let index: OriginIndex = message_pack::from_slice(&read_index(&self.source, self.size)?).unwrap_or_default();
-        let mut origins = HashMap::new();
+    /// Reads the index again for the metadata of entries, by key and target.
+    pub fn metadata(&self) -> Result<HashMap<(String, String), Metadata>> {
+        let index: MetadataIndex = decode_index(&read_index(&self.source, self.size)?)?;
+        let mut metadata = HashMap::new();
         for (key, by_arch) in index.toc.0 {
             for (arch, stored) in by_arch.0 {
-                if let Some(origin) = stored.metadata.filter(|origin| !origin.target.is_empty()) {
-                    origins.insert((key.clone(), arch), origin);
-                }
+                metadata.extend(stored.metadata.map(|value| ((key.clone(), arch), value)));
             }
         }
-        Ok(origins)
+        Ok(metadata)
+    }
+
+    /// Reads the index again for its table of contents, exactly as it is stored.
+    pub fn toc(&self) -> Result<Pairs<rmpv::Value>> {
+        Ok(decode_index::<WholeToc>(&read_index(&self.source, self.size)?)?.toc)
     }
 
     pub fn binaries(&self) -> &[(String, BinaryFacts)] {
@@ -211,6 +216,10 @@ impl<R: ReadAt> Reader<R> {
         };
         decode().map_err(|error| about(entry, error))
     }
+}
+
+fn decode_index<T: serde::de::DeserializeOwned>(encoded: &[u8]) -> Result<T> {
+    message_pack::from_slice(encoded).map_err(|cause| error!(Damaged, "the index is truncated or damaged: {cause}"))
 }
 
 fn about(entry: &IndexEntry, error: Error) -> Error {

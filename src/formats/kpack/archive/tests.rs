@@ -21,7 +21,7 @@ fn archive(compression: Compression, count: u8) -> Vec<u8> {
                 record,
                 &format!("a#{number}"),
                 "gfx90a:xnack-",
-                Notes { alias_of: Some("gfx90a".into()), origin: None },
+                Notes { alias_of: Some("gfx90a".into()), metadata: None },
             )
             .unwrap();
     }

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Seek, SeekFrom, Write};
 
+use serde::de::IgnoredAny;
 use zstd::zstd_safe::{self, CCtx, CParameter};
 
-use super::index::{BinaryFacts, BlobRange, Index, IndexExtension, Origin, SCHEME_NONE, SCHEME_ZSTD, StoredEntry};
+use super::index::{BinaryFacts, BlobRange, Index, IndexExtension, Metadata, SCHEME_NONE, SCHEME_ZSTD, StoredEntry};
 use super::{ArchiveHeader, BLOB_OFFSET, Compression, MAGIC, VERSION, checks};
 use crate::base::error::{Result, ensure, error};
-use crate::base::message_pack::Pairs;
+use crate::base::message_pack::{self, Pairs};
 use crate::base::{bytes, limits};
 
 /// A code object in the form that an archive stores. Any thread can make one.
@@ -57,7 +58,7 @@ pub struct WrittenRecord {
 #[derive(Clone, Default)]
 pub struct Notes {
     pub alias_of: Option<String>,
-    pub origin: Option<Origin>,
+    pub metadata: Option<Metadata>,
 }
 
 pub struct Writer<W> {
@@ -110,7 +111,7 @@ impl<W: Write + Seek> Writer<W> {
     /// Files a record under a key and an architecture. Any number of entries may share a record.
     pub fn name(&mut self, record: WrittenRecord, key: &str, arch: &str, notes: Notes) -> Result<()> {
         let WrittenRecord { ordinal, original_size } = record;
-        let Notes { alias_of, origin: metadata } = notes;
+        let Notes { alias_of, metadata } = notes;
         let stored = StoredEntry {
             kind: "hsaco",
             ordinal: Some(ordinal),
@@ -162,6 +163,9 @@ impl<W: Write + Seek> Writer<W> {
             index.blobs = Some(self.blobs);
         }
         let mut index = rmp_serde::to_vec_named(&index).expect("strings and numbers always encode");
+        // An archive whose metadata is nested too deeply could be written, but not opened.
+        message_pack::from_slice::<IgnoredAny>(&index)
+            .map_err(|_| error!(Refused, "the metadata nests the index more than {} levels deep", limits::NESTING))?;
         checks::seal(&mut index);
         let size = index.len() as u64;
         let most = limits::INDEX_BYTES;

@@ -1,13 +1,14 @@
-//! `kpack compat`: AMD's `kpack_tool` and `bulk_unbundle`, with their file names and their output.
+//! The commands of `kpack compat`. `kpack_tool` and `bulk_unbundle` have the file names and the output of AMD's.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::flags::Shared;
-use super::status::Status;
-use super::text::Page;
+use super::archive_api;
 use crate::base::error::{InFile, Result, ensure, error};
+use crate::cli::flags::Shared;
+use crate::cli::status::Status;
+use crate::cli::text::{self, Page};
 use crate::commands::extract;
 use crate::formats::kpack::marker;
 use crate::gpu::list;
@@ -35,6 +36,15 @@ pub enum Tool {
         #[arg(long)]
         clang_offload_bundler: Option<PathBuf>,
     },
+    /// Print an archive for the Python API
+    ReadArchive {
+        file: PathBuf,
+        /// Print its code too
+        #[arg(long)]
+        code: bool,
+    },
+    /// Write an archive for the Python API
+    WriteArchive { description: PathBuf, code: PathBuf, output: PathBuf },
 }
 
 #[derive(clap::Subcommand)]
@@ -74,10 +84,17 @@ pub fn run(tool: Tool, shared: &Shared, status: &Status) -> anyhow::Result<ExitC
             }
             for file in files {
                 let directory = output_dir.clone().unwrap_or_else(|| file.with_extension("unbundled"));
-                let names = extract::unbundle(&file, &directory, gfx_arch.as_deref(), &workers)?;
-                page.line(format_args!("Unbundled {}: {}", directory.display(), list(names)))?;
+                let written = extract::unbundle(&file, &directory, gfx_arch.as_deref(), &workers)?;
+                if shared.json {
+                    text::json(&serde_json::json!({ "target_list": written }))?;
+                } else {
+                    let names = list(written.iter().map(|(_, name)| name));
+                    page.line(format_args!("Unbundled {}: {names}", directory.display()))?;
+                }
             }
         }
+        Tool::ReadArchive { file, code } => archive_api::read(&file, code, &workers)?,
+        Tool::WriteArchive { description, code, output } => archive_api::write(&description, &code, &output, &workers)?,
     }
     page.finish()?;
     Ok(ExitCode::SUCCESS)

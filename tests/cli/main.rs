@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod action;
 mod against;
 mod agreement;
 mod artifacts;

@@ -10,15 +10,20 @@ fn main() {
 
 #[cfg(feature = "tools")]
 fn compile_recorder() {
-    let output = std::path::Path::new(&std::env::var_os("OUT_DIR").expect("cargo sets it")).join("recorder.so");
+    let directory = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
     let compiler = cc::Build::new().opt_level(2).debug(false).inherit_rustflags(false).get_compiler();
-    let status = std::process::Command::new(compiler.path())
-        .args(compiler.args().iter().filter(|flag| *flag != "-static"))
-        // It names no C library and no version of one, so it loads beside whichever the recorded program has.
-        .args(["-shared", "-fPIC", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-s"])
-        // HIP keeps pointers to its functions after ROCr has closed it.
-        .args(["-Wl,-z,nodelete", "src/workload/recorder/recorder.c", "-o"])
-        .arg(output)
-        .status();
-    assert!(status.is_ok_and(|status| status.success()), "cannot compile the recorder");
+    let run = |flags: &[&str], input: &std::path::Path, output: &str| {
+        let status = std::process::Command::new(compiler.path())
+            .args(compiler.args().iter().filter(|flag| *flag != "-static"))
+            .args(flags)
+            .args([input, "-o".as_ref(), &directory.join(output)])
+            .status();
+        assert!(status.is_ok_and(|status| status.success()), "cannot build {output}");
+    };
+    // These are two steps because Zig, which builds the release, has no C headers under -nostdlib.
+    let source = "src/workload/recorder/recorder.c".as_ref();
+    run(&["-c", "-fPIC", "-fno-stack-protector", "-U_FORTIFY_SOURCE"], source, "recorder.o");
+    // The library names no C library and no version of one, so it loads beside whichever the recorded program has.
+    // It is never unloaded, because HIP keeps pointers to its functions after ROCr has closed it.
+    run(&["-shared", "-nostdlib", "-s", "-Wl,-z,nodelete"], &directory.join("recorder.o"), "recorder.so");
 }

@@ -12,7 +12,7 @@ build=(rustc --quiet --lib --profile capi --crate-type cdylib --no-default-featu
 
 # `install` removes the old file first, so programs that have it loaded are not disturbed.
 if (($# == 2)); then
-  scripts/cargo-windows.sh "${build[@]}"
+  scripts/for-target.sh x86_64-pc-windows-gnu cargo "${build[@]}" --locked --target x86_64-pc-windows-gnu
   install -D "$target/x86_64-pc-windows-gnu/capi/kpack.dll" "$prefix/bin/rocm_kpack.dll"
   mkdir -p "$prefix/lib"
   # The import library must name the DLL as it is installed.

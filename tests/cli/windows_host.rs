@@ -1,4 +1,4 @@
-//! `kpack.exe` under wine. `KPACK_EXE` names it; `scripts/cargo-windows.sh` builds it.
+//! `kpack.exe` under wine. `KPACK_EXE` names it; `.ci/run` builds it.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! How large an input may be. `docs/limits.md` sets these beside what real files bring.
+//! How large an input may be. `docs/reference/limits.md` sets these beside what real files bring.
 
 const MIB: u64 = 1 << 20;
 

@@ -25,16 +25,16 @@ pub struct BuildArguments {
     /// The platforms to build for [default: the recipe's]
     #[arg(long, value_name = "P", value_delimiter = ',')]
     platform: Vec<String>,
-    /// Only these variants
+    /// Build only these variants
     #[arg(long, value_name = "V", value_delimiter = ',')]
     variant: Vec<String>,
-    /// Only these targets, and those that they come after
+    /// Build only these targets, and those that they depend on
     #[arg(long, value_name = "T", value_delimiter = ',')]
     target: Vec<String>,
     /// Give one of the recipe's variables another value
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
-    /// For host code: none, asan, ubsan, tsan, or a list for -fsanitize=
+    /// The sanitizer for host code: none, asan, ubsan, tsan, or a list for -fsanitize=
     #[arg(long, value_name = "S", default_value = "none")]
     sanitizer: String,
     /// ROCm's root [default: ROCM_PATH, else where hipcc is, else /opt/rocm]
@@ -46,13 +46,13 @@ pub struct BuildArguments {
     /// Install the results there, as `kpack install` does
     #[arg(long, value_name = "DIR", conflicts_with = "output")]
     prefix: Option<PathBuf>,
-    /// Keeps checkouts, objects and logs for the next build [default: kpack-build beside the recipe]
+    /// Where checkouts, object files and logs are kept for the next build [default: kpack-build beside the recipe]
     #[arg(long, value_name = "DIR")]
     build_dir: Option<PathBuf>,
     /// Build in a directory that is removed afterwards
     #[arg(long, conflicts_with = "build_dir")]
     temporary: bool,
-    /// Empty the build directories first, and replace a module that works
+    /// Empty the build directories first, and rebuild a Python module even if it imports
     #[arg(long)]
     force: bool,
     /// Print the commands, but change nothing
@@ -73,7 +73,7 @@ pub struct BuildArguments {
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("it has no =")?;
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
 }
 

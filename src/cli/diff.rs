@@ -18,16 +18,16 @@ use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
 #[command(mut_arg("by", |by| by.help("Split the change by these keys, nested in this order. Separate them with commas [default: file]")))]
-#[command(mut_arg("size", |size| size.help("Measure a package or an image by its members, or as it is stored [default: download if both inputs are such, and otherwise unpacked]")))]
-#[command(mut_arg("max_size", |most| most.help("Exit with 1 if NEW is larger than this, such as 250MB or 1.5GiB. A package or an image counts as it is stored, unless --size says otherwise")))]
+#[command(mut_arg("size", |size| size.help("Measure packages and images as they are once unpacked, or as they are downloaded [default: download if both inputs are packages or images, and otherwise unpacked]")))]
+#[command(mut_arg("max_size", |most| most.help("Exit with 1 if NEW is larger than this, such as 250MB or 1.5GiB. A package or an image counts with its download size, unless --size says otherwise")))]
 pub struct DiffArguments {
-    /// The earlier build: a binary, a tree, a package or an image; - for stdin
+    /// The earlier build: a wheel, a package, an image, a directory or a binary; - for stdin
     old: PathBuf,
     /// The later build, in the same format or another
     new: PathBuf,
     #[command(flatten)]
     nesting: Nesting,
-    /// Read all data of each binary, to find the device code that libraries keep there
+    /// Also search the data of each binary for device code. This is slower
     #[arg(long)]
     deep: bool,
     #[command(flatten)]
@@ -98,10 +98,9 @@ pub fn run(arguments: DiffArguments, shared: &Shared, status: &Status) -> anyhow
         page.finish()
     };
     let printed = print();
-    report
-        .unreadable
-        .iter()
-        .for_each(|error| text::warning(format_args!("{error}; its bytes count with fewer labels")));
+    report.unreadable.iter().for_each(|error| {
+        text::warning(format_args!("{error}. Its size is counted, but it is not split by GPU or kernel"))
+    });
     for (path, is_download) in [old, new].into_iter().zip(report.are_downloads) {
         if report.measure == Measure::Download && !is_download && !shared.quiet {
             text::note(format_args!("{} is not a package or an image, so it counts uncompressed", path.display()));

@@ -1,30 +1,35 @@
 //! The examples that end each command's `--help`.
 
+pub const KPACK: &str = "Examples:
+  kpack inspect .venv --arch native
+  kpack slim .venv --arch native --in-place
+
+`kpack COMMAND --help` lists the flags of a command.";
+
 pub const PACK: &str = "Examples:
   kpack pack rocm -o rocm-packed
   kpack pack rocm --arch gfx1100 --level 19 -o rocm-gfx1100";
 
 pub const SLIM: &str = "Examples:
   kpack slim .venv --arch native --in-place --dry-run
-  kpack slim /opt/rocm --arch gfx1100 -o rocm-gfx1100
-  kpack slim /opt/rocm --arch gfx1100 --compress --strip-device-debug -o rocm-small
-  kpack slim app.tar --profile serve.json --compress -o app-small.tar
+  kpack slim app.whl --arch sm_86,sm_89 --strip -o small/
   kpack slim pytorch.tar --arch sm_89 -o pytorch-4090.tar
-  docker save rocm/app | kpack slim - --arch gfx1100 --compress -o - | docker load
-  kpack slim a.whl b.whl --arch 8.6,8.9 -o slim/
+  kpack slim app.tar --profile serve.json --drop-unused -o app-small.tar
+  kpack slim /opt/rocm --arch gfx1100 --compress -o rocm-gfx1100
+  docker save rocm/app | kpack slim - --arch gfx1100 -o - | docker load
   kpack slim .venv --arch sm_89 --in-place --exclude nvidia/ --drop '**/kernels_{arch}.bc'";
 
 pub const RECORD: &str = "Examples:
-  kpack record /opt/rocm -o serve.json -- python serve.py --selftest
-  kpack record .venv -o tests.json --force -- pytest";
+  kpack record .venv -o serve.json -- python serve.py --selftest
+  kpack record /opt/rocm -o tests.json --force -- pytest";
 
 pub const UNPACK: &str = "Examples:
   kpack unpack rocm-packed -o rocm
   kpack unpack rocm-packed --arch gfx1100 --in-place";
 
 pub const INSPECT: &str = "Examples:
-  kpack inspect /opt/rocm
-  kpack inspect .venv --arch sm_89 --json
+  kpack inspect .venv
+  kpack inspect .venv --arch sm_89 --strip
   kpack inspect .venv --by package,kind --top 5
   kpack inspect libkernels.so --by template,gpu --waste
   kpack inspect dist/*.whl --max-size 100MB --html size.html";
@@ -38,9 +43,9 @@ pub const EXTRACT: &str = "Examples:
   kpack extract librocrand.so.1 --arch gfx1100 -o code";
 
 pub const VERIFY: &str = "Examples:
-  kpack verify rocm-packed
   kpack verify .venv --arch native
-  kpack verify small.whl --arch sm_89 --against original.whl";
+  kpack verify small.whl --arch sm_89 --against original.whl
+  kpack verify rocm-packed";
 
 pub const DETECT: &str = "Examples:
   kpack detect

@@ -10,8 +10,9 @@ use crate::commands::extract::{ExtractOptions, Extraction, extract};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
+#[command(mut_arg("arch", |arch| arch.help("Write only the code that these GPUs can load: names such as sm_89 or gfx1100, or native")))]
 pub struct ExtractArguments {
-    /// A fat or packed binary, a bundle, a code object, an archive, a tree, a package or an image; - for stdin
+    /// A binary, a file of GPU code, a directory, a package or an image; - for stdin
     path: PathBuf,
     /// A new or empty directory for the files
     #[arg(short, long, value_name = "DIR")]
@@ -23,7 +24,7 @@ pub struct ExtractArguments {
     /// Also write the device code that libraries keep among their own data
     #[arg(long)]
     deep: bool,
-    /// Only one wrapper's code: lib/libx.so#2. Without a number, #0 is meant
+    /// Write only the code of one unit, such as lib/libx.so#2. Without a number, #0 is meant
     #[arg(long, value_name = "K")]
     key: Option<String>,
     /// Replace DIR if it exists

@@ -13,8 +13,13 @@ use crate::job::{Guard, Options, Patterns};
 use crate::system::files::Destination;
 use crate::workload::Profiles;
 
+// The headings under which `--help` lists flags.
+pub const OUTPUT: &str = "Output";
+const SAFETY: &str = "Safety";
+pub const REMOVING_MORE: &str = "Making it smaller";
+
 #[derive(Args)]
-#[command(next_help_heading = "Shared options")]
+#[command(next_help_heading = "Options of every command")]
 pub struct Shared {
     /// Number of worker threads [default: one for each processor]
     #[arg(short, long, value_name = "N", global = true, value_parser = clap::value_parser!(u16).range(1..=1024))]
@@ -22,7 +27,7 @@ pub struct Shared {
     /// Print the result as one JSON object
     #[arg(long, global = true)]
     pub json: bool,
-    /// Print no progress and no summary; warnings and errors remain
+    /// Print only warnings and errors
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub quiet: bool,
     /// List every file
@@ -38,8 +43,8 @@ impl Shared {
 
 #[derive(Args)]
 pub struct Arch {
-    /// Only what these GPUs can load: targets (gfx1100, gfx90a:xnack-, sm_86, 8.6), families (gfx110X-all) or native. Repeat
-    /// it, or separate names with commas
+    /// The GPUs to keep code for: names such as sm_89, 8.9 or gfx1100, a family such as gfx110X-all, or native for the
+    /// GPUs of this machine. Separate several with commas
     #[arg(long, value_name = "GPU")]
     arch: Vec<String>,
 }
@@ -52,7 +57,7 @@ impl Arch {
         let selection = Selection::parse(&self.arch.join(","))?;
         for gpu in selection.unknown_gpus() {
             let nearest = names::nearest(gpu).join(" or ");
-            super::text::warning(format_args!("{gpu} is no GPU that kpack knows; did you mean {nearest}?"));
+            super::text::warning(format_args!("kpack does not know the GPU {gpu}; did you mean {nearest}?"));
         }
         Ok(selection)
     }
@@ -63,7 +68,9 @@ impl Arch {
         let is_native = self.arch.join(",").to_ascii_lowercase().contains("native");
         let amd = named.amd()?;
         for gpu in named.gpus_of(Vendor::Nvidia).filter(|_| !is_native) {
-            super::text::warning(format_args!("{gpu} is ignored; only `kpack slim` drops CUDA code"));
+            super::text::warning(format_args!(
+                "{gpu} is ignored, because this command handles only AMD's code. Use `kpack slim` for CUDA code"
+            ));
         }
         Ok(amd)
     }
@@ -71,8 +78,8 @@ impl Arch {
 
 #[derive(Args)]
 pub struct Workload {
-    /// Keep only the AMD code and database files that this profile of `kpack record` has used; repeat it for more. --arch
-    /// defaults to its GPUs
+    /// Keep only the AMD code that the run in this profile used; `kpack record` writes profiles. Repeat the flag for
+    /// several. --arch defaults to the recorded GPUs
     #[arg(long, value_name = "PROFILE")]
     profile: Vec<PathBuf>,
 }
@@ -92,10 +99,11 @@ impl Workload {
 /// The user's own rules for paths.
 #[derive(Args)]
 pub struct Rules {
-    /// Leave these paths below the input as they are. A glob as in .gitignore; repeat it for more
+    /// Leave the paths that match this glob unchanged. Globs work as in .gitignore. Repeat the flag for several
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
-    /// Your own database rule: a glob with {arch} for the GPU's name. Files for other GPUs go; repeat it for more
+    /// Also delete other GPUs' files that match this glob, in which {arch} stands for a GPU's name. Repeat the flag for
+    /// several
     #[arg(long, value_name = "PATTERN")]
     drop: Vec<String>,
 }
@@ -119,8 +127,8 @@ pub struct Nesting {
 
 #[derive(Args)]
 pub struct Allow {
-    /// Lift the safety check that a refusal has named; repeat it for more
-    #[arg(long = "allow", value_name = "NAME", value_delimiter = ',')]
+    /// Turn off one safety check. When a check stops a command, the error gives its name. Repeat the flag for several
+    #[arg(long = "allow", value_name = "NAME", value_delimiter = ',', help_heading = SAFETY)]
     pub guards: Vec<Guard>,
 }
 
@@ -136,7 +144,7 @@ impl ValueEnum for Guard {
 
 #[derive(Args)]
 pub struct Licensing {
-    /// Leave NVIDIA's closed libraries, such as cuBLAS, as they are. Their licence does not allow changes
+    /// Leave NVIDIA's closed libraries, such as cuBLAS, unchanged. Their licence does not allow changes
     #[arg(long)]
     pub keep_proprietary: bool,
 }
@@ -145,21 +153,21 @@ pub struct Licensing {
 #[derive(Args)]
 pub struct Writing {
     /// A new or empty directory for the result [default: beside the input]
-    #[arg(short, long, value_name = "OUT")]
+    #[arg(short, long, value_name = "OUT", help_heading = OUTPUT)]
     output: Option<PathBuf>,
-    /// Change the input itself
-    #[arg(long, conflicts_with = "output")]
+    /// Change the input itself, and make no copy
+    #[arg(long, conflicts_with = "output", help_heading = OUTPUT)]
     in_place: bool,
-    /// Replace OUT if it exists. With --in-place, confirm --profile
-    #[arg(long)]
+    /// Replace OUT if it exists. You also need this to use --profile with --in-place
+    #[arg(long, help_heading = OUTPUT)]
     force: bool,
     #[command(flatten)]
     allow: Allow,
-    /// Fail on a binary that cannot be rewritten safely, instead of copying it unchanged
-    #[arg(long)]
+    /// Fail if a binary cannot be rewritten safely. Without this flag, such a binary is kept unchanged
+    #[arg(long, help_heading = SAFETY)]
     strict: bool,
-    /// Work out and report the result, but write nothing
-    #[arg(long)]
+    /// Show what would happen, but write nothing
+    #[arg(long, help_heading = OUTPUT)]
     dry_run: bool,
 }
 
@@ -191,26 +199,27 @@ pub struct Compressing {
 
 #[derive(Args)]
 pub struct Stripping {
-    /// Remove debug information from device code, which GNU strip never reaches: AMD's, and with `slim` what nvcc's -lineinfo adds
-    #[arg(long)]
+    /// Remove debug information from device code: AMD's debug sections, and for `slim` also what nvcc's -lineinfo adds
+    #[arg(long, help_heading = REMOVING_MORE)]
     pub strip_device_debug: bool,
 }
 
 /// What `slim` removes besides other GPUs' code. `inspect` takes the same flags, and predicts the saving.
 #[derive(Args)]
 pub struct RemovingMore {
-    /// Remove debug sections and symbol tables from host programs and libraries, and do --strip-device-debug. --strip=debug
-    /// keeps the symbol tables, for perf and stack traces
-    #[arg(long, value_name = "WHAT", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
+    /// Remove debug information and symbol tables from programs and libraries. This includes --strip-device-debug. Use
+    /// --strip=debug to keep the symbol tables, for perf and stack traces
+    #[arg(long, value_name = "WHAT", num_args = 0..=1, require_equals = true, default_missing_value = "all", help_heading = REMOVING_MORE)]
     strip: Option<Strip>,
-    /// Remove the files that later layers of an image hide
-    #[arg(long)]
+    /// Remove the files that later layers of an image replace or delete
+    #[arg(long, help_heading = REMOVING_MORE)]
     drop_hidden: bool,
     /// Remove all of this vendor's device code and kernel databases
-    #[arg(long, value_name = "VENDOR", value_delimiter = ',', ignore_case = true)]
+    #[arg(long, value_name = "VENDOR", value_delimiter = ',', ignore_case = true, help_heading = REMOVING_MORE)]
     drop_vendor: Vec<Vendor>,
-    /// With --profile, also remove the host binaries of 1 MB or more that were not used. A stub with a clear error takes the place of each
-    #[arg(long, requires = "profile")]
+    /// With --profile, also remove the libraries and programs of 1 MB or more that the run did not use. Each is
+    /// replaced by a stub that stops with a clear error
+    #[arg(long, requires = "profile", help_heading = REMOVING_MORE)]
     drop_unused: bool,
 }
 
@@ -250,8 +259,8 @@ impl ValueEnum for Vendor {
 
 #[derive(Args)]
 pub struct CompressedBundles {
-    /// Store the kept code compressed, in binaries and kernel databases. It then needs HIP 6.2, or NVIDIA driver 550, or later
-    #[arg(long)]
+    /// Compress the device code that is kept. The result needs HIP 6.2 or later, or NVIDIA driver 550 or later
+    #[arg(long, help_heading = REMOVING_MORE)]
     compress: bool,
 }
 
@@ -263,7 +272,7 @@ impl CompressedBundles {
 
 #[derive(Args)]
 pub struct Level {
-    /// zstd level, 1 to 22 [default: 3; for CUDA code 19, as in nvcc]
+    /// The zstd compression level, from 1 to 22 [default: 3; for CUDA code 19, as in nvcc]
     #[arg(long, alias = "compression-level", value_name = "N", value_parser = clap::value_parser!(i32).range(1..=22))]
     pub level: Option<i32>,
 }

@@ -16,11 +16,12 @@ use crate::packaging::install::{InstallOptions, InstallOutcome, Repair};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
+#[command(mut_arg("arch", |arch| arch.help("The GPUs to install code for: names such as gfx1100, or a family such as gfx110X-all [default: native]")))]
 pub struct InstallArguments {
-    /// Artifacts, tarballs, directories of those, trees, or URLs of tarballs or repositories
+    /// What to install: artifacts, tarballs, directories, or the URLs of tarballs or repositories
     #[arg(value_name = "SOURCE", required_unless_present_any = ["list", "repair"], conflicts_with_all = ["list", "repair"])]
     sources: Vec<String>,
-    /// Where to install. The GPUs are this machine's, unless --arch names others
+    /// The directory to install into
     #[arg(long, value_name = "DIR")]
     prefix: PathBuf,
     #[command(flatten)]
@@ -34,33 +35,34 @@ pub struct InstallArguments {
     /// Accept a download that has no checksum
     #[arg(long)]
     allow_unchecked: bool,
-    /// Replace files that kpack did not put there, and let the later of two sources win
+    /// Replace files that kpack did not install. If two sources have the same file, take the later one
     #[arg(long)]
     force: bool,
     #[command(flatten)]
     allow: Allow,
-    /// List the choice and its sizes, but fetch and change nothing
+    /// List what would be installed and its size, but download and change nothing
     #[arg(long, conflicts_with = "repair")]
     dry_run: bool,
     /// Show what is installed
     #[arg(long)]
     list: bool,
-    /// Try again to restore an unusable prefix; with --force, accept it as it is
+    /// Undo an unfinished or failed install. With --force, accept the prefix as it is
     #[arg(long)]
     repair: bool,
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("arch", |arch| arch.help("Remove only these GPUs' archives and kernel databases")))]
 pub struct UninstallArguments {
     /// Artifacts or components, as `install --list` shows them [default: all]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// Where they were installed. With --arch, only those GPUs' share goes
+    /// The directory that they were installed into
     #[arg(long, value_name = "DIR")]
     prefix: PathBuf,
     #[command(flatten)]
     arch: Arch,
-    /// Report what would go, but change nothing
+    /// Show what would be removed, but change nothing
     #[arg(long)]
     dry_run: bool,
 }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use clap::ArgGroup;
 
 use super::flags::{
-    Arch, CompressedBundles, Compressing, Level, Licensing, Nesting, RemovingMore, Rules, Shared, Stripping, Workload,
-    Writing,
+    Arch, CompressedBundles, Compressing, Level, Licensing, Nesting, OUTPUT, RemovingMore, Rules, Shared, Stripping,
+    Workload, Writing,
 };
 use super::pipe::Outgoing;
 use super::status::Status;
@@ -23,7 +23,7 @@ use crate::system::workers::Workers;
 #[command(group(ArgGroup::new("gpus").args(["arch", "profile"]).multiple(true)))]
 #[command(mut_arg("drop", |drop| drop.requires("gpus")))]
 pub struct PackArguments {
-    /// A tree, or a single binary
+    /// A directory, or a single binary
     path: PathBuf,
     #[command(flatten)]
     arch: Arch,
@@ -31,23 +31,23 @@ pub struct PackArguments {
     workload: Workload,
     #[command(flatten)]
     writing: Writing,
-    /// Starts the name of each archive [default: the tree's name and a digest of its fat binaries' paths]
+    /// The start of each archive's name [default: the directory's name and a digest of its fat binaries' paths]
     #[arg(long, value_name = "G")]
     group: Option<String>,
-    /// Write the one archive .kpack/G-F.kpack, instead of one for each processor
+    /// Write one archive for all GPUs, .kpack/G-F.kpack, and not one for each GPU
     #[arg(long, value_name = "F")]
     family: Option<String>,
-    /// With --family, targets that the archive lists even if it has no code for them
+    /// With --family, list these GPUs in the archive even if it has no code for them
     #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "family")]
     list_arches: Vec<String>,
-    /// OUT may hold other files, which stay; files of the same paths are replaced
-    #[arg(long, requires = "output")]
+    /// Write into an OUT that already has files. Files with the same paths are replaced, and the others stay
+    #[arg(long, requires = "output", help_heading = OUTPUT)]
     merge: bool,
     #[command(flatten)]
     compressing: Compressing,
     #[command(flatten)]
     stripping: Stripping,
-    /// With --arch, keep other GPUs' kernel databases (rocBLAS, MIOpen and so on) and bare code files
+    /// With --arch, keep other GPUs' kernel databases (of rocBLAS, MIOpen and so on) and their loose code files
     #[arg(long)]
     keep_databases: bool,
     #[command(flatten)]
@@ -56,11 +56,12 @@ pub struct PackArguments {
 
 #[derive(clap::Args)]
 #[command(mut_arg("arch", |arch| arch.required_unless_present_any(["strip", "strip_device_debug", "drop_hidden", "drop_vendor", "compress", "profile", "per_gpu"])))]
-#[command(mut_arg("output", |output| output.help("A new or empty directory for a tree, a name for a file, or - for stdout. With several inputs, a directory that gets each under its own name [default: beside the input]")))]
+#[command(mut_arg("output", |output| output.help("Where the result goes: a new directory, a new file, or - for stdout. With several inputs, name a directory [default: PATH-slim]")))]
 #[command(group(ArgGroup::new("gpus").args(["arch", "profile"]).multiple(true)))]
 #[command(mut_arg("drop", |drop| drop.requires("gpus")))]
 pub struct SlimArguments {
-    /// Trees, virtual environments, images, tarballs, packages, wheels, binaries or bundles; - for stdin
+    /// What to slim: directories such as a virtual environment, wheels, packages, images, tarballs or binaries; - for
+    /// stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -69,7 +70,7 @@ pub struct SlimArguments {
     workload: Workload,
     #[command(flatten)]
     writing: Writing,
-    /// Keep other GPUs' kernel databases (rocBLAS, MIOpen and so on) and bare code files
+    /// Keep other GPUs' kernel databases (of rocBLAS, MIOpen and so on) and their loose code files
     #[arg(long)]
     keep_databases: bool,
     #[command(flatten)]
@@ -78,12 +79,12 @@ pub struct SlimArguments {
     rules: Rules,
     #[command(flatten)]
     nesting: Nesting,
-    /// Cut a wheel for each GPU from each input wheel, into the directory OUT: variant wheels, among which uv picks, or wheels with
-    /// a local version such as 1.0+sm86, for pip [default GPUs: those that the wheel has machine code for]
-    #[arg(long, value_name = "HOW", requires = "output", conflicts_with_all = ["in_place", "profile", "tag"])]
+    /// Write a wheel for each GPU into the directory OUT. uv picks among variant wheels by itself; a local version such
+    /// as 1.0+sm86 is for pip. Without --arch, each GPU that the wheel has machine code for gets one
+    #[arg(long, value_name = "HOW", requires = "output", conflicts_with_all = ["in_place", "profile", "tag"], help_heading = OUTPUT)]
     per_gpu: Option<Naming>,
-    /// Name the new image so, in place of its old tags
-    #[arg(long, value_name = "NAME:TAG")]
+    /// Give the new image this name, in place of its old tags
+    #[arg(long, value_name = "NAME:TAG", help_heading = OUTPUT)]
     tag: Option<String>,
     #[command(flatten)]
     more: RemovingMore,
@@ -97,7 +98,7 @@ pub struct SlimArguments {
 
 #[derive(clap::Args)]
 pub struct UnpackArguments {
-    /// A packed tree, or a single packed binary
+    /// A packed directory, or a single packed binary
     path: PathBuf,
     #[command(flatten)]
     arch: Arch,

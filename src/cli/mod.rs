@@ -9,6 +9,7 @@ mod diff;
 mod examples;
 mod extract;
 mod flags;
+mod help;
 mod inspect;
 mod install;
 mod job;
@@ -17,6 +18,8 @@ mod per_gpu;
 mod pipe;
 mod pipeline;
 mod record;
+#[cfg(test)]
+mod reference;
 mod sizes;
 mod smoke;
 mod status;
@@ -26,7 +29,7 @@ mod verify;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use status::Status;
 
 use crate::ErrorKind;
@@ -34,9 +37,9 @@ pub use crate::system::allocator::Allocator;
 use crate::system::files::os;
 use crate::system::{allocator, signals};
 
-/// Surgery on GPU binaries: keep only the device code that you need
+/// Make CUDA and ROCm software smaller, by removing the GPU code that you do not need
 #[derive(Parser)]
-#[command(name = "kpack", version, max_term_width = 110)]
+#[command(name = "kpack", version, max_term_width = 110, after_help = examples::KPACK)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -44,64 +47,71 @@ struct Arguments {
     shared: flags::Shared,
 }
 
+/// `help.rs` puts the commands under headings, in this order.
 #[derive(Subcommand)]
 enum Command {
-    /// Move device code out of a tree's binaries into .kpack/ archives
-    #[command(after_help = examples::PACK)]
-    Pack(job::PackArguments),
-    /// Drop other GPUs' code, and leave ordinary fat binaries that any HIP or CUDA runtime loads
-    #[command(after_help = examples::SLIM)]
-    Slim(job::SlimArguments),
-    /// Run a command, and note which device code and kernel database files it uses, for --profile
-    #[command(after_help = examples::RECORD)]
-    Record(record::RecordArguments),
-    /// Turn a packed tree back into fat binaries
-    #[command(after_help = examples::UNPACK)]
-    Unpack(job::UnpackArguments),
-    /// Show where the bytes of a binary, tree, package or image are, and what could be removed
+    /// Show where the bytes are, and what could be removed
     #[command(after_help = examples::INSPECT)]
     Inspect(inspect::InspectArguments),
+    /// Remove the code that your GPUs do not need
+    #[command(after_help = examples::SLIM)]
+    Slim(job::SlimArguments),
+    /// Check, without a GPU, that every binary will find its code
+    #[command(after_help = examples::VERIFY)]
+    Verify(verify::VerifyArguments),
     /// Compare the sizes of two builds, and name the cause of the growth
     #[command(after_help = examples::DIFF)]
     Diff(diff::DiffArguments),
-    /// Write code objects as files, from fat or packed input
-    #[command(after_help = examples::EXTRACT)]
-    Extract(extract::ExtractArguments),
-    /// Prove without a GPU that every binary will find its code, or name what is missing
-    #[command(after_help = examples::VERIFY)]
-    Verify(verify::VerifyArguments),
+    /// Run a program, and write a profile of the kernels and libraries that it uses
+    #[command(after_help = examples::RECORD)]
+    Record(record::RecordArguments),
     /// List the GPUs of this machine
     #[command(after_help = examples::DETECT)]
     Detect,
-    /// Split a build artifact into a generic artifact and one for each GPU
+    /// Check on a GPU that a BLAS library gives the same results after a change
+    #[command(after_help = examples::SMOKE)]
+    Smoke(smoke::SmokeArguments),
+    /// Write device code as separate files
+    #[command(after_help = examples::EXTRACT)]
+    Extract(extract::ExtractArguments),
+    /// Move AMD's device code out of binaries, into one .kpack archive for each GPU
+    #[command(after_help = examples::PACK)]
+    Pack(job::PackArguments),
+    /// Move device code from .kpack archives back into the binaries
+    #[command(after_help = examples::UNPACK)]
+    Unpack(job::UnpackArguments),
+    /// Split one of TheRock's artifacts into a generic artifact and one for each GPU
     #[command(after_help = examples::SPLIT)]
     Split(pipeline::split::SplitArguments),
-    /// Regroup the split artifacts of several build shards into packages
+    /// Regroup the split artifacts of several builds into packages
     #[command(after_help = examples::RECOMBINE)]
     Recombine(pipeline::recombine::RecombineArguments),
-    /// Split a Python wheel into a host wheel and one for each GPU
+    /// Split a ROCm wheel into a host wheel and a device wheel for each GPU
     #[command(after_help = examples::SPLIT_WHEEL)]
     SplitWheel(pipeline::split_wheel::SplitWheelArguments),
-    /// Install host code and only this machine's device code, as one transaction
+    /// Install a split ROCm release, with only this machine's device code
     #[command(after_help = examples::INSTALL)]
     Install(install::InstallArguments),
-    /// Remove what was installed
+    /// Remove what `kpack install` has installed
     #[command(after_help = examples::UNINSTALL)]
     Uninstall(install::UninstallArguments),
     /// Build a project from source for given GPUs, then pack or install it
     #[command(after_help = examples::BUILD)]
     Build(Box<build::BuildArguments>),
-    /// Run matrix products through a BLAS library before and after surgery, and compare
-    #[command(after_help = examples::SMOKE)]
-    Smoke(smoke::SmokeArguments),
-    #[command(hide = true, name = crate::smoke::SIDE_COMMAND)]
-    SmokeSide(smoke::SideArguments),
     /// Print completions for a shell
     #[command(after_help = examples::COMPLETIONS)]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to print them for
+        shell: clap_complete::Shell,
+    },
     /// Write man pages into a directory
     #[command(after_help = examples::MAN)]
-    Man { directory: std::path::PathBuf },
+    Man {
+        /// The directory for the pages
+        directory: std::path::PathBuf,
+    },
+    #[command(hide = true, name = crate::smoke::SIDE_COMMAND)]
+    SmokeSide(smoke::SideArguments),
     /// AMD's small tools, for the rocm_kpack Python package
     #[command(hide = true, subcommand)]
     Compat(compat::Tool),
@@ -109,7 +119,8 @@ enum Command {
 
 /// Runs the command of this process's arguments.
 pub fn main() -> ExitCode {
-    let Arguments { command, shared } = Arguments::parse();
+    let matches = help::with_headings(Arguments::command()).get_matches();
+    let Arguments { command, shared } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // A recorded command inherits our limits, our umask and the signals that we ignore, so those stay as they are.
     let is_wrapper = matches!(command, Command::Record(_));
     if !is_wrapper {

@@ -26,7 +26,11 @@ impl Outgoing {
         let is_piped_in = paths[0].as_os_str() == PIPE;
         let is_named = matches!(options.destination, Some(Destination::New(_)));
         let has_place = is_named || (options.dry_run && options.destination.is_none());
-        ensure!(!is_piped_in || has_place, InvalidArgument, "piped input needs -o, with a file's name or with -");
+        ensure!(
+            !is_piped_in || has_place,
+            InvalidArgument,
+            "piped input needs an output: add -o FILE, or -o - for stdout"
+        );
         let is_piped_out = match &options.destination {
             Some(Destination::New(path)) => path.as_os_str() == PIPE,
             _ => is_piped_in,
@@ -37,7 +41,7 @@ impl Outgoing {
         ensure!(
             paths.len() == 1 && (is_piped_in || !paths[0].is_dir()),
             InvalidArgument,
-            "-o - takes one file, and no directory"
+            "-o - can write only one file to stdout; name a directory with -o instead"
         );
         if !options.dry_run {
             ensure!(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct RecordArguments {
-    /// The install whose use is recorded, such as /opt/rocm or a virtual environment
+    /// The directory to watch: the install that the program uses, such as a virtual environment or /opt/rocm
     root: PathBuf,
     /// The profile to write
     #[arg(short, long, value_name = "PROFILE")]
@@ -24,7 +24,8 @@ pub fn run(
     _: &super::flags::Shared,
     _: &super::status::Status,
 ) -> anyhow::Result<std::process::ExitCode> {
-    Err(crate::base::error::error!(Unsupported, "record works only on Linux").into())
+    Err(crate::base::error::error!(Unsupported, "record works only on Linux; record there, and use the profile here")
+        .into())
 }
 
 #[cfg(target_os = "linux")]
@@ -115,8 +116,8 @@ mod linux {
         let row = |(usage, amount): (&BinaryUse, &Amount)| {
             let what = match usage {
                 BinaryUse::Used => "used",
-                BinaryUse::Unwatched => "could not be watched, and will stay",
-                BinaryUse::DataImported => "not called, but will stay, because programs can read their data",
+                BinaryUse::Unwatched => "will be kept, because their calls could not be watched",
+                BinaryUse::DataImported => "never called, but will be kept, because programs can read their data",
                 BinaryUse::Loaded => "loaded, but never called",
                 BinaryUse::Unopened => "never opened",
             };
@@ -149,13 +150,13 @@ mod linux {
         page.line(format_args!("Used:      {} of {} ({})", size(used), size(total), percent(used, total)))?;
         if let kept @ 1.. = sum(|library| library.kept_unused) {
             page.line(format_args!(
-                "Stays too: {} of unused database files, which their libraries need to be there",
+                "Also kept: {} of unused database files, which their libraries expect to find",
                 size(kept)
             ))?;
         }
         if report.other_code_objects > 0 {
             page.line(format_args!(
-                "Also:      {} not from the root: HIP's own, compiled at run time, or other libraries'",
+                "Also:      {} came from outside the root: from HIP itself, a compiler or another library",
                 count(report.other_code_objects, "code object")
             ))?;
         }

@@ -14,17 +14,18 @@ const MODE_VARIABLE: &str = "KPACK_GEMM_MODE";
 
 #[derive(clap::Args)]
 pub struct SmokeArguments {
-    /// A tree that has rocBLAS, hipBLAS or cuBLAS, or that library itself. Its code is run
+    /// A directory that has rocBLAS, hipBLAS or cuBLAS, or that library itself. Its code is run
     path: PathBuf,
-    /// The same after surgery, which must give the same bits
+    /// The slimmed or packed copy of PATH, which must give the same results bit for bit
     changed: Option<PathBuf>,
     /// The library to load [default: the first of these that is there]
     #[arg(long, value_name = "L", value_parser = vendor::VENDORS.each_ref().map(|vendor| vendor.name), ignore_case = true)]
     library: Option<String>,
-    /// deterministic, fast or pedantic. Repeat it, or separate modes with commas [default: KPACK_GEMM_MODE, else all]
+    /// The modes to try: deterministic, fast or pedantic. Separate several with commas [default: KPACK_GEMM_MODE, else
+    /// all]
     #[arg(long, value_name = "M")]
     mode: Vec<String>,
-    /// Seconds after which a side counts as hung
+    /// Stop a library that has not finished after this many seconds
     #[arg(long, value_name = "S", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
 }

@@ -128,14 +128,14 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
         let is_listed = lists(stubs.len());
         let more = if is_listed { "" } else { "; -v lists them" };
         page.line(format_args!(
-            "Stubs:     in the place of {}, which stop a program that uses them{more}",
+            "Stubs:     {} replaced by stubs, which stop any program that uses them{more}",
             count(stubs.len(), "binary")
         ))?;
         page.table("lr", stubs.iter().filter(|_| is_listed).map(|file| vec![file.path.clone(), size(file.size)]))?;
     }
     if !summary.emptied_files.is_empty() {
         let tables = count(summary.emptied_files.len(), "unused table");
-        page.line(format_args!("Emptied:   {tables} of Tensile, which would crash on a missing one"))?;
+        page.line(format_args!("Emptied:   {tables} of Tensile, because a missing table would crash it"))?;
     }
     if !summary.outputs.is_empty() {
         page.line("Outputs:")?;
@@ -230,7 +230,7 @@ fn describe(share: &Share, summary: &Summary) -> String {
         Cause::UnusedFiles => format!("{files} that {profiles} did not use"),
         Cause::UnusedBinaries => format!("{} that {profiles} did not use", count(share.files, "host binary")),
         Cause::UnusedKept => format!(
-            "{} that {profiles} did not use, but that a library may look for",
+            "{} that {profiles} did not use, but that a library expects to find",
             count(share.files, "database file")
         ),
         Cause::Compression => format!("by compressing the kept code, in {files}"),
@@ -247,11 +247,11 @@ fn describe(share: &Share, summary: &Summary) -> String {
             format!("unused and other GPUs' code in {named}: cutting it out is not safe")
         }
         Cause::UnsafeToRewrite => format!("other GPUs' code in {named}: cutting it out is not safe"),
-        Cause::Embedded => format!("other GPUs' code in the data of {named}, which may be read by its offsets"),
+        Cause::Embedded => format!("other GPUs' code in the data of {named}, where moving it could break the library"),
         Cause::Unreadable => format!("{named}, whose device code cannot be read"),
         Cause::NotUnderstood => format!("code of an unknown kind in {named}"),
         Cause::NoRule => format!(
-            "{files} named for other GPUs; to remove: --drop '{}'",
+            "{files} named for other GPUs; to remove them, add --drop '{}'",
             share.pattern.as_deref().unwrap_or_default()
         ),
     }
@@ -268,7 +268,7 @@ fn print_freed(page: &mut Page, summary: &Summary, linked: u64) -> io::Result<()
     ))?;
     let commands: Vec<_> = summary.cache_commands.iter().map(|command| format!("`{command}`")).collect();
     if commands.is_empty() {
-        page.line("           Their room is free once those other names are removed or slimmed too")
+        page.line("           Their space is freed once those other links are removed or slimmed too")
     } else {
         page.line(format_args!(
             "           {} frees them, unless another environment has them too",

@@ -44,7 +44,8 @@ pub fn error(error: &crate::Error) {
     for line in error.details() {
         detail(line);
     }
-    if let Some(hint) = error.hint() {
+    let is_damaged = error.kind() == crate::ErrorKind::Damaged;
+    if let Some(hint) = error.hint().or(is_damaged.then_some("download or install this file again")) {
         labelled("hint", AnsiColor::Cyan, hint);
     }
 }

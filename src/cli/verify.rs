@@ -1,5 +1,6 @@
 //! `kpack verify`
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -13,23 +14,25 @@ use crate::verify::{Severity, VerifyReport};
 use crate::verify::{VerifyRequest, verify};
 
 #[derive(clap::Args)]
-#[command(mut_arg("profile", |profile| profile.conflicts_with("artifacts").help("Ask only for the code that this profile has used; repeat it for more. A tree or a wheel that --profile has made needs no flag")))]
+#[command(mut_arg("profile", |profile| profile.conflicts_with("artifacts").help("Require only what the run in this profile used. Repeat the flag for several profiles")))]
+#[command(mut_arg("arch", |arch| arch.help("The GPUs that must find their code: names such as sm_89 or gfx1100, or native for the GPUs of this machine")))]
 pub struct VerifyArguments {
-    /// A tree, a binary, an archive, an image, a directory of artifacts, or packages that are installed together; - for stdin
+    /// What to check: a directory, an image, a binary, an archive, a directory of artifacts, or packages that are
+    /// installed together; - for stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Also check that the GPUs load the same code as from this input, which PATH was made from, and that the host code is
-    /// the same. Without --arch, all of the original's GPUs are checked
+    /// Compare PATH with the original that it was made from. Each GPU must get the same code from both, and the host
+    /// code must be the same. Without --arch, all of the original's GPUs are checked
     #[arg(long, value_name = "ORIGINAL", conflicts_with = "artifacts")]
     against: Option<PathBuf>,
-    /// Take each subdirectory for an artifact, even if none has a manifest
+    /// Treat each subdirectory as an artifact, even if none has a manifest
     #[arg(long)]
     artifacts: bool,
     #[command(flatten)]
     arch: Arch,
     #[command(flatten)]
     workload: Workload,
-    /// Do not check these paths below the input. A glob as in .gitignore; repeat it for more
+    /// Do not check the paths that match this glob. Globs work as in .gitignore. Repeat the flag for several
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
     #[command(flatten)]
@@ -68,7 +71,10 @@ pub fn run(arguments: VerifyArguments, shared: &Shared, status: &Status) -> anyh
 
 fn print(report: &VerifyReport, quiet: bool) -> std::io::Result<()> {
     let mut page = Page::new();
-    for finding in report.findings.iter().filter(|finding| !quiet || finding.severity != Severity::Note) {
+    let shown = Vec::from_iter(report.findings.iter().filter(|finding| !quiet || finding.severity != Severity::Note));
+    // Many warnings share one hint, which is printed after the last of them.
+    let last_with: HashMap<_, _> = shown.iter().enumerate().map(|(place, finding)| (&finding.hint, place)).collect();
+    for (place, finding) in shown.iter().enumerate() {
         let label = match finding.severity {
             Severity::Fault => "fault",
             Severity::Warning => "warning",
@@ -76,7 +82,9 @@ fn print(report: &VerifyReport, quiet: bool) -> std::io::Result<()> {
         };
         page.line(format_args!("{label}: {}: {}", finding.path, finding.message))?;
         finding.tried.iter().try_for_each(|path| page.line(format_args!("  tried: {path}")))?;
-        finding.hint.iter().try_for_each(|hint| page.line(format_args!("  hint: {hint}")))?;
+        if finding.severity != Severity::Warning || last_with[&finding.hint] == place {
+            finding.hint.iter().try_for_each(|hint| page.line(format_args!("  hint: {hint}")))?;
+        }
     }
     if !quiet {
         let of = |severity| report.findings.iter().filter(|finding| finding.severity == severity).count();

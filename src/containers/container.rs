@@ -30,7 +30,7 @@ pub trait Container: Sync {
     }
 
     fn check_tag(&self, _tag: &Tag) -> Result<()> {
-        Err(error!(InvalidArgument, "--tag names an image, and this is none"))
+        Err(error!(InvalidArgument, "--tag names an image, and this input is not an image"))
     }
 }
 

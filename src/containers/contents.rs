@@ -305,7 +305,7 @@ impl<'a, 'c> Opener<'a, 'c> {
     /// test suites include many broken ones.
     fn open_if_worthwhile(&mut self, part: usize, tree: &Tree, entry: &Entry, allowance: &Allowance) -> Result<bool> {
         if self.contents.parts[part].depth >= limits::CONTAINER_DEPTH {
-            let message = format!("it lies inside {} others, which is the limit", limits::CONTAINER_DEPTH);
+            let message = format!("it lies inside {} other packages, which is the limit", limits::CONTAINER_DEPTH);
             self.contents.fail(Error::new(ErrorKind::Malformed, message).in_file(&tree.path_of(entry)));
             return Ok(false);
         }

@@ -54,7 +54,7 @@ impl Deb {
             ensure!(
                 !parts[position].0.ends_with(".lzma"),
                 Unsupported,
-                "{stem}.lzma has a compression that we do not read"
+                "{stem}.lzma has a compression that kpack does not read"
             );
             volumes.push((position, TarVolume::new(parts[position].1.clone(), ExpectedDigests::default())?));
         }

@@ -4,15 +4,19 @@ use std::path::Path;
 
 use crate::system::files::name_of;
 
+const SQUASHFS: &str = "a squashfs image";
+const SIF: &str = "an Apptainer image";
+const RPM: &str = "an RPM package";
+
 /// What a message calls the kind, the extensions that it has, and the bytes that it starts with.
 type ForeignKind = (&'static str, &'static [&'static str], &'static [&'static [u8]]);
 
 const KINDS: &[ForeignKind] = &[
-    ("a squashfs image", &[".squashfs", ".sqsh", ".sqfs", ".sfs", ".snap"], &[b"hsqs"]),
-    ("an Apptainer image", &[".sif", ".simg"], &[b"#!/usr/bin/env run-singularity"]),
+    (SQUASHFS, &[".squashfs", ".sqsh", ".sqfs", ".sfs", ".snap"], &[b"hsqs"]),
+    (SIF, &[".sif", ".simg"], &[b"#!/usr/bin/env run-singularity"]),
     ("an AppImage", &[".appimage"], &[]),
     ("an image of a file system", &[".erofs", ".iso", ".ext4", ".qcow2"], &[b"QFI\xfb"]),
-    ("an RPM package", &[".rpm"], &[b"\xed\xab\xee\xdb"]),
+    (RPM, &[".rpm"], &[b"\xed\xab\xee\xdb"]),
     ("a cpio archive", &[".cpio", ".cpio.gz", ".cpio.xz", ".cpio.zst"], &[b"07070100", b"07070200", b"07070700"]),
     ("a 7z archive", &[".7z"], &[b"7z\xbc\xaf\x27\x1c"]),
     ("a RAR archive", &[".rar"], &[b"Rar!\x1a\x07"]),
@@ -32,4 +36,16 @@ pub fn kind_by_name(path: &Path) -> Option<&'static str> {
         return Some("a compressed library");
     }
     KINDS.iter().find(|(_, extensions, _)| extensions.iter().any(|end| name.ends_with(end))).map(|kind| kind.0)
+}
+
+/// How a user can slim an archive of this kind.
+pub fn advice(kind: &str) -> &'static str {
+    match kind {
+        SIF | SQUASHFS => {
+            "unpack it with `apptainer build --sandbox DIR IMAGE`, run `kpack slim DIR --arch GPU --in-place`, and pack it with \
+             `apptainer build NEW.sif DIR`. docs/guides/images.md has the steps, under \"Apptainer\""
+        }
+        RPM => "convert it with `bsdtar -cf NEW.tar @FILE.rpm`, and slim that tarball",
+        _ => "unpack it, slim the result, and pack that again",
+    }
 }

@@ -7,14 +7,21 @@ use super::compression::{StreamCompression, decoder};
 use super::foreign;
 use super::tarball::starts_tarball;
 use super::zipped::bytes_after_end;
+use crate::base::error::{Error, error};
 use crate::formats::content;
 use crate::system::files::name_of;
 use crate::system::stream::Slice;
 
-/// The hint for a file of no kind that we know.
-pub const WHAT_WE_TAKE: &str = "kpack also takes directories; images from `docker save`, OCI archives and OCI layouts; \
-    .tar, plain or with gzip, zstd, xz or bzip2; .whl, .zip, .jar, .nupkg, .deb and .conda. Convert an .rpm or another \
-    archive with `bsdtar -cf x.tar @x.rpm`, or unpack it and name the directory";
+/// The error for an input of no kind that we read. `start` has its first 32 bytes.
+pub fn unknown_input(path: &Path, start: &[u8]) -> Error {
+    if let Some(kind) = foreign::kind_by_start(start).or_else(|| foreign::kind_by_name(path)) {
+        return error!(Malformed, "this is {kind}, which kpack does not open").with_hint(foreign::advice(kind));
+    }
+    error!(Malformed, "this is not a binary, a package or an image").with_hint(
+        "kpack takes directories; ELF and PE binaries; files of GPU code; images from `docker save`, OCI archives and OCI \
+         layouts; tarballs; and .whl, .zip, .jar, .nupkg, .deb and .conda files. Unpack any other archive, and name its directory",
+    )
+}
 
 const ZIP_EXTENSIONS: &[&str] = &[".whl", ".zip", ".jar", ".war", ".ear", ".aar", ".egg", ".pyz", ".nupkg", ".conda"];
 const OTHER_EXTENSIONS: &[&str] = &[

@@ -1,10 +1,11 @@
 //! Works out what kind of input a path on the command line is. Every command opens its inputs here, so all commands
 //! interpret a path in the same way.
 
+use crate::formats::content;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::format::{ContainerFormat, WHAT_WE_TAKE};
+use super::format::{ContainerFormat, unknown_input};
 use super::{artifact, image, thin};
 use crate::base::error::{InFile, Result, error};
 use crate::system::files::{Destination, Entry, EntryKind, Store, Tree};
@@ -75,14 +76,18 @@ impl Input {
         fs::rename(&file.path, &named).in_file(&named)?;
         let input = Self::open(&named)?;
         if file.size == 0 {
-            return Err(
-                error!(Malformed, "it is empty; has the command before the pipe failed?").in_file(NAME.as_ref())
-            );
+            return Err(error!(Malformed, "it is empty; check that the command before the pipe has worked")
+                .in_file(NAME.as_ref()));
         }
         if input.format.is_none() {
-            return Err(error!(Malformed, "not an image, a tarball or a package")
-                .with_hint(WHAT_WE_TAKE)
-                .in_file(NAME.as_ref()));
+            let hint = "a single binary cannot come through a pipe; name its file";
+            let (_, start) = input.tree.peek(&input.tree.entries[0])?;
+            let refusal = if content::may_be_known(&start) {
+                error!(Malformed, "this is not an image, a tarball or a package").with_hint(hint)
+            } else {
+                unknown_input(&named, &start)
+            };
+            return Err(refusal.in_file(NAME.as_ref()));
         }
         Ok(Self { name: NAME.into(), copy: Some(store), ..input })
     }
@@ -149,7 +154,7 @@ impl Input {
     /// names of the wheels in the tree, which such a command copies without opening.
     pub fn into_tree(self) -> Result<(Tree, Vec<String>)> {
         if let Some(format) = self.format {
-            let refused = error!(Malformed, "{}, which this command does not take", format.noun());
+            let refused = error!(Malformed, "this is {}, which this command does not take", format.noun());
             let hint = "inspect, extract, slim and verify take images and packages, and split-wheel takes wheels";
             return Err(refused.with_hint(hint).in_file(&self.name));
         }

@@ -27,7 +27,7 @@ pub mod zipped;
 pub use checksums::checksums_of;
 pub use container::{Labels, RebuildTarget, Rebuilt};
 pub use contents::{Contents, Part, Role};
-pub use format::{ContainerFormat, WHAT_WE_TAKE};
+pub use format::{ContainerFormat, unknown_input};
 pub use image::Tag;
 pub use input::{Input, PIPE};
 pub use lookup::{loader_for, place_of};

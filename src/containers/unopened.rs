@@ -130,7 +130,7 @@ fn foreign_archive(tree: &Tree, entry: &Entry) -> Option<Closed> {
         foreign::kind_by_start(&start)
     };
     let kind = foreign::kind_by_name(&entry.path).or_else(by_start)?;
-    Some(Closed::at(tree, entry, kind, "unpack it, slim the result, and pack that again"))
+    Some(Closed::at(tree, entry, kind, foreign::advice(kind)))
 }
 
 /// Its configuration has the digests of its layers, so rewriting one of those as a tarball would break the image.

@@ -29,7 +29,8 @@ pub fn protect_thin_members(decisions: &mut [FileDecision<'_>]) {
         if let (FileAction::Remove, Some(_)) | (FileAction::Rewrite, Some(true)) =
             (&decision.action, is_nested.get(&decision.file.entry.path))
         {
-            decision.action = FileAction::LeaveAlone(Obstacle::new("a thin library depends on it as it is"));
+            decision.action =
+                FileAction::LeaveAlone(Obstacle::new("a thin library depends on it as it is, by its size"));
         }
     }
 }

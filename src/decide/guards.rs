@@ -55,7 +55,8 @@ pub fn check_gpus_are_real(present: impl Iterator<Item = Target>, options: &Opti
     if let Some(gpu) = unknown
         && options.is_in_place()
     {
-        let refusal = error!(Refused, "{gpu} is no GPU that kpack knows, and the input has no code for exactly that");
+        let refusal =
+            error!(Refused, "kpack does not know the GPU {gpu}, and the input has no code for exactly that name");
         let hint = format!("check the name; the nearest known is {}", names::nearest(gpu).join(" or "));
         Guard::UnknownGpu.check(&options.allow, refusal.with_hint(hint))?;
     }
@@ -91,7 +92,8 @@ fn check_gpus_match(
     match &decisions.files[..] {
         _ if matches => Ok(()),
         [only] if is_packed(only.file) && !only.file.tree.holds_members => {
-            Err(error!(Refused, "it is packed, so its code is in archives").with_hint("slim the whole tree"))
+            Err(error!(Refused, "it is packed, so its code is in archives outside this file")
+                .with_hint("slim the whole tree"))
         }
         _ => Err(explain(selection.no_match(&present))),
     }
@@ -125,9 +127,13 @@ pub fn check_profiles_match(decisions: &Decisions<'_>) -> Result<()> {
     let name = &named.name.name;
     let missing = evidence.inventory.missing_files_of(named);
     let hint = match missing.iter().find(|file| file.has_other_build).or(missing.first()) {
-        Some(file) if file.has_other_build => format!("{} is another build here; record this one", file.path),
-        Some(file) => format!("it was recorded on files such as {}; record this install", file.path),
-        None => "it was recorded on another install or another build; record this one".to_owned(),
+        Some(file) if file.has_other_build => {
+            format!("{} is a different build from the recorded one; record the workload on this install", file.path)
+        }
+        Some(file) => {
+            format!("the profile was recorded on files such as {}; record the workload on this install", file.path)
+        }
+        None => "it was recorded on another install or another build; record the workload on this one".to_owned(),
     };
     Err(error!(NoMatch, "the profile {name} matches nothing here").with_hint(hint))
 }
@@ -138,7 +144,8 @@ fn check_binaries_match(decisions: &Decisions<'_>) -> Result<()> {
     let is_unknown = |fate| matches!(fate, BinaryFate::Spared(WhySpared::OtherBuild | WhySpared::NotRecorded));
     if fates.peek().is_some() && fates.all(is_unknown) && !decisions.scanned_files().any(ScannedFile::is_stub) {
         let unknown = error!(NoMatch, "the profiles know none of the large binaries here");
-        return Err(unknown.with_hint("they were recorded on another install or another build; record this one"));
+        return Err(unknown
+            .with_hint("they were recorded on another install or another build; record the workload on this one"));
     }
     Ok(())
 }

@@ -33,7 +33,9 @@ impl WhyKept {
             Self::KeepDatabases => format!("{files} for other GPUs, by --keep-databases"),
             Self::KeepProprietary => format!("{files} under NVIDIA's licence, by --keep-proprietary"),
             Self::Excluded => format!("{files}, by --exclude"),
-            Self::OptionalModules => format!("code in {files} with none for {gpus}; --allow no-code removes it"),
+            Self::OptionalModules => {
+                format!("other GPUs' code in {files} with none for {gpus}; to remove it, add --allow no-code")
+            }
         })
     }
 

@@ -288,7 +288,7 @@ fn obstacle_to_archiving(bundle: &Bundle, selection: &Selection) -> Option<Obsta
     if let Some(entry) =
         bundle.entries.iter().find(|entry| !matches!(entry.purpose, Purpose::Host | Purpose::Device(_)))
     {
-        return Some(Obstacle::new(format!("it holds code for '{}', which is not a target that we know", entry.id)));
+        return Some(Obstacle::new(format!("it holds code for '{}', which is not a GPU that kpack knows", entry.id)));
     }
     let mut targets: Vec<_> = bundle.device_entries().map(|(target, _)| target).collect();
     targets.sort();

@@ -169,7 +169,9 @@ impl RuntimeProblem {
         let (guard, advice) = match self {
             Self::TooOld(_) | Self::LinkedToOld(_) => (Guard::OldRuntime, "leave out --compress"),
             Self::FaultyComgr => (Guard::FaultyRuntime, "leave out --compress, or upgrade comgr"),
-            Self::NoArchives => (Guard::OldRuntime, "`kpack slim` and `kpack install --fat` suit any runtime"),
+            Self::NoArchives => {
+                (Guard::OldRuntime, "use `kpack slim` or `kpack install --fat`, whose results work with any runtime")
+            }
         };
         guard.check(allowed, error!(Refused, "{self}").with_hint(advice).in_file(path))
     }
@@ -192,8 +194,10 @@ impl fmt::Display for RuntimeProblem {
 
 fn why(reason: WhyUncompressed) -> &'static str {
     match reason {
-        WhyUncompressed::StandsIn => "a GPU borrows it from a relative, and runtimes allow that only for plain code",
-        WhyUncompressed::Portable => "HIP 6 finds generic code and SPIR-V only in plain bundles",
+        WhyUncompressed::StandsIn => {
+            "a GPU borrows it from a related GPU, and runtimes allow that only for uncompressed code"
+        }
+        WhyUncompressed::Portable => "HIP 6 finds generic code and SPIR-V only in uncompressed bundles",
         WhyUncompressed::NotHips => "not all of it is code that HIP loads",
     }
 }

@@ -1,4 +1,4 @@
-//! Releases of the HIP runtime: which one a file is or asks for, and what each reads. `docs/compress.md` has the sources.
+//! Releases of the HIP runtime: which one a file is or asks for, and what each reads. `docs/reference/compress.md` has the sources.
 
 #![cfg(feature = "tools")]
 
@@ -91,7 +91,7 @@ impl Runtime {
     }
 }
 
-pub const FAULTY_COMGR: &str = "this comgr's cache takes any compressed bundle for the first that it saw, so programs fail or \
+pub const FAULTY_COMGR: &str = "this comgr's cache mistakes every compressed bundle for the first one that it saw, so programs fail or \
     load the wrong kernels unless they run with AMD_COMGR_CACHE=0";
 
 pub fn may_be_comgr(file_name: &str) -> bool {

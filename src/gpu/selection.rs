@@ -183,8 +183,7 @@ impl Selection {
     pub(crate) fn no_match<'a>(&self, present: impl IntoIterator<Item = &'a Target>) -> Error {
         let present: std::collections::BTreeSet<_> = present.into_iter().collect();
         let hint = if present.is_empty() {
-            "no device code was found in it; name a wheel itself, or the root of an install with its .kpack directory"
-                .to_owned()
+            "no device code was found in it. Name the root of an install, or a wheel, a package or an image".to_owned()
         } else {
             format!("it has code for {}", super::list(present))
         };

@@ -82,7 +82,7 @@ impl Options {
             Ok((profiles, selection)) => Self { profiles, selection, ..self },
             Err(for_other_gpus) => {
                 Guard::NoGpuProfile.check(&self.allow, for_other_gpus.clone())?;
-                warn(&format!("{for_other_gpus}, so all code for that stays"));
+                warn(&format!("{for_other_gpus}, so all code for that GPU stays"));
                 let profiles = if self.drop_unused { self.profiles.without_code() } else { Profiles::default() };
                 return Self { profiles, ..self }.with_binaries_checked();
             }
@@ -90,9 +90,11 @@ impl Options {
         if let ([first, ..], true, false) = (settled.profiles.all(), settled.profiles.is_empty(), settled.drop_unused) {
             let useless = error!(
                 NoMatch,
-                "{} has used no AMD code, which is all that --profile alone decides on", first.name.name
+                "{} has used no AMD code, and without --drop-unused, --profile removes only AMD code", first.name.name
             );
-            return Err(useless.with_hint("`kpack slim --drop-unused` removes the host binaries that it did not use"));
+            return Err(useless.with_hint(
+                "add --drop-unused to `kpack slim` to remove the libraries and programs that the run did not use",
+            ));
         }
         settled.with_binaries_checked()
     }

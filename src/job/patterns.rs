@@ -19,7 +19,7 @@ pub struct Patterns {
 
 impl Patterns {
     /// The warning about a pattern that matches no path.
-    pub(crate) const UNMATCHED: &str = "it matches nothing; paths count from the root of the input";
+    pub(crate) const UNMATCHED: &str = "it matches nothing; write the path from the root of the input";
 
     /// The paths that match one of `exclude`, which are globs as in `.gitignore`, are left as they are. Each of `drop` is
     /// a glob with `{arch}` for a GPU's name, and the matching files of other GPUs are removed.

@@ -1,5 +1,5 @@
 //! The record of slimming: a small file that says which GPUs an install was slimmed for. Later commands read it to
-//! explain why code is missing. `docs/formats.md` has the format.
+//! explain why code is missing. `docs/reference/formats.md` has the format.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! `kpack.toml`, version 1, as it is written. `docs/building.md` describes each key.
+//! `kpack.toml`, version 1, as it is written. `docs/reference/recipes.md` describes each key.
 
 use std::collections::BTreeMap;
 

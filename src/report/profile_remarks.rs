@@ -9,10 +9,9 @@ use crate::job::{Remarks, some_of};
 use crate::system::files::name_of;
 use crate::workload::WhyUnusedIsKept;
 
-const RISK: &str = "other shapes, data types or options may need kernels that are gone. Such a call aborts with \
-    \"Cannot find Symbol\" and the kernel's name, or returns an error. Record that use too, on the original, and give both profiles";
+const RISK: &str = "calls with other shapes, data types or options may need kernels that are gone. Such a call aborts with \"Cannot find Symbol\" and the kernel's name, or returns an error. To support it, record it on the original install, and give both profiles";
 
-const OTHER_CAUSES: &str = "An earlier --profile does that too, and so do other GPU features in --arch";
+const OTHER_CAUSES: &str = "An earlier run with --profile, or other GPU features in --arch, can also cause this";
 
 /// Says where a profile cannot be trusted, and what stays for that reason.
 pub fn profile_caveats(decisions: &Decisions<'_>) -> Remarks {
@@ -88,12 +87,12 @@ fn remark_on_binaries(decisions: &Decisions<'_>, remarks: &mut Remarks) {
     for (why, names) in spared {
         let cause = match why {
             WhySpared::OtherBuild => "another build of that name was recorded",
-            WhySpared::NotRecorded => "no such file was below the recorded root, in at least one run",
+            WhySpared::NotRecorded => "at least one recording had no such file below its root",
             WhySpared::Unwatched => "the recording could not have seen a use",
-            WhySpared::DataImported => "programs can read data from there without a call",
+            WhySpared::DataImported => "programs can read data from such a library without calling it",
             WhySpared::OfSystem => "only files of Python and conda packages, and AMD's and NVIDIA's own, are removed",
-            WhySpared::Alternative => "a machine with another processor or driver may need that",
-            WhySpared::Compiler => "a machine with an empty cache may need that to compile kernels",
+            WhySpared::Alternative => "a machine with another processor or driver may need such a file",
+            WhySpared::Compiler => "a machine with an empty cache may need such a file to compile kernels",
             WhySpared::NoStub => "kpack can write no stub for such a file",
             WhySpared::HardLink => "the same file is needed under another name",
         };
@@ -119,7 +118,7 @@ pub fn for_summary(decisions: &Decisions<'_>) -> Remarks {
     if decisions.evidence.is_some() {
         let has_cuda_code = decisions.scanned_files().any(|file| file.content.has_code_of(Vendor::Nvidia));
         if has_cuda_code && decisions.options.selection.names_vendor(Vendor::Nvidia) {
-            remarks.note("profiles do not cover CUDA's code, so --arch alone decides on that");
+            remarks.note("a profile does not list CUDA kernels, so each library that stays keeps all its kernels for the chosen GPUs");
         }
         remarks.note(RISK);
     }

@@ -95,7 +95,7 @@ fn note_absent_gpus(decisions: &Decisions<'_>, remarks: &mut Remarks) {
         remarks.note(format!("the input has no code for {}", gpu::list(&absent)));
     }
     for gpu in decisions.unsupported_gpus().filter(|gpu| !absent.contains(gpu) && !has_base(gpu)) {
-        remarks.warn(gpu.to_string(), "the input does not support this GPU: most of its binaries' code is for others");
+        remarks.warn(gpu.to_string(), "the input does not support this GPU: most of its device code is in binaries that were built only for other GPUs");
     }
 }
 
@@ -106,7 +106,7 @@ fn note_sources(outcomes: &Outcomes<'_>, remarks: &mut Remarks) {
             && owner.any(|owner| owner.source == OwnerSource::UserRule && !owner.action.stays())
     };
     if let Some(source) = outcomes.files.iter().find(is_kept_source) {
-        remarks.note(format!("--drop takes no headers or sources, so those such as {} stay", source.file.name()));
+        remarks.note(format!("--drop never removes headers or sources, so files such as {} stay", source.file.name()));
     }
 }
 
@@ -145,7 +145,7 @@ fn note_relocatable_code(outcomes: &Outcomes<'_>, remarks: &mut Remarks) {
     };
     if let Some(first) = outcomes.files.iter().find(has_lost_some) {
         remarks.note(format!(
-            "link relocatable code, as in {}, only for {}: for another GPU, its kernels may be left out in silence",
+            "if you link programs against relocatable code such as {}, build them only for {}. For another GPU, the linker may silently leave out its kernels",
             first.file.name(),
             gpu::list(outcomes.decisions.options.selection.gpus())
         ));

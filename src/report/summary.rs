@@ -227,7 +227,7 @@ impl Summary {
 
     pub(crate) fn warn_of_unreadable(&mut self, tree: &Tree) {
         for name in tree.unreadable_names() {
-            self.warn(name, "left unchanged, and not counted: we may not read this directory");
+            self.warn(name, "left unchanged, and not counted: kpack has no permission to read this directory");
         }
     }
 

@@ -137,7 +137,9 @@ impl<'a> Rebuilder<'a> {
             let stale = gpu::list(stale);
             remarks.warn(
                 &container.name,
-                format!("it has changed, so its digest or signature in {stale} must be made again"),
+                format!(
+                    "it has changed, so its digest or signature in {stale} must be made again before you publish it"
+                ),
             );
         }
         // If the container has hard links, other manifests may list it under those names.

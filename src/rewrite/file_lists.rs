@@ -104,7 +104,7 @@ impl<'a> ListWriter<'a> {
             && !self.changes.is_empty()
             && self.lies_in_site_packages();
         if is_part_of_package {
-            let message = "its package's RECORD is outside the input, and is not updated; name the whole environment to keep that true";
+            let message = "its package's RECORD is outside the input, and is not updated; slim the whole environment to keep RECORD correct";
             self.remarks.warn(self.job.part.tree.path.display().to_string(), message);
         }
         let has_no_record = self.options.is_step || is_part_of_package || role == Role::Hidden;

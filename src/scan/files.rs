@@ -8,7 +8,7 @@ use super::large_binaries::LargeBinary;
 use crate::base::digest::CodeDigests;
 use crate::base::error::{Result, error};
 use crate::containers::{
-    ManifestKind, Part, ReadOptions, Role, WHAT_WE_TAKE, checksums_of, loader_for, place_of, thin,
+    ManifestKind, Part, ReadOptions, Role, checksums_of, loader_for, place_of, thin, unknown_input,
 };
 use crate::formats::content::{self, Content, ContentKind, Damage, Host};
 use crate::formats::hip::{self, Release, Runtime};
@@ -229,11 +229,8 @@ impl ScannedFile<'_> {
                 Err(error!(InvalidArgument, "this is a thin library, whose members are other files")
                     .with_hint("name a directory that holds the library and its members"))
             }
-            ContentKind::Other => {
-                let unknown =
-                    error!(Malformed, "not an ELF or PE binary, an offload bundle, a code object or a kpack archive");
-                Err(if options.reads_bare_code { unknown.with_hint(WHAT_WE_TAKE) } else { unknown })
-            }
+            ContentKind::Other if options.reads_bare_code => Err(unknown_input(&self.entry.path, &start)),
+            ContentKind::Other => Err(error!(Malformed, "this is not a binary in ELF or PE format")),
             _ => Ok(()),
         }
     }

@@ -93,7 +93,7 @@ impl Opens {
             ensure!(
                 !event.events().contains(ReadFlags::QUEUE_OVERFLOW),
                 Io,
-                "files were opened faster than they could be noted; raise the sysctl fs.inotify.max_queued_events"
+                "files were opened faster than they could be recorded; raise the sysctl fs.inotify.max_queued_events"
             );
             self.files.extend(self.single_files.get(&event.wd()).into_iter().flatten().cloned());
             let Some(name) = event.file_name() else { continue };

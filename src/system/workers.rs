@@ -14,6 +14,7 @@ use crate::base::progress::Progress;
 
 /// What any task counts as, so that the number of waiting tasks is bounded too.
 const LEAST_COST: u64 = 64 << 10;
+const STACK_BYTES: usize = 2 << 20;
 
 pub struct Workers<'a> {
     pool: Arc<rayon::ThreadPool>,
@@ -25,11 +26,11 @@ pub struct Workers<'a> {
 impl<'a> Workers<'a> {
     /// Zero `jobs` means one for each processor.
     pub fn new(jobs: usize, progress: &'a dyn Progress) -> Result<Self> {
-        // A thread aborts the process if it gets its stack of 2 MiB and then no more memory, so first see that there is room.
+        // A thread aborts the process if it gets its stack and then no more memory, so first see that there is room.
         let count = if jobs == 0 { std::thread::available_parallelism().map_or(1, usize::from) } else { jobs };
-        memmap2::MmapMut::map_anon(count.min(1024) * (3 << 20))
+        memmap2::MmapMut::map_anon(count.min(1024) * (STACK_BYTES + (1 << 20)))
             .map_err(|cause| error!(Io, "cannot start {count} threads: {cause}"))?;
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).build();
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).stack_size(STACK_BYTES).build();
         let pool = pool.map_err(|cause| error!(Io, "cannot start {jobs} threads: {cause}"))?;
         Ok(Self { pool: Arc::new(pool), progress, failures: Vec::new() })
     }

@@ -102,7 +102,11 @@ impl Binary {
     }
 
     pub fn read_wrappers(&mut self, data: &[u8], tables: Vec<Range<u64>>, vendor: Vendor) -> Result<()> {
-        ensure!(!tables.is_empty(), Obstacle, "it has device code but no wrapper table");
+        ensure!(
+            !tables.is_empty(),
+            Obstacle,
+            "it has device code but no wrapper table, so it loads that code in a way of its own"
+        );
         for table in tables {
             let size = (table.end - table.start) as usize;
             let Some(bytes) = self.bytes_at(data, table.start).get(..size) else {

@@ -46,11 +46,12 @@ pub fn check(
             let message = format!("no code for {gpu}{}", example().unwrap_or_default());
             findings.fault("no-code", message).lacks_code_for([gpu]).in_whole_binary(true);
         } else if !lacking_linked.is_empty() && !can_link {
-            // This is only a warning, because libraries build some translation units for certain GPUs only, and choose
-            // among those units at run time.
             let numbers: Vec<_> = lacking_linked.iter().map(|(number, _)| *number).collect();
             let which = finding::wrappers(&numbers, binary.wrappers.len());
-            findings.warning("no-code", format!("no code for {gpu} in {which}{}", example().unwrap_or_default()));
+            findings.warning("no-code", format!("no code for {gpu} in {which}{}", example().unwrap_or_default())).hint(
+                "gaps like these are normal, because CUDA libraries build some kernels only for certain GPUs. To check that \
+                 slimming has not caused one, add --against with the original",
+            );
         } else if !lacking_relocatable.is_empty() {
             // nvlink leaves out a unit that has no code for the GPU, so the linked code lacks that unit's kernels.
             let numbers: Vec<_> = lacking_relocatable.iter().map(|(number, _)| *number).collect();
@@ -149,5 +150,5 @@ fn check_wrappers_outside_sections(binary: &Binary, data: &Mapped, findings: &mu
 }
 
 fn report_bad_pointer(number: usize, findings: &mut Findings) {
-    findings.fault("wrapper", format!("wrapper {number} will not point at a container"));
+    findings.fault("wrapper", format!("wrapper {number} will not point at a fatbin"));
 }

@@ -20,7 +20,7 @@ pub enum Severity {
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub severity: Severity,
-    /// The name that scripts know this kind of finding by. `docs/verify.md` lists the names.
+    /// The name that scripts know this kind of finding by. `docs/reference/verify.md` lists the names.
     pub code: &'static str,
     pub path: String,
     pub message: String,

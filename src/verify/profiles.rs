@@ -15,8 +15,8 @@ use crate::system::files::name_of;
 use crate::system::workers::Workers;
 use crate::workload::{BinaryUse, Inventory, ProfileRecord, Profiles, file_name, identity};
 
-const ONLY_A_PART: &str = "that is as it should be only if the input is a part of what was recorded";
-const HINT: &str = "the recorded workload would fail; make this tree again from the original";
+const ONLY_A_PART: &str = "this is expected only if the input is one part of the recorded install";
+const HINT: &str = "the recorded workload would fail; slim the original again with this profile";
 
 /// Returns what the input's records of slimming say about the profiles that it was slimmed for.
 pub fn records_of(contents: &Contents<'_>) -> Vec<ProfileRecord> {

@@ -49,7 +49,10 @@ impl DeviceSizes {
             let gpus: &[Target] = finding.absent_gpus();
             if !gpus.is_empty() && !gpus.iter().any(|gpu| unsupported.contains(&gpu)) {
                 finding.severity = Severity::Warning;
-                finding.hint.get_or_insert_with(|| "it seems to be an optional module for other GPUs".to_owned());
+                finding.hint.get_or_insert_with(|| {
+                    "it seems to be an optional module for other GPUs, which matters only if your program loads it"
+                        .to_owned()
+                });
             }
         }
         findings.extend(about_install.list);

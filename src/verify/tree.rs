@@ -11,8 +11,8 @@ use super::report::VerifyReport;
 use super::resolve::{self, LoaderCheck};
 use super::support::DeviceSizes;
 use super::{choice, decode, install};
-use crate::base::error::{Result, error};
-use crate::containers::WHAT_WE_TAKE;
+use crate::base::error::Result;
+use crate::containers::unknown_input;
 use crate::formats::hip::{FAULTY_COMGR, Release, Runtime};
 use crate::gpu::{Selection, Target, database};
 use crate::job::{Patterns, SlimRecord};
@@ -117,7 +117,7 @@ fn check_tree(
     }
     for name in tree.unreadable_names() {
         let mut findings = Findings::about(name);
-        findings.not_checked("we may not read this directory");
+        findings.not_checked("kpack has no permission to read this directory");
         report.findings.extend(findings.list);
     }
     inventory.add_archives_of_binaries();
@@ -151,8 +151,8 @@ fn examine_files(
         && file.findings.list.is_empty()
         && !tree.is_directory()
     {
-        let unknown = error!(Malformed, "not an ELF or PE binary, an offload bundle or a kpack archive");
-        return Err(unknown.with_hint(WHAT_WE_TAKE).in_file(&tree.path));
+        let (_, start) = tree.peek(&tree.entries[0])?;
+        return Err(unknown_input(&tree.path, &start).in_file(&tree.path));
     }
     Ok(examined)
 }

@@ -1,5 +1,5 @@
 //! A profile lists the device code and the files that one run of a program has used. `record` writes profiles, and
-//! `--profile` reads them. `docs/formats.md` describes the format.
+//! `--profile` reads them. `docs/reference/formats.md` describes the format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

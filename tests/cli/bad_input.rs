@@ -21,8 +21,8 @@ fn missing_empty_and_foreign_files() {
     let s = Sandbox::new();
     s.sh("echo hello >text; : >empty");
     assert_refused(&s, &COMMANDS, "absent", "No such file");
-    assert_refused(&s, &COMMANDS, "text", "not an ELF");
-    assert_refused(&s, &COMMANDS, "empty", "not an ELF");
+    assert_refused(&s, &COMMANDS, "text", "this is not a binary");
+    assert_refused(&s, &COMMANDS, "empty", "this is not a binary");
 }
 
 #[test]

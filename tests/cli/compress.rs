@@ -232,7 +232,7 @@ fn code_that_a_gpu_borrows_and_code_of_openmp_stay_plain() {
     let is_plain = |name: &str| s.read(&format!("o/{DATABASE}/{name}")).starts_with(b"\x7fELF");
     for arch in ["gfx1031,gfx1100", "gfx1030,gfx1031,gfx1100"] {
         s.sh(&format!("kpack slim t --arch {arch} --compress -o o --force"))
-            .says("a GPU borrows it from a relative")
+            .says("a GPU borrows it from a related GPU")
             .says("code in omp.so stays uncompressed");
         assert!(is_plain("T_gfx1030.co") && !is_plain("T_gfx1100.co"));
         assert_eq!(["o/lib/libdemo.so", "o/omp.so"].map(|path| compressed_bundles(&s, path)), [0, 0]);
@@ -280,7 +280,7 @@ fn inspect_gives_the_saving_and_hints_at_a_large_one() {
     }
     assert!(!s.sh("kpack inspect t").out.contains("--compress"));
     s.sh(&format!("cd t/{DATABASE}; for n in {{1..300}}; do cp T_gfx1100.co ${{n}}_gfx1100.co; done"));
-    s.sh("kpack inspect t --arch gfx1100").prints("of the kept AMD code is not compressed; --compress");
+    s.sh("kpack inspect t --arch gfx1100").prints("of the kept AMD code is not compressed; add --compress");
     let forecast = s.sh("kpack inspect t --compress --json").json();
     let summary = s.sh("kpack slim t --compress --json").json();
     let saved = summary["bytes_before"].as_u64().unwrap() - summary["bytes_after"].as_u64().unwrap();

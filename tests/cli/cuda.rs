@@ -92,7 +92,7 @@ fn a_vendor_that_is_not_named_is_left_alone_and_pack_points_to_slim() {
         s.assert_holds("slim/x.so", &[(0, hip)]);
         assert_shows(&s.load("slim/x.so"), &containers(cuda));
     }
-    s.sh("kpack pack tree -o packed").says("`kpack slim` can trim it");
+    s.sh("kpack pack tree -o packed").says("`kpack slim` can remove other GPUs' code");
     assert_shows(&s.load("packed/x.so"), &containers(UNITS));
     s.sh("kpack slim packed --arch sm_86 --in-place; kpack verify packed");
     assert_shows(&s.load("packed/x.so"), &containers(FOR_SM_86));
@@ -203,7 +203,7 @@ fn verify_names_a_wrapper_astray_an_emptied_library_and_a_gpu_that_it_cannot_che
     s.write("tree/y.fatbin", container(0, "sm_70", Codec::Plain));
     s.sh("kpack slim tree --arch sm_70; kpack verify tree-slim").prints("x.so: its wrappers lead to no code");
     library(&s, "astray.so", &[placed([LINKED; 3]).remove(0), (".rodata.other", vec![7; 64])], "");
-    s.fails("kpack verify astray.so").prints("wrapper 1 will not point at a container");
+    s.fails("kpack verify astray.so").prints("wrapper 1 will not point at a fatbin");
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn pack_and_slim_remove_what_inspect_says_and_nothing_else() {
     let Some(s) = with_debug_information() else { return };
     s.sh("kpack pack tree -o packed; kpack inspect tree")
         .prints("--strip-device-debug would take")
-        .prints("--device-debug looks");
+        .prints("Add --device-debug to look");
     for (job, input) in [("pack", "tree"), ("slim", "tree"), ("slim", "packed")] {
         for gpus in ["gfx1030", "gfx1030,gfx906"] {
             let foreseen = s.sh(&format!("kpack inspect {input} --arch {gpus} --device-debug --json")).json();

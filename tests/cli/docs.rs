@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use crate::support::*;
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = fs::read_dir(Path::new(PROJECT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let directories = ["", "docs", "docs/guides", "docs/reference"].map(|name| Path::new(PROJECT).join(name));
     let paths =
-        docs.filter(|path| path.extension() == Some("md".as_ref())).chain([Path::new(PROJECT).join("README.md")]);
-    paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+        directories.iter().flat_map(|directory| fs::read_dir(directory).unwrap()).map(|entry| entry.unwrap().path());
+    let pages = paths.filter(|path| path.extension() == Some("md".as_ref()));
+    pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
 /// Each page's `console` blocks run in one directory. It has copies of `testdata/tree` and `testdata/install`, an image `app`,
@@ -53,7 +54,7 @@ fn sample_output_is_true() {
 fn the_readme_command_can_be_run_twice() {
     let s = Sandbox::new();
     let readme = fs::read_to_string(format!("{PROJECT}/README.md")).unwrap();
-    let command = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
+    let command = readme.lines().find_map(|line| line.strip_prefix("cargo run -- ")).unwrap();
     s.sh(&format!("ln -s \"$PROJECT/testdata\" .; kpack {command}; kpack {command}")).prints("Slimmed 1 binary");
 }
 
@@ -77,4 +78,23 @@ fn links_lead_somewhere() {
             );
         }
     }
+}
+
+#[test]
+fn the_python_sample_runs() {
+    if !has("python3") {
+        return;
+    }
+    let s = Sandbox::new();
+    let page = fs::read_to_string(format!("{PROJECT}/docs/reference/apis.md")).unwrap();
+    s.write("sample.py", page.split("```python").nth(1).unwrap().split("```").next().unwrap());
+    s.sh("PYTHONPATH=$PROJECT/python python3 -B sample.py; kpack verify demo.kpack");
+}
+
+#[test]
+fn help_sorts_the_commands_under_headings() {
+    let help = Sandbox::new().sh("kpack --help").out;
+    let places = ["Everyday commands:", "\n  slim ", "ROCm packagers:", "\n  pack ", "Options:", "--json"];
+    assert!(places.map(|words| help.find(words).unwrap()).is_sorted(), "{help}");
+    assert!(!help.contains("compat"));
 }

@@ -68,7 +68,8 @@ fn a_packed_binary_shows_its_marker_and_which_archives_are_present() {
     let ran = s.sh("kpack pack tree -q --group g -o out; rm out/.kpack/g_gfx1101.kpack; kpack inspect out/bin/test_kernel_multi.exe");
     let ran = ran.prints("../.kpack/g_@GFXARCH@.kpack").prints("out/.kpack/g_gfx1100.kpack");
     assert!(!ran.out.contains("gfx1101"));
-    s.sh("rm -r out/.kpack; kpack inspect out/bin/test_kernel_multi.exe").prints("none: was the hidden .kpack");
+    s.sh("rm -r out/.kpack; kpack inspect out/bin/test_kernel_multi.exe")
+        .prints("none found; check that the hidden .kpack");
 }
 
 #[test]

@@ -113,7 +113,7 @@ fn a_failed_restore_makes_the_prefix_unusable_until_it_is_repaired() {
     let message = (1..).map(attempt).find(|ran| !ran.err.contains("recoverable")).unwrap();
     let message = message
         .says("unusable")
-        .says("we expected a file of 2 bytes")
+        .says("kpack expected a file of 2 bytes")
         .says("but found nothing")
         .says("No space left")
         .says("--repair")

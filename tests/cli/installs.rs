@@ -136,7 +136,7 @@ fn names_are_taken_as_people_type_them_and_a_slip_is_caught() {
     }
     s.write("later.fatbin", container(0, "sm_80 sm_90 compute_90", Codec::Plain));
     s.sh("kpack slim later.fatbin --arch 8.0+PTX --in-place; kpack verify later.fatbin --arch sm_90");
-    s.sh("kpack slim x.fatbin --arch sm_98").says("sm_98 is no GPU that kpack knows; did you mean sm_89");
+    s.sh("kpack slim x.fatbin --arch sm_98").says("kpack does not know the GPU sm_98; did you mean sm_89");
     s.fails("kpack slim x.fatbin --arch sm_98 --in-place --force")
         .says("has no code for exactly that")
         .says("--allow unknown-gpu");

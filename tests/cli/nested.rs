@@ -67,7 +67,7 @@ fn four_levels_are_opened_and_the_fifth_is_named() {
     s.sh(&format!("{SLIM} 4.tar --nested -o out")).prints("Slimmed 4 binaries");
     assert_eq!(memchr::memmem::find(&s.read("out"), &code(0, "gfx942")), None);
     s.sh(&format!("{SLIM} 5.tar --nested --dry-run"))
-        .says("5.tar > 4.tar > 3.tar > 2.tar > 1.tar: not opened: it lies inside 4 others");
+        .says("5.tar > 4.tar > 3.tar > 2.tar > 1.tar: not opened: it lies inside 4 other packages");
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn optional_modules_stay_in_place_and_the_verdict_survives_slimming() {
         s.sh("kpack verify t --arch sm_89").prints("warning: hopper.so: no code for sm_89").prints("optional module");
         s.sh("kpack slim t --arch sm_89 --in-place --compress --strict")
             .says("hopper.so: has no code for sm_89, so it stays as it is")
-            .prints("--allow no-code removes it");
+            .prints("to remove it, add --allow no-code");
     }
     let after = s.contents("t");
     assert!(after["hopper.so"] == before["hopper.so"] && after["common.so"] != before["common.so"]);

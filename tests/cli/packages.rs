@@ -171,9 +171,9 @@ fn another_kind_of_package_gets_the_list_of_what_we_take() {
     let s = Sandbox::new();
     s.write("x.rpm", [&b"\xed\xab\xee\xdb"[..], &[0; 900]].concat());
     s.write("x.zst", zstd::encode_all(&[7; 900][..], 1).unwrap());
-    for name in ["x.rpm", "x.zst"] {
+    for (name, advice) in [("x.rpm", "convert it with `bsdtar"), ("x.zst", ".deb and .conda files. Unpack any other")] {
         for command in [SLIM, "kpack inspect", "kpack verify", "kpack extract -o out"] {
-            s.fails(&format!("{command} {name}")).says(".deb and .conda. Convert an .rpm");
+            s.fails(&format!("{command} {name}")).says(advice);
         }
     }
 }
@@ -207,6 +207,5 @@ fn a_zip_file_that_we_do_not_read_is_refused_with_the_reason() {
         let header = find(bytes, b"PK\x01\x02");
         bytes[header + 10] = 9;
     });
-    s.fails(&format!("{SLIM} plain.zip"))
-        .says("member 'k.co': its compression method, Deflate64, is one that we do not");
+    s.fails(&format!("{SLIM} plain.zip")).says("member 'k.co': kpack cannot read its compression method, Deflate64");
 }

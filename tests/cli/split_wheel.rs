@@ -122,7 +122,8 @@ fn what_cannot_be_split_is_refused_and_nothing_is_published() {
         "kpack split-wheel --input {WHEEL} -o dist {FLAGS}; kpack split-wheel --input dist/{WHEEL} -o none {FLAGS}"
     ))
     .says("already split");
-    s.fails(&format!("kpack split-wheel --input {WHEEL} -o none {FLAGS} --databases nope")).says("no database handler");
+    s.fails(&format!("kpack split-wheel --input {WHEEL} -o none {FLAGS} --databases nope"))
+        .says("is not a kind of kernel database");
     s.fails(&format!("kpack split-wheel --input {WHEEL} -o none --device-package-prefix d --overlay-root torch"))
         .says("no directory 'torch'");
     s.write("unpacked/demo-1.0+rocm.dist-info/METADATA", "Name: ../up\nVersion: 1\n");

@@ -67,13 +67,13 @@ fn large_files_without_a_rule_are_listed_with_a_drop_that_takes_them() {
         s.write(&format!("t/n/x_{gpu}.bc"), vec![1; 2_000_000]);
     }
     let slim = "kpack slim t --arch gfx1100,sm_89 --force";
-    s.sh(slim).prints("2 files named for other GPUs; to remove: --drop '**/x_{arch}.bc'");
+    s.sh(slim).prints("2 files named for other GPUs; to remove them, add --drop '**/x_{arch}.bc'");
     let summary = s.sh(&format!("{slim} --json")).json();
     assert_eq!(row(&summary, "no-rule")["bytes"], 4_000_000);
     let total: u64 = summary["shares"].as_array().unwrap().iter().map(|row| row["bytes"].as_u64().unwrap()).sum();
     assert_eq!(summary["bytes_before"], total);
 
-    s.sh(&format!("{slim} --drop '**/x_{{arch}}.*'")).says("--drop takes no headers or sources");
+    s.sh(&format!("{slim} --drop '**/x_{{arch}}.*'")).says("--drop never removes headers or sources");
     assert_eq!(s.list("t-slim/n"), ["x_sm_80.bc", "x_sm_80.h", "x_sm_90.h"]);
 }
 

@@ -78,7 +78,7 @@ pub fn print(
     if single.is_none() && stranded > 0 {
         page.line("")?;
         page.line(format_args!(
-            "No archive is present for {}; -v shows where they look.",
+            "No archive is present for {}; -v shows the paths that were tried.",
             count(stranded, "packed binary")
         ))?;
     }
@@ -208,7 +208,10 @@ fn print_marker(page: &mut Page, file: &FileReport, marker: &MarkerReport) -> io
     rows.extend(marker.search_paths.iter().map(|path| vec!["looks in".to_owned(), path.clone()]));
     rows.extend(marker.archives.iter().map(|path| vec!["present".to_owned(), path.clone()]));
     if marker.archives.is_empty() {
-        rows.push(vec!["present".to_owned(), "none: was the hidden .kpack directory copied too?".to_owned()]);
+        rows.push(vec![
+            "present".to_owned(),
+            "none found; check that the hidden .kpack directory was copied too".to_owned(),
+        ]);
     }
     let mut targets = BTreeMap::<_, (u64, u64)>::new();
     for object in &file.code_objects {

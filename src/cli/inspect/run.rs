@@ -8,7 +8,9 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::{overview, saving};
-use crate::cli::flags::{Allow, Arch, Licensing, Nesting, RemovingMore, Rules, Shared, Stripping, Workload};
+use crate::cli::flags::{
+    Allow, Arch, Licensing, Nesting, REMOVING_MORE, RemovingMore, Rules, Shared, Stripping, Workload,
+};
 use crate::cli::sizes::{self, HtmlReport, SizeTable, Sizing, TextFormat, print_waste};
 use crate::cli::status::Status;
 use crate::cli::text::{self, Page, count};
@@ -19,15 +21,18 @@ use crate::report::sizes::{Key, Measure, SizeRow, SizeTree, Waste};
 use crate::system::workers::Workers;
 
 #[derive(clap::Args)]
-#[command(mut_arg("keep_proprietary", |keep| keep.help("With --arch, give the saving of `slim --keep-proprietary`")))]
-#[command(mut_arg("profile", |profile| profile.help("Give the saving of `slim --profile`; repeat it for more")))]
-#[command(mut_arg("strip", |flag| flag.help("Give the saving of `slim --strip`, or with --strip=debug of that")))]
-#[command(mut_arg("strip_device_debug", |flag| flag.help("Give the saving of `slim --strip-device-debug`")))]
-#[command(mut_arg("drop_hidden", |flag| flag.help("Give the saving of `slim --drop-hidden`")))]
-#[command(mut_arg("drop_vendor", |flag| flag.help("Give the saving of `slim --drop-vendor`")))]
-#[command(mut_arg("drop_unused", |flag| flag.help("With --profile, give the saving of `slim --drop-unused`")))]
+#[command(mut_arg("keep_proprietary", |keep| keep.help("With --arch, show what `slim --keep-proprietary` would save")))]
+#[command(mut_arg("profile", |profile| profile.help("Show what `slim --profile` would save. Repeat the flag for several profiles")))]
+#[command(mut_arg("strip", |flag| flag.help("Show what `slim --strip` would save")))]
+#[command(mut_arg("strip_device_debug", |flag| flag.help("Show what `slim --strip-device-debug` would save")))]
+#[command(mut_arg("drop_hidden", |flag| flag.help("Show what `slim --drop-hidden` would save")))]
+#[command(mut_arg("drop_vendor", |flag| flag.help("Show what `slim --drop-vendor` would save")))]
+#[command(mut_arg("drop_unused", |flag| flag.help("With --profile, show what `slim --drop-unused` would save")))]
+#[command(mut_arg("arch", |arch| arch.help("Show what keeping only these GPUs would save: names such as sm_89 or gfx1100, or native for the GPUs of this machine")))]
+#[command(mut_arg("exclude", |flag| flag.help("Show what `slim --exclude` would save with this glob")))]
+#[command(mut_arg("drop", |flag| flag.help("With --arch, show what `slim --drop` would save with this glob")))]
 pub struct InspectArguments {
-    /// Fat or packed binaries, bundles, code objects, archives, trees, packages or images; - for stdin
+    /// What to inspect: directories, wheels, packages, images, binaries or files of GPU code; - for stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -38,13 +43,13 @@ pub struct InspectArguments {
     rules: Rules,
     #[command(flatten)]
     nesting: Nesting,
-    /// With --arch, give the saving of `slim --keep-databases`
+    /// With --arch, show what `slim --keep-databases` would save
     #[arg(long)]
     keep_databases: bool,
     #[command(flatten)]
     licensing: Licensing,
-    /// Estimate the saving of `slim --compress`
-    #[arg(long)]
+    /// Estimate what `slim --compress` would save
+    #[arg(long, help_heading = REMOVING_MORE)]
     compress: bool,
     #[command(flatten)]
     more: RemovingMore,
@@ -52,13 +57,13 @@ pub struct InspectArguments {
     stripping: Stripping,
     #[command(flatten)]
     allow: Allow,
-    /// Read all data of each binary, to find the device code that libraries keep there
+    /// Also search the data of each binary for device code. This is slower
     #[arg(long)]
     deep: bool,
     /// List each kernel with its registers and memory
     #[arg(long)]
     kernels: bool,
-    /// Look for debug information in compressed bundles and archives too, which means expanding them
+    /// Also look for debug information in compressed bundles and archives. This is slower
     #[arg(long)]
     device_debug: bool,
     #[command(flatten)]
@@ -123,7 +128,7 @@ pub fn run(arguments: InspectArguments, shared: &Shared, status: &Status) -> any
     if !selection.is_everything() && is_empty && !has_other_work && report.errors.is_empty() {
         let mut no_match = selection.no_match(&report.totals.present()).in_file(&arguments.paths[0]);
         if report.files.iter().any(|file| file.needs_deep) {
-            no_match = no_match.with_hint("it keeps device code among other data; --deep finds that");
+            no_match = no_match.with_hint("it has device code among its other data; add --deep to count that");
         }
         report.errors.push(Slimming::explain(&report.slimmed, &selection, report.unopened.explain(no_match)));
         // `slim` would refuse, so there is no saving to predict.

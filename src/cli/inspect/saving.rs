@@ -40,14 +40,16 @@ pub fn lines(report: &InspectReport, request: &InspectRequest) -> Vec<String> {
         lines.extend(report.oldest_driver.map(|driver| format!("The result would need {driver} or later.")));
         if report.saving_is_estimate {
             lines.push(
-                "That is an estimate, from compressing a sample; `kpack slim --dry-run` gives the exact figure."
+                "That is an estimate from compressing a sample; `kpack slim --dry-run` gives the exact figure."
                     .to_owned(),
             );
         }
     } else if let Some((least, most)) = report.saving_range.filter(|_| report.slimmed.is_empty()) {
         let range =
             if share(least) == share(most) { share(most) } else { format!("{} to {}", share(least), share(most)) };
-        lines.push(format!("Keeping one GPU would save roughly {range}; name yours with --arch for its figure."));
+        lines.push(format!(
+            "Keeping one GPU would save roughly {range}; add --arch with your GPU for the exact figure."
+        ));
     }
     let least = LEAST_TO_HINT.max(totals.size.saturating_sub(report.saving.unwrap_or(0)) / 10);
     for (bytes, kind) in
@@ -55,7 +57,10 @@ pub fn lines(report: &InspectReport, request: &InspectRequest) -> Vec<String> {
     {
         if bytes >= least && !options.compress {
             let whose = if selection.is_everything() { "" } else { "kept " };
-            lines.push(format!("{} of the {whose}{kind}; --compress estimates what that would save.", size(bytes)));
+            lines.push(format!(
+                "{} of the {whose}{kind}; add --compress to see what compressing would save.",
+                size(bytes)
+            ));
         }
     }
     let embedding = report.files.iter().filter(|file| file.needs_deep);
@@ -65,7 +70,9 @@ pub fn lines(report: &InspectReport, request: &InspectRequest) -> Vec<String> {
             0 => format!("{name} keeps"),
             more => format!("{name} and {more} more keep"),
         };
-        lines.push(format!("{who} device code among other data, which counts as host code here; --deep finds it."));
+        lines.push(format!(
+            "{who} device code among other data, which is counted as host code here; add --deep to count it by GPU."
+        ));
     }
     for slimming in &report.slimmed {
         lines.push(format!("Note: {}.", slimming.what_happened()));
@@ -84,7 +91,7 @@ pub fn lines(report: &InspectReport, request: &InspectRequest) -> Vec<String> {
         lines.push(format!("--strip-device-debug would take {bytes} (uncompressed) from {whose} code."));
     }
     if totals.unsearched_code_objects > 0 {
-        lines.push("--device-debug looks for debug information in the compressed code.".to_owned());
+        lines.push("Add --device-debug to look for debug information in the compressed code too.".to_owned());
     } else if totals.device_debug == 0 && request.debug == DebugSearch::All {
         lines.push("The selected AMD code has no debug information.".to_owned());
     }

@@ -17,26 +17,26 @@ pub const SPLIT: [&str; 2] = ["Split", "Would split"];
 
 #[derive(Args)]
 pub struct Splitting {
-    /// Where the results go. It is created if need be, and may hold other things
+    /// The directory for the results. It is created if needed, and may hold other files
     #[arg(long, short, value_name = "DIR")]
     pub output_dir: PathBuf,
-    /// One archive for each processor, with the extra entries that AMD's loader of July 2026 needs
+    /// Write one archive for each GPU, with the extra entries that AMD's loader of July 2026 needs
     #[arg(long)]
     pub old_loaders: bool,
     #[command(flatten)]
     compressing: Compressing,
     #[command(flatten)]
     stripping: Stripping,
-    /// Fail on a binary that cannot be rewritten safely, instead of copying it unchanged
+    /// Fail if a binary cannot be rewritten safely. Without this flag, such a binary is kept unchanged
     #[arg(long)]
     strict: bool,
-    /// Work out and report the result, but write nothing
+    /// Show what would happen, but write nothing
     #[arg(long)]
     dry_run: bool,
-    /// For scratch files [default: the system's]
+    /// The directory for temporary files [default: TMPDIR]
     #[arg(long, value_name = "DIR")]
     pub tmp_dir: Option<PathBuf>,
-    /// Accepted for AMD's command lines, and not used
+    /// Ignored. It is accepted so that AMD's command lines work
     #[arg(long, value_name = "PATH")]
     clang_offload_bundler: Option<PathBuf>,
 }

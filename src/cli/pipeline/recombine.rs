@@ -18,16 +18,16 @@ use crate::system::workers::Workers;
 
 #[derive(Args)]
 pub struct RecombineArguments {
-    /// Holds one directory of split artifacts for each shard
+    /// The directory that holds one directory of split artifacts for each shard
     #[arg(long, value_name = "DIR")]
     input_shards_dir: PathBuf,
-    /// JSON that names the primary shard and the groups
+    /// A JSON file that names the primary shard and the groups of GPUs
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
     /// Where the artifacts go
     #[arg(long, short, value_name = "DIR")]
     output_dir: PathBuf,
-    /// Only this one: blas_lib
+    /// Recombine only this component, such as blas_lib
     #[arg(long, value_name = "NAME")]
     component: Option<String>,
     /// Replace generic artifacts that the output already has
@@ -35,7 +35,7 @@ pub struct RecombineArguments {
     force: bool,
     #[command(flatten)]
     archiving: Archiving,
-    /// Work out and report the result, but write nothing
+    /// Show what would happen, but write nothing
     #[arg(long)]
     dry_run: bool,
 }

@@ -28,7 +28,7 @@ pub struct SplitArguments {
     /// Split each artifact in this directory
     #[arg(long, value_name = "DIR", group = "input")]
     batch_artifact_parent_dir: Option<PathBuf>,
-    /// With --artifact-dir, starts the name of each output: blas_lib
+    /// With --artifact-dir, the start of each output's name, such as blas_lib
     #[arg(long, value_name = "P")]
     artifact_prefix: Option<String>,
     /// Kernel databases to move into their GPUs' artifacts

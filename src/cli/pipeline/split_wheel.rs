@@ -22,10 +22,10 @@ pub struct SplitWheelArguments {
     /// A .whl file, or an unpacked wheel
     #[arg(long, value_name = "PATH")]
     input: PathBuf,
-    /// Starts the names of the device packages: amd-torch-device
+    /// The start of each device package's name, such as amd-torch-device
     #[arg(long, value_name = "D")]
     device_package_prefix: String,
-    /// The directory of the wheel that is scanned, and that gets .kpack/
+    /// The directory in the wheel whose binaries are split, such as torch. It gets the .kpack directory
     #[arg(long, value_name = "R")]
     overlay_root: String,
     /// More requirements for device wheels; @GFXARCH@ stands for the target
@@ -37,13 +37,13 @@ pub struct SplitWheelArguments {
     /// Kernel databases to move into their GPUs' wheels. This replaces the preset, also when it is empty
     #[arg(long, value_name = "H", num_args = 0..)]
     databases: Option<Vec<String>>,
-    /// Whether the results are zipped
+    /// Write wheel files, or unpacked wheels
     #[arg(long, value_enum, default_value = "wheel")]
     output_format: OutputFormat,
-    /// Also write the host wheel as a variant wheel (PEP 825)
+    /// Also write the host wheel as a variant wheel (PEP 850)
     #[arg(long)]
     generate_variant_wheel: bool,
-    /// Ends the variant wheel's name
+    /// The label at the end of the variant wheel's name
     #[arg(long, value_name = "L", default_value = "variant")]
     variant_label: String,
     #[command(flatten)]
@@ -65,7 +65,7 @@ pub fn run(arguments: SplitWheelArguments, shared: &Shared, status: &Status) -> 
     for name in &handlers {
         if !database::handlers().any(|known| known == name) {
             let hint = format!("there are {}", list(database::handlers()));
-            return Err(error!(NoMatch, "no database handler '{name}'").with_hint(hint).into());
+            return Err(error!(NoMatch, "'{name}' is not a kind of kernel database").with_hint(hint).into());
         }
     }
     let options = wheel::WheelSplitOptions {

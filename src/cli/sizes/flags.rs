@@ -23,11 +23,11 @@ pub struct Sizing {
     /// Show the N largest rows of each level, and fold the others into one [default: 20; with --json or -v, all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub top: Option<u32>,
-    /// Measure a package or an image by its members, or as it is stored [default: unpacked]
+    /// Measure a package or an image as it is once unpacked, or as it is downloaded [default: unpacked]
     #[arg(long, value_name = "WHICH", ignore_case = true)]
     pub size: Option<Measure>,
-    /// Exit with 1 if the input is larger than this, such as 250MB or 1.5GiB. A package or an image counts as it is stored,
-    /// unless --size says otherwise
+    /// Exit with 1 if the input is larger than this, such as 250MB or 1.5GiB. A package or an image counts with its
+    /// download size, unless --size says otherwise
     #[arg(long, value_name = "SIZE")]
     pub max_size: Option<SizeLimit>,
     /// Print Markdown, for a pull request or a job summary

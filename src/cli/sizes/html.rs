@@ -36,7 +36,12 @@ impl HtmlReport<'_> {
             || path.extension() == Some("html".as_ref());
         if path == "-" || (path.exists() && !(is_read && is_page)) {
             let hint = "give --html the name of a new file, such as report.html";
-            return Err(error!(InvalidArgument, "this is not a place for an HTML page").with_hint(hint).in_file(path));
+            return Err(error!(
+                InvalidArgument,
+                "--html replaces only an earlier HTML page, and this is something else"
+            )
+            .with_hint(hint)
+            .in_file(path));
         }
         Ok(())
     }

@@ -18,10 +18,12 @@ pub fn print_waste(page: &mut Page, waste: &Waste, total: u64, top: usize, forma
     for items in waste.items.chunk_by(|a, b| a.kind == b.kind) {
         let title = match items[0].kind {
             WasteKind::RepeatedKernel => {
-                "in kernels that were compiled into several units of one file. Instantiate each in one source file"
+                "in kernels that several source files have each compiled into the same binary. Instantiate each kernel in one source file"
             }
             WasteKind::IdenticalFiles => "in further copies of identical files",
-            WasteKind::HiddenFile => "in files that later layers hide. They are downloaded all the same",
+            WasteKind::HiddenFile => {
+                "in files that later layers hide. They are still downloaded; `kpack slim --drop-hidden` removes them"
+            }
             WasteKind::LineInformation => "in CUDA line information, which nvcc adds with -lineinfo",
         };
         format.gap(page)?;

@@ -181,7 +181,7 @@ fn warn_of_unreachable_code(file: &ScannedFile<'_>, listing: &CodeListing<'_>, w
         && listing.objects.is_empty()
     {
         let missing = error!(NoMatch, "no archive with its code is at {}", gpu::list(&packed.marker.search_paths));
-        warnings.push(missing.with_hint("was the hidden .kpack directory copied too?").in_file(&file.path()));
+        warnings.push(missing.with_hint("check that the hidden .kpack directory was copied too").in_file(&file.path()));
     }
 }
 

@@ -114,7 +114,9 @@ pub fn inspect(paths: &[PathBuf], request: &InspectRequest, workers: &Workers<'_
     let mut contents = Contents::default();
     for (number, input) in inputs.iter().enumerate() {
         let unreadable = input.tree.unreadable_names();
-        report.warnings.extend(unreadable.map(|name| format!("{name}: not counted: we may not read this directory")));
+        report.warnings.extend(
+            unreadable.map(|name| format!("{name}: not counted: kpack has no permission to read this directory")),
+        );
         report.carry_on(contents.add(input, number, read, workers))?;
     }
     report.warnings.extend(contents.failures.iter().map(|failure| failure.clone().within("not opened").to_string()));

@@ -168,7 +168,7 @@ pub fn account(files: &[&PackFile<'_>], options: &Options, summary: &mut Summary
         if scanned.content.has_code_of(Vendor::Nvidia) {
             summary.warn(
                 scanned.name(),
-                "its CUDA code stays, since CUDA loads none from archives; `kpack slim` can trim it",
+                "its CUDA code stays, because CUDA cannot load code from archives; `kpack slim` can remove other GPUs' code",
             );
         }
         crate::report::account_for_file(file.result, options, summary);

@@ -123,7 +123,7 @@ fn carried_over<'a>(earlier: &[EarlierArchive]) -> Result<Vec<KeyedCode<'a>>> {
             let key = marker::split_key(&entry.key);
             if !replaced.contains(key.0) {
                 let unknown =
-                    || error!(Refused, "it holds code for '{}', which is not a target that we know", entry.arch);
+                    || error!(Refused, "it holds code for '{}', which is not a GPU that kpack knows", entry.arch);
                 let target = Target::parse(&entry.arch).ok_or_else(unknown).in_file(&file.path)?;
                 by_key.entry(key).or_default().entry(target).or_insert((position, entry));
             }

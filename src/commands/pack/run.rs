@@ -134,8 +134,10 @@ fn add_warnings(
     summary: &mut Summary,
 ) {
     if summary.already_packed > Some(0) && (!options.selection.is_everything() || options.edits_code()) {
-        summary
-            .warn(ARCHIVE_DIRECTORY, "binaries that are packed already keep all their code; `kpack slim` trims that");
+        summary.warn(
+            ARCHIVE_DIRECTORY,
+            "binaries that are packed already keep all their code; `kpack slim` can remove other GPUs' code from them",
+        );
     }
     if !summary.binaries.is_empty()
         && let Some(record) = tree.entries.iter().find(|entry| entry.name().ends_with(".dist-info/RECORD"))
@@ -160,8 +162,7 @@ fn check_runtimes(decisions: &Decisions<'_>, summary: &mut Summary) -> Result<()
     }
     let processors: BTreeSet<_> = options.visible_gpus.iter().map(|gpu| &gpu.processor).collect();
     if processors.len() > 1 {
-        let message = "the HIP of July 2026 gives one archived code object to all GPUs, so a packed tree does not serve \
-            these together. Use a later HIP or `kpack slim`, or show programs one kind with HIP_VISIBLE_DEVICES";
+        let message = "the HIP of July 2026 gives one archived code object to all GPUs, so a packed tree does not serve these together. Use a later HIP, use `kpack slim` instead, or set HIP_VISIBLE_DEVICES to GPUs of one kind";
         summary.warn(gpu::list(processors), message);
     }
     Ok(())

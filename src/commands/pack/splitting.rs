@@ -24,7 +24,9 @@ pub fn items_to_split<'a>(
     let mut missing = BTreeSet::new();
     let items = items::list(files, &[], AliasPolicy::Report(&mut missing))?;
     for (shadow, hidden) in missing {
-        let message = format!("shadows {hidden} code under AMD's loader of July 2026; --old-loaders closes that gap");
+        let message = format!(
+            "shadows {hidden} code: AMD's loader of July 2026 stops searching there, and does not find that code. Add --old-loaders to fix this"
+        );
         summary.warn(format!("the archive for {shadow}"), message);
     }
     if cfg!(windows)

@@ -69,7 +69,7 @@ fn check_apart(inputs: &[Input], places: &[PathBuf], options: &Options) -> Resul
     for [(outer, outer_name), (inner, inner_name)] in all.array_windows() {
         if inner.starts_with(outer) {
             let relation = if inner == outer { "is the same as" } else { "lies inside" };
-            let hint = "name each input once and -o outside them; slim inputs of one name in separate runs";
+            let hint = "name each input once, and give -o a directory outside them. If two inputs have the same name, slim them in separate runs";
             return Err(error!(InvalidArgument, "{inner_name} {relation} {outer_name}").with_hint(hint));
         }
     }

@@ -43,7 +43,7 @@ pub fn code_by_wrapper(packed: &Packed, archives: &[Arc<ArchiveFile>], binary: &
                 _ => continue,
             };
             let target = Target::parse(&entry.arch).ok_or_else(|| {
-                error!(Obstacle, "it has code for '{}', which is not a target that we know", entry.arch)
+                error!(Obstacle, "it has code for '{}', which is not a GPU that kpack knows", entry.arch)
             })?;
             let by_target = if facts.is_some() { &mut ours } else { &mut theirs };
             let numbered = by_target.entry(target).or_default();

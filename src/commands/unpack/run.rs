@@ -91,7 +91,10 @@ impl Unpacker<'_> {
         workers.expect(self.tree.size() + code.map(ArchivedCode::size).sum::<u64>());
 
         if !self.tree.unreadable.is_empty() && !binaries.is_empty() {
-            summary.warn(ARCHIVE_DIRECTORY, "all archives stay, since a binary that we may not read could need them");
+            summary.warn(
+                ARCHIVE_DIRECTORY,
+                "all archives stay, since a binary that kpack has no permission to read could need them",
+            );
         }
 
         // Which archives must stay is known only after the binaries have been written. All other files can be copied in
@@ -250,7 +253,7 @@ impl Unpacker<'_> {
         workers: &Workers<'_>,
     ) -> Result<()> {
         let is_spared = binary.is_emptied() && self.options.spares_optional_modules();
-        ensure!(!is_spared, Obstacle, "it would be left with no device code; --allow no-code unpacks it all the same");
+        ensure!(!is_spared, Obstacle, "it would be left with no device code; to unpack it anyway, add --allow no-code");
         let entry = binary.file.entry;
         let level = self.options.level();
         let data = binary.file.map()?;

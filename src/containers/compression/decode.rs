@@ -60,7 +60,7 @@ impl<R: Read> Read for Explained<R> {
             text if text.contains("requires too much memory") || text.contains("memory too big") => window_too_large(),
             text if text.contains("Allocation error") => io::Error::other(bytes::out_of_memory()),
             text if text.contains("Dictionary mismatch") => {
-                io::Error::other(error!(Unsupported, "it was compressed with a dictionary, which we do not have"))
+                io::Error::other(error!(Unsupported, "it was compressed with a dictionary, which kpack does not have"))
             }
             _ => cause,
         })

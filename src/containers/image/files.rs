@@ -66,7 +66,7 @@ pub fn layers_in_docker_list(text: &[u8]) -> Vec<String> {
 pub fn refuse_directory_transport(tree: &Tree) -> Result<()> {
     let version = tree.entry("version".as_ref()).filter(|_| tree.entry(DOCKER_LIST.as_ref()).is_some());
     if version.is_some_and(|file| tree.peek(file).is_ok_and(|(_, start)| start.starts_with(b"Directory Transport"))) {
-        let refused = error!(Unsupported, "an image in skopeo's own directory form, which we do not read");
+        let refused = error!(Unsupported, "this is an image in skopeo's own directory form, which kpack does not read");
         return Err(refused.with_hint("convert it with `skopeo copy dir:OLD oci:NEW:latest`").in_file(&tree.path));
     }
     Ok(())

@@ -44,6 +44,7 @@ pub fn follow_links(tree: &mut Tree) {
 pub fn refuse_linked_directory(tree: &Tree) -> Result<()> {
     let is_linked = |entry: &&Entry| entry.kind == EntryKind::Directory && tree.path_of(entry).is_symlink();
     let Some(linked) = tree.entries.iter().find(is_linked) else { return Ok(()) };
-    let refused = error!(Refused, "it is a symlink to a directory that other images may share, so we do not change it");
+    let refused =
+        error!(Refused, "it is a symlink to a directory that other images may share, so kpack does not change it");
     Err(refused.with_hint("write a new layout with -o").in_file(&tree.path_of(linked)))
 }

@@ -89,7 +89,7 @@ pub fn rewrite<'a>(
             } else {
                 format!("{dropped} signatures and attestations are")
             };
-            rebuilt.notes.push(format!("{what} dropped, being for the image as it was; sign the new one"));
+            rebuilt.notes.push(format!("{what} dropped, because the image has changed; sign the new image"));
         }
         rebuilt.notes.extend(note_on_unsaved(&all));
     }

@@ -60,7 +60,7 @@ impl Sparse {
         let has_map_in_data = match (value("major"), value("minor")) {
             (None, None) | (Some(b"0"), Some(b"0" | b"1")) => false,
             (Some(b"1"), Some(b"0")) => true,
-            _ => return Err(error!(Unsupported, "it is a sparse file of a version that we do not know")),
+            _ => return Err(error!(Unsupported, "it is a sparse file of a version that kpack does not know")),
         };
         if value_of(records, "size").is_some() {
             return Err(disputed(

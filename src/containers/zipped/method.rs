@@ -37,7 +37,7 @@ impl ZipMethod {
             98 => "PPMd".to_owned(),
             _ => format!("number {code}"),
         };
-        Err(error!(Unsupported, "its compression method, {name}, is one that we do not read")
+        Err(error!(Unsupported, "kpack cannot read its compression method, {name}")
             .with_hint("unpack it, and zip it again with deflate"))
     }
 

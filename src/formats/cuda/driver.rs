@@ -1,4 +1,4 @@
-//! Which of NVIDIA's drivers can load what. `docs/cuda.md` has the sources.
+//! Which of NVIDIA's drivers can load what. `docs/reference/cuda.md` has the sources.
 
 use std::fmt;
 

@@ -98,7 +98,7 @@ pub struct FatbinEntry {
 /// The entries of the fatbin at `start`, and its size.
 pub fn read(data: &[u8], start: u64) -> Result<(Vec<FatbinEntry>, u64)> {
     let size = bytes::read::<Le64>(data, start + 8, "the header")?.get();
-    let fatbin = bytes::slice(data, start, size.saturating_add(HEADER_SIZE), "the container")?;
+    let fatbin = bytes::slice(data, start, size.saturating_add(HEADER_SIZE), "the fatbin")?;
     let mut entries = Vec::new();
     let mut offset = HEADER_SIZE;
     while offset < fatbin.len() as u64 {

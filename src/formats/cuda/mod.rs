@@ -1,4 +1,4 @@
-//! CUDA's device code. NVIDIA publishes no description of its fatbins; `docs/formats.md` has ours.
+//! CUDA's device code. NVIDIA publishes no description of its fatbins; `docs/reference/formats.md` has ours.
 
 #![cfg(feature = "tools")]
 

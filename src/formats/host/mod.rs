@@ -398,7 +398,11 @@ impl<'data> HostImage<'data> {
         }
         let data = self.data();
         let mut tables = Vec::from_iter(self.sections.wrappers.into_iter().chain(self.sections.tile_wrappers));
-        ensure!(!tables.is_empty(), Obstacle, "it has device code but no wrapper table");
+        ensure!(
+            !tables.is_empty(),
+            Obstacle,
+            "it has device code but no wrapper table, so it loads that code in a way of its own"
+        );
         tables.sort_by_key(|table| table.address);
         let mut wrappers = Vec::new();
         for table in tables {

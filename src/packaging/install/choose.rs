@@ -50,8 +50,8 @@ pub fn choose(
         }
         offer.find_checksum(progress)?;
         if offer.sha256.is_none() && http::is_url(&offer.location) && !options.allows_unchecked {
-            let unchecked =
-                error!(Refused, "there is no checksum beside it").with_hint("--allow-unchecked takes it all the same");
+            let unchecked = error!(Refused, "there is no checksum beside it")
+                .with_hint("to install it without a check, add --allow-unchecked");
             return Err(unchecked.in_file(http::public(&offer.location).as_ref()));
         }
         let is_current = match old.parts.get(&offer.name) {

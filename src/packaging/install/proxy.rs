@@ -24,7 +24,7 @@ pub fn for_url(url: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<O
     let Some((value, name)) = setting(&own).or_else(|| setting("all_proxy")) else { return Ok(None) };
     // The value may hold a password, so it is not shown.
     let unusable = |_| {
-        error!(Refused, "{name} does not name a proxy that we can use")
+        error!(Refused, "{name} does not name a proxy that kpack can use")
             .with_hint("its scheme must be http, https, socks4, socks4a, socks5 or socks5h")
     };
     Proxy::new(value.trim()).map(Some).map_err(unusable)

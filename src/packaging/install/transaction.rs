@@ -56,8 +56,7 @@ pub fn look(root: &Path, outcome: &mut InstallOutcome) -> Result<Receipt> {
         Err(_) if !has_journal(root) => Receipt::read(root),
         journal => {
             check_usable(root)?;
-            let warning = "another command is at work here, or did not finish; this goes by the receipt from before \
-                it, and `kpack install --repair` undoes what it left";
+            let warning = "another command is at work here, or did not finish, so this shows the state from before it. `kpack install --repair` undoes an unfinished command";
             outcome.warnings.push(warning.to_owned());
             journal?.old_receipt()
         }
@@ -182,7 +181,7 @@ impl Prefix {
             && let Some(Difference { path, expected, found }) = differences.first()
         {
             let message = format!(
-                "{first_error}. At {path} we expected {expected}, but found {found}. The restore failed because {failure}"
+                "{first_error}. At {path} kpack expected {expected}, but found {found}. The restore failed because {failure}"
             );
             let _ = File::create_new(unusable_path(&self.root)).and_then(|mut file| file.write_all(message.as_bytes()));
             return Err(unusable(&self.root, &message));

@@ -206,8 +206,9 @@ impl PerGpuJob<'_> {
             .oldest_driver
             .map(|driver| driver.to_string())
             .or(summary.oldest_hip.map(|release| format!("HIP {release}")));
-        let needs =
-            needs.map(|runtime| format!("the compressed code needs {runtime} or later, which no installer checks"));
+        let needs = needs.map(|runtime| {
+            format!("the compressed code needs {runtime} or later, which no installer checks; tell your users")
+        });
         summary.notes.into_iter().chain(needs).chain(report::licence_note(decisions)).for_each(|note| self.note(note));
 
         let edits = wheel.edits_for(gpu, self.naming, slimmed, &contents.store)?;

@@ -101,7 +101,9 @@ impl Tree {
     pub fn read(path: &Path) -> Result<Self> {
         let tree = Self::read_allowed(path)?;
         match tree.unreadable.first() {
-            Some(directory) => Err(error!(Io, "we may not read this directory").in_file(&path.join(directory))),
+            Some(directory) => {
+                Err(error!(Io, "kpack has no permission to read this directory").in_file(&path.join(directory)))
+            }
             None => Ok(tree),
         }
     }
@@ -276,7 +278,7 @@ impl Tree {
         let path = self.path_of(entry);
         match entry.body() {
             Some(Body::Stored(stored)) => return stored.open(),
-            Some(_) => return Err(error!(NotFound, "it is not what its name says").in_file(&path)),
+            Some(_) => return Err(error!(NotFound, "its content is not what its name says").in_file(&path)),
             None => {}
         }
         let file = match open::regular_file(&path) {

@@ -55,7 +55,7 @@ pub fn record(root: &Path, path: &Path, force: bool, command: &mut Command, work
         let hint = "name the root of the install that the command uses, such as /opt/rocm or a virtual environment";
         return Err(error!(InvalidArgument, "not a directory").with_hint(hint).in_file(root));
     }
-    ensure!(path != Path::new("-"), InvalidArgument, "stdout is the command's, so -o must name a file");
+    ensure!(path != Path::new("-"), InvalidArgument, "the recorded command uses stdout, so -o must name a file");
     ensure!(!path.is_dir(), Refused, "{} is a directory; -o names the profile's file", path.display());
     if path.exists() && !force {
         let exists = error!(Refused, "the output already exists").in_file(path);
@@ -163,8 +163,9 @@ fn describe(
     if loads.was_eager {
         return Err(eager_loading());
     }
-    let unreadable =
-        before.unreadable_names().map(|name| format!("{name}: not recorded: we may not read this directory"));
+    let unreadable = before
+        .unreadable_names()
+        .map(|name| format!("{name}: not recorded: kpack has no permission to read this directory"));
     let mounts =
         mounts.iter().filter(|path| !["proc", "sys", "dev", "run", "tmp"].iter().any(|name| path.starts_with(name)));
     let mounts = mounts.map(|path| format!("{}: not recorded: another file system is mounted there", path.display()));

@@ -108,8 +108,8 @@ impl Recorder {
     pub fn finish(mut self) -> Result<Loads> {
         self.collect()?;
         if !self.spool.root.join(INTACT).exists() {
-            let lost = error!(Io, "some code that the command loaded could not be noted");
-            return Err(lost.with_hint("is the disk of TMPDIR full?"));
+            let lost = error!(Io, "some code that the command loaded could not be recorded");
+            return Err(lost.with_hint("free some space in TMPDIR, or set it to another directory"));
         }
         Ok(self.loads)
     }

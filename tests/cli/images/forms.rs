@@ -115,9 +115,9 @@ fn images_go_through_pipes() {
     s.sh("kpack verify - <out.tar; kpack extract - -o code <out.tar");
     assert_eq!(s.fails(&format!("head -c 30000 in.tar | TMPDIR=tmp {SLIM} - -o -")).says("stdin: member").out, "");
     s.fails(&format!("true | {SLIM} - -o -")).says("stdin: it is empty");
-    s.fails(&format!("echo text | {SLIM} - -o -")).says("not an image, a tarball or a package");
-    s.run(&format!("{SLIM} - <in.tar")).exits(2).says("needs -o");
-    s.run(&format!("{SLIM} in -o -")).exits(2).says("no directory");
+    s.fails(&format!("echo text | {SLIM} - -o -")).says("not a binary, a package or an image");
+    s.run(&format!("{SLIM} - <in.tar")).exits(2).says("add -o FILE");
+    s.run(&format!("{SLIM} in -o -")).exits(2).says("only one file to stdout");
     s.sh(&format!("mkfifo never; TMPDIR=tmp timeout 1 {SLIM} - -o x <>never || test $? = 124"));
     assert!(s.list("tmp").is_empty());
 }
@@ -143,7 +143,7 @@ fn a_new_tag_takes_the_place_of_the_old_ones() {
     assert_eq!(new.json("manifest.json")[0]["LayerSources"].as_object().unwrap().len(), 2);
     s.run(&format!("{SLIM} in --tag App -o no")).exits(2).says("lower case");
     s.run(&format!("{SLIM} build/x.so --tag app -o no")).exits(2).says("needs one image");
-    s.run(&format!("tar -cf t.tar build; {SLIM} t.tar --tag app -o no")).exits(2).says("this is none");
+    s.run(&format!("tar -cf t.tar build; {SLIM} t.tar --tag app -o no")).exits(2).says("this input is not an image");
 }
 
 #[test]

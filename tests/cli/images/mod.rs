@@ -1,5 +1,6 @@
 //! Container images. skopeo and umoci read what we write.
 
+mod apptainer;
 mod attachments;
 mod bad;
 mod forms;

@@ -1,4 +1,4 @@
-//! The rule of `docs/images.md`, for every format: a rebuilt container differs from its input only in the device code,
+//! The rule of `docs/reference/packages.md`, for every format: a rebuilt container differs from its input only in the device code,
 //! and in what describes that. Python's libraries write the inputs and read the outputs.
 
 use std::collections::BTreeSet;

@@ -179,12 +179,12 @@ fn what_a_profile_cannot_speak_for_stays_with_a_note() {
     assert_eq!(s.contents("proprietary"), s.contents("t"));
     s.sh(&format!("{SLIM} t --profile p.json -o o"))
         .says("keeps libplugin.so.1, because another build")
-        .says("keeps libnew.so, because no such file was below the recorded root")
+        .says("keeps libnew.so, because at least one recording had no such file")
         .says("keeps linked.so, shell, because only files of Python and conda packages")
         .says("keeps libmkl_avx2.so.2, because a machine with another processor")
         .says("keeps ptxas, because a machine with an empty cache")
         .says("keeps libcurand.so.1, because the same file is needed under another name")
-        .prints("in the place of 2 binaries");
+        .prints("2 binaries replaced by stubs");
 
     s.fails(&format!(
         "mkdir -p other/site-packages; cp {LIB}/libnew.so other/site-packages; {SLIM} other --profile p.json"
@@ -210,7 +210,7 @@ fn a_profile_names_its_nvidia_gpu_and_fits_a_slimmed_and_stripped_copy() {
     s.fails("kpack slim t --profile p.json --drop-unused --arch sm_80").says("no profile was recorded on sm_80");
     s.sh("kpack slim t --strip -o stripped; kpack slim stripped --profile p.json --drop-unused -o o; ln -sfn o now; ./host cublas")
         .prints("code and kernel databases for sm_90")
-        .prints("in the place of 4 binaries")
+        .prints("4 binaries replaced by stubs")
         .says("keeps libnvJitLink.so.13, because a machine with an empty cache");
 }
 

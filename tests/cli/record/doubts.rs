@@ -10,7 +10,7 @@ fn a_profile_that_matches_nothing_is_an_error() {
     Library::with_bundles(vec![bundle(7, BOTH)]).build(&s, "new/lib/liba.so.2");
     for command in ["slim", "pack", "inspect"] {
         let ran = s.fails(&format!("kpack {command} new --profile p.json"));
-        ran.says("the profile p.json matches nothing here").says("lib/liba.so is another build here");
+        ran.says("the profile p.json matches nothing here").says("lib/liba.so is a different build");
     }
     assert!(!s.path("new-slim").exists() && !s.path("new-packed").exists());
 }

@@ -114,7 +114,7 @@ fn flags_spare_files_and_cuda_code_is_left_to_arch() {
     s.sh("cp \"$PROJECT/testdata/fuzz/cuda/concat\" t/k; kpack slim t --arch sm_86 -o plain");
     s.sh("kpack slim t --profile p.json --keep-databases --exclude libb.so -o o; cmp {t,o}/lib/libb.so; cmp {t,o}/k");
     assert_eq!(s.contents("o/lib/rocblas"), s.contents("t/lib/rocblas"));
-    s.sh("kpack slim t --profile p.json --arch sm_86 -o both; cmp {plain,both}/k").says("--arch alone decides");
+    s.sh("kpack slim t --profile p.json --arch sm_86 -o both; cmp {plain,both}/k").says("does not list CUDA kernels");
     assert_only_used(&s, "both");
 }
 

@@ -51,7 +51,7 @@ fn the_profile_and_the_summary_say_what_was_used() {
     assert_eq!(ran.out, "9000 bytes on gfx942\n9000 bytes on gfx942\n20 bytes on gfx942\n");
     let ran =
         ran.says("9.00 kB  of  27.0 kB  1 of 3 code objects  lib/liba.so").says("2 of 5 files  lib/rocblas/library");
-    ran.says("1 unused library").says("2 code objects not from the root");
+    ran.says("1 unused library").says("2 code objects came from outside the root");
     assert_has_code(&s, &format!("code/1-gfx942 t/{DATABASE}/Used_gfx942.co jit"));
     let profile = profile(&s);
     assert_eq!((&profile["version"], &profile["gpus"]), (&json!(2), &json!(["gfx942"])));
@@ -161,7 +161,7 @@ fn a_run_that_proves_nothing_leaves_no_profile() {
     for (line, code, words) in [
         (format!("{eager} {RECORD} touch ran"), 1, "all of it would look used"),
         (format!("{RECORD} env {eager} {WORKLOAD}"), 1, "all of it would look used"),
-        (format!("{RECORD} sh -c \"trap '' XFSZ; {WORKLOAD}; ulimit -f 1; {WORKLOAD}\""), 1, "could not be noted"),
+        (format!("{RECORD} sh -c \"trap '' XFSZ; {WORKLOAD}; ulimit -f 1; {WORKLOAD}\""), 1, "could not be recorded"),
         (format!("{RECORD} ./nothing"), 127, "./nothing: cannot be run"),
         (format!("{RECORD} ./jit"), 126, "cannot be run"),
         ("kpack record t/lib/liba.so -o p.json -- touch ran".to_owned(), 2, "not a directory"),

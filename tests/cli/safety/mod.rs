@@ -1,4 +1,4 @@
-//! The promises of "What you can rely on" in `docs/commands.md`.
+//! The promises of "What you can rely on" in `docs/reference/files.md`.
 
 mod code;
 mod every_step;

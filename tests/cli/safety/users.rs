@@ -3,16 +3,6 @@
 use crate::install::VERSIONS;
 use crate::support::*;
 
-/// Runs a line as an ordinary user, who owns the sandbox.
-fn as_user(s: &Sandbox, line: &str) -> Ran {
-    s.write("line", format!("{line}\n"));
-    s.run(
-        "[ $(id -u) = 0 ] || exec bash -e line
-         mkdir -p bin; cp -n $(which kpack) bin; chown -R 65534:65534 .
-         PATH=$PWD/bin:/usr/bin:/bin exec setpriv --reuid=65534 --regid=65534 --clear-groups bash -e line",
-    )
-}
-
 #[test]
 fn what_we_add_is_as_readable_as_what_it_serves_under_any_umask() {
     let s = Sandbox::with_tree();
@@ -41,7 +31,7 @@ fn read_only_trees_are_inputs_and_outputs_like_any_other() {
 fn a_directory_that_we_may_not_read_stops_only_a_copy() {
     let s = Sandbox::with_tree();
     s.sh("mkdir -m 0 tree/lost+found; mkdir -p p; mkdir -m 0 p/private; mkdir -m 300 dropbox");
-    as_user(&s, "kpack pack tree -o out").exits(1).says("tree/lost+found: we may not read");
+    as_user(&s, "kpack pack tree -o out").exits(1).says("tree/lost+found: kpack has no permission to read");
     as_user(&s, "kpack pack tree/lib -o dropbox/packed; kpack install dropbox/packed --arch gfx1100 --prefix p")
         .exits(0);
     for command in ["inspect tree", "pack tree --in-place", "verify tree", "slim tree --arch gfx1100 --in-place"] {

@@ -1,4 +1,4 @@
-//! CUDA containers and libraries, written from `docs/formats.md` with the C compiler alone.
+//! CUDA containers and libraries, written from `docs/reference/formats.md` with the C compiler alone.
 
 use std::fmt::Write;
 

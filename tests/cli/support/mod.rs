@@ -174,6 +174,16 @@ impl Sandbox {
     }
 }
 
+/// Runs a line as an ordinary user, who owns the sandbox.
+pub fn as_user(s: &Sandbox, line: &str) -> Ran {
+    s.write("line", format!("{line}\n"));
+    s.run(
+        "[ $(id -u) = 0 ] || exec bash -e line
+         mkdir -p bin; cp -n $(which kpack) bin; chown -R 65534:65534 .
+         PATH=$PWD/bin:/usr/bin:/bin exec setpriv --reuid=65534 --regid=65534 --clear-groups bash -e line",
+    )
+}
+
 pub fn skip(why: &str) -> bool {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // The test runner hides what `eprintln!` prints.

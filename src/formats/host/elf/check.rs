@@ -124,7 +124,7 @@ pub fn segments_are_intact(elf: &Elf<'_>, segments: &[Segment], plan: &Plan) -> 
 }
 
 fn unsound(fault: String) -> Error {
-    error!(Obstacle, "its layout is one that we cannot edit: afterwards {fault}")
+    error!(Obstacle, "kpack cannot edit its layout safely: afterwards {fault}")
 }
 
 /// Where each piece starts in the output.

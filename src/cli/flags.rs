@@ -78,8 +78,8 @@ impl Arch {
 
 #[derive(Args)]
 pub struct Workload {
-    /// Keep only the AMD code that the run in this profile used; `kpack record` writes profiles. Repeat the flag for
-    /// several. --arch defaults to the recorded GPUs
+    /// A profile from `kpack record`. Keep only the AMD kernels that its run used; for NVIDIA, add --drop-unused.
+    /// Repeat the flag for several profiles. --arch defaults to the recorded GPUs
     #[arg(long, value_name = "PROFILE")]
     profile: Vec<PathBuf>,
 }

@@ -36,7 +36,10 @@ pub fn print(report: &PerGpuReport, shared: &Shared) -> anyhow::Result<ExitCode>
         page.table("rrll", [["download", "share", "wheel", "GPUs"].map(str::to_owned).into()].into_iter().chain(rows))?;
         if !report.indexes.is_empty() {
             page.line("")?;
-            page.line(format_args!("An index must serve {} beside them.", list(&report.indexes)))?;
+            page.line(format_args!(
+                "Also wrote {}, which your index must serve beside the wheels.",
+                list(&report.indexes)
+            ))?;
         }
         page.finish()?;
     }

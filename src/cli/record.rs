@@ -127,8 +127,8 @@ mod linux {
         page.table("rrl", report.host_binaries.iter().rev().map(row))?;
         if report.host_binaries.keys().any(|&usage| usage <= BinaryUse::Loaded) {
             page.line(format_args!(
-                "`kpack slim --profile {} --drop-unused` removes the unused ones, except for compilers and the system's files.",
-                report.output
+                "To remove the unused ones, except for compilers and the system's files, give `kpack slim` these flags: --profile {} --drop-unused{}",
+ report.output, if report.gpus.is_empty() { " --allow no-gpu-profile" } else { "" }
             ))?;
         }
         Ok(())

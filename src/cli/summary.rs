@@ -151,6 +151,9 @@ fn print(summary: &Summary, verb: &str, verbose: bool) -> io::Result<()> {
         let others = if layers.rewritten < layers.total { "; the others keep their digests" } else { "" };
         page.line(format_args!("Layers:    {} of {} rewritten{others}", layers.rewritten, layers.total))?;
     }
+    if !summary.archives.is_empty() {
+        page.line("Needs:     a HIP runtime that loads .kpack archives, built with ROCM_KPACK_ENABLED")?;
+    }
     if let Some(release) = summary.oldest_hip {
         page.line(format_args!("Needs:     HIP {release} or later, to read the compressed code"))?;
     }

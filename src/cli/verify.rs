@@ -118,9 +118,7 @@ fn print(report: &VerifyReport, quiet: bool) -> std::io::Result<()> {
             driver.iter().try_for_each(|driver| page.line(format_args!("Needs: {driver} or later, to {cause}")))?;
         }
         page.line(match (of(Severity::Fault), of(Severity::Warning)) {
-            (0, 0) if checked.is_empty() && report.compared.is_none() => {
-                "OK: there is no device code to check".to_owned()
-            }
+            (0, 0) if report.has_checked_nothing() => "OK: there is no device code to check".to_owned(),
             (0, 0) => "OK".to_owned(),
             (0, warnings) if !report.ok => format!("FAILED: {}, with --strict", count(warnings, "warning")),
             (0, warnings) => format!("OK, with {}", count(warnings, "warning")),

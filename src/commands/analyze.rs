@@ -51,11 +51,8 @@ pub fn analyze<R>(
     }
     let decisions = &decide::decide(&files, method, options);
     if !is_forecast {
-        let explain = |no_match| {
-            let (slimmings, _unreadable) = Slimming::all_of(Part::visible_trees(parts));
-            Slimming::explain(&slimmings, &options.selection, no_match)
-        };
-        guards::check(decisions, explain).map_err(|error| match input {
+        let (slimmings, _unreadable) = Slimming::all_of(Part::visible_trees(parts));
+        guards::check(decisions, &slimmings).map_err(|error| match input {
             Some(path) => error.in_file(path),
             None => error,
         })?;

@@ -2,6 +2,7 @@
 //!
 //! The control files appear below `DEBIAN`, as after `dpkg-deb --raw-extract`.
 
+use crate::gpu::{Target, base_of, database};
 use std::path::Path;
 
 use object::read::archive::ArchiveFile;
@@ -11,7 +12,7 @@ use super::members::{Edits, Listing, MemberAction, MemberFilter, MemberKind, Sta
 use super::tarball::{ExpectedDigests, TarVolume};
 use crate::base::error::{Result, ensure, error};
 use crate::base::plan::Piece;
-use crate::system::files::{Body, Mapped, NewFile, Store, read_text};
+use crate::system::files::{Body, Mapped, NewFile, read_text};
 use crate::system::stream::Slice;
 
 const DATA: usize = 0;
@@ -79,7 +80,7 @@ impl Container for Deb {
     fn rebuild(&self, job: &Rebuild<'_>) -> Result<Rebuilt> {
         let mut edits = job.edits[0].clone();
         let kib = installed_kib(&job.listings[DATA], &edits[DATA]);
-        set_installed_size(&job.listings[CONTROL], &mut edits[CONTROL], kib, job.store)?;
+        update_control(&job.listings[CONTROL], &mut edits[CONTROL], kib, job)?;
 
         let mut file = job.place.create()?;
         let copy = |file: &mut NewFile, range| file.splice(&[Piece::Copy(range)], &self.file.file, job.workers);
@@ -134,8 +135,21 @@ fn installed_kib(data: &Listing, edits: &Edits) -> u64 {
     total
 }
 
-fn set_installed_size(control: &Listing, edits: &mut Edits, kib: u64, store: &Store) -> Result<()> {
-    const FIELD: &str = "installed-size:";
+/// Of the targets in Debian's field of that name, those that the kept GPUs use. `None` if the field is to stay as it is.
+fn kept_architectures(listed: &str, gpus: &str) -> Option<String> {
+    let gpus = Vec::from_iter(gpus.split(',').filter_map(Target::parse));
+    let is_used = |target: &&str| {
+        gpus.iter().any(|gpu| database::is_needed_by(target, gpu) || base_of(&gpu.processor) == Some(target))
+    };
+    Some(Vec::from_iter(listed.split_whitespace().filter(is_used)).join(" ")).filter(|kept| !kept.is_empty())
+}
+
+fn update_control(control: &Listing, edits: &mut Edits, kib: u64, job: &Rebuild<'_>) -> Result<()> {
+    let new_value = |field: &str, value: &str| match &*field.to_ascii_lowercase() {
+        "installed-size" => Some(kib.to_string()),
+        "x-rocm-gpu-architecture" => kept_architectures(value, job.labels.gpus),
+        _ => None,
+    };
     for (ordinal, member) in control.members.iter().enumerate() {
         let (b"control" | b"./control", MemberKind::File { body: Body::Stored(old), .. }) =
             (&*member.name, &member.kind)
@@ -145,13 +159,13 @@ fn set_installed_size(control: &Listing, edits: &mut Edits, kib: u64, store: &St
         let Ok(old) = read_text(&old.path) else { continue };
         let mut new = String::new();
         for line in old.split_inclusive('\n') {
-            match line.get(..FIELD.len()).filter(|start| start.eq_ignore_ascii_case(FIELD)) {
-                Some(field) => new += &format!("{field} {kib}{}", &line[line.trim_end().len()..]),
+            match line.split_once(':').and_then(|(field, value)| Some((field, new_value(field, value)?))) {
+                Some((field, value)) => new += &format!("{field}: {value}{}", &line[line.trim_end().len()..]),
                 None => new += line,
             }
         }
         if new != old {
-            edits.actions.insert(ordinal, MemberAction::Fill(store.add(|file| file.write_bytes(new.as_bytes()))?));
+            edits.actions.insert(ordinal, MemberAction::Fill(job.store.add(|file| file.write_bytes(new.as_bytes()))?));
         }
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! The guards, which stop a job whose decisions would give a wrong or useless result. A dry run stops in the same way.
 
+use crate::formats::bundle::Bundle;
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
@@ -9,13 +10,13 @@ use super::method::Method;
 use super::optional::{self, BinaryCode};
 use super::reasons::WhyKept;
 use super::runtimes::RuntimeRequirements;
-use crate::base::error::{Error, Obstacle, Result, error};
+use crate::base::error::{Obstacle, Result, error};
 use crate::gpu::{self, Selection, Target, Vendor, names};
-use crate::job::{Guard, Options};
+use crate::job::{Guard, Options, Slimming};
 use crate::scan::ScannedFile;
 
-/// Runs the guards that need only the decisions. `explain` may add a hint to the error that no GPU matches.
-pub fn check(decisions: &Decisions<'_>, explain: impl Fn(Error) -> Error) -> Result<()> {
+/// Runs the guards that need only the decisions, and what the input's records say about earlier slimming.
+pub fn check(decisions: &Decisions<'_>, slimmings: &[Slimming]) -> Result<()> {
     let options = decisions.options;
     let damaged = decisions.files.iter().filter(|decision| decision.is_kept_because(WhyKept::Damaged));
     check_damage(damaged.map(|decision| decision.file), &options.selection)?;
@@ -23,8 +24,9 @@ pub fn check(decisions: &Decisions<'_>, explain: impl Fn(Error) -> Error) -> Res
     let owners = decisions.scanned_files().filter_map(|file| Target::parse(&file.database.as_ref()?.owner));
     let targets = decisions.targets();
     check_gpus_are_real(targets.iter().cloned().chain(owners), options)?;
-    check_gpus_match(decisions, targets, explain)?;
+    check_gpus_match(decisions, targets, slimmings)?;
     if options.spares_optional_modules() {
+        check_was_not_slimmed_for_others(decisions, slimmings)?;
         for vendor in Vendor::BOTH.into_iter().filter(|&vendor| !options.selection.drops(vendor)) {
             check_gpus_are_supported(&optional::binaries_of(decisions, vendor), vendor, options)?;
         }
@@ -64,11 +66,7 @@ pub fn check_gpus_are_real(present: impl Iterator<Item = Target>, options: &Opti
 }
 
 /// Stops if the input has nothing for the chosen GPUs. `present` has the targets that it has code for.
-fn check_gpus_match(
-    decisions: &Decisions<'_>,
-    mut present: BTreeSet<Target>,
-    explain: impl Fn(Error) -> Error,
-) -> Result<()> {
+fn check_gpus_match(decisions: &Decisions<'_>, mut present: BTreeSet<Target>, slimmings: &[Slimming]) -> Result<()> {
     let options = decisions.options;
     let selection = &options.selection;
     let is_packed = |file: &ScannedFile<'_>| file.content.packed().is_some();
@@ -95,8 +93,26 @@ fn check_gpus_match(
             Err(error!(Refused, "it is packed, so its code is in archives outside this file")
                 .with_hint("slim the whole tree"))
         }
-        _ => Err(explain(selection.no_match(&present))),
+        _ => Err(Slimming::explain(slimmings, selection, selection.no_match(&present))),
     }
+}
+
+/// Stops a job in place if an earlier run has removed a chosen GPU's code. This job would remove the other GPUs' code, and
+/// the install would then work on none.
+fn check_was_not_slimmed_for_others(decisions: &Decisions<'_>, slimmings: &[Slimming]) -> Result<()> {
+    let Options { selection, allow, .. } = decisions.options;
+    let Some(slimming) = slimmings.iter().find(|slimming| slimming.has_cost(selection)) else { return Ok(()) };
+    // A record is out of date if the files have been installed again, so the code must really be missing.
+    let changed = decisions.files.iter().filter(|decision| decision.is_to_change());
+    let mut shrinking =
+        changed.flat_map(|decision| decision.code.bundles()).filter(|decided| decided.dropped().next().is_some());
+    let lacks_code = |bundle: &Bundle| selection.gpus_of(bundle.vendor).any(|gpu| !bundle.serves(gpu));
+    if !shrinking.any(|decided| lacks_code(decided.bundle)) || !decisions.options.is_in_place() {
+        return Ok(());
+    }
+    let gpus = gpu::list(selection.gpus());
+    let refusal = error!(Refused, "some of the code for {gpus} is gone already: {}", slimming.what_happened());
+    Guard::NoCode.check(allow, refusal.with_hint(slimming.how_to_undo()))
 }
 
 /// Stops a job in place if the binaries that have no code for the chosen GPUs hold more than half of this vendor's code.

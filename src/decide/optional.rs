@@ -36,8 +36,15 @@ pub fn are_for_other_gpus<'d, 'a: 'd>(regions: impl Iterator<Item = &'d RegionDe
     if regions.clone().any(|decided| decided.region.obstacle.is_some()) {
         return false;
     }
+    // NVIDIA's libraries start with a small pinned fatbin for all GPUs, which says nothing about their kernels.
+    let bundles = regions.flat_map(|decided| &decided.bundles);
+    let is_movable = |decided: &&BundleDecision<'_>| !decided.bundle.is_pinned;
+    let has_movable_code =
+        bundles.clone().filter(is_movable).any(|decided| decided.bundle.device_entries().next().is_some());
     let mut has_code = false;
-    for (entry, action) in regions.flat_map(|decided| &decided.bundles).flat_map(BundleDecision::entries) {
+    for (entry, action) in
+        bundles.filter(|decided| is_movable(decided) || !has_movable_code).flat_map(BundleDecision::entries)
+    {
         match action {
             CodeAction::Unneeded | CodeAction::Pinned => has_code = true,
             CodeAction::Host => {}

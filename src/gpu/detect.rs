@@ -13,7 +13,7 @@ use crate::base::error::{Result, error};
 use crate::system::process;
 
 pub const HOW_TO_NAME: &str =
-    "name a GPU yourself, as in --arch gfx1100; `kpack inspect` lists those that a file has code for";
+    "name a GPU yourself, as in --arch sm_90 or --arch gfx1100; `kpack inspect` lists those that a file has code for";
 const DISABLE: &str = "ROCM_BOOTSTRAP_DISABLE_DETECTION";
 const FORCE: &str = "ROCM_BOOTSTRAP_FORCE_GFX_ARCH";
 const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";

@@ -24,6 +24,25 @@ const ARCHITECTURES: &[(&str, &str)] = &[
     ("blackwell", "10.0 10.3 12.0 12.1+ptx"),
 ];
 
+/// The data centre GPUs that people often name in place of their targets.
+const PRODUCTS: &[(&str, &str)] = &[
+    ("t4", "sm_75"),
+    ("a100", "sm_80"),
+    ("a10 a10g a40", "sm_86"),
+    ("l4 l40 l40s", "sm_89"),
+    ("h100 h200 gh200", "sm_90"),
+    ("b200 gb200", "sm_100"),
+    ("mi100", "gfx908"),
+    ("mi210 mi250 mi250x", "gfx90a"),
+    ("mi300 mi300a mi300x mi325x", "gfx942"),
+    ("mi350 mi350x mi355 mi355x", "gfx950"),
+];
+
+pub fn target_of_product(name: &str) -> Option<&'static str> {
+    let is_named = |products: &str| products.split(' ').any(|product| product.eq_ignore_ascii_case(name));
+    PRODUCTS.iter().find(|(products, _)| is_named(products)).map(|(_, target)| *target)
+}
+
 /// One GPU that a user has named.
 pub struct NamedGpu {
     pub gpu: Target,

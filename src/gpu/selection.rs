@@ -202,9 +202,13 @@ fn ensure_found(machine: &detect::Machine) -> Result<()> {
 }
 
 fn unknown(name: &str) -> Error {
-    error!(InvalidArgument, "'{name}' is not a GPU target or family").with_hint(
-        "name a target such as gfx1100, gfx90a:xnack-, sm_86 or 8.6, a family such as gfx11 or gfx110X-all, or native",
-    )
+    let hint = match names::target_of_product(name) {
+        Some(target) => format!("that GPU's target is {target}, so write --arch {target}"),
+        None => "name a target such as sm_86, 8.6 or gfx1100, a family such as gfx110X-all, or native. `kpack detect` prints \
+                 the targets of this machine"
+            .to_owned(),
+    };
+    error!(InvalidArgument, "'{name}' is not a GPU target or family").with_hint(hint)
 }
 
 #[cfg(test)]

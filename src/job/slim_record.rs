@@ -147,9 +147,16 @@ impl Slimming {
         } else {
             format!(
                 "to get that code back, run `pip install --force-reinstall --no-deps {}`, with the index that you first used",
-                self.packages.join(" ")
+                Vec::from_iter(self.packages.iter().map(|package| self.without_gpu_label(package))).join(" ")
             )
         }
+    }
+
+    /// `--per-gpu local-version` has added the GPU to the version, and only the original version has all the code.
+    fn without_gpu_label<'a>(&self, package: &'a str) -> &'a str {
+        let split = package.rsplit_once(['+', '.']);
+        let labelled = split.filter(|(_, label)| self.gpus.iter().any(|gpu| gpu.replace('_', "") == *label));
+        labelled.map_or(package, |(original, _)| original)
     }
 
     /// Adds a hint to an error about missing code, if the records show that an earlier run removed that code.

@@ -150,7 +150,8 @@ fn warn_of_lacking_gpus(decision: &FileDecision<'_>, options: &Options, summary:
     }
     for ((lacking, total, is_nvidia), gpus) in gpus_by_counts {
         let which = if lacking == total { "has".to_owned() } else { format!("{lacking} of its {total} bundles have") };
-        let message = format!("{which} no code for {}, and had none before", gpu::list(gpus));
+        let message =
+            format!("{which} no code for {} in the input, so those kernels cannot run there", gpu::list(gpus));
         // CUDA libraries build some units for certain GPUs only, and choose among them as they run.
         if is_nvidia && lacking < total {
             summary.add_detail(decision.file.name(), message);

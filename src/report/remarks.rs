@@ -19,12 +19,9 @@ pub fn unmatched_patterns(decisions: &Decisions<'_>) -> Remarks {
     remarks
 }
 
-/// What the user must know before NVIDIA's closed libraries are changed, if the job is about to change any.
-pub fn licence_note(decisions: &Decisions<'_>) -> Option<String> {
-    let changed = decisions
-        .files
-        .iter()
-        .filter(|decision| decision.is_to_change() && !decision.is_dropped_as_hidden && decision.file.is_proprietary());
+/// What the user must know if NVIDIA's closed libraries are among the files that a job changes.
+pub fn licence_note<'d, 'a: 'd>(changed: impl Iterator<Item = &'d FileDecision<'a>>) -> Option<String> {
+    let changed = changed.filter(|decision| !decision.is_dropped_as_hidden && decision.file.is_proprietary());
     let names: Vec<_> = changed.map(|decision| name_of(&decision.file.entry.path)).collect();
     (!names.is_empty()).then(|| {
         format!(
@@ -145,7 +142,7 @@ fn note_relocatable_code(outcomes: &Outcomes<'_>, remarks: &mut Remarks) {
     };
     if let Some(first) = outcomes.files.iter().find(has_lost_some) {
         remarks.note(format!(
-            "if you link programs against relocatable code such as {}, build them only for {}. For another GPU, the linker may silently leave out its kernels",
+            "this matters only if you compile CUDA code: programs that link relocatable code such as {} must be built only for {}. For another GPU, the linker may silently leave out its kernels",
             first.file.name(),
             gpu::list(outcomes.decisions.options.selection.gpus())
         ));

@@ -124,7 +124,8 @@ fn check_independence(report: &mut SmokeReport) {
             report.not_run.push(format!("{name} gives both sides the same kernels; unset it"));
         }
     }
-    if first.record.mapped == second.record.mapped {
+    // Two sides that have both failed to load have mapped the same files too.
+    if report.faults.is_empty() && first.record.mapped == second.record.mapped {
         report.not_run.push("both sides mapped the very same files".to_owned());
     }
     if report.faults.is_empty() && report.results.iter().all(|result| result.mode == Mode::Deterministic) {

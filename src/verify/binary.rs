@@ -105,7 +105,7 @@ impl Binary {
         ensure!(
             !tables.is_empty(),
             Obstacle,
-            "it has device code but no wrapper table, so it loads that code in a way of its own"
+            "it has device code but no wrapper table, so it loads that code in a way of its own. kpack never changes such code"
         );
         for table in tables {
             let size = (table.end - table.start) as usize;

@@ -15,6 +15,9 @@ use crate::formats::cuda;
 use crate::gpu::{Selection, Target, Vendor};
 use crate::system::files::Mapped;
 
+pub const USUAL_GAPS: &str =
+    "gaps like these are normal, because CUDA libraries build some kernels only for certain GPUs";
+
 /// The fatbins in the sections of one name, and the wrappers that point at them.
 #[derive(Default)]
 struct Fatbins {
@@ -48,10 +51,9 @@ pub fn check(
         } else if !lacking_linked.is_empty() && !can_link {
             let numbers: Vec<_> = lacking_linked.iter().map(|(number, _)| *number).collect();
             let which = finding::wrappers(&numbers, binary.wrappers.len());
-            findings.warning("no-code", format!("no code for {gpu} in {which}{}", example().unwrap_or_default())).hint(
-                "gaps like these are normal, because CUDA libraries build some kernels only for certain GPUs. To check that \
-                 slimming has not caused one, add --against with the original",
-            );
+            findings
+                .warning("no-code", format!("no code for {gpu} in {which}{}", example().unwrap_or_default()))
+                .hint(USUAL_GAPS);
         } else if !lacking_relocatable.is_empty() {
             // nvlink leaves out a unit that has no code for the GPU, so the linked code lacks that unit's kernels.
             let numbers: Vec<_> = lacking_relocatable.iter().map(|(number, _)| *number).collect();

@@ -38,6 +38,11 @@ pub struct Compared {
 }
 
 impl VerifyReport {
+    pub fn has_checked_nothing(&self) -> bool {
+        let counts = [self.packed_binaries, self.fat_binaries, self.unlinked, self.bundles, self.archives];
+        counts == [0; 5] && self.compared.is_none()
+    }
+
     /// Adds the findings of a further check to a finished report.
     pub fn add(&mut self, findings: Findings) {
         if findings.list.iter().any(Finding::is_fault) {

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::against::{self, Comparison};
-use super::finding::{Findings, Severity};
+use super::finding::{Finding, Findings, Severity};
 use super::installed::InstalledTree;
 use super::report::VerifyReport;
 use super::tree::{self, CheckScope, Install};
-use super::{artifacts, profiles, receipt};
+use super::{artifacts, cuda, profiles, receipt};
 use crate::base::error::{Result, error};
 use crate::containers::{Contents, Input, ReadOptions, Role};
 use crate::gpu::Selection;
@@ -80,9 +80,12 @@ pub fn verify(paths: &[PathBuf], request: &VerifyRequest, workers: &Workers<'_>)
     }
     if let Some(note) = contents.unopened.note() {
         let mut findings = Findings::about(inputs[0].name.display().to_string());
-        findings.add(Severity::Note, "not-opened", note);
+        // If all device code may be in those packages, success would say nothing.
+        let severity = if report.has_checked_nothing() { Severity::Fault } else { Severity::Note };
+        findings.add(severity, "not-opened", note);
         report.add(findings);
     }
+    fit_hints_to_slimming(&mut report, request);
     if inputs[0].is_container() || !inputs[0].wheels().is_empty() {
         let is_all_wheels = contents.containers.iter().all(|container| container.is_wheel);
         for finding in report.findings.iter_mut().filter(|finding| is_all_wheels && finding.code == "missing-archive") {
@@ -91,6 +94,21 @@ pub fn verify(paths: &[PathBuf], request: &VerifyRequest, workers: &Workers<'_>)
         return Ok(report);
     }
     receipt::check_receipt(&paths[0], &request.patterns, report, workers)
+}
+
+/// If slimming has removed a GPU's code, gaps in that code are not the usual ones.
+fn fit_hints_to_slimming(report: &mut VerifyReport, request: &VerifyRequest) {
+    let slimmed = || report.findings.iter().filter(|finding| finding.code == "slimmed");
+    let (was_slimmed, has_lost_code) = (slimmed().next().is_some(), slimmed().any(Finding::is_fault));
+    let compares_all_gpus =
+        request.original.is_some() && request.selection.is_everything() && request.profiles.is_empty();
+    let first_difference = report.findings.iter_mut().find(|finding| finding.code == "differs");
+    if let Some(finding) = first_difference.filter(|_| was_slimmed && compares_all_gpus) {
+        finding.hint("all of the original's GPUs are compared; to compare only those that you kept, add --arch");
+    }
+    for finding in report.findings.iter_mut().filter(|_| has_lost_code) {
+        finding.hint.take_if(|hint| hint == cuda::USUAL_GAPS);
+    }
 }
 
 fn verify_contents(

@@ -152,6 +152,7 @@ fn nvidias_licence_is_named_once_and_only_for_its_closed_libraries() {
     }
     let ran = s.sh("kpack slim t --arch sm_80 --dry-run").says("(libcublas.so.12, libnvjpeg-1a2b.so.12)");
     assert_eq!(ran.says("--keep-proprietary").err.lines().count(), 1);
+    s.sh("kpack slim t --arch sm_80 -q -o copy").says("warning: this changes NVIDIA's closed libraries");
     let spared = s.sh("kpack slim t --arch sm_80 --keep-proprietary --json; cmp {t,t-slim}/nvidia/libcublas.so.12");
     let summary = spared.json();
     assert_eq!(spared.err, "");

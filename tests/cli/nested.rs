@@ -26,7 +26,7 @@ fn they_are_counted_until_they_are_asked_for() {
     let note = "3 archives and packages";
     s.fails(&format!("{SLIM} tree")).says(note).says("--nested");
     s.sh("kpack inspect tree").says(note);
-    s.sh("kpack verify tree").prints(note);
+    s.fails("kpack verify tree").prints(note);
     s.fails("kpack extract tree -o code").says(note);
     s.write("tree/k.co", bundle(0, "gfx942 gfx1100"));
     assert_eq!(s.sh(&format!("{SLIM} tree -o closed --json --exclude cut.tgz")).json()["unopened"]["files"], 2);

@@ -101,7 +101,7 @@ fn relocatable_code_links_without_a_suffix_and_beside_a_cubin() {
             .prints("iterate")
             .prints("sm_90a")
             .prints("  sm_90 ")
-            .says("relocatable code such as libx.a, build them only for sm_90");
+            .says("relocatable code such as libx.a must be built only for sm_90");
     }
 }
 

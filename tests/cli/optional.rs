@@ -157,3 +157,34 @@ fn an_excluded_packed_binary_keeps_its_code_in_the_archives() {
     s.sh("kpack verify t/b.so.1 --arch gfx942,gfx1100; kpack verify t --arch gfx1100");
     s.fails("kpack verify t/a.so --arch gfx942");
 }
+
+/// Gives a library's first fatbin a reference from host code, as NVIDIA's libraries have.
+const PIN_FIRST: &str = "extern char container0[] __attribute__((visibility(\"hidden\"))); char *pin = container0;";
+
+#[test]
+fn a_pinned_fatbin_for_all_gpus_does_not_make_an_install_support_them() {
+    let s = Sandbox::new();
+    let units = ["sm_80 sm_90", "sm_90", "sm_90"].map(|targets| (".nv_fatbin", container(0, targets, Codec::Plain)));
+    library(&s, "t/hopper.so", &units, PIN_FIRST);
+    let before = s.contents("t");
+    s.fails("kpack slim t --arch sm_80 --in-place").says("the input does not support sm_80");
+    assert_eq!(s.contents("t"), before);
+}
+
+#[test]
+fn an_install_that_was_slimmed_for_one_gpu_is_not_slimmed_in_place_for_another() {
+    let s = Sandbox::new();
+    // The second unit's PTX serves both GPUs, so the library always has some code for each.
+    let units = ["sm_80 sm_90", "compute_80"].map(|targets| (".nv_fatbin", container(0, targets, Codec::Plain)));
+    library(&s, "original/x.so", &units, "");
+    s.sh("cp -r original t; kpack slim t --arch sm_90 --in-place; kpack slim t --arch sm_90 --in-place");
+    let before = s.contents("t");
+    s.fails("kpack slim t --arch sm_80 --in-place").says("is gone already: this tree was slimmed for sm_90");
+    assert_eq!(s.contents("t"), before);
+    assert!(!s.fails("kpack verify t --arch sm_80").out.contains("are normal"));
+    s.fails("kpack verify t --against original").prints("to compare only those that you kept, add --arch");
+    // The record stays behind when the library is installed again.
+    s.sh("cp original/x.so t; kpack slim t --arch sm_80 --in-place");
+    s.sh("kpack verify t --arch sm_80 --against original");
+    s.run("kpack slim t --arch H100").exits(2).says("write --arch sm_90");
+}

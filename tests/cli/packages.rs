@@ -209,3 +209,19 @@ fn a_zip_file_that_we_do_not_read_is_refused_with_the_reason() {
     });
     s.fails(&format!("{SLIM} plain.zip")).says("member 'k.co': kpack cannot read its compression method, Deflate64");
 }
+
+#[test]
+fn a_debian_package_lists_only_the_gpus_that_it_keeps() {
+    if !has("dpkg-deb") {
+        return;
+    }
+    let s = Sandbox::new();
+    Library::of(&["gfx942 gfx1030 gfx1100"]).build(&s, "p/usr/lib/x.so");
+    let fields = "Package: x\nVersion: 1\nArchitecture: amd64\nX-ROCm-GPU-Architecture: gfx942 gfx1030 gfx1100\n";
+    s.write("p/DEBIAN/control", fields);
+    s.sh("dpkg-deb --build p x.deb; kpack slim x.deb --arch gfx1100,gfx1031 -o small.deb");
+    assert_eq!(s.sh("dpkg-deb --field small.deb X-ROCm-GPU-Architecture").out, "gfx1030 gfx1100\n");
+
+    s.fails("mkdir -p tree/deep; cp x.deb tree/deep; kpack verify tree").prints("fault: tree: deep/x.deb");
+    s.sh("kpack verify tree --nested").prints("Checked 1 fat binary");
+}

@@ -183,6 +183,7 @@ fn pip_installs_upgrades_and_uninstalls_a_local_version() {
         .prints("1+sm80");
     s.sh(&format!("{pip} install --no-index -f dist/sm90 -U demo; {version}; env/bin/demo-tool"))
         .prints("1+sm90\ntool");
+    s.fails("kpack verify env --arch sm_80").prints("--no-deps demo==1`");
     assert_eq!(s.sh(&format!("{pip} uninstall -y demo; find env -name 'demo*'")).out, "");
 
     s.sh("sed -i 's/^Version: 1/&+cu130/' site/*/METADATA; mv site/demo-1{,+cu130}.dist-info; mv site/demo-1{,+cu130}.data

@@ -191,7 +191,9 @@ impl InspectView<'_> {
         let is_needed = self.report.has_containers || self.measure() == Measure::Download;
         is_needed.then(|| match self.measure() {
             Measure::Unpacked => "These are unpacked sizes; --size download gives the compressed ones.".to_owned(),
-            Measure::Download if self.report.has_containers => "These are download sizes.".to_owned(),
+            Measure::Download if self.report.has_containers => {
+                "These are download sizes. Any savings are given in unpacked sizes.".to_owned()
+            }
             Measure::Download => "These are unpacked sizes, since the input is not a package or an image.".to_owned(),
         })
     }

@@ -29,13 +29,13 @@ pub struct SplitArguments {
     #[arg(long, value_name = "DIR", group = "input")]
     batch_artifact_parent_dir: Option<PathBuf>,
     /// With --artifact-dir, the start of each output's name, such as blas_lib
-    #[arg(long, value_name = "P")]
+    #[arg(long, value_name = "NAME")]
     artifact_prefix: Option<String>,
     /// Kernel databases to move into their GPUs' artifacts
-    #[arg(long, value_name = "H", num_args = 0.., value_parser = PossibleValuesParser::new(database::handlers()))]
+    #[arg(long, value_name = "DATABASE", num_args = 0.., value_parser = PossibleValuesParser::new(database::handlers()))]
     split_databases: Vec<String>,
     /// Keep only what these GPUs can load
-    #[arg(long, visible_alias = "arch", value_name = "T", num_args = 0..)]
+    #[arg(long, visible_alias = "arch", value_name = "GPU", num_args = 0..)]
     gpu_targets: Vec<String>,
     #[command(flatten)]
     archiving: Archiving,

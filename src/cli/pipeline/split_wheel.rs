@@ -23,19 +23,19 @@ pub struct SplitWheelArguments {
     #[arg(long, value_name = "PATH")]
     input: PathBuf,
     /// The start of each device package's name, such as amd-torch-device
-    #[arg(long, value_name = "D")]
+    #[arg(long, value_name = "NAME")]
     device_package_prefix: String,
     /// The directory in the wheel whose binaries are split, such as torch. It gets the .kpack directory
-    #[arg(long, value_name = "R")]
+    #[arg(long, value_name = "DIR")]
     overlay_root: String,
     /// More requirements for device wheels; @GFXARCH@ stands for the target
     #[arg(long, value_name = "REQ", num_args = 0..)]
     device_requires_dist: Vec<String>,
-    /// A preset for --databases: rocblas hipblaslt hipsparselt aotriton miopen
+    /// torch-fat is short for --databases rocblas hipblaslt hipsparselt aotriton miopen
     #[arg(long, value_parser = ["torch-fat"])]
     wheel_type: Option<String>,
     /// Kernel databases to move into their GPUs' wheels. This replaces the preset, also when it is empty
-    #[arg(long, value_name = "H", num_args = 0..)]
+    #[arg(long, value_name = "DATABASE", num_args = 0..)]
     databases: Option<Vec<String>>,
     /// Write wheel files, or unpacked wheels
     #[arg(long, value_enum, default_value = "wheel")]
@@ -44,7 +44,7 @@ pub struct SplitWheelArguments {
     #[arg(long)]
     generate_variant_wheel: bool,
     /// The label at the end of the variant wheel's name
-    #[arg(long, value_name = "L", default_value = "variant")]
+    #[arg(long, value_name = "LABEL", default_value = "variant")]
     variant_label: String,
     #[command(flatten)]
     splitting: Splitting,

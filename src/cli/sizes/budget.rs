@@ -22,7 +22,8 @@ impl FromStr for SizeLimit {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parsed = text.trim().parse::<bytesize::ByteSize>();
         let bytes = parsed.map_err(|_| "give a size such as 250MB, 1.5GiB or 100B")?.as_u64();
-        Ok(Self { bytes, text: text.trim().to_owned() })
+        let unit = if text.trim().ends_with(|last: char| last.is_ascii_digit()) { " bytes" } else { "" };
+        Ok(Self { bytes, text: format!("{}{unit}", text.trim()) })
     }
 }
 

@@ -129,14 +129,21 @@ fn stage_and_report(
     summary: &mut Summary,
     workers: &Workers<'_>,
 ) -> Result<()> {
-    if let Some(note) = report::licence_note(decisions) {
-        if decisions.options.is_in_place() && !decisions.options.dry_run {
-            workers.progress().warn(&note);
-        }
-        summary.notes.push(note);
+    let mut warn_of_licence = |note: Option<String>| {
+        note.iter().for_each(|note| workers.progress().warn(note));
+        summary.notes.extend(note);
+    };
+    // In place, the user must be told first. Otherwise the warning can wait until it is known which files really change.
+    let warns_first = decisions.options.is_in_place() && !decisions.options.dry_run;
+    if warns_first {
+        warn_of_licence(report::licence_note(decisions.files.iter().filter(|decision| decision.is_to_change())));
     }
     let Staged { outcomes, container_sizes, remarks, cache_commands } =
         rewrite::stage(decisions, contents, outputs, workers)?;
+    if !warns_first {
+        let changed = outcomes.files.iter().filter(|result| result.has_lost_content());
+        warn_of_licence(report::licence_note(changed.map(|result| result.decision)));
+    }
     summary.add_remarks(remarks);
     summary.cache_commands = cache_commands;
     summary.wheel_bytes = container_sizes.wheels;

@@ -147,7 +147,7 @@ fn check_gpus_are_served(choices: &[Choice], selection: &Selection, outcome: &mu
     }
     let message = format!("no artifact has code for {}", gpu::list(&lacking));
     if lacking.len() == selection.gpus().len() {
-        let hint = format!("those for other GPUs are {}", gpu::list(&outcome.skipped));
+        let hint = format!("the artifacts that were skipped for other GPUs are {}", gpu::list(&outcome.skipped));
         return Err(error!(NoMatch, "{message}").with_hint(hint));
     }
     outcome.warnings.push(message);

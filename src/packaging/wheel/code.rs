@@ -57,7 +57,9 @@ fn write_code(
             let only_cuda = error!(NoMatch, "it has only CUDA code under {root}, and CUDA loads no code from archives");
             return Err(only_cuda.with_hint("`kpack slim WHEEL --arch GPU` makes a smaller wheel for one GPU"));
         }
-        return Err(error!(NoMatch, "it has no fat binary under {root}"));
+        return Err(error!(NoMatch, "it has no fat binary under {root}").with_hint(
+            "`kpack inspect WHEEL` lists the files with device code; give their top directory to --overlay-root",
+        ));
     }
     let group = package.to_ascii_lowercase().replace('-', "_");
     let marker = |entry: &Entry| {

@@ -75,6 +75,10 @@ fn append_headers(text: &str, lines: &[String]) -> String {
 }
 
 impl WheelIdentity {
+    pub fn is_for_plain_linux(&self) -> bool {
+        self.tags.iter().any(|tag| tag.contains("-linux_"))
+    }
+
     pub fn parse(metadata: &str, wheel: &str) -> Result<Self> {
         let tags: Vec<_> = values(wheel, "Tag").into_iter().map(str::to_owned).collect();
         let build = values(wheel, "Build").first().copied();

@@ -137,7 +137,7 @@ impl PerGpuJob<'_> {
             let selection = self.options.selection.with_only(known.clone(), future);
             let options = Options { selection, ..self.options.clone() }.for_slim();
             let decisions = decide(&files, Method::Slim, &options);
-            guards::check(&decisions, |error| error)?;
+            guards::check(&decisions, &[])?;
             let path = wheel.path_for(gpu, self.naming);
             self.check_is_free(&path)?;
             let size = self.write_wheel(&wheel, gpu, &decisions, &contents, input)?;
@@ -209,7 +209,8 @@ impl PerGpuJob<'_> {
         let needs = needs.map(|runtime| {
             format!("the compressed code needs {runtime} or later, which no installer checks; tell your users")
         });
-        summary.notes.into_iter().chain(needs).chain(report::licence_note(decisions)).for_each(|note| self.note(note));
+        let licence = report::licence_note(decisions.files.iter().filter(|decision| decision.is_to_change()));
+        summary.notes.into_iter().chain(needs).chain(licence).for_each(|note| self.note(note));
 
         let edits = wheel.edits_for(gpu, self.naming, slimmed, &contents.store)?;
         self.workers.expect(edits.replaced.values().flatten().map(|content| content.size).sum());

@@ -73,6 +73,14 @@ fn split_tree(
     ensure!(is_there, NoMatch, "it has no directory '{root}' to be the overlay root");
 
     let mut summary = Summary::new(tree.size(), &options.output, &options.job);
+    // The input's own file name may say manylinux all the same, so the new names can be a surprise.
+    if identity.is_for_plain_linux() {
+        summary.notes.push(
+            "the new wheels have the platform tag in the input's WHEEL file, which starts with linux_. PyPI refuses such a \
+             tag; `wheel tags --platform-tag` can change it"
+                .to_owned(),
+        );
+    }
     let mut items = items(tree, zipped, &mut summary)?;
     let packed = scratch.join("packed");
     let archives = pack_code(tree, &identity.name, &packed, options, &mut summary, workers)?;

@@ -150,7 +150,7 @@ impl MainCause {
             CauseSubject::InFile { kind, file } => format!("{kind} in {}", quote(file)),
             CauseSubject::WholeFiles(1, file) => format!("the {state} file {}", quote(file)),
             CauseSubject::WholeFiles(count, file) => {
-                format!("{count} {state} files, of which the largest is {}", quote(file))
+                format!("{} and smaller files, {count} {state} files in all", quote(file))
             }
             CauseSubject::Package(name) => format!("the package {}", quote(name)),
             CauseSubject::Kind(kind) => format!("bytes of the kind \"{kind}\", in several files"),

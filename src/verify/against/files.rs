@@ -11,7 +11,7 @@ use crate::base::digest::Sha256Sum;
 use crate::base::error::{ErrorKind, Result};
 use crate::base::host_facts::StubKind;
 use crate::containers::zipped::{is_jar_manifest, is_signature};
-use crate::containers::{ContainerFormat, ManifestKind, slim_record_path};
+use crate::containers::{ContainerFormat, ManifestKind, receipt, slim_record_path};
 use crate::formats::amdgpu::debug;
 use crate::formats::kpack::marker::{ARCHIVE_DIRECTORY, is_archive_path};
 use crate::formats::static_library;
@@ -87,6 +87,7 @@ fn is_bookkeeping(path: &Path) -> bool {
     let is_in = |is_meant: fn(&str) -> bool| name.split('/').rev().skip(1).any(is_meant);
     ManifestKind::is_needed_for_one(path)
         || slim_record_path::matches(path)
+        || is_in(|directory| directory == receipt::DIRECTORY)
         || is_in(|directory| directory.ends_with(".dist-info"))
         || (is_in(|directory| directory == ARCHIVE_DIRECTORY) && !is_archive_path(&name))
         || is_signature(&name)

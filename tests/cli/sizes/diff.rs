@@ -75,7 +75,7 @@ fn other_causes_are_named_as_closely_as_they_can_be() {
     s.sh("kpack diff old debug").prints("Main cause: host debug information in x.so");
     s.sh("cp -r old one; seq 999 >one/data; kpack diff old one").prints("Main cause: the new file data (+3.89 kB)");
     s.sh("cp -r one many; seq 998 | tee many/b >many/c; kpack diff old many")
-        .prints("3 new files, of which the largest is data");
+        .prints("data and smaller files, 3 new files in all");
 }
 
 #[test]

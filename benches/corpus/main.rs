@@ -14,6 +14,7 @@ mod workloads;
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use measure::{Cost, RUNS, command, files, size, words};
 
@@ -39,8 +40,7 @@ struct Member {
     name: &'static str,
     arch: &'static str,
     tree: PathBuf,
-    /// The time of `cp -a`.
-    copy: f64,
+    copy_seconds: OnceLock<f64>,
     work: PathBuf,
 }
 
@@ -49,6 +49,10 @@ impl Member {
     fn kpack(&self, line: &str, input: &Path) -> Cost {
         let mut words = words![KPACK];
         words.extend(line.split_whitespace().map(Into::into).chain([input.into()]));
+        // Some members are linked to HIP 5. The result is only measured, and never run.
+        if line.contains("--compress") {
+            words.extend(words!["--allow", "old-runtime"]);
+        }
         if !line.contains(" -j") {
             words.push(format!("-j{JOBS}").into());
         }
@@ -56,6 +60,16 @@ impl Member {
             words.extend(words!["-o", self.output()]);
         }
         command(RUNS, &self.output(), &words)
+    }
+
+    /// The time of `cp -a`. It is measured only for the tables that need it, since a whole install takes minutes to flush.
+    fn copy(&self) -> f64 {
+        *self.copy_seconds.get_or_init(|| {
+            let copied = self.work.join("copied");
+            let seconds = command(RUNS, &copied, &words!["cp", "-a", self.tree, copied]).seconds;
+            std::fs::remove_dir_all(copied).unwrap();
+            seconds
+        })
     }
 
     fn output(&self) -> PathBuf {
@@ -81,7 +95,7 @@ impl Member {
 
     /// The time of `cp -a`, scaled to the size of `self.output()`.
     fn write(&self) -> f64 {
-        self.copy * size(&files(&self.output())) / size(&files(&self.tree))
+        self.copy() * size(&files(&self.output())) / size(&files(&self.tree))
     }
 }
 
@@ -168,9 +182,7 @@ fn main() {
         for &(name, arch) in members.iter().filter(|member| all_members || is_named(member.0)) {
             let tree = corpus.join(name);
             let work = tempfile::tempdir_in(&corpus).unwrap();
-            let copy = work.path().join("output");
-            let copy = command(RUNS + 1, &copy, &words!["cp", "-a", tree, copy]).seconds;
-            row(&Member { name, arch, tree, copy, work: work.path().to_owned() });
+            row(&Member { name, arch, tree, copy_seconds: OnceLock::new(), work: work.path().to_owned() });
         }
     }
 }

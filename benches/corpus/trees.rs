@@ -58,12 +58,14 @@ pub fn levels(member @ Member { name, arch, tree, .. }: &Member) {
     }
 }
 
-pub fn inspect(member @ Member { name, tree, copy, .. }: &Member) {
+pub fn inspect(member @ Member { name, tree, .. }: &Member) {
+    let copy = member.copy();
     let seconds = member.kpack("inspect", tree).seconds;
     println!("| {name} | {seconds:.3} s | {copy:.3} s | {:.2} |", seconds / copy);
 }
 
-pub fn slim(member @ Member { name, arch, tree, copy, .. }: &Member) {
+pub fn slim(member @ Member { name, arch, tree, .. }: &Member) {
+    let copy = member.copy();
     let Cost { seconds, peak_mib } = member.kpack(&format!("slim --arch {arch}"), tree);
     let [before, after] = [tree, &member.output()].map(|tree| size(&files(tree)) / 1e6);
     let ratio = seconds / copy;
@@ -143,7 +145,7 @@ pub fn verify(member: &Member) {
 }
 
 pub fn unpack(member: &Member) {
-    from_archives(member, "unpack", member.copy);
+    from_archives(member, "unpack", member.copy());
 }
 
 /// Measures one library, which is what `cuobjdump` takes, and the whole package.

@@ -134,7 +134,8 @@ impl Trial<'_> {
     fn line(&self, command: &str) -> String {
         // The recorded program writes to the spool, and its steps are not ours.
         let scratch = if self.is_record() { "$OLDPWD" } else { "$PWD/tmp" };
-        format!("cd w; TMPDIR={scratch} exec kpack -j1 {command}")
+        // A background job inherits an ignored SIGINT, and `record` leaves that ignored.
+        format!("cd w; TMPDIR={scratch} exec env --default-signal=INT kpack -j1 {command}")
     }
 
     fn is_record(&self) -> bool {

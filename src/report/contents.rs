@@ -42,12 +42,12 @@ impl ByteKind {
         match self {
             Self::DeviceCode(..) | Self::Framing => Self::DEVICE_CODE,
             Self::Database(_) => Self::DATABASE,
-            Self::Host | Self::Padding => "host code",
+            Self::Host => "host code",
             Self::HostDebug => "host debug information",
             Self::SymbolTables => "symbol tables",
             Self::StaticLibrary => "static library",
             Self::Sources => "sources and headers",
-            Self::Other => "other",
+            Self::Other | Self::Padding => "other",
         }
     }
 }

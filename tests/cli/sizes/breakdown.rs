@@ -144,3 +144,11 @@ fn a_size_budget_counts_each_package_as_it_is_stored() {
         s.run(&format!("kpack inspect t --max-size={size}")).exits(2).says("such as 250MB");
     }
 }
+
+#[test]
+fn padding_between_segments_is_not_host_code() {
+    let s = Sandbox::new();
+    Library { flags: "-shared -Wl,-z,max-page-size=0x200000", ..Library::of(&["gfx942"]) }.build(&s, "x.so");
+    let kinds = rows(&s, "x.so --by kind");
+    assert!(kinds["host code"] < 100_000 && kinds["other"] > 1_000_000, "{kinds:?}");
+}
